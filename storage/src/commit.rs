@@ -1,0 +1,57 @@
+use std::collections::BTreeMap;
+
+use crate::fence::Owners;
+use crate::{Fence, Result, StoreError};
+
+/// The longest key that a store accepts.
+pub const MAX_KEY_BYTES: usize = 2048;
+
+/// Writes that land together or not at all. Of several writes to one key, the last counts.
+#[derive(Debug, Clone)]
+pub struct Commit {
+    fence: Fence,
+    writes: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+}
+
+impl Commit {
+    /// An empty commit that lands only while `fence` is current.
+    pub fn new(fence: Fence) -> Self {
+        Self { fence, writes: BTreeMap::new() }
+    }
+
+    /// Sets a key.
+    pub fn put(&mut self, key: impl Into<Vec<u8>>, value: impl Into<Vec<u8>>) {
+        self.writes.insert(key.into(), Some(value.into()));
+    }
+
+    /// Removes a key, if it exists.
+    pub fn delete(&mut self, key: impl Into<Vec<u8>>) {
+        self.writes.insert(key.into(), None);
+    }
+
+    /// The ownership under which this commit is made.
+    pub fn fence(&self) -> &Fence {
+        &self.fence
+    }
+
+    /// Each key with its new value, or `None` for a removal.
+    pub fn writes(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
+        self.writes.iter().map(|(key, value)| (key.as_slice(), value.as_deref()))
+    }
+
+    /// Whether there is nothing to write.
+    pub fn is_empty(&self) -> bool {
+        self.writes.is_empty()
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.writes().map(|(key, value)| key.len() + value.map_or(0, <[u8]>::len)).sum()
+    }
+
+    pub(crate) fn check(&self, owners: &Owners) -> Result<()> {
+        match self.writes.keys().find(|key| key.len() > MAX_KEY_BYTES) {
+            Some(key) => Err(StoreError::KeyTooLong(key.len())),
+            None => owners.check(&self.fence),
+        }
+    }
+}

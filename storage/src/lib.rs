@@ -1,0 +1,58 @@
+//! Ordered bytes with atomic, fenced, durable commits. This crate knows nothing of agents.
+//!
+//! [`SledStore`] keeps them on disk. [`MemoryStore`] keeps them in memory, and fails on request.
+//!
+//! ```
+//! use relane_storage::{Commit, MemoryStore, Store};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> relane_storage::Result<()> {
+//! let store = MemoryStore::new();
+//! let mut commit = Commit::new(store.acquire("main").await?);
+//! commit.put("greeting", "hello");
+//! store.commit(commit).await?;
+//! assert_eq!(store.get(b"greeting").await?, Some(b"hello".to_vec()));
+//! # Ok(()) }
+//! ```
+
+mod commit;
+mod error;
+mod fence;
+mod memory;
+mod scan;
+mod sled;
+
+pub use self::commit::{Commit, MAX_KEY_BYTES};
+pub use self::error::{Result, StoreError};
+pub use self::fence::Fence;
+pub use self::memory::{Fault, MemoryStore};
+pub use self::scan::{Page, Scan};
+pub use self::sled::SledStore;
+
+/// One ordered map from bytes to bytes.
+///
+/// Reads see whole commits, and only those that are on stable storage.
+#[async_trait::async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Makes the caller the owner of `scope`. No commit under an earlier fence lands after a read that
+    /// follows this call.
+    async fn acquire(&self, scope: &str) -> Result<Fence>;
+
+    /// Gives up a scope. A stale fence releases nothing.
+    async fn release(&self, fence: &Fence) -> Result<()>;
+
+    /// Applies all of the writes or none, and returns once they are on stable storage.
+    ///
+    /// After [`StoreError::Fenced`] or [`StoreError::KeyTooLong`] nothing was written. After any other
+    /// error the commit's fate is unknown until the store is opened again.
+    async fn commit(&self, commit: Commit) -> Result<()>;
+
+    /// Reads one value.
+    async fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
+
+    /// Reads the first entries of a range, in key order.
+    async fn scan(&self, scan: Scan) -> Result<Page>;
+
+    /// Frees the store for another process. Later calls fail with [`StoreError::Closed`].
+    async fn close(&self);
+}

@@ -1,0 +1,103 @@
+//! The blocking operations on an open database.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::folder::Folder;
+use super::mark::Mark;
+use super::{catching_panics, real_sync, values};
+use crate::{Commit, Page, Result, Scan, StoreError};
+
+const CACHE_BYTES: u64 = 64 << 20;
+/// Holds the number of the last batch, which [`Mark`] repeats outside sled.
+const BATCH_NUMBER: &[u8] = b"#";
+
+pub(super) struct Database {
+    sled: sled::Db,
+    mark: Mark,
+    batches: u64,
+    // Last, so that the lock outlives sled.
+    _folder: Folder,
+}
+
+impl Database {
+    pub(super) fn open(folder: Folder) -> Result<Self> {
+        catching_panics(|| {
+            let path = folder.database(|path| {
+                open_sled(path)?.flush()?;
+                Mark::create(path)
+            })?;
+            let (mark, acknowledged) = Mark::open(&path)?;
+            let sled = open_sled(&path)?;
+            let number = sled.get(BATCH_NUMBER)?;
+            let batches = number.and_then(|bytes| bytes.first_chunk().copied()).map_or(0, u64::from_be_bytes);
+            if batches < acknowledged {
+                return Err(StoreError::Damaged(format!(
+                    "{} ends at write {batches}, but {acknowledged} were acknowledged. It may have forgotten \
+                     calls that ran, so it will run nothing",
+                    path.display()
+                )));
+            }
+            let mut database = Self { sled, mark, batches, _folder: folder };
+            database.prove_sync()?;
+            Ok(database)
+        })
+    }
+
+    /// Also makes durable what a killed process had written and not synced, before anyone reads it.
+    fn prove_sync(&mut self) -> Result<()> {
+        let before = real_sync::count();
+        self.write([])?;
+        if real_sync::count() == before {
+            let cause = "this program was linked so that sled does not use relane's `sync_file_range`";
+            return Err(StoreError::Failed(format!("commits would not survive a power cut: {cause}")));
+        }
+        Ok(())
+    }
+
+    /// Writes the commits as one atomic batch, and syncs once.
+    pub(super) fn write<'a>(&mut self, commits: impl IntoIterator<Item = &'a Commit>) -> Result<()> {
+        let writes: BTreeMap<_, _> = commits.into_iter().flat_map(Commit::writes).collect();
+        let mut batch = sled::Batch::default();
+        for (key, value) in writes {
+            values::write(&self.sled, &mut batch, key, value)?;
+        }
+        self.batches += 1;
+        batch.insert(BATCH_NUMBER, &self.batches.to_be_bytes());
+        self.sled.apply_batch(batch)?;
+        // Never `flush_async`, which deadlocks beside `apply_batch`.
+        self.sled.flush()?;
+        self.mark.advance(self.batches)
+    }
+
+    /// Large batches make garbage faster than sled's epochs advance, which costs gigabytes if left alone.
+    pub(super) fn collect_garbage(&self) {
+        for _ in 0..16 {
+            crossbeam_epoch::pin().flush();
+        }
+    }
+
+    pub(super) fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.sled.get(values::head_key(key))?.map(|head| values::read(&self.sled, key, &head)).transpose()
+    }
+
+    pub(super) fn scan(&self, scan: &Scan) -> Result<Page> {
+        let entries = self.sled.range(values::head_key(&scan.from)..).map_while(|entry| match entry {
+            Ok((stored, head)) => {
+                let key = values::key_of(&stored).filter(|key| key.starts_with(&scan.prefix))?;
+                Some(values::read(&self.sled, key, &head).map(|value| (key.to_vec(), value)))
+            }
+            Err(error) => Some(Err(error.into())),
+        });
+        Page::fill(scan.limit, entries)
+    }
+}
+
+fn open_sled(path: &Path) -> Result<sled::Db> {
+    // The background flusher stays on, because it also cleans segments.
+    Ok(sled::Config::new()
+        .path(path)
+        .segment_size(values::SEGMENT_BYTES)
+        .cache_capacity(CACHE_BYTES)
+        .open()?)
+}

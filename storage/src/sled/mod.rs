@@ -1,0 +1,111 @@
+//! The store on sled. `docs/storage.md` lists what sled does, and what each file here does about it.
+
+mod database;
+mod folder;
+mod mark;
+mod real_sync;
+mod values;
+mod worker;
+
+use std::path::Path;
+use std::sync::mpsc;
+use std::thread::JoinHandle;
+
+use tokio::sync::oneshot;
+
+use self::database::Database;
+use self::folder::Folder;
+use self::worker::{Reply, Request, Worker};
+use crate::{Commit, Fence, Page, Result, Scan, Store, StoreError};
+
+/// A store in a folder, for one process at a time.
+///
+/// One thread does all of its work. That thread writes every waiting commit as one batch with one sync,
+/// and reads only between batches, so a reader never sees half a commit or an unsynced one.
+#[derive(Debug)]
+pub struct SledStore {
+    requests: mpsc::Sender<Request>,
+    worker: Option<JoinHandle<()>>,
+}
+
+impl SledStore {
+    /// Opens the store in `path`, creating it if there is none. This blocks while sled reads its log.
+    ///
+    /// Fails with [`StoreError::Locked`] if another process still has it after a brief wait.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let database = Database::open(Folder::lock(path.as_ref())?)?;
+        let (requests, inbox) = mpsc::channel();
+        let worker = std::thread::Builder::new()
+            .name("relane-store".into())
+            .spawn(move || Worker::new(database).run(&inbox))
+            .map_err(|error| StoreError::Failed(format!("cannot start its thread: {error}")))?;
+        Ok(Self { requests, worker: Some(worker) })
+    }
+
+    /// Whether `path` holds a store.
+    pub fn exists(path: impl AsRef<Path>) -> bool {
+        folder::has_store(path.as_ref())
+    }
+
+    async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        self.requests.send(request(reply)).map_err(|_| StoreError::Closed)?;
+        answer.await.unwrap_or(Err(StoreError::Closed))
+    }
+}
+
+#[async_trait::async_trait]
+impl Store for SledStore {
+    async fn acquire(&self, scope: &str) -> Result<Fence> {
+        self.ask(|reply| Request::Acquire(scope.into(), reply)).await
+    }
+
+    async fn release(&self, fence: &Fence) -> Result<()> {
+        self.ask(|reply| Request::Release(fence.clone(), reply)).await
+    }
+
+    async fn commit(&self, commit: Commit) -> Result<()> {
+        self.ask(|reply| Request::Commit(commit, reply)).await
+    }
+
+    async fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.ask(|reply| Request::Get(key.into(), reply)).await
+    }
+
+    async fn scan(&self, scan: Scan) -> Result<Page> {
+        self.ask(|reply| Request::Scan(scan, reply)).await
+    }
+
+    async fn close(&self) {
+        // The only possible error says that it is closed already.
+        let _ = self.ask(Request::Close).await;
+    }
+}
+
+impl Drop for SledStore {
+    fn drop(&mut self) {
+        // Waiting for the thread means that the folder can be opened again at once.
+        let _ = self.requests.send(Request::Close(oneshot::channel().0));
+        let _ = self.worker.take().map(JoinHandle::join);
+    }
+}
+
+impl From<sled::Error> for StoreError {
+    fn from(error: sled::Error) -> Self {
+        match error {
+            sled::Error::Io(error) => Self::Failed(error.to_string()),
+            other => Self::Damaged(other.to_string()),
+        }
+    }
+}
+
+/// Turns an I/O error into one that names the file.
+fn failed_on(path: &Path) -> impl Fn(std::io::Error) -> StoreError {
+    move |error| StoreError::Failed(format!("{}: {error}", path.display()))
+}
+
+/// sled panics on some kinds of corruption.
+fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(StoreError::Damaged("sled could not make sense of its files".into())))
+}

@@ -1,0 +1,176 @@
+//! What the executor assumes of any store.
+
+use std::sync::Arc;
+
+use relane_storage::{Commit, MAX_KEY_BYTES, MemoryStore, Scan, SledStore, Store, StoreError};
+
+use crate::{pattern, put};
+
+struct Backend {
+    store: Arc<dyn Store>,
+    open_again: Box<dyn Fn() -> Arc<dyn Store>>,
+}
+
+impl Backend {
+    fn memory() -> Self {
+        let store = MemoryStore::new();
+        Self {
+            store: Arc::new(store.clone()),
+            open_again: Box::new(move || Arc::new(store.after_power_cut())),
+        }
+    }
+
+    fn sled() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let open = move || Arc::new(SledStore::open(dir.path()).unwrap()) as Arc<dyn Store>;
+        Self { store: open(), open_again: Box::new(open) }
+    }
+
+    async fn reopen(&self) -> Arc<dyn Store> {
+        self.store.close().await;
+        (self.open_again)()
+    }
+}
+
+macro_rules! conformance {
+    ($($test:ident),* $(,)?) => {
+        mod memory {
+            $(#[tokio::test] async fn $test() { super::$test(super::Backend::memory()).await })*
+        }
+        mod sled {
+            $(#[tokio::test] async fn $test() { super::$test(super::Backend::sled()).await })*
+        }
+    };
+}
+
+conformance![
+    an_acknowledged_commit_survives_reopening,
+    the_last_write_to_a_key_counts,
+    a_former_owner_writes_nothing,
+    a_fence_ends_with_its_release_or_the_store,
+    a_commit_with_one_bad_key_writes_nothing,
+    a_scan_keeps_to_its_prefix_in_key_order,
+    paging_gives_every_entry_once,
+    values_of_any_size_can_be_replaced_and_removed,
+    a_reader_sees_only_whole_commits,
+    a_closed_store_refuses_work,
+];
+
+async fn keys(store: &dyn Store, scan: Scan) -> Vec<Vec<u8>> {
+    store.scan(scan).await.unwrap().entries.into_iter().map(|(key, _)| key).collect()
+}
+
+async fn an_acknowledged_commit_survives_reopening(backend: Backend) {
+    put(&*backend.store, "kept", "value").await.unwrap();
+    let store = backend.reopen().await;
+    assert_eq!(store.get(b"kept").await.unwrap().unwrap(), b"value");
+    assert_eq!(store.get(b"other").await.unwrap(), None);
+}
+
+async fn the_last_write_to_a_key_counts(Backend { store, .. }: Backend) {
+    let mut commit = Commit::new(store.acquire("lane").await.unwrap());
+    commit.put("gone", "1");
+    commit.delete("gone");
+    commit.delete("back");
+    commit.put("back", "2");
+    store.commit(commit).await.unwrap();
+    assert_eq!(keys(&*store, Scan::prefix("")).await, [b"back"]);
+}
+
+async fn a_former_owner_writes_nothing(Backend { store, .. }: Backend) {
+    let mut stale = Commit::new(store.acquire("lane").await.unwrap());
+    let mut neighbour = Commit::new(store.acquire("other").await.unwrap());
+    let mut current = Commit::new(store.acquire("lane").await.unwrap());
+    stale.put("stale", "");
+    neighbour.put("neighbour", "");
+    current.put("current", "");
+    store.release(stale.fence()).await.unwrap();
+
+    let results = tokio::join!(store.commit(neighbour), store.commit(stale), store.commit(current));
+
+    assert_eq!(results, (Ok(()), Err(StoreError::Fenced("lane".into())), Ok(())));
+    assert_eq!(keys(&*store, Scan::prefix("")).await, [&b"current"[..], b"neighbour"]);
+}
+
+async fn a_fence_ends_with_its_release_or_the_store(backend: Backend) {
+    let released = backend.store.acquire("a").await.unwrap();
+    let kept = backend.store.acquire("b").await.unwrap();
+    backend.store.release(&released).await.unwrap();
+    assert_eq!(backend.store.commit(Commit::new(released)).await, Err(StoreError::Fenced("a".into())));
+
+    let store = backend.reopen().await;
+    store.acquire("a").await.unwrap();
+    store.acquire("b").await.unwrap();
+    assert_eq!(store.commit(Commit::new(kept)).await, Err(StoreError::Fenced("b".into())));
+}
+
+async fn a_commit_with_one_bad_key_writes_nothing(Backend { store, .. }: Backend) {
+    let mut commit = Commit::new(store.acquire("lane").await.unwrap());
+    commit.put("a", "");
+    commit.put(vec![b'k'; MAX_KEY_BYTES + 1], "");
+    assert_eq!(store.commit(commit).await, Err(StoreError::KeyTooLong(MAX_KEY_BYTES + 1)));
+    assert_eq!(store.get(b"a").await, Ok(None));
+}
+
+async fn a_scan_keeps_to_its_prefix_in_key_order(Backend { store, .. }: Backend) {
+    let mut commit = Commit::new(store.acquire("lane").await.unwrap());
+    for key in [&b"b\xff"[..], b"a", b"b", b"c", b"b\0", b"b1"] {
+        commit.put(key, pattern(70_000));
+    }
+    store.commit(commit).await.unwrap();
+    assert_eq!(keys(&*store, Scan::prefix("b")).await, [&b"b"[..], b"b\0", b"b1", b"b\xff"]);
+    assert_eq!(keys(&*store, Scan::prefix("b").after(b"b").limit(2)).await, [b"b\0", b"b1"]);
+    assert_eq!(keys(&*store, Scan::prefix("c").from("a")).await, [b"c"]);
+    assert!(keys(&*store, Scan::prefix("b").from("c")).await.is_empty());
+}
+
+async fn paging_gives_every_entry_once(Backend { store, .. }: Backend) {
+    let mut commit = Commit::new(store.acquire("lane").await.unwrap());
+    (0..100u8).for_each(|key| commit.put([key], pattern(30_000)));
+    store.commit(commit).await.unwrap();
+
+    let (mut scan, mut seen, mut pages) = (Scan::prefix(""), Vec::new(), 1);
+    loop {
+        let page = store.scan(scan.clone()).await.unwrap();
+        seen.extend(page.entries.iter().map(|(key, _)| key[0]));
+        if !page.more {
+            break;
+        }
+        scan = scan.after(&page.entries.last().unwrap().0);
+        pages += 1;
+    }
+    assert_eq!(seen, (0..100).collect::<Vec<u8>>());
+    assert!(pages > 1, "3 MB came in one page");
+}
+
+async fn values_of_any_size_can_be_replaced_and_removed(Backend { store, .. }: Backend) {
+    for length in [300_000, 65_536, 131_072, 65_537, 0, 65_535, 200_000] {
+        put(&*store, "key", pattern(length)).await.unwrap();
+        assert!(store.get(b"key").await.unwrap().unwrap() == pattern(length), "{length} bytes");
+    }
+    let mut commit = Commit::new(store.acquire("lane").await.unwrap());
+    commit.delete("key");
+    store.commit(commit).await.unwrap();
+    assert_eq!(store.get(b"key").await, Ok(None));
+    put(&*store, "key", pattern(65_536)).await.unwrap();
+    assert!(store.get(b"key").await.unwrap().unwrap() == pattern(65_536));
+}
+
+async fn a_reader_sees_only_whole_commits(Backend { store, .. }: Backend) {
+    let fence = store.acquire("lane").await.unwrap();
+    for round in 0..20u8 {
+        let mut commit = Commit::new(fence.clone());
+        (0..50u8).for_each(|key| commit.put([key], [round]));
+        let (written, page) = tokio::join!(store.commit(commit), store.scan(Scan::prefix("")));
+        written.unwrap();
+        let entries = page.unwrap().entries;
+        assert!([0, 50].contains(&entries.len()));
+        assert!(entries.iter().all(|(_, value)| *value == entries[0].1));
+    }
+}
+
+async fn a_closed_store_refuses_work(Backend { store, .. }: Backend) {
+    store.close().await;
+    assert_eq!(put(&*store, "key", "").await, Err(StoreError::Closed));
+    assert_eq!(store.get(b"key").await, Err(StoreError::Closed));
+}

@@ -1,0 +1,20 @@
+//! One conformance suite for every store, then what is particular to each.
+#![allow(clippy::unwrap_used)]
+
+mod conformance;
+mod memory_faults;
+mod sled_folder;
+
+use relane_storage::{Commit, Store};
+
+/// Commits one value under a fresh fence.
+async fn put(store: &dyn Store, key: &str, value: impl Into<Vec<u8>>) -> relane_storage::Result<()> {
+    let mut commit = Commit::new(store.acquire("lane").await?);
+    commit.put(key, value);
+    store.commit(commit).await
+}
+
+/// Bytes in which a misplaced piece shows.
+fn pattern(length: usize) -> Vec<u8> {
+    (0..length).map(|index| (index % 251) as u8).collect()
+}
