@@ -1,1 +1,74 @@
-//! x
+//! A crash-recoverable executor for AI agents' tool calls.
+//!
+//! A process can die between a tool's effect and the record of it. relane stores its intent first. After a
+//! crash it replays what is safe to replay, asks the tool what happened where the tool can tell, and
+//! otherwise reports the outcome as [unknown](Outcome::Unknown). It never guesses.
+//!
+//! ```
+//! use relane::{Batch, Call, Invocation, Outcome, Output, Relane, tool};
+//! use serde_json::{Value, json};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> relane::Result<()> {
+//! # let folder = tempfile::tempdir().unwrap();
+//! let charge = tool("charge", "Charge a card", |args: Value, call: Invocation| async move {
+//!     Ok(Output::text(format!("charged {} under {}", args["cents"], call.idempotency_key())))
+//! });
+//! let relane = Relane::builder().tool(charge).open(folder.path()).await?;
+//! relane.resume().await?;
+//!
+//! let batch = Batch::parallel([Call::new("charge", json!({"cents": 500}))]);
+//! let report = relane.lane("main")?.run(batch.with_key("order-17").preapproved()).await?;
+//! assert_eq!(report.results[0].outcome, Some(Outcome::Ok));
+//! # Ok(()) }
+//! ```
+//!
+//! Start at [`Relane::builder`], [`tool`] and [`Lane`].
+//!
+//! | feature | adds |
+//! | --- | --- |
+//! | none | the executor, on sled or any [`storage::Store`] |
+//! | `tools` | the module `tools`: `bash`, the file tools, and tools that are other programs |
+//! | `cli` (default) | the `relane` binary |
+
+mod batch;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+mod error;
+mod inspect;
+mod journal;
+mod limits;
+mod machine;
+mod policy;
+mod process;
+mod record;
+mod runtime;
+mod sync;
+mod tool;
+
+/// For implementing [`Tool`] and [`Approver`].
+pub use async_trait::async_trait;
+pub use relane_storage as storage;
+
+pub use self::batch::{Batch, Call};
+pub use self::error::{Error, Rejection, Result};
+pub use self::inspect::{
+    CallReport, CallState, LaneStatus, LaneSummary, Need, Pending, RunReport, RunStatus,
+};
+pub use self::journal::DecisionRecord;
+pub use self::machine::Finding;
+pub use self::policy::{Access, Approval, OnRepeat, OnUnknown, ToolSpec};
+pub use self::record::{
+    CallId, Capability, Content, Decision, Ending, Event, EventKind, Mode, Outcome, Output, PlannedCall,
+    Reason, Replay, RunId, SettledBy, Timestamp, Usage, Verdict,
+};
+pub use self::runtime::{Approver, BeforeTool, Builder, Lane, Relane, Subscription, Update};
+pub use self::tool::{CallInfo, FnTool, Invocation, Tool, ToolError, tool};
+
+/// The tools that come with relane.
+#[cfg(feature = "tools")]
+pub mod tools {
+    pub use crate::tool::builtin::Workspace;
+    pub use crate::tool::command::CommandTool;
+}

@@ -1,0 +1,156 @@
+//! What a lane's state says: where it stands, and what in it waits for a person.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::machine::state::{LaneState, Stage};
+use crate::record::{
+    CallId, LaneName, Output, Reason, RunId, Scratch, Timestamp, Usage, display_as_json_name,
+};
+
+/// Where a lane stands.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LaneSummary {
+    /// Its name.
+    pub lane: String,
+    /// What it is doing.
+    pub status: LaneStatus,
+    /// Its oldest unfinished run.
+    pub run: Option<RunId>,
+    /// How many runs were ever submitted to it.
+    pub runs: u64,
+    /// How many calls wait for a person.
+    pub waiting: usize,
+    /// How many outcomes are unknown and not yet resolved.
+    pub unknown: usize,
+    /// The number of its last event.
+    pub seq: u64,
+    /// The time of its last event.
+    pub updated_at: Timestamp,
+    /// Tokens spent in it.
+    pub usage: Usage,
+}
+
+/// What a lane is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum LaneStatus {
+    /// All of its runs have ended.
+    Idle,
+    /// The executor is working on it.
+    Running,
+    /// It needs a person.
+    Waiting,
+    /// It has unfinished work, and needs resuming.
+    Interrupted,
+}
+
+/// A call that waits for a person.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Pending {
+    /// Its lane.
+    pub lane: String,
+    /// Its run.
+    pub run: RunId,
+    /// The id to decide it by.
+    pub call: CallId,
+    /// The caller's own id for it.
+    pub id: Option<String>,
+    /// Its tool.
+    pub tool: String,
+    /// The arguments that it will run with, or ran with.
+    pub args: Arc<Value>,
+    /// What kind of decision it waits for.
+    pub needs: Need,
+    /// Since when.
+    pub since: Timestamp,
+    /// The call with an unknown outcome that it would repeat.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeats: Option<CallId>,
+    /// Why a held call was interrupted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    /// A held call's last stored output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    /// A held call's memos, and its steps as `step:NAME`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub memos: BTreeMap<String, Value>,
+}
+
+/// What kind of decision a call waits for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Need {
+    /// It has not started: approve or deny.
+    Approval,
+    /// It was interrupted: succeeded, failed or retry.
+    Resolution,
+}
+
+display_as_json_name!(LaneStatus, Need);
+
+/// `driven` says whether this process is carrying the lane's work on.
+pub(crate) fn summarize(lane: &LaneName, state: &LaneState, driven: bool) -> LaneSummary {
+    let cancelled = state.current().is_some_and(|run| run.cancelled);
+    let waiting = state.open_calls().filter(|(_, call)| call.needs_a_person() && !cancelled).count();
+    let status = match state.runs.is_empty() {
+        true => LaneStatus::Idle,
+        false if waiting > 0 && !state.open_calls().any(|(_, call)| call.is_under_way()) => {
+            LaneStatus::Waiting
+        }
+        false if driven => LaneStatus::Running,
+        false => LaneStatus::Interrupted,
+    };
+    LaneSummary {
+        lane: lane.to_string(),
+        status,
+        run: state.runs.front().map(|run| run.id),
+        runs: state.ended_runs + state.runs.len() as u64,
+        waiting,
+        unknown: state.doubts.unknown_count(),
+        seq: state.seq,
+        updated_at: state.updated_at,
+        usage: state.usage,
+    }
+}
+
+pub(crate) fn pending_in(
+    lane: &LaneName,
+    state: &LaneState,
+    scratch: &BTreeMap<CallId, Scratch>,
+) -> Vec<Pending> {
+    let Some(run) = state.current().filter(|run| !run.cancelled) else { return Vec::new() };
+    let pending = state.open_calls().filter_map(|(id, call)| {
+        let (needs, since, repeats, reason) = match &call.stage {
+            &Stage::AwaitingApproval { repeats, since, .. } => (Need::Approval, since, repeats, None),
+            Stage::Interrupted(held) if held.awaits_resolution() => {
+                (Need::Resolution, held.at, None, Some(held.reason))
+            }
+            _ => return None,
+        };
+        let scratch = scratch.get(&id);
+        Some(Pending {
+            lane: lane.to_string(),
+            run: run.id,
+            call: id,
+            id: call.caller_id.clone(),
+            tool: call.tool.clone(),
+            args: call.args().clone(),
+            needs,
+            since,
+            repeats,
+            reason,
+            text: scratch.and_then(Scratch::checkpoint).map(Output::to_text),
+            memos: scratch.map(Scratch::readable_memos).unwrap_or_default(),
+        })
+    });
+    pending.collect()
+}

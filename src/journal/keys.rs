@@ -1,0 +1,91 @@
+//! Every key in the store. A letter gives its kind, a zero byte ends a lane's name, and numbers are
+//! big-endian so that they sort.
+
+use relane_storage::{Result, StoreError};
+
+use crate::record::{CallId, LaneName, Slot, Timestamp};
+
+pub(super) const FORMAT: &[u8] = b"F";
+pub(super) const STATES: &[u8] = b"L";
+pub(super) const UNFINISHED: &[u8] = b"U";
+const COMMITS: &[u8] = b"J";
+const SCRATCH: &[u8] = b"M";
+const IDEMPOTENCY: &[u8] = b"K";
+const DECISIONS: &[u8] = b"D";
+const ORIGINS: &[u8] = b"O";
+
+fn in_lane(prefix: &[u8], lane: &LaneName, rest: &[u8]) -> Vec<u8> {
+    [prefix, lane.as_str().as_bytes(), &[0], rest].concat()
+}
+
+pub(super) fn state(lane: &LaneName) -> Vec<u8> {
+    in_lane(STATES, lane, &[])
+}
+
+pub(super) fn unfinished(lane: &LaneName) -> Vec<u8> {
+    in_lane(UNFINISHED, lane, &[])
+}
+
+pub(super) fn commits_of(lane: &LaneName) -> Vec<u8> {
+    in_lane(COMMITS, lane, &[])
+}
+
+/// Keyed by its last event, so that a scan from any event starts with the commit that holds it.
+pub(super) fn commit(lane: &LaneName, last_seq: u64) -> Vec<u8> {
+    in_lane(COMMITS, lane, &last_seq.to_be_bytes())
+}
+
+pub(super) fn scratch_of(lane: &LaneName) -> Vec<u8> {
+    in_lane(SCRATCH, lane, &[])
+}
+
+pub(super) fn scratch(lane: &LaneName, call: CallId, slot: &Slot) -> Vec<u8> {
+    let (kind, name) = match slot {
+        Slot::Checkpoint => (b"c", ""),
+        Slot::Memo(name) => (b"m", name.as_str()),
+        Slot::Step(name) => (b"s", name.as_str()),
+    };
+    in_lane(SCRATCH, lane, &[&call.to_bytes()[..], kind, name.as_bytes()].concat())
+}
+
+pub(super) fn idempotency(lane: &LaneName, key: &str) -> Vec<u8> {
+    in_lane(IDEMPOTENCY, lane, key.as_bytes())
+}
+
+pub(super) fn decisions_on(call: CallId) -> Vec<u8> {
+    [DECISIONS, &call.to_bytes()].concat()
+}
+
+pub(super) fn decision(call: CallId, seq: u64) -> Vec<u8> {
+    [&decisions_on(call)[..], &seq.to_be_bytes()].concat()
+}
+
+pub(super) fn origins_at(minted_at: Timestamp, within: Option<&LaneName>) -> Vec<u8> {
+    let moment = [ORIGINS, &minted_at.as_millis().to_be_bytes()].concat();
+    within.map_or(moment.clone(), |lane| in_lane(&moment, lane, &[]))
+}
+
+pub(super) fn origin(minted_at: Timestamp, lane: &LaneName, last_seq: u64) -> Vec<u8> {
+    [&origins_at(minted_at, Some(lane))[..], &last_seq.to_be_bytes()].concat()
+}
+
+/// The lane of a [`state`] or [`unfinished`] key.
+pub(super) fn lane_in(key: &[u8]) -> Result<LaneName> {
+    key.get(1..).and_then(parse_lane).ok_or_else(|| malformed(key))
+}
+
+/// The lane and commit of an [`origin`] key.
+pub(super) fn origin_in(key: &[u8]) -> Result<(LaneName, u64)> {
+    let parts = key.get(ORIGINS.len() + size_of::<u64>()..).and_then(<[u8]>::split_last_chunk);
+    parts
+        .and_then(|(lane, &seq)| Some((parse_lane(lane)?, u64::from_be_bytes(seq))))
+        .ok_or_else(|| malformed(key))
+}
+
+fn parse_lane(bytes: &[u8]) -> Option<LaneName> {
+    LaneName::new(str::from_utf8(bytes.strip_suffix(&[0])?).ok()?).ok()
+}
+
+fn malformed(key: &[u8]) -> StoreError {
+    StoreError::Damaged(format!("the key {} is malformed", key.escape_ascii()))
+}

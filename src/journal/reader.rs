@@ -1,0 +1,73 @@
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use relane_storage::{Result, Scan, Store, StoreError};
+
+use super::{CommitRecord, keys};
+use crate::record::{Event, EventKind, LaneName, codec};
+
+/// Reads a lane's events in order, a page at a time.
+pub(crate) struct EventReader {
+    store: Arc<dyn Store>,
+    lane: LaneName,
+    /// The last event that was fetched.
+    fetched: u64,
+    ready: VecDeque<Event>,
+    /// Doubles with each page: most readers want a few commits, and some want all.
+    commits_per_page: usize,
+    more: bool,
+    bytes_read: usize,
+}
+
+impl EventReader {
+    pub(super) fn new(store: Arc<dyn Store>, lane: LaneName, after: u64) -> Self {
+        Self {
+            store,
+            lane,
+            fetched: after,
+            ready: VecDeque::new(),
+            commits_per_page: 4,
+            more: true,
+            bytes_read: 0,
+        }
+    }
+
+    pub(crate) async fn next(&mut self) -> Result<Option<Event>> {
+        if self.ready.is_empty() && self.more {
+            self.fetch().await?;
+        }
+        Ok(self.ready.pop_front())
+    }
+
+    pub(super) fn bytes_read(&self) -> usize {
+        self.bytes_read
+    }
+
+    async fn fetch(&mut self) -> Result<()> {
+        let scan = Scan::prefix(keys::commits_of(&self.lane)).after(&keys::commit(&self.lane, self.fetched));
+        let page = self.store.scan(scan.limit(self.commits_per_page)).await?;
+        self.commits_per_page = self.commits_per_page.saturating_mul(2);
+        self.more = page.more;
+        let skip_through = self.fetched;
+        for (_, record) in page.entries {
+            self.bytes_read += record.len();
+            for event in decode_commit(&self.lane, &record)?.filter(|event| event.seq > skip_through) {
+                self.fetched += 1;
+                if event.seq != self.fetched {
+                    return Err(StoreError::Damaged(format!(
+                        "event {} of lane {} is missing",
+                        self.fetched, self.lane
+                    )));
+                }
+                self.ready.push_back(event);
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn decode_commit(lane: &LaneName, record: &[u8]) -> Result<impl Iterator<Item = Event> + use<>> {
+    let record: CommitRecord<EventKind> = codec::decode(record, format_args!("the journal of lane {lane}"))?;
+    let numbered = record.events.into_iter().zip(record.first_seq..=u64::MAX);
+    Ok(numbered.map(|((at, recovery, kind), seq)| Event { seq, at, kind, recovery }))
+}

@@ -1,0 +1,119 @@
+use std::sync::Arc;
+
+use relane_storage::{Commit, Fence, Result, Store};
+
+use super::{CommitRecord, DecisionRecord, Journal, ScratchRecord, keys};
+use crate::machine::state::LaneState;
+use crate::machine::{Changes, KeyUse};
+use crate::record::{Event, EventKind, LaneName, codec};
+
+/// Restoring a lane reads about this much of its journal, besides the open batch.
+const TAIL_BYTES: usize = 64 << 10;
+/// Queued runs make a snapshot hold their arguments a second time, so that is put off for longer.
+const TAIL_BYTES_WITH_QUEUE: usize = 16 << 20;
+/// The journal grows by this many times a snapshot's size before the next, which keeps their cost linear.
+const TAIL_PER_SNAPSHOT: usize = 4;
+
+/// The ownership of one lane, and the only way to write to it.
+pub(crate) struct LaneWriter {
+    store: Arc<dyn Store>,
+    lane: LaneName,
+    fence: Fence,
+    marked_unfinished: bool,
+    snapshot_bytes: usize,
+    tail_bytes: usize,
+}
+
+impl LaneWriter {
+    /// Takes the lane from any earlier owner, and then reads it.
+    pub(crate) async fn acquire(journal: &Journal, lane: &LaneName) -> Result<(Self, LaneState)> {
+        let fence = journal.store.acquire(lane.as_str()).await?;
+        let stored = journal.load(lane).await?;
+        let writer = Self {
+            store: journal.store.clone(),
+            lane: lane.clone(),
+            fence,
+            marked_unfinished: !stored.state.runs.is_empty(),
+            snapshot_bytes: stored.snapshot_bytes,
+            tail_bytes: stored.tail_bytes,
+        };
+        Ok((writer, stored.state))
+    }
+
+    pub(crate) async fn release(&self) -> Result<()> {
+        self.store.release(&self.fence).await
+    }
+
+    /// Stores `changes`, which led to `state`. After an error this writer is of no further use.
+    pub(crate) async fn commit(&mut self, changes: &Changes, state: &LaneState) -> Result<()> {
+        let mut commit = Commit::new(self.fence.clone());
+        for (call, slot, entry) in changes.scratch.iter().cloned() {
+            let key = keys::scratch(&self.lane, call, &slot);
+            match entry {
+                Some(entry) => commit.put(key, codec::encode(&ScratchRecord { call, slot, entry })),
+                None => commit.delete(key),
+            }
+        }
+        if let Some(first) = changes.events.first() {
+            let events = changes.events.iter().map(|event| (event.at, event.recovery, &event.kind)).collect();
+            let record = codec::encode(&CommitRecord { first_seq: first.seq, events });
+            self.tail_bytes += record.len();
+            commit.put(keys::commit(&self.lane, state.seq), record);
+            changes.events.iter().for_each(|event| self.index(&mut commit, event, state.seq));
+            self.mark_unfinished(&mut commit, !state.runs.is_empty());
+            self.snapshot_if_due(&mut commit, &changes.events, state);
+        }
+        if commit.is_empty() { Ok(()) } else { self.store.commit(commit).await }
+    }
+
+    /// Every index follows from the journal.
+    fn index(&self, commit: &mut Commit, event: &Event, last_seq: u64) {
+        match &event.kind {
+            EventKind::RunSubmitted { run, key, digest, .. } => {
+                commit.put(keys::origin(run.minted_at(), &self.lane, last_seq), []);
+                if let (Some(key), Some(digest)) = (key, digest.clone()) {
+                    commit.put(
+                        keys::idempotency(&self.lane, key),
+                        codec::encode(&KeyUse { run: *run, digest }),
+                    );
+                }
+            }
+            EventKind::BatchPlanned { calls, .. } => {
+                if let Some(first) = calls.first() {
+                    commit.put(keys::origin(first.call.minted_at(), &self.lane, last_seq), []);
+                }
+            }
+            EventKind::CallDecided { call, decision } => {
+                let record = DecisionRecord { decision: decision.clone(), at: event.at };
+                commit.put(keys::decision(*call, event.seq), codec::encode(&record));
+            }
+            _ => {}
+        }
+    }
+
+    fn mark_unfinished(&mut self, commit: &mut Commit, unfinished: bool) {
+        match (std::mem::replace(&mut self.marked_unfinished, unfinished), unfinished) {
+            (false, true) => commit.put(keys::unfinished(&self.lane), []),
+            (true, false) => commit.delete(keys::unfinished(&self.lane)),
+            _ => {}
+        }
+    }
+
+    fn snapshot_if_due(&mut self, commit: &mut Commit, events: &[Event], state: &LaneState) {
+        let between_batches = events.iter().any(|event| matches!(event.kind, EventKind::BatchEnded { .. }));
+        let has_batch = state.runs.iter().any(|run| run.batch.is_some());
+        let due_at = if has_batch { TAIL_BYTES_WITH_QUEUE } else { TAIL_BYTES };
+        let snapshot =
+            if between_batches && self.tail_bytes >= due_at.max(TAIL_PER_SNAPSHOT * self.snapshot_bytes) {
+                self.tail_bytes = 0;
+                codec::encode(state)
+            } else if self.snapshot_bytes == 0 {
+                // This key is what lists the lane.
+                codec::encode(&LaneState::default())
+            } else {
+                return;
+            };
+        self.snapshot_bytes = snapshot.len();
+        commit.put(keys::state(&self.lane), snapshot);
+    }
+}

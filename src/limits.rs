@@ -1,0 +1,26 @@
+//! The limits on queues, payloads and nesting. `docs/limits.md` says what happens past each.
+
+pub(crate) const REQUEST_BYTES: usize = 16 << 20;
+pub(crate) const CALLS_IN_BATCH: usize = 10_000;
+pub(crate) const NESTING: usize = 128;
+/// Of a lane, tool, memo or step name, an idempotency key, a caller's id, or whoever decides.
+pub(crate) const NAME_BYTES: usize = 256;
+pub(crate) const NOTE_BYTES: usize = 1 << 20;
+
+pub(crate) const RUNS_IN_LANE: usize = 128;
+pub(crate) const COMMANDS_IN_MAILBOX: usize = 1024;
+pub(crate) const UNRESOLVED_IN_LANE: usize = 10_000;
+
+pub(crate) const RESULT_BYTES: usize = 16 << 20;
+pub(crate) const CHECKPOINT_BYTES: usize = 256 << 10;
+pub(crate) const TOOLS_ADDED_BY_RESULT: usize = 1024;
+pub(crate) const MEMO_BYTES: usize = 1 << 20;
+pub(crate) const MEMO_BYTES_IN_CALL: usize = 16 << 20;
+pub(crate) const MEMOS_IN_CALL: usize = 10_000;
+
+/// Interruptions in a row without a stored memo, after which a call is not started again.
+pub(crate) const STRIKES: u32 = 5;
+/// Ends the call that stores a memo and then kills the process, every time.
+pub(crate) const ATTEMPTS: u32 = 100;
+/// Probes that never answered, after which the probe itself is suspected of killing the process.
+pub(crate) const PROBES: u32 = 5;

@@ -1,0 +1,88 @@
+//! One attempt: its intent, and what its end means.
+
+use super::results::CallResult;
+use super::state::Stage;
+use super::{AttemptEnd, Job, Machine};
+use crate::limits;
+use crate::record::{CallId, EventKind, Output, Reason, Slot};
+
+/// From this many crashes on, a call is replayed with no other suspect beside it.
+const CRASHES_TO_BE_SUSPECT: u32 = 2;
+
+impl Machine {
+    /// Permits come before the intent, so a call that only queued is never in doubt.
+    pub(super) fn start(&mut self, index: usize) {
+        let context_ready = self.schedule().context_ready;
+        let Some((id, situation)) = self.situation(index) else { return };
+        let Some(tool) = situation.tool() else { return };
+        let (call, replay, spawns) = (situation.call, tool.spec.replay, tool.spec.spawns);
+        let crashed =
+            matches!(&call.stage, Stage::Interrupted(interruption) if interruption.reason == Reason::Crash);
+        let suspect = crashed && call.strikes >= CRASHES_TO_BE_SUSPECT;
+        if !situation.live.admitted && (spawns || suspect || !context_ready) {
+            return self.begin_job(index, Job::Admit { process: spawns, suspect });
+        }
+
+        let attempt = call.attempts + 1;
+        if attempt > 1 {
+            // A step is still in doubt here only if a probe or a person has said that it did not happen.
+            let steps = situation.scratch.into_iter().flat_map(|scratch| scratch.steps_in_doubt());
+            let stale: Vec<Slot> =
+                steps.map(|name| Slot::Step(name.into())).chain([Slot::Checkpoint]).collect();
+            stale.into_iter().for_each(|slot| self.forget(id, slot));
+            self.schedule().twin_settled();
+        }
+        self.schedule().live_mut(index).swept = None;
+        self.emit(EventKind::CallStarted { call: id, attempt, replay, spawns });
+        self.begin_job(index, Job::Execute);
+    }
+
+    pub(super) fn attempt_ended(&mut self, index: usize, end: AttemptEnd) {
+        let Some((call, situation)) = self.situation(index) else { return };
+        let step_in_doubt =
+            situation.scratch.is_some_and(|scratch| scratch.steps_in_doubt().next().is_some());
+        let aborted_for = if situation.run.cancelled { Reason::Cancel } else { Reason::Shutdown };
+        match end {
+            AttemptEnd::Returned(output) if !step_in_doubt => {
+                self.finish(index, call, CallResult::returned(output))
+            }
+            AttemptEnd::Returned(output) => {
+                self.cut_short(index, call, Reason::UnfinishedStep, None, Some(output))
+            }
+            AttemptEnd::CutShort { reason, detail, partial } => {
+                self.cut_short(index, call, reason.unwrap_or(aborted_for), detail, partial);
+            }
+        }
+    }
+
+    fn cut_short(
+        &mut self,
+        index: usize,
+        call: CallId,
+        reason: Reason,
+        detail: Option<String>,
+        partial: Option<Output>,
+    ) {
+        if let Some(partial) = partial {
+            self.keep_checkpoint(call, partial);
+        }
+        self.interrupt(call, reason, detail);
+        // Its probe, or its next attempt, takes permits of its own.
+        self.release_permits(index, call);
+    }
+
+    pub(super) fn interrupt(&mut self, id: CallId, reason: Reason, mut detail: Option<String>) {
+        let Some((_, call)) = self.state.call(id) else { return };
+        let advanced = self.scratch.get(&id).is_some_and(|scratch| scratch.advanced_in(call.attempts));
+        let only_waits = self.rules.tools.get(&call.tool).is_some_and(|tool| tool.spec.only_waits);
+        let strikes = match reason {
+            _ if advanced || only_waits => 0,
+            Reason::Shutdown => call.strikes,
+            _ => call.strikes + 1,
+        };
+        if let Some(detail) = &mut detail {
+            detail.truncate(detail.floor_char_boundary(limits::CHECKPOINT_BYTES));
+        }
+        self.emit(EventKind::CallInterrupted { call: id, reason, strikes, detail });
+    }
+}

@@ -1,0 +1,77 @@
+//! Verdicts on single calls, from a person or from the embedder's approver.
+
+use super::state::Stage;
+use super::{Effect, Job, Machine, results};
+use crate::error::{Rejection, check_name};
+use crate::limits;
+use crate::record::{CallId, Decision, EventKind, Verdict};
+
+impl Machine {
+    pub(crate) fn decide(&mut self, call: CallId, decision: Decision) -> Result<(), Rejection> {
+        check_name("the name of whoever decides", &decision.by)?;
+        if decision.note.as_ref().is_some_and(|note| note.len() > limits::NOTE_BYTES) {
+            return Err(Rejection::TooLarge(format!("the text is longer than {} bytes", limits::NOTE_BYTES)));
+        }
+        let verdict = decision.verdict;
+        let refuse = |why: &str| Err(Rejection::NotWaiting { call, verdict, why: why.into() });
+
+        if let Some(tool) = self.state.doubts.unknown_tool(call) {
+            if !matches!(verdict, Verdict::Succeeded | Verdict::Failed) {
+                return refuse(
+                    "its outcome is already recorded as unknown. Resolve it as succeeded or failed",
+                );
+            }
+            let text = results::resolution_note(call, tool, &decision);
+            self.emit(EventKind::CallDecided { call, decision });
+            self.emit(EventKind::NoteAdded { call, text });
+            return Ok(());
+        }
+        let Some((run, open)) = self.state.call(call) else { return refuse("it has already ended") };
+        match &open.stage {
+            Stage::Finished { .. } => return refuse("it has already ended"),
+            _ if run.cancelled => return refuse("its run was cancelled"),
+            _ if !open.needs_a_person() => return refuse("it is not waiting for a person"),
+            Stage::AwaitingApproval { .. } if !verdict.is_about_approval() => {
+                return refuse("it has not started. Approve or deny it");
+            }
+            Stage::Interrupted(_) if verdict.is_about_approval() => {
+                return refuse("it was interrupted. Resolve it as succeeded, failed or retry");
+            }
+            _ => self.emit(EventKind::CallDecided { call, decision }),
+        }
+        if let Some(index) = self.position(call) {
+            self.schedule().reconsider(index);
+            if matches!(self.schedule().live(index).job(), Some((Job::Consult, _))) {
+                self.changes.effects.push(Effect::Abort(call));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn consulted(&mut self, index: usize, call: CallId, decision: Option<Decision>) {
+        self.schedule().live_mut(index).consulted = true;
+        if let Some(decision) = decision {
+            // A person or a cancel may have come first. If the answer is unusable, the call waits for a person.
+            let _ = self.decide(call, decision);
+        }
+    }
+}
+
+/// Judges a verdict that found its call not waiting, given the call's `earlier` ones, oldest first. The same
+/// verdict again is no error, so a client may repeat a request whose answer it lost.
+pub(crate) fn judge_late_decision<'a>(
+    refusal: Rejection,
+    earlier: impl DoubleEndedIterator<Item = &'a Decision>,
+) -> Result<(), Rejection> {
+    let Rejection::NotWaiting { call, verdict, why } = refusal else { return Err(refusal) };
+    let same_question =
+        |decision: &&Decision| decision.verdict.is_about_approval() == verdict.is_about_approval();
+    match earlier.rev().find(same_question) {
+        Some(last) if last.verdict == verdict => Ok(()),
+        Some(last) => {
+            let why = format!("it was already {} by {}", last.verdict, last.by);
+            Err(Rejection::NotWaiting { call, verdict, why })
+        }
+        None => Err(Rejection::NotWaiting { call, verdict, why }),
+    }
+}

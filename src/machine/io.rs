@@ -1,0 +1,109 @@
+//! What the machine asks of the runtime, and what it hears back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::record::{CallId, Decision, Event, Output, Reason, RunId, ScratchEntry, Slot};
+
+/// One commit, and what to do once it is stored.
+#[derive(Debug, Default)]
+pub(crate) struct Changes {
+    pub(crate) events: Vec<Event>,
+    /// `None` deletes.
+    pub(crate) scratch: Vec<(CallId, Slot, Option<ScratchEntry>)>,
+    pub(crate) effects: Vec<Effect>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Effect {
+    /// A call has one job at a time, and each job ends in exactly one [`Report`].
+    Start(Job, Target),
+    /// Tells the call's job to stop. It still reports.
+    Abort(CallId),
+    /// Gives back what [`Job::Admit`] took.
+    Release(CallId),
+    /// The batch is over, and so is its tool context.
+    ForgetContext,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Job {
+    /// Run the `before_tool` hooks.
+    Prepare,
+    /// Ask the embedder's approver.
+    Consult,
+    /// Resolve the context, and take the permits that lanes share: one to run a `process`, and the only one
+    /// there is for a `suspect`.
+    Admit {
+        process: bool,
+        suspect: bool,
+    },
+    Execute,
+    /// End the call's surviving processes.
+    Sweep,
+    Probe {
+        delay: Duration,
+    },
+}
+
+/// Tells one job of a call from its earlier and later ones.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Ticket {
+    pub(crate) call: CallId,
+    pub(super) number: u64,
+}
+
+/// The call that a job is for.
+#[derive(Debug, Clone)]
+pub(crate) struct Target {
+    pub(crate) ticket: Ticket,
+    pub(crate) run: RunId,
+    pub(crate) tool: String,
+    pub(crate) args: Arc<Value>,
+    pub(crate) attempt: u32,
+}
+
+#[derive(Debug)]
+pub(crate) enum Report {
+    Prepared(Preparation),
+    /// `None` leaves the question to a person.
+    Consulted(Option<Decision>),
+    /// The error says why there is no context.
+    Admitted(Result<(), String>),
+    Executed(AttemptEnd),
+    /// If not `sure`, some process of the call may still be alive.
+    Swept {
+        sure: bool,
+    },
+    Probed(Finding),
+    /// A job other than an attempt gave up, as it was told to.
+    Aborted,
+}
+
+#[derive(Debug)]
+pub(crate) enum Preparation {
+    Proceed(Arc<Value>),
+    Block(String),
+}
+
+#[derive(Debug)]
+pub(crate) enum AttemptEnd {
+    /// The tool itself says how it ended.
+    Returned(Output),
+    /// It did not. There is no `reason` if the machine had it aborted.
+    CutShort { reason: Option<Reason>, detail: Option<String>, partial: Option<Output> },
+}
+
+/// What a probe found out about an attempt that did not reach its end.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum Finding {
+    /// The effect happened, and this is the call's result.
+    Happened(Output),
+    /// It did not happen, and no longer can. The call runs again.
+    DidNotHappen,
+    /// There is no proof either way.
+    CannotTell,
+}

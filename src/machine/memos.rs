@@ -1,0 +1,141 @@
+//! What a running attempt may read and store: memos, steps and its checkpoint.
+
+use serde_json::Value;
+
+use super::{Job, Machine, Ticket};
+use crate::error::{Rejection, check_name};
+use crate::limits;
+use crate::record::{CallId, Kept, Output, Scratch, ScratchEntry, Slot, StepResult, json};
+
+#[derive(Debug)]
+pub(crate) enum MemoRequest {
+    Get(String),
+    Set(String, Value),
+    /// Answered with the step's result if it has one. Otherwise the step is stored as started.
+    BeginStep {
+        name: String,
+        idempotent: bool,
+    },
+    EndStep(String, StepResult),
+    Checkpoint(Output),
+}
+
+impl Machine {
+    /// Gives what is stored under the name once the request is carried out.
+    pub(crate) fn memo(&mut self, ticket: Ticket, request: MemoRequest) -> Result<Option<Kept>, Rejection> {
+        let call = ticket.call;
+        match (self.job_of(ticket), &request) {
+            (Some((_, Job::Execute)), _) | (Some((_, Job::Probe { .. })), MemoRequest::Get(_)) => {}
+            (Some((_, Job::Probe { .. })), _) => return Err(Rejection::ProbeCannotWrite),
+            _ => return Err(Rejection::AttemptEnded),
+        }
+        match request {
+            MemoRequest::Get(name) => Ok(self.kept(call, &Slot::Memo(name)).cloned()),
+            MemoRequest::Set(name, value) => self.set_memo(call, name, value).map(|()| None),
+            MemoRequest::BeginStep { name, idempotent } => self.begin_step(call, name, idempotent),
+            MemoRequest::EndStep(name, result) => Ok(Some(self.end_step(call, name, result))),
+            MemoRequest::Checkpoint(output) => {
+                self.keep_checkpoint(call, output);
+                Ok(None)
+            }
+        }
+    }
+
+    fn kept(&self, call: CallId, slot: &Slot) -> Option<&Kept> {
+        Some(&self.scratch.get(&call)?.get(slot)?.kept)
+    }
+
+    fn set_memo(&mut self, call: CallId, name: String, value: Value) -> Result<(), Rejection> {
+        check_name("a memo's name", &name)?;
+        let slot = Slot::Memo(name);
+        let bytes = self.check_room(call, &slot, json::size(&value))?;
+        self.keep(call, slot, Kept::Memo(value), bytes);
+        Ok(())
+    }
+
+    fn begin_step(
+        &mut self,
+        call: CallId,
+        name: String,
+        idempotent: bool,
+    ) -> Result<Option<Kept>, Rejection> {
+        check_name("a step's name", &name)?;
+        let slot = Slot::Step(name.clone());
+        match self.kept(call, &slot) {
+            Some(ended @ Kept::StepEnded(_)) => return Ok(Some(ended.clone())),
+            Some(&Kept::StepStarted { idempotent: was }) if !(was && idempotent) => {
+                return Err(Rejection::StepInDoubt(name));
+            }
+            _ => {}
+        }
+        self.check_room(call, &slot, Some(0))?;
+        self.keep(call, slot, Kept::StepStarted { idempotent }, 0);
+        Ok(None)
+    }
+
+    /// The effect has happened, so a result that does not fit is replaced and never refused.
+    fn end_step(&mut self, call: CallId, name: String, result: StepResult) -> Kept {
+        let size = match &result {
+            StepResult::Value(value) => json::size(value),
+            StepResult::Error(message) => Some(message.len()),
+        };
+        let slot = Slot::Step(name);
+        let (result, bytes) = match self.check_room(call, &slot, size) {
+            Ok(bytes) => (result, bytes),
+            Err(why) => (StepResult::Error(format!("the step ran, but its result was not kept: {why}")), 0),
+        };
+        self.keep(call, slot, Kept::StepEnded(result.clone()), bytes);
+        Kept::StepEnded(result)
+    }
+
+    fn check_room(&self, call: CallId, slot: &Slot, size: Option<usize>) -> Result<usize, Rejection> {
+        let scratch = self.scratch.get(&call);
+        let replaced = scratch.and_then(|scratch| scratch.get(slot));
+        let others = scratch.map_or(0, Scratch::bytes) - replaced.map_or(0, |entry| entry.bytes);
+        let complaint = match size {
+            None => format!("a memo may nest {} levels deep", limits::NESTING),
+            Some(bytes) if bytes > limits::MEMO_BYTES => {
+                format!("a memo may have {} bytes", limits::MEMO_BYTES)
+            }
+            Some(bytes) if others + bytes > limits::MEMO_BYTES_IN_CALL => {
+                format!("a call's memos may have {} bytes in all", limits::MEMO_BYTES_IN_CALL)
+            }
+            Some(_) if replaced.is_none() && scratch.map_or(0, Scratch::len) >= limits::MEMOS_IN_CALL => {
+                format!("a call may have {} memos and steps", limits::MEMOS_IN_CALL)
+            }
+            Some(bytes) => return Ok(bytes),
+        };
+        Err(Rejection::TooLarge(complaint))
+    }
+
+    pub(super) fn keep_checkpoint(&mut self, call: CallId, output: Output) {
+        self.keep(call, Slot::Checkpoint, Kept::Checkpoint(output.bounded(limits::CHECKPOINT_BYTES)), 0);
+    }
+
+    fn keep(&mut self, call: CallId, slot: Slot, kept: Kept, bytes: usize) {
+        // Storing the same value again is no progress, and needs no commit.
+        if self.kept(call, &slot) == Some(&kept) {
+            return;
+        }
+        let attempt = self.state.call(call).map_or(0, |(_, call)| call.attempts);
+        let entry = ScratchEntry { kept, attempt, bytes };
+        self.scratch.entry(call).or_default().set(slot.clone(), Some(entry.clone()));
+        self.changes.scratch.push((call, slot, Some(entry)));
+    }
+
+    pub(super) fn forget(&mut self, call: CallId, slot: Slot) {
+        let Some(scratch) = self.scratch.get_mut(&call).filter(|scratch| scratch.get(&slot).is_some()) else {
+            return;
+        };
+        scratch.set(slot.clone(), None);
+        if scratch.len() == 0 {
+            self.scratch.remove(&call);
+        }
+        self.changes.scratch.push((call, slot, None));
+    }
+
+    pub(super) fn forget_all(&mut self, call: CallId) {
+        let slots = self.scratch.remove(&call).into_iter().flat_map(Scratch::into_slots);
+        self.changes.scratch.extend(slots.map(|slot| (call, slot, None)));
+    }
+}

@@ -1,0 +1,202 @@
+//! Moving the current batch's calls along, one step each, and taking in the reports of their jobs.
+
+use std::collections::BTreeSet;
+
+use super::results::CallResult;
+use super::schedule::{Live, Schedule};
+use super::state::{Batch, Call, Doubts, Run, Stage};
+use super::{Drive, Effect, Job, Machine, Report, Target, Ticket, recovery, screening};
+use crate::policy::{KnownTool, Rules};
+use crate::record::{CallId, EventKind, Mode, Scratch, Timestamp};
+
+/// A call's next step.
+#[derive(Debug)]
+pub(super) enum Move {
+    Wait,
+    WaitForTwin,
+    RequestApproval {
+        repeats: Option<CallId>,
+    },
+    Hold,
+    /// Store an intent and run the tool, once admitted.
+    Start,
+    Run(Job),
+    Finish(CallResult),
+}
+
+/// All that a call's next step depends on.
+pub(super) struct Situation<'a> {
+    pub(super) rules: &'a Rules,
+    pub(super) run: &'a Run,
+    pub(super) batch: &'a Batch,
+    pub(super) call: &'a Call,
+    pub(super) live: &'a Live,
+    pub(super) scratch: Option<&'a Scratch>,
+    pub(super) doubts: &'a Doubts,
+    pub(super) added_tools: &'a BTreeSet<String>,
+    pub(super) behind_exclusive: bool,
+    pub(super) now: Timestamp,
+}
+
+impl Situation<'_> {
+    /// The call's tool, if this lane has it.
+    pub(super) fn tool(&self) -> Option<&KnownTool> {
+        self.rules.available(&self.call.tool, self.added_tools)
+    }
+
+    pub(super) fn permits(&self, tool: &KnownTool) -> bool {
+        self.rules.permits(self.run.capability, &tool.spec)
+    }
+
+    fn next_move(&self, index: usize) -> Move {
+        let early = self.batch.mode == Mode::Sequential && index > self.batch.placed && !self.run.cancelled;
+        match &self.call.stage {
+            _ if early => Move::Wait,
+            Stage::Planned => screening::screen(self),
+            Stage::AwaitingApproval { repeats, .. } => screening::await_approval(self, *repeats),
+            Stage::Denied(decision) => Move::Finish(CallResult::denied(decision)),
+            Stage::Interrupted(interruption) => recovery::recover(self, interruption),
+            Stage::Running { .. } | Stage::Finished { .. } => Move::Wait,
+        }
+    }
+}
+
+impl Machine {
+    pub(super) fn situation(&self, index: usize) -> Option<(CallId, Situation<'_>)> {
+        let (run, schedule) = (self.state.current()?, self.schedule.as_ref()?);
+        let batch = run.batch.as_ref()?;
+        let (&id, call) = batch.calls.get_index(index)?;
+        let situation = Situation {
+            rules: &self.rules,
+            run,
+            batch,
+            call,
+            live: schedule.live(index),
+            scratch: self.scratch.get(&id),
+            doubts: &self.state.doubts,
+            added_tools: &self.state.added_tools,
+            behind_exclusive: schedule.is_behind_exclusive(index),
+            now: self.now,
+        };
+        Some((id, situation))
+    }
+
+    /// A call's position, if it is in the batch that this process works on.
+    pub(super) fn position(&self, call: CallId) -> Option<usize> {
+        self.schedule.as_ref().and(self.state.current()?.batch.as_ref()?.calls.get_index_of(&call))
+    }
+
+    pub(super) fn schedule(&mut self) -> &mut Schedule {
+        self.schedule.as_mut().expect("calls move only in a batch that was taken on")
+    }
+
+    pub(super) fn reconsider_all(&mut self) {
+        self.schedule.iter_mut().for_each(Schedule::reconsider_all);
+    }
+
+    pub(super) fn move_calls(&mut self) {
+        while let Some(index) = self.schedule().next() {
+            self.move_call(index);
+        }
+    }
+
+    fn move_call(&mut self, index: usize) {
+        let Some((call, situation)) =
+            self.situation(index).filter(|(_, situation)| situation.live.job().is_none())
+        else {
+            return;
+        };
+        let (has_slot, has_run) = (situation.live.has_slot(), situation.call.attempts > 0);
+        let next = match (self.drive, situation.next_move(index)) {
+            (Drive::Active, next) | (Drive::Draining, next @ Move::Run(Job::Sweep)) => next,
+            (_, next) if situation.run.cancelled => next,
+            _ => Move::Wait,
+        };
+        match next {
+            Move::Run(Job::Consult) => {
+                self.vacate(index, call);
+                self.begin_job(index, Job::Consult);
+            }
+            Move::Start | Move::Run(_) if !has_slot => {
+                self.schedule().live_mut(index).validated = true;
+                self.schedule().queue_for_slot(index, has_run);
+            }
+            Move::Start => self.start(index),
+            Move::Run(job) => self.begin_job(index, job),
+            Move::Finish(result) => self.finish(index, call, result),
+            Move::RequestApproval { repeats } => {
+                self.emit(EventKind::ApprovalRequested { call, repeats });
+                self.schedule().reconsider(index);
+            }
+            Move::Hold => {
+                self.emit(EventKind::CallHeld { call });
+                self.vacate(index, call);
+            }
+            Move::WaitForTwin => {
+                self.schedule().wait_for_twin(index);
+                self.vacate(index, call);
+            }
+            Move::Wait => self.vacate(index, call),
+        }
+    }
+
+    /// Gives up the call's slot and permits.
+    pub(super) fn vacate(&mut self, index: usize, call: CallId) {
+        self.schedule().free_slot(index);
+        self.release_permits(index, call);
+    }
+
+    pub(super) fn release_permits(&mut self, index: usize, call: CallId) {
+        if std::mem::take(&mut self.schedule().live_mut(index).admitted) {
+            self.changes.effects.push(Effect::Release(call));
+        }
+    }
+
+    pub(super) fn begin_job(&mut self, index: usize, job: Job) {
+        self.tickets += 1;
+        let Some((id, Situation { run, call, .. })) = self.situation(index) else { return };
+        let ticket = Ticket { call: id, number: self.tickets };
+        let target = Target {
+            ticket,
+            run: run.id,
+            tool: call.tool.clone(),
+            args: call.args().clone(),
+            attempt: call.attempts,
+        };
+        if matches!(job, Job::Probe { .. }) {
+            self.emit(EventKind::ProbeStarted { call: id });
+        }
+        self.schedule().begin_job(index, job, ticket);
+        self.changes.effects.push(Effect::Start(job, target));
+    }
+
+    pub(super) fn abort_jobs(&mut self, chosen: impl Fn(Job) -> bool) {
+        let jobs = self.schedule.iter().flat_map(Schedule::jobs).filter(|&(job, _)| chosen(job));
+        self.changes.effects.extend(jobs.map(|(_, ticket)| Effect::Abort(ticket.call)));
+    }
+
+    /// The position and kind of the job that holds `ticket`, unless that job is over.
+    pub(super) fn job_of(&self, ticket: Ticket) -> Option<(usize, Job)> {
+        let index = self.position(ticket.call)?;
+        let (job, current) = self.schedule.as_ref()?.live(index).job()?;
+        (current == ticket).then_some((index, job))
+    }
+
+    pub(crate) fn report(&mut self, ticket: Ticket, report: Report) {
+        let Some((index, _)) = self.job_of(ticket) else { return };
+        self.schedule().end_job(index);
+        match report {
+            Report::Prepared(preparation) => self.prepared(index, preparation),
+            Report::Consulted(decision) => self.consulted(index, ticket.call, decision),
+            Report::Admitted(Ok(())) => {
+                self.schedule().context_ready = true;
+                self.schedule().live_mut(index).admitted = true;
+            }
+            Report::Admitted(Err(error)) => self.schedule().live_mut(index).context_error = Some(error),
+            Report::Executed(end) => self.attempt_ended(index, end),
+            Report::Swept { sure } => self.schedule().live_mut(index).swept = Some(sure),
+            Report::Probed(finding) => self.probed(index, finding),
+            Report::Aborted => {}
+        }
+    }
+}

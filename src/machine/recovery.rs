@@ -1,0 +1,86 @@
+//! What becomes of a call whose effect may or may not have happened.
+
+use super::moves::{Move, Situation};
+use super::results::CallResult;
+use super::state::Interruption;
+use super::{Finding, Job, Machine};
+use crate::limits;
+use crate::policy::{OnUnknown, ToolSpec};
+use crate::record::{EventKind, Reason, Replay, Verdict};
+
+/// The recovery table of `docs/guarantees.md`. The first row that fits applies.
+pub(super) fn recover(situation: &Situation, interruption: &Interruption) -> Move {
+    let Situation { rules, run, call, live, scratch, .. } = *situation;
+    let unknown = || Move::Finish(CallResult::unknown(interruption, scratch));
+    let failed = || Move::Finish(CallResult::cut_short(interruption, scratch));
+
+    let retry_ordered = match &interruption.resolution {
+        Some(decision) if decision.verdict != Verdict::Retry => {
+            return Move::Finish(CallResult::resolved(decision));
+        }
+        None if interruption.held && !run.cancelled => return Move::Wait,
+        resolution => resolution.is_some(),
+    };
+    if interruption.spawns && live.swept.is_none() {
+        return Move::Run(Job::Sweep);
+    }
+
+    let tool = situation.tool().filter(|tool| situation.permits(tool) && live.context_error.is_none());
+    let tool = tool.map(|tool| &tool.spec);
+    let all_stopped = live.swept != Some(false);
+    // Both must agree: the tool may have been redefined since the intent was stored.
+    let safe = interruption.replay == Replay::Safe
+        && tool.is_some_and(|tool| tool.replay == Replay::Safe)
+        && scratch.is_none_or(|scratch| scratch.steps_in_doubt().next().is_none())
+        && all_stopped;
+    // Replaying after a timeout or a panic would only repeat it.
+    let accidental = matches!(interruption.reason, Reason::Crash | Reason::Shutdown | Reason::LostConnection);
+    let exhausted = call.strikes >= limits::STRIKES
+        || (call.attempts >= limits::ATTEMPTS && !tool.is_some_and(|tool| tool.only_waits));
+
+    match tool {
+        _ if safe && !accidental => failed(),
+        _ if run.cancelled => unknown(),
+        Some(_) if retry_ordered => Move::Start,
+        None if retry_ordered => unknown(),
+        Some(_) if safe || (interruption.proven_undone && all_stopped) => {
+            if exhausted {
+                unknown()
+            } else {
+                Move::Start
+            }
+        }
+        Some(tool) if may_probe(tool, interruption) => Move::Run(Job::Probe {
+            delay: interruption.at.plus(tool.probe_delay).since(situation.now).min(tool.probe_delay),
+        }),
+        _ => match rules
+            .tools
+            .get(&call.tool)
+            .and_then(|tool| tool.spec.on_unknown)
+            .unwrap_or(rules.on_unknown)
+        {
+            OnUnknown::Hold => Move::Hold,
+            OnUnknown::Continue => unknown(),
+        },
+    }
+}
+
+fn may_probe(tool: &ToolSpec, interruption: &Interruption) -> bool {
+    tool.has_probe && !interruption.probe_answered && interruption.probes_started < limits::PROBES
+}
+
+impl Machine {
+    pub(super) fn probed(&mut self, index: usize, finding: Finding) {
+        let Some((call, situation)) = self.situation(index) else { return };
+        let happened = match finding {
+            Finding::Happened(_) => Some(true),
+            // A process that is still alive could yet make it happen.
+            Finding::DidNotHappen if situation.live.swept != Some(false) => Some(false),
+            Finding::DidNotHappen | Finding::CannotTell => None,
+        };
+        self.emit(EventKind::ProbeAnswered { call, happened });
+        if let Finding::Happened(output) = finding {
+            self.finish(index, call, CallResult::probed(output));
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! A call's one result: what the model is told, and its place in the transcript.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::Machine;
+use super::state::Interruption;
+use crate::limits;
+use crate::record::{
+    CallId, Decision, EventKind, Mode, Outcome, Output, Reason, Scratch, SettledBy, Verdict,
+};
+
+#[derive(Debug)]
+pub(super) struct CallResult {
+    outcome: Outcome,
+    reason: Option<Reason>,
+    settled_by: Option<SettledBy>,
+    output: Output,
+    memos: BTreeMap<String, Value>,
+}
+
+impl CallResult {
+    fn new(outcome: Outcome, reason: Option<Reason>, output: Output) -> Self {
+        let output = Output { is_error: outcome != Outcome::Ok, ..output };
+        Self { outcome, reason, settled_by: None, output, memos: BTreeMap::new() }
+    }
+
+    pub(super) fn returned(output: Output) -> Self {
+        Self::new(if output.is_error { Outcome::Error } else { Outcome::Ok }, None, output)
+    }
+
+    pub(super) fn probed(output: Output) -> Self {
+        Self { settled_by: Some(SettledBy::Probe), ..Self::returned(output) }
+    }
+
+    pub(super) fn resolved(decision: &Decision) -> Self {
+        let stock = || format!("This call was interrupted, and {} by {}.", decision.verdict, decision.by);
+        let mut output = Output::text(decision.note.clone().unwrap_or_else(stock));
+        output.is_error = decision.verdict != Verdict::Succeeded;
+        Self { settled_by: Some(SettledBy::Person), ..Self::returned(output) }
+    }
+
+    pub(super) fn not_run(reason: Reason, why: &str) -> Self {
+        let text = format!("This call did not run: {}.", why.trim_end_matches('.'));
+        Self::new(Outcome::NotRun, Some(reason), Output::text(text))
+    }
+
+    pub(super) fn cancelled_before_start() -> Self {
+        Self::not_run(Reason::Cancel, "the run was cancelled")
+    }
+
+    pub(super) fn denied(decision: &Decision) -> Self {
+        let note = decision.note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
+        Self::not_run(Reason::Denied, &format!("it was denied by {}{note}", decision.by))
+    }
+
+    /// For a replay-safe call, of which nothing needs checking.
+    pub(super) fn cut_short(interruption: &Interruption, scratch: Option<&Scratch>) -> Self {
+        let notice = format!(
+            "[This call did not finish: {}. Any output above may be incomplete.]",
+            cause(interruption)
+        );
+        Self::new(Outcome::Error, Some(interruption.reason), partial_output(scratch, notice))
+    }
+
+    pub(super) fn unknown(interruption: &Interruption, scratch: Option<&Scratch>) -> Self {
+        let step = scratch.and_then(|scratch| scratch.steps_in_doubt().next());
+        let notice = format!(
+            "[This call was interrupted{}: {}. Any output above may be incomplete, and the external outcome is \
+             unknown. Check whether it took effect before repeating it.]",
+            step.map(|name| format!(" in step {name:?}")).unwrap_or_default(),
+            cause(interruption),
+        );
+        let result = Self::new(Outcome::Unknown, Some(interruption.reason), partial_output(scratch, notice));
+        // A payment's reference may be among them.
+        Self { memos: scratch.map(Scratch::readable_memos).unwrap_or_default(), ..result }
+    }
+}
+
+fn partial_output(scratch: Option<&Scratch>, notice: String) -> Output {
+    let Output { content, details, usage, .. } =
+        scratch.and_then(Scratch::checkpoint).cloned().unwrap_or_default();
+    let mut output = Output { content, details, usage, ..Output::default() };
+    output.push_text(notice);
+    output
+}
+
+fn cause(interruption: &Interruption) -> String {
+    let cause = match interruption.reason {
+        Reason::Cancel => "the run was cancelled",
+        Reason::Shutdown => "relane was shut down",
+        Reason::Timeout => "it timed out",
+        Reason::Panic => "the tool panicked",
+        Reason::LostConnection => "its connection was lost",
+        Reason::Killed => "its process was killed",
+        Reason::UnfinishedStep => "the tool returned without that step's result",
+        _ => "relane crashed",
+    };
+    interruption.detail.as_ref().map_or_else(|| cause.into(), |detail| format!("{cause} ({detail})"))
+}
+
+pub(super) fn resolution_note(call: CallId, tool: &str, decision: &Decision) -> String {
+    let Decision { verdict, by, note } = decision;
+    let output = note.as_ref().map(|note| format!(" Its output: {note}")).unwrap_or_default();
+    format!("The {tool} call {call}, whose outcome was unknown, was {verdict} by {by}.{output}")
+}
+
+impl Machine {
+    /// Stores the outcome of a call of the current batch, and places every result that no longer has an
+    /// unfinished call before it.
+    pub(super) fn finish(&mut self, index: usize, call: CallId, result: CallResult) {
+        self.store_result(call, result);
+        self.vacate(index, call);
+        self.schedule().finished(index);
+        self.schedule().twin_settled();
+        while let Some(batch) = self.state.current().and_then(|run| run.batch.as_ref()) {
+            let (next, sequential) = (batch.placed, batch.mode == Mode::Sequential);
+            match batch.calls.get_index(next) {
+                Some((&call, state)) if state.is_finished() => self.emit(EventKind::CallPlaced { call }),
+                _ if sequential => return self.schedule().reconsider(next),
+                _ => return,
+            }
+        }
+    }
+
+    pub(super) fn store_result(&mut self, call: CallId, result: CallResult) {
+        let CallResult { outcome, reason, settled_by, output, memos } = result;
+        let mut output = output.bounded(limits::RESULT_BYTES);
+        output.terminate &= !self.state.call(call).is_some_and(|(run, _)| run.cancelled);
+        let usage = output.usage.take();
+        self.emit(EventKind::CallFinished {
+            call,
+            outcome,
+            reason,
+            settled_by,
+            output: Arc::new(output),
+            memos,
+        });
+        if let Some(usage) = usage {
+            self.emit(EventKind::UsageRecorded { call, usage });
+        }
+        self.forget_all(call);
+    }
+}

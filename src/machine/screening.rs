@@ -1,0 +1,99 @@
+//! What stands between a planned call and its intent.
+
+use super::moves::{Move, Situation};
+use super::results::CallResult;
+use super::state::Twin;
+use super::{Job, Machine, Preparation};
+use crate::limits;
+use crate::policy::{Approval, OnRepeat, ToolSpec};
+use crate::record::{CallId, EventKind, Reason, json};
+
+/// Asked again just before the intent, since a twin may have become unknown while the call queued.
+pub(super) fn screen(situation: &Situation) -> Move {
+    let Situation { rules, run, batch, call, live, .. } = *situation;
+    let not_run = |reason, why: String| Move::Finish(CallResult::not_run(reason, &why));
+    if run.cancelled {
+        return Move::Finish(CallResult::cancelled_before_start());
+    }
+    if batch.truncated {
+        let why = "the response reached its token limit, so its arguments may be incomplete. Issue it again";
+        return not_run(Reason::Truncated, why.into());
+    }
+    let Some(tool) = situation.tool() else {
+        return not_run(Reason::MissingTool, format!("no tool named {:?} is available", call.tool));
+    };
+    if !situation.permits(tool) {
+        let mode = rules.capability.min(run.capability);
+        return not_run(Reason::Forbidden, format!("{:?} is not allowed in {mode} mode", call.tool));
+    }
+    if let Some(complaint) = (!live.validated).then(|| tool.complaint(call.args())).flatten() {
+        return not_run(Reason::InvalidArguments, format!("its arguments are invalid: {complaint}"));
+    }
+    if rules.has_before_hook && !call.prepared {
+        return Move::Run(Job::Prepare);
+    }
+    if let Some(guarded) = guard_against_repeat(situation, &tool.spec) {
+        return guarded;
+    }
+    if needs_approval(rules.approval, &tool.spec) && !call.approved && !run.preapproved {
+        return Move::RequestApproval { repeats: None };
+    }
+    if let Some(error) = &live.context_error {
+        return not_run(Reason::NoContext, format!("the tool context could not be resolved: {error}"));
+    }
+    if situation.behind_exclusive { Move::Wait } else { Move::Start }
+}
+
+fn needs_approval(policy: Approval, tool: &ToolSpec) -> bool {
+    match policy {
+        Approval::Never => false,
+        Approval::Destructive => tool.destructive,
+        Approval::Always => true,
+    }
+}
+
+fn guard_against_repeat(situation: &Situation, tool: &ToolSpec) -> Option<Move> {
+    let policy = tool.on_repeat.unwrap_or(situation.rules.on_repeat);
+    match (policy, situation.doubts.twin_of(situation.call)?) {
+        (OnRepeat::Allow, _) => None,
+        (_, Twin::Unsettled(_)) => Some(Move::WaitForTwin),
+        (_, Twin::Unknown { since, .. }) if since <= situation.call.repeat_approved_up_to => None,
+        (OnRepeat::Ask, Twin::Unknown { call, .. }) => Some(Move::RequestApproval { repeats: Some(call) }),
+        (OnRepeat::Refuse, Twin::Unknown { call, .. }) => {
+            let why =
+                format!("it repeats call {call}, whose outcome is unknown. A person must resolve that first");
+            Some(Move::Finish(CallResult::not_run(Reason::Repeat, &why)))
+        }
+    }
+}
+
+pub(super) fn await_approval(situation: &Situation, repeats: Option<CallId>) -> Move {
+    if situation.run.cancelled {
+        Move::Finish(CallResult::cancelled_before_start())
+    } else if situation.rules.has_approver && !situation.live.consulted && repeats.is_none() {
+        // A repeat is never put to the approver, which may be a rule that says yes to everything.
+        Move::Run(Job::Consult)
+    } else {
+        Move::Wait
+    }
+}
+
+impl Machine {
+    pub(super) fn prepared(&mut self, index: usize, preparation: Preparation) {
+        let Some((call, situation)) = self.situation(index) else { return };
+        match preparation {
+            Preparation::Block(why) => self.finish(index, call, CallResult::not_run(Reason::Blocked, &why)),
+            Preparation::Proceed(args)
+                if json::size(&args).is_none_or(|bytes| bytes > limits::REQUEST_BYTES) =>
+            {
+                let why = "a hook made its arguments too large";
+                self.finish(index, call, CallResult::not_run(Reason::InvalidArguments, why));
+            }
+            Preparation::Proceed(args) => {
+                let args = (args != *situation.call.args()).then_some(args);
+                self.schedule().live_mut(index).validated = args.is_none();
+                self.emit(EventKind::CallPrepared { call, args });
+            }
+        }
+    }
+}

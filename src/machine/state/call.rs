@@ -1,0 +1,199 @@
+//! One call's life, as a table of stage and event.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Misfit;
+use crate::record::json::Fingerprint;
+use crate::record::{CallId, Decision, Event, EventKind, PlannedCall, Reason, Replay, Timestamp, Verdict};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Call {
+    pub(crate) caller_id: Option<String>,
+    pub(crate) tool: String,
+    issued_args: Arc<Value>,
+    rewritten_args: Option<Arc<Value>>,
+    /// The hooks have had their say, so the arguments are final.
+    pub(crate) prepared: bool,
+    pub(crate) approved: bool,
+    /// A person knew of every unknown twin up to this event, and let the call run all the same.
+    pub(crate) repeat_approved_up_to: u64,
+    pub(crate) attempts: u32,
+    pub(crate) strikes: u32,
+    /// It was under way when a new process took over.
+    pub(crate) recovered: bool,
+    pub(crate) stage: Stage,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Stage {
+    Planned,
+    AwaitingApproval { repeats: Option<CallId>, asked_seq: u64, since: Timestamp },
+    Denied(Decision),
+    Running { replay: Replay, spawns: bool },
+    Interrupted(Interruption),
+    Finished { added_tools: Vec<String>, terminate: bool },
+}
+
+/// An attempt that did not reach its end, and what has been learnt of it since.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Interruption {
+    pub(crate) reason: Reason,
+    pub(crate) detail: Option<String>,
+    pub(crate) at: Timestamp,
+    /// As stored with the intent.
+    pub(crate) replay: Replay,
+    pub(crate) spawns: bool,
+    pub(crate) probes_started: u32,
+    pub(crate) probe_answered: bool,
+    pub(crate) proven_undone: bool,
+    pub(crate) held: bool,
+    pub(crate) resolution: Option<Decision>,
+}
+
+impl Interruption {
+    pub(crate) fn awaits_resolution(&self) -> bool {
+        self.held && self.resolution.is_none()
+    }
+}
+
+impl Call {
+    pub(super) fn new(planned: &PlannedCall) -> Self {
+        Self {
+            caller_id: planned.id.clone(),
+            tool: planned.tool.clone(),
+            issued_args: planned.args.clone(),
+            rewritten_args: None,
+            prepared: false,
+            approved: false,
+            repeat_approved_up_to: 0,
+            attempts: 0,
+            strikes: 0,
+            recovered: false,
+            stage: Stage::Planned,
+        }
+    }
+
+    pub(crate) fn args(&self) -> &Arc<Value> {
+        self.rewritten_args.as_ref().unwrap_or(&self.issued_args)
+    }
+
+    /// Both forms count, or a hook that adds a nonce would hide every repeat.
+    pub(crate) fn fingerprints(&self) -> impl Iterator<Item = String> {
+        [&self.issued_args]
+            .into_iter()
+            .chain(&self.rewritten_args)
+            .map(|args| Fingerprint::of_call(&self.tool, args))
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        matches!(self.stage, Stage::Finished { .. })
+    }
+
+    pub(crate) fn needs_a_person(&self) -> bool {
+        match &self.stage {
+            Stage::AwaitingApproval { .. } => true,
+            Stage::Interrupted(interruption) => interruption.awaits_resolution(),
+            _ => false,
+        }
+    }
+
+    /// Whether it has started, and neither has an outcome nor was handed to a person.
+    pub(crate) fn is_under_way(&self) -> bool {
+        match &self.stage {
+            Stage::Running { .. } => true,
+            Stage::Interrupted(interruption) => !interruption.held,
+            _ => false,
+        }
+    }
+
+    pub(super) fn waive_approval(&mut self) {
+        if matches!(self.stage, Stage::AwaitingApproval { repeats: None, .. }) {
+            self.stage = Stage::Planned;
+        }
+    }
+
+    pub(super) fn mark_recovered(&mut self) {
+        self.recovered |= self.attempts > 0 || self.is_finished();
+    }
+
+    pub(super) fn apply(&mut self, event: &Event) -> Result<(), Misfit> {
+        match (&mut self.stage, &event.kind) {
+            (Stage::Planned, EventKind::CallPrepared { args, .. }) if !self.prepared => {
+                self.prepared = true;
+                if args.is_some() {
+                    // An approval holds for the arguments that were shown, and no others.
+                    self.rewritten_args.clone_from(args);
+                    self.approved = false;
+                    self.repeat_approved_up_to = 0;
+                }
+            }
+            (Stage::Planned, &EventKind::ApprovalRequested { repeats, .. }) => {
+                self.stage = Stage::AwaitingApproval { repeats, asked_seq: event.seq, since: event.at };
+            }
+            (
+                &mut Stage::AwaitingApproval { repeats, asked_seq, .. },
+                EventKind::CallDecided { decision, .. },
+            ) if decision.verdict == Verdict::Approve => {
+                self.approved = true;
+                if repeats.is_some() {
+                    self.repeat_approved_up_to = asked_seq;
+                }
+                self.stage = Stage::Planned;
+            }
+            (Stage::AwaitingApproval { .. }, EventKind::CallDecided { decision, .. })
+                if decision.verdict == Verdict::Deny =>
+            {
+                self.stage = Stage::Denied(decision.clone());
+            }
+            (
+                Stage::Planned | Stage::Interrupted(_),
+                &EventKind::CallStarted { attempt, replay, spawns, .. },
+            ) if attempt == self.attempts + 1 => {
+                self.attempts = attempt;
+                self.stage = Stage::Running { replay, spawns };
+            }
+            (
+                &mut Stage::Running { replay, spawns },
+                EventKind::CallInterrupted { reason, strikes, detail, .. },
+            ) => {
+                self.strikes = *strikes;
+                self.stage = Stage::Interrupted(Interruption {
+                    reason: *reason,
+                    detail: detail.clone(),
+                    at: event.at,
+                    replay,
+                    spawns,
+                    probes_started: 0,
+                    probe_answered: false,
+                    proven_undone: false,
+                    held: false,
+                    resolution: None,
+                });
+            }
+            (Stage::Interrupted(interruption), EventKind::ProbeStarted { .. }) => {
+                interruption.probes_started += 1
+            }
+            (Stage::Interrupted(interruption), &EventKind::ProbeAnswered { happened, .. }) => {
+                interruption.probe_answered = true;
+                interruption.proven_undone = happened == Some(false);
+            }
+            (Stage::Interrupted(interruption), EventKind::CallHeld { .. }) => interruption.held = true,
+            (Stage::Interrupted(interruption), EventKind::CallDecided { decision, .. })
+                if interruption.awaits_resolution() && !decision.verdict.is_about_approval() =>
+            {
+                interruption.resolution = Some(decision.clone());
+            }
+            (Stage::Finished { .. }, _) => return Err(Misfit("its call already has an outcome")),
+            (_, EventKind::CallFinished { output, .. }) => {
+                self.stage =
+                    Stage::Finished { added_tools: output.added_tools.clone(), terminate: output.terminate };
+            }
+            _ => return Err(Misfit("its call is not in a state where that can happen")),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+//! The calls that may or may not have taken effect, indexed for the repeat guard.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::Call;
+use crate::record::{CallId, Event, EventKind, Outcome};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "BTreeMap<CallId, Doubt>", into = "BTreeMap<CallId, Doubt>")]
+pub(crate) struct Doubts {
+    by_call: BTreeMap<CallId, Doubt>,
+    by_fingerprint: BTreeMap<String, BTreeSet<Twin>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Doubt {
+    tool: String,
+    fingerprints: Vec<String>,
+    /// The event that made its outcome `unknown`. Until then it is only interrupted.
+    unknown_since: Option<u64>,
+}
+
+/// A call in doubt that looks like another. The greatest is the one that matters most.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Twin {
+    Unknown { since: u64, call: CallId },
+    Unsettled(CallId),
+}
+
+impl Doubt {
+    fn as_twin(&self, call: CallId) -> Twin {
+        self.unknown_since.map_or(Twin::Unsettled(call), |since| Twin::Unknown { since, call })
+    }
+}
+
+impl Doubts {
+    pub(crate) fn len(&self) -> usize {
+        self.by_call.len()
+    }
+
+    /// Whether the call's outcome is `unknown`, and nobody has resolved it.
+    pub(crate) fn is_unknown(&self, call: CallId) -> bool {
+        self.unknown_tool(call).is_some()
+    }
+
+    pub(crate) fn unknown_tool(&self, call: CallId) -> Option<&str> {
+        self.by_call.get(&call).filter(|doubt| doubt.unknown_since.is_some()).map(|doubt| doubt.tool.as_str())
+    }
+
+    pub(crate) fn unknown_count(&self) -> usize {
+        self.by_call.values().filter(|doubt| doubt.unknown_since.is_some()).count()
+    }
+
+    pub(crate) fn twin_of(&self, call: &Call) -> Option<Twin> {
+        // The usual case, in which nothing needs hashing.
+        if self.by_call.is_empty() {
+            return None;
+        }
+        call.fingerprints()
+            .filter_map(|fingerprint| self.by_fingerprint.get(&fingerprint)?.last().copied())
+            .max()
+    }
+
+    pub(super) fn follow(&mut self, id: CallId, call: &Call, event: &Event) {
+        let unknown_since = match event.kind {
+            EventKind::CallInterrupted { .. } => None,
+            EventKind::CallFinished { outcome: Outcome::Unknown, .. } => Some(event.seq),
+            EventKind::CallFinished { .. } | EventKind::CallStarted { .. } => return self.remove(id),
+            _ => return,
+        };
+        self.remove(id);
+        self.insert(
+            id,
+            Doubt { tool: call.tool.clone(), fingerprints: call.fingerprints().collect(), unknown_since },
+        );
+    }
+
+    fn insert(&mut self, id: CallId, doubt: Doubt) {
+        for fingerprint in &doubt.fingerprints {
+            self.by_fingerprint.entry(fingerprint.clone()).or_default().insert(doubt.as_twin(id));
+        }
+        self.by_call.insert(id, doubt);
+    }
+
+    pub(super) fn remove(&mut self, id: CallId) {
+        let Some(doubt) = self.by_call.remove(&id) else { return };
+        for fingerprint in &doubt.fingerprints {
+            if let Some(twins) = self.by_fingerprint.get_mut(fingerprint) {
+                twins.remove(&doubt.as_twin(id));
+                if twins.is_empty() {
+                    self.by_fingerprint.remove(fingerprint);
+                }
+            }
+        }
+    }
+}
+
+impl From<BTreeMap<CallId, Doubt>> for Doubts {
+    fn from(stored: BTreeMap<CallId, Doubt>) -> Self {
+        let mut doubts = Self::default();
+        stored.into_iter().for_each(|(id, doubt)| doubts.insert(id, doubt));
+        doubts
+    }
+}
+
+impl From<Doubts> for BTreeMap<CallId, Doubt> {
+    fn from(doubts: Doubts) -> Self {
+        doubts.by_call
+    }
+}

@@ -1,0 +1,145 @@
+//! What the embedder has declared: the tools' properties, and the rules that apply to all of them.
+
+mod spec;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use self::spec::{Access, ToolSpec};
+use crate::error::{Rejection, check_name};
+use crate::record::{Capability, display_as_json_name};
+
+/// Which calls wait for approval.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Approval {
+    /// None.
+    Never,
+    /// Those of [destructive](ToolSpec::destructive) tools.
+    #[default]
+    Destructive,
+    /// All.
+    Always,
+}
+
+/// What becomes of an interrupted call that can be neither replayed nor settled by a probe.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum OnUnknown {
+    /// Its outcome is `unknown`, and the batch goes on.
+    #[default]
+    Continue,
+    /// It waits for a person to say what happened.
+    Hold,
+}
+
+/// What becomes of a call with the tool and arguments of an unresolved unknown one in its lane.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum OnRepeat {
+    /// It waits for a person, whatever the approval policy says.
+    #[default]
+    Ask,
+    /// It does not run.
+    Refuse,
+    /// It is treated like any other call.
+    Allow,
+}
+
+display_as_json_name!(Approval, OnUnknown, OnRepeat);
+
+/// All that the machine knows of the world beyond its lane.
+#[derive(Debug)]
+pub(crate) struct Rules {
+    pub(crate) approval: Approval,
+    pub(crate) on_unknown: OnUnknown,
+    pub(crate) on_repeat: OnRepeat,
+    pub(crate) capability: Capability,
+    pub(crate) lane_concurrency: usize,
+    pub(crate) has_before_hook: bool,
+    pub(crate) has_context: bool,
+    pub(crate) has_approver: bool,
+    pub(crate) tools: BTreeMap<String, KnownTool>,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self {
+            approval: Approval::default(),
+            on_unknown: OnUnknown::default(),
+            on_repeat: OnRepeat::default(),
+            capability: Capability::default(),
+            lane_concurrency: 32,
+            has_before_hook: false,
+            has_context: false,
+            has_approver: false,
+            tools: BTreeMap::new(),
+        }
+    }
+}
+
+/// What is offered and what is dispatched go through the same two tests, so they cannot disagree.
+impl Rules {
+    /// The named tool, if a lane with these added tools has it.
+    pub(crate) fn available(&self, name: &str, added: &BTreeSet<String>) -> Option<&KnownTool> {
+        self.tools.get(name).filter(|tool| !tool.spec.on_demand || added.contains(name))
+    }
+
+    pub(crate) fn permits(&self, run: Capability, tool: &ToolSpec) -> bool {
+        self.capability.min(run).allows(tool.access)
+    }
+
+    pub(crate) fn offered(
+        &self,
+        run: Capability,
+        added: &BTreeSet<String>,
+    ) -> impl Iterator<Item = &ToolSpec> {
+        let available = self.tools.keys().filter_map(|name| self.available(name, added));
+        available.map(|tool| &tool.spec).filter(move |tool| self.permits(run, tool))
+    }
+}
+
+/// A tool whose name and schema are valid.
+#[derive(Debug)]
+pub(crate) struct KnownTool {
+    pub(crate) spec: ToolSpec,
+    validator: jsonschema::Validator,
+}
+
+impl KnownTool {
+    pub(crate) fn new(spec: ToolSpec) -> Result<Self, Rejection> {
+        check_name("a tool's name", &spec.name)?;
+        let validator = jsonschema::validator_for(&spec.parameters).map_err(|error| {
+            Rejection::Invalid(format!(
+                "the parameters of tool {:?} are not a JSON Schema: {error}",
+                spec.name
+            ))
+        })?;
+        Ok(Self { spec, validator })
+    }
+
+    /// What is wrong with `args`, if anything.
+    pub(crate) fn complaint(&self, args: &Value) -> Option<String> {
+        const COMPLAINTS: usize = 5;
+        const COMPLAINT_CHARS: usize = 300;
+        if !args.is_object() {
+            return Some("they are not a JSON object".into());
+        }
+        if self.validator.is_valid(args) {
+            return None;
+        }
+        let complaints = self.validator.iter_errors(args).take(COMPLAINTS).map(|error| {
+            // Masked, since the offending value may be megabytes long.
+            let place = error.instance_path().to_string();
+            let placeholder =
+                if place.is_empty() { "the arguments".to_owned() } else { format!("the value at {place}") };
+            error.masked_with(placeholder).to_string().chars().take(COMPLAINT_CHARS).collect::<String>()
+        });
+        Some(complaints.collect::<Vec<_>>().join("; "))
+    }
+}

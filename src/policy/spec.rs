@@ -1,0 +1,93 @@
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{OnRepeat, OnUnknown};
+use crate::record::{Capability, Replay, display_as_json_name};
+
+/// What a tool says about itself. One that declares nothing is unsafe and destructive, but not exclusive.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct ToolSpec {
+    /// What calls name it by.
+    pub name: String,
+    /// What the model is told of it.
+    pub description: String,
+    /// The JSON Schema that its arguments must fit.
+    pub parameters: Value,
+    /// Whether an interrupted call may simply run again.
+    pub replay: Replay,
+    /// Which [`Capability`] it needs.
+    pub access: Access,
+    /// Whether its calls need approval under [`Approval::Destructive`](crate::Approval::Destructive).
+    pub destructive: bool,
+    /// Whether its calls run alone in their lane, and in source order among exclusive calls.
+    pub exclusive: bool,
+    /// Whether it is unavailable in a lane until a result there [adds](crate::Output::adding_tool) it.
+    pub on_demand: bool,
+    /// Whether it starts processes, through [`Invocation::command`](crate::Invocation::command). Its calls
+    /// then count against the process limit, and what survives an interruption is ended.
+    pub spawns: bool,
+    /// How long one attempt may take.
+    pub timeout: Option<Duration>,
+    /// Whether [`Tool::probe`](crate::Tool::probe) is implemented.
+    pub has_probe: bool,
+    /// How long after an interruption a request may still be on its way. The probe waits that long.
+    pub probe_delay: Duration,
+    /// Overrides the executor's setting.
+    pub on_unknown: Option<OnUnknown>,
+    /// Overrides the executor's setting.
+    pub on_repeat: Option<OnRepeat>,
+    /// It only waits, so it cannot be what kills the process, however many crashes it sits through.
+    pub(crate) only_waits: bool,
+}
+
+impl ToolSpec {
+    /// A tool that takes any object, and declares nothing.
+    pub fn new(name: impl Into<String>, description: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            description: description.into(),
+            parameters: json!({"type": "object"}),
+            replay: Replay::Never,
+            access: Access::Execute,
+            destructive: true,
+            exclusive: false,
+            on_demand: false,
+            spawns: false,
+            timeout: None,
+            has_probe: false,
+            probe_delay: Duration::ZERO,
+            on_unknown: None,
+            on_repeat: None,
+            only_waits: false,
+        }
+    }
+}
+
+/// The most that a tool does.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Access {
+    /// It changes nothing.
+    Read,
+    /// It changes data, such as files.
+    Write,
+    /// It runs programs, starts agents, or does anything else.
+    #[default]
+    Execute,
+}
+
+display_as_json_name!(Access);
+
+impl Capability {
+    pub(crate) fn allows(self, access: Access) -> bool {
+        match access {
+            Access::Read => true,
+            Access::Write => self >= Self::Plan,
+            Access::Execute => self >= Self::Full,
+        }
+    }
+}

@@ -1,0 +1,190 @@
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{CallId, display_as_json_name};
+
+/// One call of a batch, as it was issued.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PlannedCall {
+    /// Our id for it.
+    pub call: CallId,
+    /// The caller's own id, which is only echoed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// The tool's name.
+    pub tool: String,
+    /// The arguments. If a model sent text that is not JSON, that text as a string.
+    pub args: Arc<Value>,
+}
+
+/// How a batch's calls are run.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Mode {
+    /// Side by side, up to the lane's limit.
+    #[default]
+    Parallel,
+    /// Each after the one before it has an outcome, whatever that is.
+    Sequential,
+}
+
+/// Whether an interrupted call may simply run again.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Replay {
+    /// Running twice could do harm.
+    #[default]
+    Never,
+    /// Running twice is as good as running once.
+    Safe,
+}
+
+/// Which tools may be offered and run, by their [`Access`](crate::Access).
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Capability {
+    /// Only those that read.
+    #[serde(alias = "read_only")]
+    ReadOnly,
+    /// Those that read or write, but none that executes or spawns.
+    Plan,
+    /// All of them.
+    #[default]
+    Full,
+}
+
+/// What is known of how a call ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// The tool ended well.
+    Ok,
+    /// It ended badly, or it is replay-safe and was cut short.
+    Error,
+    /// It never started.
+    NotRun,
+    /// It started, and did not reach its own end. Its effect may or may not have happened.
+    Unknown,
+}
+
+/// Why a call did not run, or did not reach its own end.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Reason {
+    /// No tool of that name is available.
+    MissingTool,
+    /// The arguments are not JSON, or do not fit the tool's schema.
+    InvalidArguments,
+    /// The model's response was cut off.
+    Truncated,
+    /// The capability mode rules the tool out.
+    Forbidden,
+    /// A `before_tool` hook blocked it.
+    Blocked,
+    /// Approval was refused.
+    Denied,
+    /// It repeats a call whose outcome is unknown, and such repeats are refused.
+    Repeat,
+    /// The tool context could not be resolved.
+    NoContext,
+    /// The run was cancelled.
+    Cancel,
+    /// The process died.
+    Crash,
+    /// The executor was shut down.
+    Shutdown,
+    /// The attempt ran out of time.
+    Timeout,
+    /// The tool panicked.
+    Panic,
+    /// The tool lost touch with whatever carries out its effect.
+    LostConnection,
+    /// The tool's process was ended by a signal that was not ours.
+    Killed,
+    /// The tool returned while one of its steps had no result.
+    UnfinishedStep,
+}
+
+/// Who supplied the outcome of a call that did not reach its own end.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SettledBy {
+    /// The tool's probe.
+    Probe,
+    /// A person.
+    Person,
+}
+
+display_as_json_name!(Mode, Replay, Capability, Outcome, Reason, SettledBy);
+
+/// An answer about one call.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// A call that awaits approval may run.
+    Approve,
+    /// It may not.
+    Deny,
+    /// A held or unknown call took effect.
+    Succeeded,
+    /// It did not.
+    Failed,
+    /// A held call is to run again.
+    Retry,
+}
+
+impl Verdict {
+    pub(crate) fn is_about_approval(self) -> bool {
+        matches!(self, Self::Approve | Self::Deny)
+    }
+}
+
+/// Completes "the call was …".
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Approve => "approved",
+            Self::Deny => "denied",
+            Self::Succeeded => "resolved as succeeded",
+            Self::Failed => "resolved as failed",
+            Self::Retry => "retried",
+        })
+    }
+}
+
+/// A verdict, and who gave it. Its event records when.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Decision {
+    /// What was decided.
+    pub verdict: Verdict,
+    /// Who decided.
+    pub by: String,
+    /// For the model to read: why a call was denied, or the output of one that is resolved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+impl Decision {
+    /// A decision without a note.
+    pub fn new(verdict: Verdict, by: impl Into<String>) -> Self {
+        Self { verdict, by: by.into(), note: None }
+    }
+
+    /// Sets [`note`](Self::note).
+    pub fn with_note(mut self, note: impl Into<String>) -> Self {
+        self.note = Some(note.into());
+        self
+    }
+}

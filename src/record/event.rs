@@ -1,0 +1,199 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    CallId, Capability, Decision, Mode, Outcome, Output, PlannedCall, Reason, Replay, RunId, SettledBy,
+    Timestamp, Usage, is_default,
+};
+
+/// One entry of a lane's journal. Nobody sees it before it is on stable storage.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Event {
+    /// Its place in the journal, from 1 and without gaps.
+    pub seq: u64,
+    /// When it was decided.
+    pub at: Timestamp,
+    /// What happened.
+    #[serde(flatten)]
+    pub kind: EventKind,
+    /// Whether it is about work that was picked up after a restart.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub recovery: bool,
+}
+
+/// What an [`Event`] says. In JSON the variant is the field `type`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant explains the fields that do not explain themselves")]
+pub enum EventKind {
+    /// A run joined the lane's queue. `digest` identifies the content that was submitted under `key`.
+    #[non_exhaustive]
+    RunSubmitted {
+        run: RunId,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        key: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        digest: Option<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        capability: Capability,
+    },
+    /// The run's calls need no approval from here on, unless they repeat an unknown one.
+    #[non_exhaustive]
+    RunApproved { run: RunId },
+    /// It reached the head of the queue.
+    #[non_exhaustive]
+    RunStarted { run: RunId },
+    /// Calls were issued, in source order. Those of a `truncated` response never run.
+    #[non_exhaustive]
+    BatchPlanned {
+        run: RunId,
+        mode: Mode,
+        #[serde(default, skip_serializing_if = "is_default")]
+        truncated: bool,
+        calls: Vec<PlannedCall>,
+    },
+    /// A new process took over a batch that had calls under way.
+    #[non_exhaustive]
+    BatchResumed { run: RunId },
+    /// The `before_tool` hooks let the call through, with new `args` if they changed them.
+    #[non_exhaustive]
+    CallPrepared {
+        call: CallId,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        args: Option<Arc<Value>>,
+    },
+    /// The call waits for approval: by policy, or because it `repeats` a call whose outcome is unknown.
+    #[non_exhaustive]
+    ApprovalRequested {
+        call: CallId,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        repeats: Option<CallId>,
+    },
+    /// Someone approved, denied or resolved the call.
+    #[non_exhaustive]
+    CallDecided {
+        call: CallId,
+        #[serde(flatten)]
+        decision: Decision,
+    },
+    /// The intent: an attempt starts once this is stored, and may start processes if it `spawns`.
+    #[non_exhaustive]
+    CallStarted {
+        call: CallId,
+        attempt: u32,
+        #[serde(default, skip_serializing_if = "is_default")]
+        replay: Replay,
+        #[serde(default, skip_serializing_if = "is_default")]
+        spawns: bool,
+    },
+    /// The attempt did not reach its own end. `strikes` counts such attempts since the last progress.
+    #[non_exhaustive]
+    CallInterrupted {
+        call: CallId,
+        reason: Reason,
+        strikes: u32,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        detail: Option<String>,
+    },
+    /// The tool is about to be asked what became of the interrupted attempt.
+    #[non_exhaustive]
+    ProbeStarted { call: CallId },
+    /// The probe's answer. `happened` is null if it could not tell.
+    #[non_exhaustive]
+    ProbeAnswered { call: CallId, happened: Option<bool> },
+    /// The interrupted call waits for a person to say what happened.
+    #[non_exhaustive]
+    CallHeld { call: CallId },
+    /// The call has its outcome, and will never run again. An unknown one keeps its `memos`.
+    #[non_exhaustive]
+    CallFinished {
+        call: CallId,
+        outcome: Outcome,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<Reason>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        settled_by: Option<SettledBy>,
+        output: Arc<Output>,
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        memos: BTreeMap<String, Value>,
+    },
+    /// The call spent tokens.
+    #[non_exhaustive]
+    UsageRecorded { call: CallId, usage: Usage },
+    /// The call's result took its place in the transcript, after those of all earlier calls.
+    #[non_exhaustive]
+    CallPlaced { call: CallId },
+    /// A note for the model about an unknown call that a person has since resolved.
+    #[non_exhaustive]
+    NoteAdded { call: CallId, text: String },
+    /// Every result is placed. With `terminate`, all of them asked the agent to end.
+    #[non_exhaustive]
+    BatchEnded {
+        run: RunId,
+        #[serde(default, skip_serializing_if = "is_default")]
+        terminate: bool,
+    },
+    /// The run is to start nothing more, and its running calls are to be stopped.
+    #[non_exhaustive]
+    CancelRequested { run: RunId },
+    /// The run is over.
+    #[non_exhaustive]
+    RunEnded { run: RunId, ending: Ending },
+}
+
+/// How a run ended.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "status", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Ending {
+    /// It did all of its work. Its calls may still have failed.
+    Completed,
+    /// It was cancelled.
+    Cancelled,
+}
+
+/// What an event is about.
+pub(crate) enum Subject {
+    Run(RunId),
+    Call(CallId),
+}
+
+impl EventKind {
+    pub(crate) fn subject(&self) -> Subject {
+        match *self {
+            Self::RunSubmitted { run, .. }
+            | Self::RunApproved { run }
+            | Self::RunStarted { run }
+            | Self::BatchPlanned { run, .. }
+            | Self::BatchResumed { run }
+            | Self::BatchEnded { run, .. }
+            | Self::CancelRequested { run }
+            | Self::RunEnded { run, .. } => Subject::Run(run),
+            Self::CallPrepared { call, .. }
+            | Self::ApprovalRequested { call, .. }
+            | Self::CallDecided { call, .. }
+            | Self::CallStarted { call, .. }
+            | Self::CallInterrupted { call, .. }
+            | Self::ProbeStarted { call }
+            | Self::ProbeAnswered { call, .. }
+            | Self::CallHeld { call }
+            | Self::CallFinished { call, .. }
+            | Self::UsageRecorded { call, .. }
+            | Self::CallPlaced { call }
+            | Self::NoteAdded { call, .. } => Subject::Call(call),
+        }
+    }
+
+    /// The call that this is about, if it is about one.
+    pub fn call(&self) -> Option<CallId> {
+        match self.subject() {
+            Subject::Call(call) => Some(call),
+            Subject::Run(_) => None,
+        }
+    }
+}

@@ -1,0 +1,123 @@
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use ulid::Ulid;
+
+use super::Timestamp;
+use crate::error::{Rejection, check_name};
+
+macro_rules! ulid_id {
+    ($(#[$doc:meta])* $name:ident, $what:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(Ulid);
+
+        impl $name {
+            /// Ids minted together share `at`, by which one index entry finds them all.
+            pub(crate) fn mint(at: Timestamp) -> Self {
+                Self(Ulid::from_datetime(at.into()))
+            }
+
+            pub(crate) fn minted_at(self) -> Timestamp {
+                Timestamp::from_millis(self.0.timestamp_ms())
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Display::fmt(self, f)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Rejection;
+
+            fn from_str(text: &str) -> Result<Self, Rejection> {
+                Ulid::from_string(text).map(Self).map_err(|_| {
+                    Rejection::Invalid(format!("{text:?} is not a {} id, which has 26 letters and digits", $what))
+                })
+            }
+        }
+
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                if serializer.is_human_readable() {
+                    serializer.collect_str(self)
+                } else {
+                    serializer.serialize_bytes(&self.0.to_bytes())
+                }
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                deserializer.deserialize_any(UlidVisitor).map(Self)
+            }
+        }
+    };
+}
+
+ulid_id!(
+    /// Names one run. A ULID.
+    RunId,
+    "run"
+);
+ulid_id!(
+    /// Names one call, on all of its attempts. A ULID, and the tool's idempotency key.
+    CallId,
+    "call"
+);
+
+impl CallId {
+    pub(crate) fn to_bytes(self) -> [u8; 16] {
+        self.0.to_bytes()
+    }
+}
+
+/// Takes either form, since serde's tagged enums hide which format is being read.
+struct UlidVisitor;
+
+impl de::Visitor<'_> for UlidVisitor {
+    type Value = Ulid;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a ULID")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Ulid, E> {
+        Ulid::from_string(text).map_err(E::custom)
+    }
+
+    fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Ulid, E> {
+        bytes.try_into().map(Ulid::from_bytes).map_err(E::custom)
+    }
+}
+
+/// A lane's name. It has no control characters, so a zero byte can end it in a key.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct LaneName(Arc<str>);
+
+impl LaneName {
+    pub(crate) fn new(name: &str) -> Result<Self, Rejection> {
+        check_name("the lane's name", name)?;
+        Ok(Self(name.into()))
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for LaneName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

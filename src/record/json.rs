@@ -1,0 +1,100 @@
+//! Measuring and comparing JSON values.
+
+use serde_json::{Number, Value};
+
+use crate::limits;
+
+/// About how many bytes `value` takes, or `None` if it nests past the limit.
+pub(crate) fn size(value: &Value) -> Option<usize> {
+    size_within(value, limits::NESTING)
+}
+
+fn size_within(value: &Value, depth: usize) -> Option<usize> {
+    let inner = |value| size_within(value, depth.checked_sub(1)?);
+    let content = match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(inner).sum::<Option<usize>>()?,
+        Value::Object(fields) => {
+            fields.iter().map(|(key, value)| Some(key.len() + inner(value)?)).sum::<Option<usize>>()?
+        }
+        _ => 0,
+    };
+    Some(content + 2)
+}
+
+/// A hash of JSON values that ignores the order of keys and the spelling of numbers. It is stored, so what
+/// it is fed may never change.
+#[derive(Default)]
+pub(crate) struct Fingerprint(blake3::Hasher);
+
+impl Fingerprint {
+    pub(crate) fn of_call(tool: &str, args: &Value) -> String {
+        Self::default().text(tool).value(args).finish()
+    }
+
+    pub(crate) fn text(&mut self, text: &str) -> &mut Self {
+        self.tagged(b's', text.len());
+        self.0.update(text.as_bytes());
+        self
+    }
+
+    pub(crate) fn value(&mut self, value: &Value) -> &mut Self {
+        match value {
+            Value::Null => self.tagged(b'0', 0),
+            Value::Bool(flag) => self.tagged(b'b', usize::from(*flag)),
+            Value::Number(number) => self.tagged(b'n', 0).text(&canonical(number)),
+            Value::String(text) => self.text(text),
+            Value::Array(items) => items.iter().fold(self.tagged(b'a', items.len()), Self::value),
+            Value::Object(fields) => {
+                // Sorted here, because any crate in the build can make serde_json keep insertion order.
+                let mut fields: Vec<_> = fields.iter().collect();
+                fields.sort_unstable_by_key(|&(key, _)| key);
+                fields
+                    .iter()
+                    .fold(self.tagged(b'o', fields.len()), |hash, (key, value)| hash.text(key).value(value))
+            }
+        }
+    }
+
+    pub(crate) fn finish(&self) -> String {
+        self.0.finalize().to_hex()[..32].to_owned()
+    }
+
+    fn tagged(&mut self, tag: u8, count: usize) -> &mut Self {
+        self.0.update(&[tag]).update(&(count as u64).to_be_bytes());
+        self
+    }
+}
+
+/// `100`, `100.0` and `1e2` are one amount.
+fn canonical(number: &Number) -> String {
+    match number.as_f64() {
+        // Adding zero turns -0 into 0.
+        Some(float) if number.is_f64() => (float + 0.0).to_string(),
+        _ => number.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn of(args: &str) -> String {
+        Fingerprint::of_call("charge", &serde_json::from_str(args).unwrap())
+    }
+
+    #[test]
+    fn a_fingerprint_ignores_spelling_and_nothing_else() {
+        assert_eq!(of(r#"{"a": 100, "b": [0]}"#), of(r#"{"b": [-0.0], "a": 1e2}"#));
+        assert_ne!(of(r#"{"a": 100}"#), of(r#"{"a": "100"}"#));
+        assert_ne!(of(r#"[["a"], "b"]"#), of(r#"[["a", "b"]]"#));
+        assert_ne!(of("9007199254740993"), of("9007199254740992"));
+    }
+
+    #[test]
+    fn nesting_is_measured_up_to_the_limit() {
+        let nested = |depth| (0..depth).fold(Value::Null, |inner, _| Value::Array(vec![inner]));
+        assert!(size(&nested(limits::NESTING)).is_some());
+        assert_eq!(size(&nested(limits::NESTING + 1)), None);
+    }
+}

@@ -1,0 +1,45 @@
+//! What is stored. Field and variant names here are the storage format, and much of the JSON interface:
+//! a field may be added with a default, and nothing may be renamed.
+
+mod call;
+pub(crate) mod codec;
+mod event;
+mod id;
+pub(crate) mod json;
+mod output;
+mod scratch;
+mod time;
+
+pub use self::call::{Capability, Decision, Mode, Outcome, PlannedCall, Reason, Replay, SettledBy, Verdict};
+pub(crate) use self::event::Subject;
+pub use self::event::{Ending, Event, EventKind};
+pub(crate) use self::id::LaneName;
+pub use self::id::{CallId, RunId};
+pub use self::output::{Content, Output, Usage};
+pub(crate) use self::scratch::{Kept, Scratch, ScratchEntry, Slot, StepResult};
+pub use self::time::Timestamp;
+
+/// For `skip_serializing_if`: a field at its default takes no space.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// The name that a plain enum's variant has in JSON.
+pub(crate) fn json_name(variant: &impl serde::Serialize) -> String {
+    match serde_json::to_value(variant) {
+        Ok(serde_json::Value::String(name)) => name,
+        _ => String::new(),
+    }
+}
+
+/// Makes plain enums print as their JSON names.
+macro_rules! display_as_json_name {
+    ($($name:ty),*) => {$(
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(&$crate::record::json_name(self))
+            }
+        }
+    )*};
+}
+pub(crate) use display_as_json_name;

@@ -1,0 +1,171 @@
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{is_default, json};
+use crate::limits;
+
+/// What a tool has produced: its result, or its progress so far.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Output {
+    /// What the model reads.
+    pub content: Vec<Content>,
+    /// Structured data for programs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub details: Option<Value>,
+    /// Whether the call ended badly.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_error: bool,
+    /// Tokens that the tool itself spent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+    /// Tools declared [`on_demand`](crate::ToolSpec::on_demand) that the lane may use from now on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub added_tools: Vec<String>,
+    /// Asks the agent to end without another model turn. It counts if every result of the batch asks.
+    #[serde(skip_serializing_if = "is_default")]
+    pub terminate: bool,
+}
+
+/// One part of an [`Output`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Content {
+    /// Plain text.
+    Text {
+        /// The text.
+        text: String,
+    },
+    /// A picture.
+    Image {
+        /// Such as `image/png`.
+        media_type: String,
+        /// Its bytes, in Base64.
+        data: String,
+    },
+}
+
+impl Output {
+    /// A result of plain text.
+    pub fn text(text: impl Into<String>) -> Self {
+        Self { content: vec![Content::Text { text: text.into() }], ..Self::default() }
+    }
+
+    /// A structured result: `value` as the details, and as text for the model.
+    pub fn json(value: Value) -> Self {
+        Self::text(value.to_string()).with_details(value)
+    }
+
+    /// The tool's own report that it ended badly.
+    pub fn error(text: impl Into<String>) -> Self {
+        Self { is_error: true, ..Self::text(text) }
+    }
+
+    /// Sets [`details`](Self::details).
+    pub fn with_details(mut self, details: Value) -> Self {
+        self.details = Some(details);
+        self
+    }
+
+    /// Sets [`usage`](Self::usage).
+    pub fn with_usage(mut self, usage: Usage) -> Self {
+        self.usage = Some(usage);
+        self
+    }
+
+    /// Adds to [`added_tools`](Self::added_tools).
+    pub fn adding_tool(mut self, name: impl Into<String>) -> Self {
+        self.added_tools.push(name.into());
+        self
+    }
+
+    /// Sets [`terminate`](Self::terminate).
+    pub fn terminating(mut self) -> Self {
+        self.terminate = true;
+        self
+    }
+
+    /// The text parts, each starting on a new line.
+    pub fn to_text(&self) -> String {
+        let mut joined = String::new();
+        for part in &self.content {
+            if let Content::Text { text } = part {
+                if !joined.is_empty() && !joined.ends_with('\n') {
+                    joined.push('\n');
+                }
+                joined.push_str(text);
+            }
+        }
+        joined
+    }
+
+    pub(crate) fn push_text(&mut self, text: impl Into<String>) {
+        self.content.push(Content::Text { text: text.into() });
+    }
+
+    /// Cuts this down to about `limit` bytes, and says so. Refusing it would lose the outcome.
+    pub(crate) fn bounded(mut self, limit: usize) -> Self {
+        /// What a part costs even if it is empty.
+        const PART_BYTES: usize = 16;
+        let (mut room, mut cut) = (limit, self.added_tools.len() > limits::TOOLS_ADDED_BY_RESULT);
+        self.added_tools.truncate(limits::TOOLS_ADDED_BY_RESULT);
+        self.added_tools.retain(|name| name.len() <= limits::NAME_BYTES);
+        self.content.retain_mut(|part| {
+            let bytes = PART_BYTES
+                + match part {
+                    Content::Text { text } => text.len(),
+                    Content::Image { media_type, data } => media_type.len() + data.len(),
+                };
+            cut |= bytes > room;
+            match part {
+                Content::Text { text } if bytes > room && room > 0 => {
+                    text.truncate(text.floor_char_boundary(room))
+                }
+                _ if bytes > room => return false,
+                _ => {}
+            }
+            room = room.saturating_sub(bytes);
+            true
+        });
+        cut |= self.details.take_if(|details| json::size(details).is_none_or(|bytes| bytes > room)).is_some();
+        if cut {
+            self.push_text(format!("[The output was over {limit} bytes or nested too deeply, and was cut.]"));
+        }
+        self
+    }
+}
+
+/// Tokens spent.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Tokens sent to a model, those from or for its cache included.
+    pub input_tokens: u64,
+    /// Tokens that a model produced.
+    pub output_tokens: u64,
+    /// How many of the input tokens were read from the provider's cache.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache_read_tokens: u64,
+    /// How many of the input tokens were written to the provider's cache.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache_write_tokens: u64,
+}
+
+impl Usage {
+    /// Usage without caching.
+    pub fn new(input_tokens: u64, output_tokens: u64) -> Self {
+        Self { input_tokens, output_tokens, ..Self::default() }
+    }
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        self.cache_read_tokens = self.cache_read_tokens.saturating_add(other.cache_read_tokens);
+        self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
+    }
+}

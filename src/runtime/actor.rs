@@ -1,0 +1,237 @@
+//! One lane's loop: take every waiting input, commit once, and only then act, publish and answer.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use relane_storage::StoreError;
+use tokio::sync::{mpsc, watch};
+
+use super::jobs::Jobs;
+use super::mailbox::{Command, Letter, Reply, Status};
+use super::shared::{Phase, Shared};
+use crate::error::{Error, Result};
+use crate::journal::LaneWriter;
+use crate::limits;
+use crate::machine::{Machine, Report, Submission, Ticket};
+use crate::record::{LaneName, RunId, Timestamp};
+use crate::tool::MemoMessage;
+
+/// How long an idle lane stays in memory, in case its next batch is about to come.
+const LINGER: Duration = Duration::from_secs(1);
+const MEMOS_IN_MAILBOX: usize = 64;
+
+pub(super) async fn run(
+    shared: Arc<Shared>,
+    lane: LaneName,
+    inbox: mpsc::UnboundedReceiver<Letter>,
+    status: Arc<Status>,
+) {
+    let mut post = Post { inbox, answers: Vec::new(), waiters: Vec::new() };
+    let served = AssertUnwindSafe(serve(&shared, &lane, &mut post, &status)).catch_unwind().await;
+    let failure = match served {
+        Ok(Ok(())) => return,
+        Ok(Err(error)) => error,
+        Err(_) => StoreError::Failed(format!("lane {lane} stopped on a bug in relane")).into(),
+    };
+    if failure != Error::ShuttingDown {
+        tracing::debug!(%lane, error = %failure, "dropped a lane");
+    }
+    // Callers read this once their replies are dropped, so `post` must outlive it.
+    let _ = status.failure.set(failure);
+    shared.mailboxes.close_if(&lane, &status, || true);
+}
+
+/// Everyone who waits for an answer from the lane.
+struct Post {
+    inbox: mpsc::UnboundedReceiver<Letter>,
+    /// To be given once the next commit is stored.
+    answers: Vec<Box<dyn FnOnce() + Send>>,
+    waiters: Vec<(RunId, Reply<u64>)>,
+}
+
+impl Post {
+    fn answer_later<T: Send + 'static>(&mut self, reply: Reply<T>, answer: Result<T, impl Into<Error>>) {
+        let answer = answer.map_err(Into::into);
+        self.answers.push(Box::new(move || drop(reply.send(answer))));
+    }
+}
+
+enum Input {
+    Command(Command),
+    Memo(MemoMessage),
+    Report(Ticket, Report),
+    PhaseChanged,
+}
+
+struct Actor<'a> {
+    shared: &'a Arc<Shared>,
+    lane: &'a LaneName,
+    post: &'a mut Post,
+    machine: Machine,
+    writer: LaneWriter,
+    jobs: Jobs,
+    memos: mpsc::Receiver<MemoMessage>,
+    phase: watch::Receiver<Phase>,
+    draining: bool,
+}
+
+async fn serve(shared: &Arc<Shared>, lane: &LaneName, post: &mut Post, status: &Arc<Status>) -> Result<()> {
+    let (writer, state) = LaneWriter::acquire(&shared.journal, lane).await?;
+    let scratch =
+        if state.runs.is_empty() { Default::default() } else { shared.journal.scratch(lane).await? };
+    let (memo_sender, memos) = mpsc::channel(MEMOS_IN_MAILBOX);
+    let mut actor = Actor {
+        machine: Machine::restore(shared.rules.clone(), state, scratch),
+        jobs: Jobs::new(shared.clone(), lane.clone(), memo_sender),
+        phase: shared.phase.subscribe(),
+        draining: false,
+        shared,
+        lane,
+        post,
+        writer,
+        memos,
+    };
+    actor.follow_phase()?;
+    loop {
+        match actor.next_input().await {
+            Some(first) => {
+                actor.take_inputs(first).await?;
+                actor.commit_and_act(status).await?;
+            }
+            None if shared.mailboxes.close_if(lane, status, || actor.post.inbox.is_empty()) => {
+                return Ok(actor.writer.release().await?);
+            }
+            None => {}
+        }
+    }
+}
+
+impl Actor<'_> {
+    /// `None` when it is time to retire.
+    async fn next_input(&mut self) -> Option<Input> {
+        let idle = !self.machine.is_engaged();
+        if idle && self.draining && self.post.inbox.is_empty() {
+            return None;
+        }
+        tokio::select! {
+            biased;
+            Ok(()) = self.phase.changed() => Some(Input::PhaseChanged),
+            Some(Letter { command, .. }) = self.post.inbox.recv() => Some(Input::Command(command)),
+            Some(message) = self.memos.recv() => Some(Input::Memo(message)),
+            Some((ticket, report)) = self.jobs.next_report() => Some(Input::Report(ticket, report)),
+            () = async { tokio::time::sleep(LINGER).await }, if idle => None,
+        }
+    }
+
+    async fn take_inputs(&mut self, first: Input) -> Result<()> {
+        self.machine.set_time(Timestamp::now());
+        let mut reported = matches!(first, Input::Report(..));
+        self.take(first).await?;
+        // Bounded, so that a stream of requests cannot put the commit off.
+        for _ in 0..2 * limits::COMMANDS_IN_MAILBOX {
+            let Ok(Letter { command, .. }) = self.post.inbox.try_recv() else { break };
+            self.take(Input::Command(command)).await?;
+        }
+        for _ in 0..MEMOS_IN_MAILBOX {
+            let Ok(message) = self.memos.try_recv() else { break };
+            self.take(Input::Memo(message)).await?;
+        }
+        loop {
+            while let Some((ticket, report)) = self.jobs.try_next_report() {
+                self.machine.report(ticket, report);
+                reported = true;
+            }
+            if !std::mem::take(&mut reported) || !self.machine.is_busy() {
+                return Ok(());
+            }
+            // Siblings that are about to finish then share this commit, and need not wait for the next.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    async fn take(&mut self, input: Input) -> Result<()> {
+        match input {
+            Input::PhaseChanged => self.follow_phase()?,
+            Input::Report(ticket, report) => self.machine.report(ticket, report),
+            Input::Memo(MemoMessage { ticket, request, reply }) => {
+                self.post.answer_later(reply, self.machine.memo(ticket, request));
+            }
+            Input::Command(Command::Submit(submission, reply)) => {
+                let answer = self.submit(submission).await;
+                self.post.answer_later(reply, answer);
+            }
+            Input::Command(Command::Resume(reply)) => {
+                self.machine.resume();
+                let runs = self.machine.state().runs.iter().map(|run| run.id).collect();
+                self.post
+                    .answer_later(reply, if self.draining { Err(Error::ShuttingDown) } else { Ok(runs) });
+            }
+            Input::Command(Command::Cancel(run, reply)) => {
+                self.post.answer_later(reply, Ok::<_, Error>(self.machine.cancel(run)));
+            }
+            Input::Command(Command::Decide(call, decision, reply)) => {
+                self.post.answer_later(reply, self.machine.decide(call, decision));
+            }
+            Input::Command(Command::Wait(run, reply)) => self.post.waiters.push((run, reply)),
+        }
+        Ok(())
+    }
+
+    async fn submit(&mut self, submission: Submission) -> Result<(RunId, Option<u64>)> {
+        if self.draining {
+            return Err(Error::ShuttingDown);
+        }
+        let stored = match &submission.key {
+            Some((key, _)) => self.shared.journal.key_use(self.lane, key).await?,
+            None => None,
+        };
+        let (proposed, next_seq) = (submission.run, self.machine.state().seq + 1);
+        let run = self.machine.submit(submission, stored)?;
+        Ok((run, (run == proposed).then_some(next_seq)))
+    }
+
+    fn follow_phase(&mut self) -> Result<()> {
+        match &*self.phase.borrow_and_update() {
+            Phase::Open => return Ok(()),
+            Phase::Draining => self.machine.drain(false),
+            Phase::Interrupting => self.machine.drain(true),
+            Phase::Halted(cause) => return Err(cause.clone()),
+        }
+        self.draining = true;
+        Ok(())
+    }
+
+    async fn commit_and_act(&mut self, status: &Status) -> Result<()> {
+        let changes = self.machine.advance();
+        status.engaged.store(self.machine.is_engaged(), Ordering::Relaxed);
+        if let Err(error) = self.writer.commit(&changes, self.machine.state()).await {
+            // Memory is now ahead of the store, so nothing may be retried in place.
+            if !matches!(error, StoreError::Fenced(_)) {
+                self.shared.enter(Phase::Halted(error.clone().into()));
+            }
+            return Err(error.into());
+        }
+        #[cfg(test)]
+        super::tests::audit(&self.shared.journal, self.lane, &self.machine, &changes).await;
+
+        self.shared.feed.publish_events(self.lane, changes.events);
+        changes.effects.into_iter().for_each(|effect| self.jobs.perform(effect));
+        self.post.answers.drain(..).for_each(|answer| answer());
+        self.answer_waiters();
+        Ok(())
+    }
+
+    fn answer_waiters(&mut self) {
+        let (state, stalled) = (self.machine.state(), !self.machine.is_busy());
+        let settled = |(run, reply): &mut (RunId, Reply<u64>)| {
+            stalled || state.run(*run).is_none() || reply.is_closed()
+        };
+        for (run, reply) in self.post.waiters.extract_if(.., settled) {
+            let abandoned = self.draining && state.run(run).is_some();
+            let _ = reply.send(if abandoned { Err(Error::ShuttingDown) } else { Ok(state.seq) });
+        }
+    }
+}

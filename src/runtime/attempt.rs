@@ -1,0 +1,94 @@
+//! Running a tool, or its probe, and saying how that ended. What the ending means is the machine's affair.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::hooks::{self, catch_panic};
+use super::jobs::Work;
+use crate::machine::{AttemptEnd, Finding};
+use crate::record::{Output, Reason};
+use crate::tool::{Invocation, ToolError};
+
+/// How long a tool that listens for the signal to stop may take to say how it ended.
+const GRACE: Duration = Duration::from_secs(2);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Why an attempt has no result: no reason if it was aborted, and perhaps some detail.
+type Cut = (Option<Reason>, Option<String>);
+
+pub(super) async fn execute(work: &Work) -> AttemptEnd {
+    let call = work.invocation();
+    let ending = tokio::select! {
+        biased;
+        ending = catch_panic(supervise(work, &call)) => ending,
+        never = call.keep_saving_checkpoints() => match never {},
+    };
+    let partial = call.end();
+    match ending.unwrap_or_else(|panic| Err((Some(Reason::Panic), Some(panic)))) {
+        Ok(output) => AttemptEnd::Returned(review(work, &call, output).await),
+        Err((reason, detail)) => {
+            AttemptEnd::CutShort { reason, detail, partial: partial.map(Arc::unwrap_or_clone) }
+        }
+    }
+}
+
+async fn supervise(work: &Work, call: &Invocation) -> Result<Output, Cut> {
+    if work.abort.is_cancelled() {
+        return Err((None, None));
+    }
+    let tool = work.tool();
+    let limit = tool.timeout_for(call.args()).or(work.shared.rules.tools[call.tool()].spec.timeout);
+    let mut running = pin!(tool.call(call.clone()));
+    let cut = tokio::select! {
+        biased;
+        result = &mut running => return match result {
+            Ok(output) => Ok(output),
+            Err(ToolError { message, cut_short: None }) => Ok(Output::error(message)),
+            Err(ToolError { message, cut_short }) => Err((cut_short, Some(message))),
+        },
+        () = work.abort.cancelled() => (None, None),
+        () = async { sleep(limit.unwrap_or_default()).await }, if limit.is_some() => {
+            (Some(Reason::Timeout), limit.map(|limit| format!("after {}", humantime::format_duration(limit))))
+        }
+    };
+    // An error now may only mean that it gave up halfway, so only a result is its word on how it ended.
+    if call.tell_to_stop()
+        && let Ok(Ok(output)) = timeout(GRACE, running).await
+    {
+        return Ok(output);
+    }
+    Err(cut)
+}
+
+/// Runs the `after_tool` hooks, once all of the call's progress is delivered and stored.
+async fn review(work: &Work, call: &Invocation, output: Output) -> Output {
+    if !work.shared.hooks.reviews_results() {
+        return output;
+    }
+    call.save_checkpoint().await;
+    let withheld = hooks::withheld(&output);
+    tokio::select! {
+        biased;
+        reviewed = catch_panic(work.shared.hooks.review(&work.call, output)) => reviewed.unwrap_or(withheld),
+        () = async { work.abort.cancelled().await; sleep(GRACE).await } => withheld,
+    }
+}
+
+pub(super) async fn probe(work: &Work, delay: Duration) -> Finding {
+    sleep(delay).await;
+    let mut permits = Vec::new();
+    if work.admit(work.shared.rules.tools[work.call.tool()].spec.spawns, false, &mut permits).await.is_err() {
+        return Finding::CannotTell;
+    }
+    let call = work.invocation();
+    let finding = timeout(PROBE_TIMEOUT, catch_panic(async { work.tool().probe(call.clone()).await })).await;
+    call.end();
+    match finding {
+        Ok(Ok(Finding::Happened(output))) => Finding::Happened(review(work, &call, output).await),
+        Ok(Ok(finding)) => finding,
+        Ok(Err(_)) | Err(_) => Finding::CannotTell,
+    }
+}

@@ -1,0 +1,176 @@
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures_util::{FutureExt, TryFutureExt};
+use relane_storage::{SledStore, Store, StoreError};
+use tokio::sync::{Semaphore, watch};
+
+use super::hooks::Hooks;
+use super::shared::{Phase, Shared};
+use super::{Approver, BeforeTool, Relane};
+use crate::error::{Rejection, Result};
+use crate::journal::Journal;
+use crate::limits;
+use crate::policy::{Approval, KnownTool, OnRepeat, OnUnknown, Rules, ToolSpec};
+use crate::record::{Capability, Output};
+use crate::tool::{CallInfo, Context, Tool, ToolError};
+
+/// Sets up a [`Relane`].
+#[must_use]
+pub struct Builder {
+    rules: Rules,
+    tools: BTreeMap<String, (ToolSpec, Arc<dyn Tool>)>,
+    hooks: Hooks,
+    max_processes: usize,
+}
+
+impl Builder {
+    pub(super) fn new() -> Self {
+        Self { rules: Rules::default(), tools: BTreeMap::new(), hooks: Hooks::default(), max_processes: 128 }
+    }
+
+    /// Adds a tool, in place of any earlier one of its name.
+    pub fn tool(self, tool: impl Tool) -> Self {
+        self.tools([Arc::new(tool) as Arc<dyn Tool>])
+    }
+
+    /// Adds several tools.
+    pub fn tools(mut self, tools: impl IntoIterator<Item = Arc<dyn Tool>>) -> Self {
+        for tool in tools {
+            let spec = tool.spec();
+            self.tools.insert(spec.name.clone(), (spec, tool));
+        }
+        self
+    }
+
+    /// What an added tool has declared, to be overridden.
+    pub fn spec_mut(&mut self, tool: &str) -> Option<&mut ToolSpec> {
+        self.tools.get_mut(tool).map(|(spec, _)| spec)
+    }
+
+    /// Which calls wait for approval. By default, those of destructive tools.
+    pub fn approval(mut self, approval: Approval) -> Self {
+        self.rules.approval = approval;
+        self
+    }
+
+    /// Who is asked for approval first.
+    pub fn approver(mut self, approver: impl Approver) -> Self {
+        self.hooks.approver = Some(Arc::new(approver));
+        self
+    }
+
+    /// What becomes of an interrupted call that nothing else settles. By default it is `unknown`.
+    pub fn on_unknown(mut self, on_unknown: OnUnknown) -> Self {
+        self.rules.on_unknown = on_unknown;
+        self
+    }
+
+    /// What becomes of a repeat of an unknown call. By default it waits for a person.
+    pub fn on_repeat(mut self, on_repeat: OnRepeat) -> Self {
+        self.rules.on_repeat = on_repeat;
+        self
+    }
+
+    /// The most that any run may do. By default, everything.
+    pub fn capability(mut self, capability: Capability) -> Self {
+        self.rules.capability = capability;
+        self
+    }
+
+    /// How many calls of one lane may run at once. By default 32.
+    pub fn concurrency(mut self, calls: usize) -> Self {
+        self.rules.lane_concurrency = calls;
+        self
+    }
+
+    /// How many calls that start processes may run at once, over all lanes. By default 128.
+    pub fn max_processes(mut self, calls: usize) -> Self {
+        self.max_processes = calls;
+        self
+    }
+
+    /// Adds a hook that may rewrite or block a call with valid arguments, before any approval. Its answer
+    /// is stored, so a replay does not ask again. Hooks run in the order in which they were added.
+    pub fn before_tool<F>(mut self, hook: impl Fn(CallInfo) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = BeforeTool> + Send + 'static,
+    {
+        self.hooks.before.push(Box::new(move |call| hook(call).boxed()));
+        self
+    }
+
+    /// Adds a hook that may change a result of a tool or probe before it is stored. It does not see
+    /// progress, nor the partial output of a call that was cut short.
+    pub fn after_tool<F>(mut self, hook: impl Fn(CallInfo, Output) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Output> + Send + 'static,
+    {
+        self.hooks.after.push(Box::new(move |(call, output)| hook(call, output).boxed()));
+        self
+    }
+
+    /// Sets how to get, from a lane's name, the value that tools find in
+    /// [`Invocation::context`](crate::Invocation::context). It is resolved once a batch, and only if
+    /// something is about to run. If that fails, the batch's calls do not run.
+    pub fn context<T, F>(mut self, resolve: impl Fn(String) -> F + Send + Sync + 'static) -> Self
+    where
+        T: Any + Send + Sync,
+        F: Future<Output = Result<T, ToolError>> + Send + 'static,
+    {
+        self.hooks.context =
+            Some(Box::new(move |lane| resolve(lane).map_ok(|value| Arc::new(value) as Context).boxed()));
+        self
+    }
+
+    /// Opens the sled store in the folder `path`, creating it if need be. Interrupted work stays as it is
+    /// until it is [resumed](Relane::resume).
+    pub async fn open(self, path: impl Into<PathBuf>) -> Result<Relane> {
+        let path = path.into();
+        let opening = async {
+            let opened = tokio::task::spawn_blocking(|| SledStore::open(path)).await;
+            Ok(Arc::new(opened.map_err(|error| StoreError::Failed(error.to_string()))??) as Arc<dyn Store>)
+        };
+        self.build(opening).await
+    }
+
+    /// Like [`open`](Self::open), on any store.
+    pub async fn open_store(self, store: impl Store) -> Result<Relane> {
+        self.build(async { Ok(Arc::new(store) as Arc<dyn Store>) }).await
+    }
+
+    /// The store is opened last, so that a bad set-up creates nothing.
+    async fn build(self, store: impl Future<Output = Result<Arc<dyn Store>>>) -> Result<Relane> {
+        let Self { mut rules, tools, hooks, max_processes } = self;
+        for (what, limit) in [("concurrency", rules.lane_concurrency), ("max_processes", max_processes)] {
+            if !(1..=limits::CALLS_IN_BATCH).contains(&limit) {
+                return Err(Rejection::Invalid(format!(
+                    "{what} must be from 1 to {}",
+                    limits::CALLS_IN_BATCH
+                ))
+                .into());
+            }
+        }
+        rules.has_before_hook = !hooks.before.is_empty();
+        rules.has_context = hooks.context.is_some();
+        rules.has_approver = hooks.approver.is_some();
+        let mut implementations = BTreeMap::new();
+        for (spec, tool) in tools.into_values() {
+            implementations.insert(spec.name.clone(), tool);
+            rules.tools.insert(spec.name.clone(), KnownTool::new(spec)?);
+        }
+        Ok(Relane::new(Shared {
+            journal: Journal::open(store.await?).await?,
+            rules: Arc::new(rules),
+            tools: implementations,
+            hooks,
+            processes: Arc::new(Semaphore::new(max_processes)),
+            quarantine: Arc::new(Semaphore::new(1)),
+            feed: Default::default(),
+            mailboxes: Default::default(),
+            phase: watch::Sender::new(Phase::Open),
+        }))
+    }
+}

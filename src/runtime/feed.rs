@@ -1,0 +1,136 @@
+//! Live delivery of events and progress. A reader that falls behind catches up from the store, so it never
+//! stalls a lane or grows a buffer.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::broadcast;
+
+use super::shared::Shared;
+use crate::error::Result;
+use crate::journal::EventReader;
+use crate::record::{CallId, Event, LaneName, Output};
+use crate::sync::Lock;
+
+/// How many commits and progress updates a reader may fall behind before it turns to the store.
+const BACKLOG: usize = 128;
+
+/// Something that happened in a lane.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Update {
+    /// The next event of its journal.
+    Event(Event),
+    /// A running call's output so far. It has no number, and a reader that is behind may miss it or get it
+    /// late.
+    #[non_exhaustive]
+    Progress {
+        /// The call.
+        call: CallId,
+        /// All that it has to show, not just what is new.
+        output: Arc<Output>,
+    },
+}
+
+#[derive(Default)]
+pub(super) struct Feed(Lock<HashMap<LaneName, broadcast::Sender<Arc<[Update]>>>>);
+
+impl Feed {
+    pub(super) fn publish_events(&self, lane: &LaneName, events: Vec<Event>) {
+        if !events.is_empty() {
+            self.publish(lane, events.into_iter().map(Update::Event));
+        }
+    }
+
+    pub(super) fn publish_progress(&self, lane: &LaneName, call: CallId, output: Arc<Output>) {
+        self.publish(lane, [Update::Progress { call, output }]);
+    }
+
+    fn publish(&self, lane: &LaneName, updates: impl IntoIterator<Item = Update>) {
+        if let Some(readers) = self.0.lock().get(lane) {
+            let _ = readers.send(updates.into_iter().collect());
+        }
+    }
+}
+
+/// A lane's events from some point on, each once and in order, with live progress between them.
+pub struct Subscription {
+    shared: Arc<Shared>,
+    lane: LaneName,
+    /// The last event that was put in `ready`.
+    cursor: u64,
+    ready: VecDeque<Update>,
+    catching_up: Option<EventReader>,
+    live: broadcast::Receiver<Arc<[Update]>>,
+}
+
+impl Subscription {
+    pub(super) async fn open(shared: Arc<Shared>, lane: LaneName, after: u64) -> Result<Self> {
+        // Listening first means that an event is either in the store by the time we look, or heard.
+        let live = shared
+            .feed
+            .0
+            .lock()
+            .entry(lane.clone())
+            .or_insert_with(|| broadcast::Sender::new(BACKLOG))
+            .subscribe();
+        let catching_up = Some(shared.journal.events(&lane, after));
+        let mut subscription =
+            Self { shared, lane, cursor: after, ready: VecDeque::new(), catching_up, live };
+        subscription.refill().await?;
+        Ok(subscription)
+    }
+
+    /// Waits for the next update. Dropping the future loses none. It fails once the executor has stopped.
+    pub async fn next(&mut self) -> Result<Update> {
+        loop {
+            match self.ready.pop_front() {
+                Some(update) => return Ok(update),
+                None => self.refill().await?,
+            }
+        }
+    }
+
+    async fn refill(&mut self) -> Result<()> {
+        if let Some(stored) = &mut self.catching_up {
+            match stored.next().await? {
+                Some(event) => self.accept(&Update::Event(event)),
+                None => self.catching_up = None,
+            }
+            return Ok(());
+        }
+        let heard = tokio::select! {
+            biased;
+            heard = self.live.recv() => heard,
+            cause = self.shared.halted() => return Err(cause),
+        };
+        match heard {
+            Ok(updates) => updates.iter().for_each(|update| self.accept(update)),
+            Err(_lagged) => self.catching_up = Some(self.shared.journal.events(&self.lane, self.cursor)),
+        }
+        Ok(())
+    }
+
+    fn accept(&mut self, update: &Update) {
+        if let Update::Event(event) = update {
+            if event.seq <= self.cursor {
+                return;
+            }
+            self.cursor = event.seq;
+        }
+        self.ready.push_back(update.clone());
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let mut lanes = self.shared.feed.0.lock();
+        // Our receiver must be gone before the lock is, or two readers that leave together both stay counted.
+        self.live = broadcast::Sender::new(1).subscribe();
+        if lanes.get(&self.lane).is_some_and(|readers| readers.receiver_count() == 0) {
+            lanes.remove(&self.lane);
+        }
+    }
+}

@@ -1,0 +1,126 @@
+use std::sync::Arc;
+
+use super::mailbox::Command;
+use super::shared::Shared;
+use super::{Relane, Subscription};
+use crate::batch::Batch;
+use crate::error::{Rejection, Result};
+use crate::inspect::{self, LaneSummary, Pending, RunReport};
+use crate::policy::ToolSpec;
+use crate::record::{Capability, Event, LaneName, RunId, Timestamp};
+
+/// One named line of work, with its own journal. It has one run at a time, and queues the others.
+#[derive(Clone)]
+pub struct Lane {
+    relane: Relane,
+    name: LaneName,
+}
+
+impl Lane {
+    pub(super) fn new(relane: Relane, name: LaneName) -> Self {
+        Self { relane, name }
+    }
+
+    fn shared(&self) -> &Arc<Shared> {
+        self.relane.shared()
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        self.name.as_str()
+    }
+
+    /// Submits a batch and [waits](Self::wait) for it. Dropping the future does not cancel the run.
+    pub async fn run(&self, batch: Batch) -> Result<RunReport> {
+        let (run, first_seq) = self.enqueue(batch).await?;
+        self.wait_from(run, first_seq).await
+    }
+
+    /// Stores a batch as a new run, and returns once it is on stable storage. This resumes the lane, so
+    /// any interrupted run is finished first.
+    pub async fn submit(&self, batch: Batch) -> Result<RunId> {
+        Ok(self.enqueue(batch).await?.0)
+    }
+
+    async fn enqueue(&self, batch: Batch) -> Result<(RunId, Option<u64>)> {
+        let submission = batch.into_submission(Timestamp::now())?;
+        self.shared().ask(&self.name, |reply| Command::Submit(submission, reply)).await
+    }
+
+    /// Recovers the lane's interrupted calls and carries its work on. Gives its unfinished runs, oldest
+    /// first, without waiting for them.
+    pub async fn resume(&self) -> Result<Vec<RunId>> {
+        self.shared().ask(&self.name, Command::Resume).await
+    }
+
+    /// Waits until the run has ended or cannot go on by itself: because it, or a run ahead of it, waits for
+    /// a person, or because the lane was not resumed.
+    pub async fn wait(&self, run: RunId) -> Result<RunReport> {
+        self.wait_from(run, None).await
+    }
+
+    async fn wait_from(&self, run: RunId, first_seq: Option<u64>) -> Result<RunReport> {
+        let journal = &self.shared().journal;
+        let first_seq = match first_seq {
+            Some(seq) => seq,
+            None => inspect::find_run(journal, &self.name, run).await?,
+        };
+        let last_seq = self.shared().ask(&self.name, |reply| Command::Wait(run, reply)).await?;
+        inspect::read_run(journal, &self.name, run, first_seq..=last_seq).await
+    }
+
+    /// Cancels the oldest unfinished run, if there is one, and gives it once that is stored. Its running
+    /// calls are stopped, and the others never start. Queued runs go on.
+    pub async fn cancel(&self) -> Result<Option<RunId>> {
+        self.shared().ask(&self.name, |reply| Command::Cancel(None, reply)).await
+    }
+
+    /// Cancels one run, even a queued one. Gives whether it was still unfinished.
+    pub async fn cancel_run(&self, run: RunId) -> Result<bool> {
+        Ok(self.shared().ask(&self.name, |reply| Command::Cancel(Some(run), reply)).await?.is_some())
+    }
+
+    /// Where the run stands now.
+    pub async fn report(&self, run: RunId) -> Result<RunReport> {
+        let journal = &self.shared().journal;
+        let first_seq = inspect::find_run(journal, &self.name, run).await?;
+        inspect::read_run(journal, &self.name, run, first_seq..=u64::MAX).await
+    }
+
+    /// Where the lane stands now.
+    pub async fn summary(&self) -> Result<LaneSummary> {
+        let state = self.shared().journal.load(&self.name).await?.state;
+        if state.seq == 0 {
+            return Err(Rejection::NoSuchLane(self.name.to_string()).into());
+        }
+        Ok(inspect::summarize(&self.name, &state, self.shared().mailboxes.is_engaged(&self.name)))
+    }
+
+    /// Its calls that wait for a person, in source order.
+    pub async fn pending(&self) -> Result<Vec<Pending>> {
+        let journal = &self.shared().journal;
+        let state = journal.load(&self.name).await?.state;
+        Ok(inspect::pending_in(&self.name, &state, &journal.scratch(&self.name).await?))
+    }
+
+    /// Up to `limit` stored events that follow event number `after`.
+    pub async fn events(&self, after: u64, limit: usize) -> Result<Vec<Event>> {
+        let (mut stored, mut events) = (self.shared().journal.events(&self.name, after), Vec::new());
+        while events.len() < limit {
+            let Some(event) = stored.next().await? else { break };
+            events.push(event);
+        }
+        Ok(events)
+    }
+
+    /// Every event that follows event number `after`, stored or yet to come.
+    pub async fn subscribe(&self, after: u64) -> Result<Subscription> {
+        Subscription::open(self.shared().clone(), self.name.clone(), after).await
+    }
+
+    /// The tools to offer a model in this lane: those that a run with this `capability` could dispatch.
+    pub async fn tools(&self, capability: Capability) -> Result<Vec<ToolSpec>> {
+        let state = self.shared().journal.load(&self.name).await?.state;
+        Ok(self.shared().rules.offered(capability, &state.added_tools).cloned().collect())
+    }
+}

@@ -1,0 +1,126 @@
+//! The way to a lane's actor, which is started when needed and retires when idle.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio_util::task::TaskTracker;
+
+use super::actor;
+use super::shared::Shared;
+use crate::error::{Error, Rejection, Result};
+use crate::limits;
+use crate::machine::Submission;
+use crate::record::{CallId, Decision, LaneName, RunId};
+use crate::sync::Lock;
+
+pub(super) type Reply<T> = oneshot::Sender<Result<T>>;
+
+/// Each is answered once its consequences are on stable storage.
+pub(super) enum Command {
+    /// Answered with the run, and with the number of its first event if it is new.
+    Submit(Submission, Reply<(RunId, Option<u64>)>),
+    Resume(Reply<Vec<RunId>>),
+    Cancel(Option<RunId>, Reply<Option<RunId>>),
+    Decide(CallId, Decision, Reply<()>),
+    /// Answered with the lane's last event, once the run has ended or only a command can move it.
+    Wait(RunId, Reply<u64>),
+}
+
+/// A command, and the room that it takes until it is read.
+pub(super) struct Letter {
+    pub(super) command: Command,
+    _room: OwnedSemaphorePermit,
+}
+
+/// What an actor tells those who write to it.
+#[derive(Default)]
+pub(super) struct Status {
+    pub(super) engaged: AtomicBool,
+    /// Why it dropped its commands unanswered.
+    pub(super) failure: OnceLock<Error>,
+}
+
+struct Mailbox {
+    letters: mpsc::UnboundedSender<Letter>,
+    room: Arc<Semaphore>,
+    status: Arc<Status>,
+}
+
+pub(super) struct Mailboxes {
+    open: Lock<HashMap<LaneName, Mailbox>>,
+    /// Cancels have room of their own, so that they get through a full mailbox.
+    room_for_cancels: Arc<Semaphore>,
+    pub(super) actors: TaskTracker,
+}
+
+impl Default for Mailboxes {
+    fn default() -> Self {
+        let room_for_cancels = Arc::new(Semaphore::new(limits::COMMANDS_IN_MAILBOX));
+        Self { open: Lock::default(), room_for_cancels, actors: TaskTracker::new() }
+    }
+}
+
+impl Mailboxes {
+    pub(super) fn is_engaged(&self, lane: &LaneName) -> bool {
+        self.open.lock().get(lane).is_some_and(|mailbox| mailbox.status.engaged.load(Ordering::Relaxed))
+    }
+
+    /// Removes the lane's mailbox if `is_empty`. Letters are sent under the same lock, so none is lost.
+    pub(super) fn close_if(
+        &self,
+        lane: &LaneName,
+        status: &Arc<Status>,
+        is_empty: impl FnOnce() -> bool,
+    ) -> bool {
+        let mut open = self.open.lock();
+        let closing = is_empty();
+        if closing && open.get(lane).is_some_and(|mailbox| Arc::ptr_eq(&mailbox.status, status)) {
+            open.remove(lane);
+        }
+        closing
+    }
+}
+
+impl Shared {
+    pub(super) async fn ask<T>(
+        self: &Arc<Self>,
+        lane: &LaneName,
+        command: impl FnOnce(Reply<T>) -> Command,
+    ) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        let command = command(reply);
+        let reserved = match command {
+            Command::Cancel(..) => self.mailboxes.room_for_cancels.clone().acquire_owned().await.ok(),
+            _ => None,
+        };
+        let status = self.deliver(lane, command, reserved)?;
+        let cause =
+            || status.failure.get().cloned().or_else(|| self.halt_cause()).unwrap_or(Error::ShuttingDown);
+        answer.await.unwrap_or_else(|_| Err(cause()))
+    }
+
+    fn deliver(
+        self: &Arc<Self>,
+        lane: &LaneName,
+        command: Command,
+        reserved: Option<OwnedSemaphorePermit>,
+    ) -> Result<Arc<Status>> {
+        if let Some(cause) = self.halt_cause() {
+            return Err(cause);
+        }
+        let mut open = self.mailboxes.open.lock();
+        let mailbox = open.entry(lane.clone()).or_insert_with(|| {
+            let ((letters, inbox), status) = (mpsc::unbounded_channel(), Arc::<Status>::default());
+            self.mailboxes.actors.spawn(actor::run(self.clone(), lane.clone(), inbox, status.clone()));
+            Mailbox { letters, room: Arc::new(Semaphore::new(limits::COMMANDS_IN_MAILBOX)), status }
+        });
+        let room = reserved.or_else(|| mailbox.room.clone().try_acquire_owned().ok());
+        let room =
+            room.ok_or_else(|| Rejection::Busy(format!("lane {lane} has too many requests waiting")))?;
+        // If the actor is gone, the reply is dropped here, and the caller learns why from the status.
+        let _ = mailbox.letters.send(Letter { command, _room: room });
+        Ok(mailbox.status.clone())
+    }
+}

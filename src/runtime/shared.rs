@@ -1,0 +1,74 @@
+//! What all lanes of one executor have in common.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::sync::{Semaphore, watch};
+
+use super::feed::Feed;
+use super::hooks::Hooks;
+use super::mailbox::Mailboxes;
+use crate::error::Error;
+use crate::journal::Journal;
+use crate::policy::Rules;
+use crate::tool::Tool;
+
+pub(super) struct Shared {
+    pub(super) journal: Journal,
+    pub(super) rules: Arc<Rules>,
+    pub(super) tools: BTreeMap<String, Arc<dyn Tool>>,
+    pub(super) hooks: Hooks,
+    pub(super) processes: Arc<Semaphore>,
+    /// One permit, for the call that is suspected of killing the process.
+    pub(super) quarantine: Arc<Semaphore>,
+    pub(super) feed: Feed,
+    pub(super) mailboxes: Mailboxes,
+    pub(super) phase: watch::Sender<Phase>,
+}
+
+/// It only ever moves down this list.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Phase {
+    Open,
+    /// Running calls may finish. Nothing else starts.
+    Draining,
+    /// Their time is up.
+    Interrupting,
+    /// Every lane is dropped where it stands, and every operation gets this error.
+    Halted(Error),
+}
+
+impl Phase {
+    fn rank(&self) -> u8 {
+        match self {
+            Self::Open => 0,
+            Self::Draining => 1,
+            Self::Interrupting => 2,
+            Self::Halted(_) => 3,
+        }
+    }
+}
+
+impl Shared {
+    pub(super) fn enter(&self, next: Phase) {
+        self.phase.send_if_modified(|phase| {
+            let moves_on = next.rank() > phase.rank();
+            if moves_on {
+                *phase = next;
+            }
+            moves_on
+        });
+    }
+
+    pub(super) fn halt_cause(&self) -> Option<Error> {
+        match &*self.phase.borrow() {
+            Phase::Halted(cause) => Some(cause.clone()),
+            _ => None,
+        }
+    }
+
+    pub(super) async fn halted(&self) -> Error {
+        let _ = self.phase.subscribe().wait_for(|phase| matches!(phase, Phase::Halted(_))).await;
+        self.halt_cause().unwrap_or(Error::ShuttingDown)
+    }
+}

@@ -1,0 +1,37 @@
+//! The executor on a store in memory, with a paused clock. A trace shows the order of commits and effects.
+
+mod approvals;
+mod batches;
+mod cancelling;
+mod hooks;
+mod memos;
+mod ownership;
+mod recovery;
+mod repeats;
+mod rig;
+mod scheduling;
+mod settling;
+mod simulation;
+
+use crate::journal::Journal;
+use crate::machine::state::LaneState;
+use crate::machine::{Changes, Machine};
+use crate::record::LaneName;
+
+/// Runs after every commit of every test here. A restored lane must equal the one in memory and the fold of
+/// its whole journal, and only calls without an outcome may have memos.
+pub(super) async fn audit(journal: &Journal, lane: &LaneName, machine: &Machine, changes: &Changes) {
+    if changes.events.is_empty() && changes.scratch.is_empty() {
+        return;
+    }
+    assert_eq!(&journal.load(lane).await.unwrap().state, machine.state());
+    let (mut events, mut folded) = (journal.events(lane, 0), LaneState::default());
+    while let Some(event) = events.next().await.unwrap() {
+        folded.apply(&event).unwrap();
+    }
+    assert_eq!(&folded, machine.state());
+
+    let scratch = journal.scratch(lane).await.unwrap();
+    assert_eq!(&scratch, machine.scratch());
+    assert!(scratch.keys().all(|&call| folded.call(call).is_some_and(|(_, call)| !call.is_finished())));
+}

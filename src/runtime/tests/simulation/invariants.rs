@@ -1,0 +1,223 @@
+//! The invariants of `docs/guarantees.md`, by number, judged from journals and the ledger alone.
+//!
+//! 6 and 8 are audited after every commit. 10 and 11 need a second owner and a flood, and have tests of their own.
+
+use std::collections::{BTreeSet, HashMap};
+
+use serde_json::Value;
+
+use super::life::Ledger;
+use super::scenario::{LANES, Scenario};
+use crate::*;
+
+macro_rules! require {
+    ($condition:expr, $($message:tt)*) => {
+        if !$condition {
+            return Err(format!($($message)*));
+        }
+    };
+}
+
+fn count(calls: &[CallId], call: CallId) -> usize {
+    calls.iter().filter(|&&other| other == call).count()
+}
+
+/// `synced` is what a power cut would leave at this moment, and `running` includes this call.
+pub(super) fn check_start(
+    scenario: &Scenario,
+    ledger: &Ledger,
+    call: &Invocation,
+    synced: &[Event],
+    running: &[&str],
+) -> Result<(), String> {
+    let (mut args, mut intent) = (&Value::Null, 0);
+    for event in synced {
+        match &event.kind {
+            EventKind::BatchPlanned { calls, .. } => {
+                args = calls
+                    .iter()
+                    .find(|planned| planned.call == call.id())
+                    .map_or(args, |planned| &planned.args);
+            }
+            kind if kind.call() != Some(call.id()) => {}
+            EventKind::CallPrepared { args: Some(rewritten), .. } => args = rewritten,
+            EventKind::CallStarted { attempt, .. } => intent = *attempt,
+            EventKind::CallFinished { .. } => return Err("3: a call with an outcome was started".into()),
+            _ => {}
+        }
+    }
+    require!(
+        intent == call.attempt() && args == call.args(),
+        "1: an effect started before its intent was synced"
+    );
+
+    let cleared = ledger.cleared_by_probe.iter().filter(|(cleared, _)| *cleared == call.id()).count();
+    let allowed = 1 + cleared + count(&ledger.retries_ordered, call.id());
+    let safe = matches!(call.tool(), "safe" | "stepper");
+    require!(safe || count(&ledger.starts, call.id()) <= allowed, "2: an unsafe call started twice");
+    require!(!ledger.acknowledged_cancels.contains(&call.run()), "7: a cancelled run started an effect");
+    require!(running.len() <= scenario.concurrency, "9: {} calls ran at once", running.len());
+    require!(running.len() == 1 || !running.contains(&"exclusive"), "an exclusive call did not run alone");
+    Ok(())
+}
+
+/// Checks a history that has come to rest, and gives the kinds of thing that happened in it.
+pub(super) fn check(
+    scenario: &Scenario,
+    ledger: &Ledger,
+    journals: &[Vec<Event>],
+) -> Result<BTreeSet<String>, String> {
+    let mut met = BTreeSet::new();
+    for (lane, journal) in LANES.into_iter().zip(journals) {
+        require!(
+            &ledger.published[lane] == journal,
+            "5: readers of {lane} saw other events than were stored"
+        );
+        let mut walk =
+            Walk { scenario, ledger, calls: HashMap::new(), unplaced: HashMap::new(), met: &mut met };
+        journal.iter().try_for_each(|event| walk.step(event))?;
+        if !walk.unplaced.is_empty() {
+            require!(walk.calls.values().any(|call| call.waiting), "{lane} is stuck, and waits for nobody");
+            require!(walk.calls.values().all(|call| !call.running), "{lane} has a call that never ended");
+            met.insert("left waiting".into());
+        }
+    }
+    let kinds = || journals.iter().flatten().map(|event| &event.kind);
+    let submitted = kinds().filter(|kind| matches!(kind, EventKind::RunSubmitted { .. })).count();
+    require!(submitted == scenario.submissions.len(), "{submitted} runs were made of the keyed submissions");
+    for &(decided, verdict) in &ledger.acknowledged_decisions {
+        let stored = |kind: &EventKind| matches!(kind, EventKind::CallDecided { call, decision } if (*call, decision.verdict) == (decided, verdict));
+        require!(kinds().any(stored), "5: an acknowledged decision was lost");
+    }
+    for &run in &ledger.acknowledged_cancels {
+        require!(
+            kinds().any(|kind| *kind == EventKind::RunEnded { run, ending: Ending::Cancelled }),
+            "7: a cancel was lost"
+        );
+    }
+    Ok(met)
+}
+
+struct Walk<'a> {
+    scenario: &'a Scenario,
+    ledger: &'a Ledger,
+    calls: HashMap<CallId, Seen>,
+    /// For each run that has not ended, its calls that are not placed, in source order.
+    unplaced: HashMap<RunId, Vec<CallId>>,
+    met: &'a mut BTreeSet<String>,
+}
+
+struct Seen {
+    run: RunId,
+    planned: PlannedCall,
+    preapproved: bool,
+    approved: bool,
+    asked_about_repeat: bool,
+    waiting: bool,
+    running: bool,
+    outcome: Option<Outcome>,
+}
+
+impl Walk<'_> {
+    fn step(&mut self, event: &Event) -> Result<(), String> {
+        match &event.kind {
+            &EventKind::BatchPlanned { run, ref calls, .. } => {
+                self.unplaced.insert(run, calls.iter().map(|planned| planned.call).collect());
+                for planned in calls.iter().cloned() {
+                    let (preapproved, approved, asked_about_repeat, waiting, running, outcome) =
+                        Default::default();
+                    let seen = Seen {
+                        run,
+                        planned,
+                        preapproved,
+                        approved,
+                        asked_about_repeat,
+                        waiting,
+                        running,
+                        outcome,
+                    };
+                    self.calls.insert(seen.planned.call, seen);
+                }
+            }
+            EventKind::RunApproved { run } => {
+                self.calls.values_mut().for_each(|call| call.preapproved |= call.run == *run)
+            }
+            EventKind::RunEnded { run, .. } => {
+                require!(
+                    self.unplaced.remove(run) == Some(vec![]),
+                    "4: a run ended with a call that has no result"
+                );
+            }
+            &EventKind::CallStarted { call, attempt, .. } => self.started(call, attempt)?,
+            &EventKind::CallFinished { call, outcome, reason, settled_by, .. } => {
+                self.finished(call, outcome)?;
+                let by = settled_by.map(|by| format!(" by {by}"));
+                self.met.insert(format!(
+                    "{outcome}{}",
+                    by.or(reason.map(|reason| format!(" {reason}"))).unwrap_or_default()
+                ));
+            }
+            EventKind::CallPlaced { call } => {
+                let next = self.unplaced.get_mut(&self.calls[call].run).unwrap().remove(0);
+                require!(
+                    next == *call && self.calls[call].outcome.is_some(),
+                    "3: a result was placed out of order"
+                );
+            }
+            kind => {
+                let Some(call) = kind.call().and_then(|call| self.calls.get_mut(&call)) else {
+                    return Ok(());
+                };
+                call.running &= !matches!(kind, EventKind::CallInterrupted { .. });
+                call.waiting =
+                    matches!(kind, EventKind::ApprovalRequested { .. } | EventKind::CallHeld { .. });
+                call.approved |= matches!(kind, EventKind::CallDecided { decision, .. } if decision.verdict == Verdict::Approve);
+                if matches!(kind, EventKind::ApprovalRequested { repeats: Some(_), .. }) {
+                    (call.asked_about_repeat, call.approved) = (true, false);
+                    self.met.insert("asked about a repeat".into());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn started(&mut self, id: CallId, attempt: u32) -> Result<(), String> {
+        let call = &self.calls[&id];
+        let gated = match self.scenario.approval {
+            Approval::Destructive => call.planned.tool != "safe",
+            policy => policy == Approval::Always,
+        };
+        require!(!gated || call.approved || call.preapproved, "a call started without approval");
+        let is_twin = |other: &Seen| {
+            (&other.planned.tool, &other.planned.args) == (&call.planned.tool, &call.planned.args)
+        };
+        let repeats = attempt == 1
+            && self.calls.values().any(|other| other.outcome == Some(Outcome::Unknown) && is_twin(other));
+        let allowed =
+            self.scenario.on_repeat == OnRepeat::Allow || (call.asked_about_repeat && call.approved);
+        require!(!repeats || allowed, "an unknown call was repeated without a person's word");
+        let intents = self.calls.values().filter(|call| call.running).count();
+        require!(intents < self.scenario.concurrency, "9: an intent was stored without a permit");
+        if attempt > 1 {
+            self.met.insert("replayed".into());
+        }
+        self.calls.entry(id).and_modify(|call| (call.running, call.waiting) = (true, false));
+        Ok(())
+    }
+
+    /// What the model is told must be true.
+    fn finished(&mut self, id: CallId, outcome: Outcome) -> Result<(), String> {
+        let call = self.calls.get_mut(&id).unwrap();
+        require!(call.outcome.replace(outcome).is_none(), "4: a call has two results");
+        (call.running, call.waiting) = (false, false);
+        let (starts, effects) = (count(&self.ledger.starts, id), count(&self.ledger.effects, id));
+        require!(outcome != Outcome::NotRun || starts == 0, "a call that started is said not to have run");
+        require!(outcome != Outcome::Ok || effects > 0, "a call without an effect is said to have succeeded");
+        let allowed = 1 + count(&self.ledger.retries_ordered, id);
+        require!(
+            call.planned.tool == "safe" || effects <= allowed,
+            "2: an unsafe effect happened {effects} times"
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,283 @@
+//! One life of the process, from opening the store to a crash or to calm.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::{Arc, MutexGuard};
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::future::try_join_all;
+use relane_storage::{Fault, MemoryStore};
+use serde_json::json;
+use tokio::time::sleep;
+
+use super::scenario::{LANES, Scenario, Submission};
+use super::{invariants, tools};
+use crate::journal::Journal;
+use crate::record::LaneName;
+use crate::sync::Lock;
+use crate::*;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Crash {
+    pub(super) commit: u64,
+    pub(super) fault: Fault,
+    pub(super) power_cut: bool,
+}
+
+/// What the world outside knows, which no crash erases.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Ledger {
+    pub(super) starts: Vec<CallId>,
+    pub(super) effects: Vec<CallId>,
+    pub(super) cleared_by_probe: HashSet<(CallId, u32)>,
+    pub(super) retries_ordered: Vec<CallId>,
+    pub(super) acknowledged_runs: HashMap<usize, RunId>,
+    pub(super) acknowledged_decisions: Vec<(CallId, Verdict)>,
+    pub(super) acknowledged_cancels: HashSet<RunId>,
+    pub(super) published: HashMap<&'static str, Vec<Event>>,
+    /// A tool's panic would only become its outcome, so checks inside tools report here.
+    pub(super) violations: Vec<String>,
+}
+
+/// The lives so far, and the store and ledger that they left.
+#[derive(Clone)]
+pub(super) struct History {
+    seed: u64,
+    scenario: Arc<Scenario>,
+    crashes: Vec<Option<Crash>>,
+    store: MemoryStore,
+    ledger: Ledger,
+}
+
+impl History {
+    pub(super) fn new(seed: u64, scenario: Scenario) -> Self {
+        Self {
+            seed,
+            scenario: Arc::new(scenario),
+            crashes: Vec::new(),
+            store: MemoryStore::new(),
+            ledger: Ledger::default(),
+        }
+    }
+
+    pub(super) fn live(&self, crash: Option<Crash>) -> Self {
+        self.live_counting(crash).1
+    }
+
+    /// Checks the whole history once it has come to rest. Gives the number of commits in its next life, and
+    /// the kinds of thing that happened in it.
+    pub(super) fn end_calmly(&self) -> (u64, BTreeSet<String>) {
+        let (commits, mut calm) = self.live_counting(None);
+        if self.crashes.is_empty() && self.scenario.shutdown_at.is_some() {
+            calm = calm.live(None);
+        }
+        let journals = block_on(try_join_all(LANES.map(|lane| journal_of(&calm.store, lane)))).unwrap();
+        let met = invariants::check(&self.scenario, &calm.ledger, &journals);
+        (commits, met.unwrap_or_else(|violation| calm.fail(&violation)))
+    }
+
+    fn live_counting(&self, crash: Option<Crash>) -> (u64, Self) {
+        let store = self.store.after_kill();
+        if let Some(crash) = crash {
+            store.fail_after(crash.commit, crash.fault);
+        }
+        let shutdown_at = self.scenario.shutdown_at.filter(|_| self.crashes.is_empty());
+        let (ledger, running) = (Arc::<Lock<Ledger>>::default(), Arc::default());
+        *ledger.lock() = self.ledger.clone();
+        let life = Life {
+            seed: self.seed,
+            scenario: self.scenario.clone(),
+            shutdown_at,
+            store: store.clone(),
+            ledger,
+            running,
+        };
+        let ended = block_on(life.run());
+
+        let survivor = if crash.is_some_and(|crash| crash.power_cut) {
+            store.after_power_cut()
+        } else {
+            store.after_kill()
+        };
+        let mut next = Self { store: survivor, ledger: life.ledger().clone(), ..self.clone() };
+        next.crashes.push(crash);
+        match ended {
+            Err(error) if !error.to_string().contains("injected fault") => next.fail(&error.to_string()),
+            _ if !next.ledger.violations.is_empty() => next.fail(&next.ledger.violations[0]),
+            _ => (store.commits(), next),
+        }
+    }
+
+    fn fail(&self, violation: &str) -> ! {
+        panic!("{violation}\nRELANE_SIM_SEED={}, lives {:?}\n{:?}", self.seed, self.crashes, self.scenario)
+    }
+}
+
+/// Dropping the runtime at the end drops every task where it stands, as a kill does.
+fn block_on<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap()
+        .block_on(work)
+}
+
+async fn journal_of(store: &MemoryStore, lane: &str) -> Result<Vec<Event>> {
+    let journal = Journal::open(Arc::new(store.after_power_cut())).await?;
+    let (mut reader, mut events) = (journal.events(&LaneName::new(lane)?, 0), Vec::new());
+    while let Some(event) = reader.next().await? {
+        events.push(event);
+    }
+    Ok(events)
+}
+
+#[derive(Clone)]
+pub(super) struct Life {
+    seed: u64,
+    scenario: Arc<Scenario>,
+    shutdown_at: Option<u64>,
+    store: MemoryStore,
+    ledger: Arc<Lock<Ledger>>,
+    running: Arc<Lock<Vec<Arc<CallInfo>>>>,
+}
+
+impl Life {
+    pub(super) fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock()
+    }
+
+    /// Checks that an attempt may start. It counts as running until the result is dropped.
+    pub(super) async fn starting(&self, call: &Invocation) -> Arc<CallInfo> {
+        let synced = journal_of(&self.store, call.lane()).await.unwrap();
+        let mut running = self.running.lock();
+        running.retain(|other| Arc::strong_count(other) > 1);
+        running.push(Arc::new(CallInfo::clone(call)));
+        let beside: Vec<&str> =
+            running.iter().filter(|other| other.lane() == call.lane()).map(|other| other.tool()).collect();
+        let mut ledger = self.ledger();
+        ledger.starts.push(call.id());
+        let verdict = invariants::check_start(&self.scenario, &ledger, call, &synced, &beside);
+        ledger.violations.extend(verdict.err());
+        running.last().unwrap().clone()
+    }
+
+    /// For a call that has no timeout, and was told to stop.
+    pub(super) async fn signalled(&self, call: &Invocation) {
+        let synced = journal_of(&self.store, call.lane()).await.unwrap();
+        let stored = synced.iter().any(|event| event.kind == EventKind::CancelRequested { run: call.run() });
+        if !stored && self.shutdown_at.is_none() {
+            self.ledger().violations.push("7: a cancel was signalled before it was stored".into());
+        }
+    }
+
+    async fn run(&self) -> Result<()> {
+        let Scenario { approval, on_repeat, concurrency, hooks, .. } = *self.scenario;
+        let mut builder = tools::register(Relane::builder(), self)
+            .approval(approval)
+            .on_repeat(on_repeat)
+            .concurrency(concurrency);
+        if hooks {
+            let stamp = |call: CallInfo| {
+                let mut args = call.args().clone();
+                args["stamp"] = json!(true);
+                async { BeforeTool::Rewrite(args) }
+            };
+            builder = builder
+                .before_tool(stamp)
+                .after_tool(|_, output| async { output })
+                .context(|_| async { Ok(()) });
+        }
+        let relane = builder.open_store(self.store.clone()).await?;
+        let ended = tokio::select! {
+            biased;
+            () = sleep(Duration::from_millis(self.shutdown_at.unwrap_or_default())), if self.shutdown_at.is_some() => {
+                relane.shutdown(Duration::from_millis(3)).await;
+                Ok(())
+            }
+            failed = try_join_all(LANES.map(|lane| self.read(&relane, lane))) => failed.map(drop),
+            worked = self.work(&relane) => worked,
+            () = sleep(Duration::from_secs(600)) => panic!("the work never came to rest"),
+        };
+        // Whatever a failed executor would still do, it now has the time for.
+        sleep(Duration::from_millis(20)).await;
+        ended
+    }
+
+    async fn read(&self, relane: &Relane, lane: &'static str) -> Result<()> {
+        let after = self.ledger().published.entry(lane).or_default().len();
+        let mut updates = relane.lane(lane)?.subscribe(after as u64).await?;
+        loop {
+            if let Update::Event(event) = updates.next().await? {
+                self.ledger().published.entry(lane).or_default().push(event);
+            }
+        }
+    }
+
+    async fn work(&self, relane: &Relane) -> Result<()> {
+        relane.resume().await?;
+        let clients = self
+            .scenario
+            .submissions
+            .iter()
+            .enumerate()
+            .map(|(number, submission)| self.client(relane, number, submission));
+        let runs = try_join_all(clients).await?;
+        loop {
+            for (lane, run) in &runs {
+                // The operator does not wait for a lane to come to rest.
+                let _ = tokio::time::timeout(Duration::from_millis(4), lane.wait(*run)).await;
+            }
+            if !self.operate(relane).await? {
+                try_join_all(runs.iter().map(|(lane, run)| lane.wait(*run))).await?;
+                if !self.operate(relane).await? {
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    async fn client(&self, relane: &Relane, number: usize, submission: &Submission) -> Result<(Lane, RunId)> {
+        sleep(Duration::from_millis(number as u64)).await;
+        let lane = relane.lane(submission.lane)?;
+        let run = lane.submit(submission.batch.clone()).await?;
+        if self.ledger().acknowledged_runs.insert(number, run).is_some_and(|earlier| earlier != run) {
+            self.ledger()
+                .violations
+                .push("5: an acknowledged run was lost, and its key gave a new one".into());
+        }
+        if let Some(delay) = submission.cancel_after {
+            sleep(Duration::from_millis(delay)).await;
+            if lane.cancel_run(run).await? {
+                self.ledger().acknowledged_cancels.insert(run);
+            }
+        }
+        Ok((lane, run))
+    }
+
+    /// Decides on waiting calls, alike in every life, and leaves some for ever. Gives whether it decided any.
+    async fn operate(&self, relane: &Relane) -> Result<bool> {
+        let mut decided = false;
+        for pending in relane.pending().await? {
+            let whim = Rng::with_seed(
+                pending.id.unwrap().bytes().fold(self.seed, |hash, byte| hash * 31 + u64::from(byte)),
+            )
+            .u8(..12);
+            let verdict = match (pending.needs, whim) {
+                (_, 0) => continue,
+                (Need::Approval, 1 | 2) => Verdict::Deny,
+                (Need::Approval, _) => Verdict::Approve,
+                (Need::Resolution, 3..8) if self.ledger().retries_ordered.len() < 3 => Verdict::Retry,
+                (Need::Resolution, _) if self.ledger().effects.contains(&pending.call) => Verdict::Succeeded,
+                (Need::Resolution, _) => Verdict::Failed,
+            };
+            if verdict == Verdict::Retry {
+                self.ledger().retries_ordered.push(pending.call);
+            }
+            relane.decide(pending.call, Decision::new(verdict, "ops")).await?;
+            self.ledger().acknowledged_decisions.push((pending.call, verdict));
+            decided = true;
+        }
+        Ok(decided)
+    }
+}

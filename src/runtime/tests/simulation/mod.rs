@@ -1,0 +1,101 @@
+//! A seeded simulation: the real runtime on a store that fails, with a ledger of what happened outside.
+//!
+//! Each scenario is crashed before and after every one of its commits. The recoveries are crashed in turn,
+//! and every history ends with a calm life in which all work must finish or wait for a person.
+//!
+//! `RELANE_SIM_SEEDS=2000` runs more scenarios, and `RELANE_SIM_SEED=17` just one.
+
+mod invariants;
+mod life;
+mod scenario;
+mod tools;
+
+use std::collections::BTreeSet;
+
+use fastrand::Rng;
+use relane_storage::Fault;
+
+use self::life::{Crash, History};
+use self::scenario::Scenario;
+
+fn seeds(default_count: u64) -> std::ops::Range<u64> {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
+    number("RELANE_SIM_SEED")
+        .map_or(0..number("RELANE_SIM_SEEDS").unwrap_or(default_count), |seed| seed..seed + 1)
+}
+
+/// One of the ways in which the commit can be lost, or be kept without an acknowledgement.
+fn crash_at(commit: u64, kept: bool, rng: &mut Rng) -> Crash {
+    let (fault, power_cut) = match (kept, rng.bool()) {
+        (false, false) => (Fault::BeforeWrite, false),
+        (false, true) => (Fault::BeforeSync, true),
+        (true, false) => (Fault::BeforeSync, false),
+        (true, true) => (Fault::AfterSync, true),
+    };
+    Crash { commit, fault, power_cut }
+}
+
+/// Lets `history` end calmly, then crashes that same life at each of its commits, `depth` lives deep.
+fn explore(history: &History, depth: u32, rng: &mut Rng, met: &mut BTreeSet<String>) {
+    let (commits, ended) = history.end_calmly();
+    met.extend(ended);
+    for (commit, kept) in (0..commits).flat_map(|commit| [(commit, false), (commit, true)]) {
+        let mut crashed = history.live(Some(crash_at(commit, kept, rng)));
+        if depth > 1 {
+            explore(&crashed, depth - 1, rng, met);
+            continue;
+        }
+        // Some get a long run of bad luck, which the limit on attempts needs.
+        for _ in 0..if rng.u8(..8) == 0 { rng.u8(1..12) } else { 0 } {
+            crashed = crashed.live(Some(crash_at(rng.u64(..3), rng.bool(), rng)));
+        }
+        met.extend(crashed.end_calmly().1);
+    }
+}
+
+fn simulate(seeds: std::ops::Range<u64>, size: usize, depth: u32) -> BTreeSet<String> {
+    let mut met = BTreeSet::new();
+    for seed in seeds {
+        let mut rng = Rng::with_seed(seed);
+        let history = History::new(seed, Scenario::generate(&mut rng, size));
+        explore(&history, depth, &mut rng, &mut met);
+    }
+    met
+}
+
+#[test]
+fn every_invariant_holds_with_a_crash_at_each_commit() {
+    let seeds = seeds(40);
+    let enough_to_meet_everything = seeds.clone().count() >= 40;
+    let met = simulate(seeds, 4, 1);
+    for expected in [
+        "ok",
+        "error",
+        "ok by probe",
+        "ok by person",
+        "error by person",
+        "error timeout",
+        "not_run denied",
+        "not_run cancel",
+        "not_run repeat",
+        "unknown crash",
+        "unknown cancel",
+        "unknown timeout",
+        "unknown shutdown",
+        "unknown lost_connection",
+        "replayed",
+        "asked about a repeat",
+        "left waiting",
+    ] {
+        assert!(
+            met.contains(expected) || !enough_to_meet_everything,
+            "no scenario reached {expected:?}: {met:?}"
+        );
+    }
+}
+
+#[test]
+fn every_invariant_holds_with_a_second_crash_at_each_commit_of_recovery() {
+    let met = simulate(seeds(12), 2, 2);
+    assert!(!met.is_empty());
+}

@@ -1,0 +1,229 @@
+//! `write` and `edit`, which a crash leaves applied exactly once.
+//!
+//! A change stores the file's hashes before and after as a memo, then renames a synced copy into place. Its
+//! probe compares the file with those hashes.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cap_std::fs::OpenOptions;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use super::on_disk;
+use super::paths::{Root, open_regular, refusal};
+use crate::limits;
+use crate::machine::Finding;
+use crate::policy::Access;
+use crate::record::{CallId, Output};
+use crate::tool::{FnTool, Invocation, ToolError, tool};
+
+const MEMO: &str = "change";
+
+pub(super) fn tools(root: &Arc<Root>) -> [FnTool; 2] {
+    let files = Arc::new(Files { root: root.clone(), locks: Default::default(), hasher: RandomState::new() });
+    [
+        files.tool::<WriteArgs>(
+            "write",
+            "Create or replace a file in the workspace, and any folders it needs.",
+        ),
+        files.tool::<EditArgs>("edit", "Replace a piece of text in a file in the workspace."),
+    ]
+}
+
+trait Change: DeserializeOwned + JsonSchema + Send + 'static {
+    fn path(&self) -> &str;
+
+    /// The file's new content, and what to tell the model.
+    fn content(self, root: &Root, file: &Path) -> io::Result<(String, String)>;
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct WriteArgs {
+    /// The file, relative to the workspace.
+    path: String,
+    /// All that it is to hold.
+    content: String,
+}
+
+impl Change for WriteArgs {
+    fn path(&self) -> &str {
+        &self.path
+    }
+
+    fn content(self, _: &Root, _: &Path) -> io::Result<(String, String)> {
+        let summary = format!("wrote {} bytes to {}", self.content.len(), self.path);
+        Ok((self.content, summary))
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct EditArgs {
+    /// The file, relative to the workspace.
+    path: String,
+    /// The exact text to replace. It must occur once.
+    #[schemars(length(min = 1))]
+    old: String,
+    /// What to put there.
+    new: String,
+}
+
+impl Change for EditArgs {
+    fn path(&self) -> &str {
+        &self.path
+    }
+
+    fn content(self, root: &Root, file: &Path) -> io::Result<(String, String)> {
+        let Self { path, mut old, mut new } = self;
+        let mut file = open_regular(&root.dir, file)?;
+        if file.metadata()?.len() > limits::REQUEST_BYTES as u64 {
+            return Err(refusal(format!(
+                "only files of up to {} MiB can be edited",
+                limits::REQUEST_BYTES >> 20
+            )));
+        }
+        let mut text = String::new();
+        file.read_to_string(&mut text)?;
+        if !text.contains(&old) && !old.contains('\r') {
+            // A model writes plain line feeds, whatever the file has.
+            (old, new) = (old.replace('\n', "\r\n"), new.replace("\r\n", "\n").replace('\n', "\r\n"));
+        }
+        match (text.find(&old), text.rfind(&old)) {
+            (Some(first), Some(last)) if first == last => {
+                Ok((text.replacen(&old, &new, 1), format!("edited {path}")))
+            }
+            (Some(_), _) => Err(refusal("`old` occurs more than once; include more of the text around it")),
+            (None, _) => Err(refusal("`old` does not occur in the file")),
+        }
+    }
+}
+
+/// What a call is about to do to a file.
+#[derive(Clone, Serialize, Deserialize)]
+struct Plan {
+    file: PathBuf,
+    /// `None` if there was no file.
+    before: Option<String>,
+    after: String,
+    summary: String,
+}
+
+struct Files {
+    root: Arc<Root>,
+    /// Being exclusive orders the changes of one lane. These keep two lanes from undoing each other's.
+    locks: [Arc<Mutex<()>>; 32],
+    hasher: RandomState,
+}
+
+impl Files {
+    fn tool<C: Change>(self: &Arc<Self>, name: &str, description: &str) -> FnTool {
+        let (files, probed_files) = (self.clone(), self.clone());
+        let run = move |change: C, call: Invocation| files.clone().run(change, call);
+        let probe = move |call| {
+            let files = probed_files.clone();
+            async move { files.probe(call).await.unwrap_or(Finding::CannotTell) }
+        };
+        tool(name, description, run)
+            .with_probe(probe)
+            .with_spec(|spec| (spec.access, spec.exclusive) = (Access::Write, true))
+    }
+
+    async fn lock(&self, file: &Path) -> OwnedMutexGuard<()> {
+        self.locks[self.hasher.hash_one(file) as usize % self.locks.len()].clone().lock_owned().await
+    }
+
+    async fn run(self: Arc<Self>, change: impl Change, call: Invocation) -> Result<Output, ToolError> {
+        let mut applying = std::pin::pin!(self.apply(change, &call));
+        // A change takes moments, so after a cancel it is better finished than left unknown.
+        let applied = tokio::select! {
+            biased;
+            applied = &mut applying => applied,
+            () = call.cancelled() => applying.await,
+        };
+        Ok(applied.unwrap_or_else(|error| Output::error(error.message)))
+    }
+
+    async fn apply(&self, change: impl Change, call: &Invocation) -> Result<Output, ToolError> {
+        let (path, id) = (change.path().to_owned(), call.id());
+        let (root, given) = (self.root.clone(), path.clone());
+        let file = on_disk(&path, move || root.resolve(&given)).await?;
+        let lock = self.lock(&file).await;
+
+        let root = self.root.clone();
+        let planning = move || {
+            let before = hash_of(&root, &file)?;
+            let (content, summary) = change.content(&root, &file)?;
+            Ok((Plan { file, before, after: blake3::hash(content.as_bytes()).to_string(), summary }, content))
+        };
+        let (plan, content) = on_disk(&path, planning).await?;
+        call.set_memo(MEMO, &plan).await?;
+
+        let root = self.root.clone();
+        let replacing = move || {
+            // Held here, since this goes on even if the call is dropped, and its probe must wait for it.
+            let _lock = lock;
+            replace(&root, &plan.file, &content, id).map(|()| Output::text(plan.summary))
+        };
+        on_disk(&path, replacing).await
+    }
+
+    async fn probe(&self, call: Invocation) -> Result<Finding, ToolError> {
+        let Some(plan) = call.memo::<Plan>(MEMO).await? else { return Ok(Finding::DidNotHappen) };
+        let _lock = self.lock(&plan.file).await;
+        let root = self.root.clone();
+        let comparing = move || {
+            let _ = root.dir.remove_file(draft_of(&plan.file, call.id()));
+            match hash_of(&root, &plan.file)? {
+                Some(hash) if hash == plan.after => {
+                    sync_folders(&root, &plan.file)?;
+                    Ok(Finding::Happened(Output::text(plan.summary)))
+                }
+                hash if hash == plan.before => Ok(Finding::DidNotHappen),
+                _ => Ok(Finding::CannotTell),
+            }
+        };
+        on_disk("", comparing).await
+    }
+}
+
+fn hash_of(root: &Root, file: &Path) -> io::Result<Option<String>> {
+    match open_regular(&root.dir, file) {
+        Ok(file) => Ok(Some(blake3::Hasher::new().update_reader(file)?.finalize().to_string())),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+fn draft_of(file: &Path, call: CallId) -> PathBuf {
+    file.with_file_name(format!(".relane-{call}.tmp"))
+}
+
+fn replace(root: &Root, file: &Path, content: &str, call: CallId) -> io::Result<()> {
+    let draft = draft_of(file, call);
+    let renamed =
+        write_draft(root, &draft, file, content).and_then(|()| root.dir.rename(&draft, &root.dir, file));
+    renamed.inspect_err(|_| drop(root.dir.remove_file(&draft)))?;
+    sync_folders(root, file)
+        .map_err(|error| refusal(format!("it was changed, but may not survive a power cut: {error}")))
+}
+
+fn write_draft(root: &Root, draft: &Path, original: &Path, content: &str) -> io::Result<()> {
+    draft.parent().map(|folder| root.dir.create_dir_all(folder)).transpose()?;
+    let mut file = root.dir.open_with(draft, OpenOptions::new().write(true).create(true).truncate(true))?;
+    if let Ok(original) = root.dir.metadata(original) {
+        file.set_permissions(original.permissions())?;
+    }
+    file.write_all(content.as_bytes())?;
+    file.sync_all()
+}
+
+/// All of them, as any may be new.
+fn sync_folders(root: &Root, file: &Path) -> io::Result<()> {
+    file.ancestors().skip(1).try_for_each(|folder| root.dir.open(Path::new(".").join(folder))?.sync_all())
+}

@@ -1,0 +1,81 @@
+//! The built-in tools. The doc comments of their argument types are what the model reads.
+
+mod bash;
+mod browse;
+mod change;
+mod paths;
+mod time;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use self::paths::Root;
+use super::program::Surroundings;
+use super::{Tool, ToolError};
+
+/// A folder to work in, from which the built-in tools are made: `bash`, `read`, `list`, `search`, `write`,
+/// `edit`, `clock.now` and `sleep`.
+///
+/// The file tools cannot leave the folder, even by a symbolic link. `bash` only starts there, and is no
+/// sandbox.
+pub struct Workspace {
+    root: Root,
+    pass_env: Vec<String>,
+}
+
+impl Workspace {
+    /// Opens an existing folder.
+    pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
+        Ok(Self { root: Root::open(path.as_ref())?, pass_env: Vec::new() })
+    }
+
+    /// Keeps the file tools out of an existing folder inside the workspace, such as the store's.
+    pub fn protecting(mut self, path: impl AsRef<Path>) -> io::Result<Self> {
+        self.root.protected.push(path.as_ref().canonicalize()?);
+        Ok(self)
+    }
+
+    /// Sets where `bash` keeps output that is too long for a result. `read` can read it there.
+    pub fn with_output_folder(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.root.output_folder = Some(folder.into());
+        self
+    }
+
+    /// Passes these variables on to `bash`, although their names or values look like secrets.
+    pub fn passing_env(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.pass_env.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    /// The tools, for [`Builder::tools`](crate::Builder::tools).
+    pub fn tools(self) -> Vec<Arc<dyn Tool>> {
+        let Self { root, pass_env } = self;
+        let shell = Surroundings {
+            directory: root.path.clone(),
+            output_folder: root.output_folder.clone(),
+            pass_env,
+        };
+        let root = Arc::new(root);
+        let [write, edit] = change::tools(&root);
+        let simple = [
+            browse::read(&root),
+            browse::list(&root),
+            browse::search(&root),
+            write,
+            edit,
+            time::now(),
+            time::sleep(),
+        ];
+        let simple = simple.into_iter().map(|tool| Arc::new(tool) as Arc<dyn Tool>);
+        simple.chain([Arc::new(bash::Bash(shell)) as Arc<dyn Tool>]).collect()
+    }
+}
+
+/// Does file work off the async threads. An error names `path`.
+async fn on_disk<T: Send + 'static>(
+    path: &str,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T, ToolError> {
+    tokio::task::spawn_blocking(work).await?.map_err(|error| ToolError::new(format!("{path}: {error}")))
+}

@@ -1,0 +1,129 @@
+//! A tool that is another program, in any language.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use tokio::process::Command;
+
+use super::program::{DEFAULT_TIMEOUT, Program, Stderr, Surroundings};
+use super::{Invocation, Tool, ToolError};
+use crate::machine::Finding;
+use crate::policy::ToolSpec;
+use crate::record::Output;
+
+/// Adds to a command before it starts. What it gives back is dropped when the program has ended.
+pub(crate) type Setup = Arc<dyn Fn(&Invocation, &mut Command) -> Box<dyn Send> + Send + Sync>;
+
+/// A tool that runs a program. The arguments come as one line of JSON on its standard input, and its
+/// standard output is the result. An exit status other than 0 is an error.
+///
+/// It finds `RELANE_IDEMPOTENCY_KEY`, `RELANE_ATTEMPT` and `RELANE_LANE` in its environment.
+pub struct CommandTool {
+    spec: ToolSpec,
+    command: Vec<String>,
+    probe: Vec<String>,
+    surroundings: Surroundings,
+    setup: Option<Setup>,
+}
+
+impl CommandTool {
+    /// `command` is the program and its fixed arguments. If `spec` sets no timeout, it is an hour.
+    pub fn new(mut spec: ToolSpec, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        spec.spawns = true;
+        spec.timeout.get_or_insert(DEFAULT_TIMEOUT);
+        let surroundings = Surroundings { directory: ".".into(), ..Surroundings::default() };
+        Self {
+            spec,
+            command: command.into_iter().map(Into::into).collect(),
+            probe: Vec::new(),
+            surroundings,
+            setup: None,
+        }
+    }
+
+    /// Sets a program that gets the same input, and prints `{"happened": true, "output": "…"}` or
+    /// `{"happened": false}`. Anything else, or an exit status other than 0, means that it cannot tell.
+    pub fn with_probe(mut self, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.probe = command.into_iter().map(Into::into).collect();
+        self.spec.has_probe = true;
+        self
+    }
+
+    /// Sets the working directory.
+    pub fn in_directory(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.surroundings.directory = directory.into();
+        self
+    }
+
+    /// Sets where output that is too long for a result is kept. Otherwise only its head and tail are.
+    pub fn with_output_folder(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.surroundings.output_folder = Some(folder.into());
+        self
+    }
+
+    /// Passes these variables on, although their names or values look like secrets.
+    pub fn passing_env(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.surroundings.pass_env.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn with_setup(mut self, setup: Setup) -> Self {
+        self.setup = Some(setup);
+        self
+    }
+
+    async fn run(
+        &self,
+        words: &[String],
+        call: &Invocation,
+        overflow: Option<PathBuf>,
+    ) -> Result<Output, ToolError> {
+        let (program, arguments) =
+            words.split_first().ok_or_else(|| ToolError::new("the tool's command is empty"))?;
+        let mut command = self.surroundings.command(program, call);
+        command.args(arguments);
+        let _held_while_it_runs = self.setup.as_ref().map(|setup| setup(call, &mut command));
+        Program::spawn(command, Some(format!("{}\n", call.args())), Stderr::Separate, overflow)?
+            .run(call)
+            .await
+    }
+}
+
+#[derive(Deserialize)]
+struct ProbeAnswer {
+    happened: bool,
+    output: Option<serde_json::Value>,
+}
+
+#[async_trait::async_trait]
+impl Tool for CommandTool {
+    fn spec(&self) -> ToolSpec {
+        self.spec.clone()
+    }
+
+    async fn call(&self, call: Invocation) -> Result<Output, ToolError> {
+        self.run(&self.command, &call, self.surroundings.overflow_of(&call)).await
+    }
+
+    async fn probe(&self, call: Invocation) -> Finding {
+        let printed =
+            self.run(&self.probe, &call, None).await.unwrap_or_else(|error| Output::error(error.message));
+        match serde_json::from_str(&printed.to_text()).ok().filter(|_| !printed.is_error) {
+            Some(ProbeAnswer { happened: false, .. }) => Finding::DidNotHappen,
+            Some(ProbeAnswer { output: Some(serde_json::Value::String(text)), .. }) => {
+                Finding::Happened(Output::text(text))
+            }
+            Some(ProbeAnswer { output: Some(value), .. }) => Finding::Happened(Output::json(value)),
+            Some(ProbeAnswer { output: None, .. }) => Finding::Happened(Output::text(
+                "This call was interrupted, and its probe confirms that it took effect.",
+            )),
+            None => {
+                let printed: String = printed.to_text().chars().take(200).collect();
+                tracing::warn!(call = %call.id(), tool = call.tool(), ?printed, "the probe could not tell");
+                Finding::CannotTell
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, ready};
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Invocation, Tool, ToolError};
+use crate::machine::Finding;
+use crate::policy::{Access, ToolSpec};
+use crate::record::{Output, Replay};
+
+type Handler<T> = Box<dyn Fn(Invocation) -> BoxFuture<'static, T> + Send + Sync>;
+
+/// Makes a tool from a closure, with the schema of its argument type.
+///
+/// ```
+/// use relane::{Invocation, Output, tool};
+///
+/// #[derive(serde::Deserialize, schemars::JsonSchema)]
+/// struct Add {
+///     a: i64,
+///     b: i64,
+/// }
+///
+/// let add = tool("add", "Add two numbers", |args: Add, _: Invocation| async move {
+///     Ok(Output::text((args.a + args.b).to_string()))
+/// })
+/// .read_only();
+/// ```
+pub fn tool<A, F>(
+    name: impl Into<String>,
+    description: impl Into<String>,
+    run: impl Fn(A, Invocation) -> F + Send + Sync + 'static,
+) -> FnTool
+where
+    A: DeserializeOwned + JsonSchema,
+    F: Future<Output = Result<Output, ToolError>> + Send + 'static,
+{
+    let run: Handler<_> = Box::new(move |call| match call.parse_args() {
+        Ok(args) => run(args, call).boxed(),
+        Err(error) => ready(Err(error)).boxed(),
+    });
+    FnTool {
+        spec: ToolSpec { parameters: schema_of::<A>(), ..ToolSpec::new(name, description) },
+        run,
+        probe: None,
+    }
+}
+
+/// Without references or titles, which some providers refuse and no model needs.
+pub(super) fn schema_of<A: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft2020_12().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    let mut schema = settings.into_generator().into_root_schema_for::<A>();
+    schema.remove("title");
+    schema.ensure_object().entry("type").or_insert("object".into());
+    schema.to_value()
+}
+
+/// A tool made by [`tool`]. Until it declares otherwise, it is unsafe to replay and destructive.
+pub struct FnTool {
+    spec: ToolSpec,
+    run: Handler<Result<Output, ToolError>>,
+    probe: Option<Handler<Finding>>,
+}
+
+impl FnTool {
+    /// Declares that an interrupted call may simply run again.
+    pub fn replay_safe(self) -> Self {
+        self.with_spec(|spec| spec.replay = Replay::Safe)
+    }
+
+    /// Declares that it changes nothing: it is replay-safe, not destructive, and allowed in every mode.
+    pub fn read_only(self) -> Self {
+        self.replay_safe().with_spec(|spec| (spec.access, spec.destructive) = (Access::Read, false))
+    }
+
+    /// Limits how long one attempt may take.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        self.with_spec(|spec| spec.timeout = Some(timeout))
+    }
+
+    /// Gives it a [probe](Tool::probe).
+    pub fn with_probe<F>(mut self, probe: impl Fn(Invocation) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Finding> + Send + 'static,
+    {
+        self.probe = Some(Box::new(move |call| probe(call).boxed()));
+        self.with_spec(|spec| spec.has_probe = true)
+    }
+
+    /// Declares anything else.
+    pub fn with_spec(mut self, declare: impl FnOnce(&mut ToolSpec)) -> Self {
+        declare(&mut self.spec);
+        self
+    }
+}
+
+#[async_trait::async_trait]
+impl Tool for FnTool {
+    fn spec(&self) -> ToolSpec {
+        self.spec.clone()
+    }
+
+    async fn call(&self, call: Invocation) -> Result<Output, ToolError> {
+        (self.run)(call).await
+    }
+
+    async fn probe(&self, call: Invocation) -> Finding {
+        match &self.probe {
+            Some(probe) => probe(call).await,
+            None => Finding::CannotTell,
+        }
+    }
+}

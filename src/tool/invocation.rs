@@ -1,0 +1,196 @@
+use std::any::Any;
+use std::ffi::OsStr;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::sync::{Notify, mpsc};
+use tokio_util::sync::CancellationToken;
+
+use super::{MemoMessage, ToolError};
+use crate::machine::{MemoRequest, Target};
+use crate::record::{CallId, LaneName, Output, RunId};
+use crate::sync::Lock;
+use crate::{limits, process};
+
+pub(crate) type Context = Arc<dyn Any + Send + Sync>;
+
+/// Which call this is, as hooks, approvers and tools see it.
+#[derive(Debug, Clone)]
+pub struct CallInfo {
+    pub(crate) lane: LaneName,
+    pub(crate) target: Target,
+}
+
+impl CallInfo {
+    /// Its lane's name.
+    pub fn lane(&self) -> &str {
+        self.lane.as_str()
+    }
+
+    /// Its run.
+    pub fn run(&self) -> RunId {
+        self.target.run
+    }
+
+    /// Its id.
+    pub fn id(&self) -> CallId {
+        self.target.ticket.call
+    }
+
+    /// Its id as text, which is the same on every attempt and for the probe. Send it with a request, and
+    /// the other side can tell a repeat from a new one.
+    pub fn idempotency_key(&self) -> String {
+        self.id().to_string()
+    }
+
+    /// Its tool's name.
+    pub fn tool(&self) -> &str {
+        &self.target.tool
+    }
+
+    /// Its arguments, after any hook that has run.
+    pub fn args(&self) -> &Value {
+        &self.target.args
+    }
+
+    /// Its arguments as a type of the caller's.
+    pub fn parse_args<A: DeserializeOwned>(&self) -> Result<A, ToolError> {
+        A::deserialize(self.args()).map_err(|error| ToolError::new(format!("invalid arguments: {error}")))
+    }
+
+    /// How many attempts have started, a running one included.
+    pub fn attempt(&self) -> u32 {
+        self.target.attempt
+    }
+}
+
+/// A running tool's handle on its call. Clones stand for the same attempt, and end with it.
+#[derive(Clone)]
+pub struct Invocation(pub(super) Arc<Attempt>);
+
+/// The ways from an attempt back to its lane.
+pub(crate) struct Link {
+    pub(crate) memos: mpsc::Sender<MemoMessage>,
+    pub(crate) publish: Box<dyn Fn(Arc<Output>) + Send + Sync>,
+    pub(crate) stop: CancellationToken,
+}
+
+pub(super) struct Attempt {
+    info: CallInfo,
+    context: Option<Context>,
+    pub(super) link: Link,
+    progress: Lock<Progress>,
+    checkpoint_waiting: Notify,
+}
+
+#[derive(Default)]
+struct Progress {
+    latest: Option<Arc<Output>>,
+    unsaved_checkpoint: Option<Arc<Output>>,
+    listens_for_stop: bool,
+    ended: bool,
+}
+
+impl Deref for Invocation {
+    type Target = CallInfo;
+
+    fn deref(&self) -> &CallInfo {
+        &self.0.info
+    }
+}
+
+impl Invocation {
+    /// The batch's [tool context](crate::Builder::context), if there is one of this type.
+    pub fn context<T: Any>(&self) -> Option<&T> {
+        self.0.context.as_deref()?.downcast_ref()
+    }
+
+    /// Shows subscribers the output so far. It is not stored.
+    pub fn progress(&self, output: Output) {
+        self.update(output, false);
+    }
+
+    /// Shows the output so far, and stores it in the background. If the process dies, the `unknown` result
+    /// starts with the last one stored. Of several that wait, only the newest is written.
+    pub fn checkpoint(&self, output: Output) {
+        self.update(output, true);
+    }
+
+    /// Completes when the attempt is told to stop: by a cancel, a timeout or a shutdown.
+    ///
+    /// A tool that has awaited this gets two more seconds; any other is dropped at once. An `Ok` that it
+    /// returns in that time counts as its own word on how it ended. An `Err` does not.
+    pub async fn cancelled(&self) {
+        self.0.progress.lock().listens_for_stop = true;
+        self.0.link.stop.cancelled().await;
+    }
+
+    /// A command for a tool that [spawns](crate::ToolSpec::spawns). Its processes and their descendants are
+    /// ended if the attempt is interrupted, even after a crash. They get a session of their own, no standard
+    /// input, and no inherited variable that looks like a secret.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> tokio::process::Command {
+        process::command(program.as_ref(), self.id())
+    }
+
+    fn update(&self, output: Output, store: bool) {
+        let output = Arc::new(output.bounded(limits::CHECKPOINT_BYTES));
+        // Published under the lock, so that no progress follows the call's outcome.
+        let mut progress = self.0.progress.lock();
+        if progress.ended {
+            return;
+        }
+        if store {
+            progress.unsaved_checkpoint = Some(output.clone());
+            self.0.checkpoint_waiting.notify_one();
+        }
+        progress.latest = Some(output.clone());
+        (self.0.link.publish)(output);
+    }
+}
+
+/// The runtime's side of an attempt.
+impl Invocation {
+    pub(crate) fn new(info: CallInfo, context: Option<Context>, link: Link) -> Self {
+        Self(Arc::new(Attempt {
+            info,
+            context,
+            link,
+            progress: Lock::default(),
+            checkpoint_waiting: Notify::new(),
+        }))
+    }
+
+    /// Tells the tool to stop, and gives whether it is listening.
+    pub(crate) fn tell_to_stop(&self) -> bool {
+        self.0.link.stop.cancel();
+        self.0.progress.lock().listens_for_stop
+    }
+
+    /// Makes every clone useless, and gives the last output that the tool showed.
+    pub(crate) fn end(&self) -> Option<Arc<Output>> {
+        let mut progress = self.0.progress.lock();
+        progress.ended = true;
+        progress.latest.take()
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.0.progress.lock().ended
+    }
+
+    pub(crate) async fn keep_saving_checkpoints(&self) -> std::convert::Infallible {
+        loop {
+            self.0.checkpoint_waiting.notified().await;
+            self.save_checkpoint().await;
+        }
+    }
+
+    /// Returns once the newest checkpoint is on stable storage, or cannot be.
+    pub(crate) async fn save_checkpoint(&self) {
+        let Some(output) = self.0.progress.lock().unsaved_checkpoint.clone() else { return };
+        if self.send(MemoRequest::Checkpoint(Output::clone(&output))).await.is_ok() {
+            self.0.progress.lock().unsaved_checkpoint.take_if(|unsaved| Arc::ptr_eq(unsaved, &output));
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Running another program for a call: its input, its streamed output, and its end.
+
+mod capture;
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use serde_json::json;
+use tokio::io::AsyncWriteExt;
+use tokio::process::{Child, Command};
+use tokio::time::{Instant, sleep_until};
+
+use self::capture::Capture;
+use super::{Invocation, ToolError};
+use crate::record::{Output, Reason};
+
+const PROGRESS_EVERY: Duration = Duration::from_millis(100);
+const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
+/// How long to go on reading after the program's exit, since a background child may hold the pipe for ever.
+const DRAIN: Duration = Duration::from_millis(200);
+/// From SIGTERM to SIGKILL. It must fit in the grace that a stopped tool gets.
+const TERM_GRACE: Duration = Duration::from_secs(1);
+/// For a program whose tool and call set no timeout.
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60 * 60);
+
+/// What programs have in common, besides their command.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Surroundings {
+    pub(super) directory: PathBuf,
+    /// Where output that is too long for a result goes.
+    pub(super) output_folder: Option<PathBuf>,
+    /// Inherited variables that are passed on although they look like secrets.
+    pub(super) pass_env: Vec<String>,
+}
+
+impl Surroundings {
+    pub(super) fn command(&self, program: &str, call: &Invocation) -> Command {
+        let mut command = call.command(program);
+        command.envs(self.pass_env.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.current_dir(&self.directory).env("RELANE_IDEMPOTENCY_KEY", call.idempotency_key());
+        command.env("RELANE_LANE", call.lane()).env("RELANE_ATTEMPT", call.attempt().to_string());
+        command
+    }
+
+    /// The call's output files, less their extension.
+    pub(super) fn overflow_of(&self, call: &Invocation) -> Option<PathBuf> {
+        self.output_folder.as_ref().map(|folder| folder.join(call.id().to_string()))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stderr {
+    /// In one pipe with standard output, so that their order is kept.
+    Merged,
+    Separate,
+}
+
+pub(super) struct Program {
+    child: Child,
+    stdout: Capture,
+    stderr: Capture,
+}
+
+impl Program {
+    pub(super) fn spawn(
+        mut command: Command,
+        input: Option<String>,
+        stderr: Stderr,
+        overflow: Option<PathBuf>,
+    ) -> Result<Self, ToolError> {
+        let name = command.as_std().get_program().to_owned();
+        let spawn = || -> io::Result<Self> {
+            let (stdout_capture, stdout_pipe) =
+                Capture::open(overflow.as_ref().map(|path| path.with_extension("log")))?;
+            let (stderr_capture, stderr_pipe) = match stderr {
+                Stderr::Merged => (Capture::default(), stdout_pipe.try_clone()?),
+                Stderr::Separate => Capture::open(overflow.map(|path| path.with_extension("stderr.log")))?,
+            };
+            command.stdout(stdout_pipe).stderr(stderr_pipe);
+            let mut child =
+                command.stdin(if input.is_some() { Stdio::piped() } else { Stdio::null() }).spawn()?;
+            if let Some((mut stdin, input)) = child.stdin.take().zip(input) {
+                // It need not read its input, and may print a lot before it does.
+                tokio::spawn(async move { stdin.write_all(input.as_bytes()).await });
+            }
+            Ok(Self { child, stdout: stdout_capture, stderr: stderr_capture })
+        };
+        spawn().map_err(|error| ToolError::new(format!("cannot start {name:?}: {error}")))
+    }
+
+    /// Streams the output to `call` until the program ends or the call is told to stop.
+    pub(super) async fn run(mut self, call: &Invocation) -> Result<Output, ToolError> {
+        let (mut unshown, mut unsaved) = (false, false);
+        // A program that ends at once never pays for a checkpoint.
+        let (mut show_at, mut save_at) = (Instant::now(), Instant::now() + PROGRESS_EVERY);
+        let status = loop {
+            tokio::select! {
+                biased;
+                status = self.child.wait() => break status,
+                () = call.cancelled() => return Err(self.stop(call).await),
+                () = sleep_until(save_at), if unsaved => {
+                    call.checkpoint(self.output_so_far());
+                    (unshown, unsaved, save_at) = (false, false, Instant::now() + CHECKPOINT_EVERY);
+                }
+                () = sleep_until(show_at), if unshown => {
+                    call.progress(self.output_so_far());
+                    (unshown, show_at) = (false, Instant::now() + PROGRESS_EVERY);
+                }
+                Some(()) = capture::read_either(&mut self.stdout, &mut self.stderr) => (unshown, unsaved) = (true, true),
+            }
+        };
+        self.drain(DRAIN).await;
+        self.result(status, call)
+    }
+
+    /// Its exit status is not its word on how it ended: it may exit with anything on SIGTERM.
+    async fn stop(&mut self, call: &Invocation) -> ToolError {
+        call.progress(self.output_so_far());
+        self.signal(Signal::TERM);
+        self.drain(TERM_GRACE).await;
+        call.progress(self.output_so_far());
+        ToolError::new("stopped")
+    }
+
+    async fn drain(&mut self, patience: Duration) {
+        let deadline = Instant::now() + patience;
+        // Past the deadline, so that a stall of ours loses nothing that the program left in its pipes.
+        let mut late_reads = 0;
+        while late_reads < 32 {
+            tokio::select! {
+                biased;
+                read = capture::read_either(&mut self.stdout, &mut self.stderr) => match read {
+                    Some(()) => late_reads += u32::from(Instant::now() >= deadline),
+                    None => return,
+                },
+                () = sleep_until(deadline) => return,
+            }
+        }
+    }
+
+    fn output_so_far(&self) -> Output {
+        let output = Output::text(self.stdout.text());
+        if self.stderr.is_empty() {
+            output
+        } else {
+            output.with_details(json!({"stderr": self.stderr.text()}))
+        }
+    }
+
+    fn result(&self, status: io::Result<ExitStatus>, call: &Invocation) -> Result<Output, ToolError> {
+        let Some(code) = status.as_ref().ok().and_then(ExitStatus::code) else {
+            call.progress(self.output_so_far());
+            let signal = status.map(|status| status.signal().unwrap_or_default());
+            let message = signal.map_or_else(|error| error.to_string(), |signal| format!("signal {signal}"));
+            return Err(ToolError { message, cut_short: Some(Reason::Killed) });
+        };
+        let mut output = self.output_so_far();
+        if code != 0 {
+            output.is_error = true;
+            if !self.stderr.is_empty() {
+                output.push_text(self.stderr.text());
+            }
+            output.push_text(format!("[exit status {code}]"));
+        }
+        output.details.get_or_insert_default()["exit_code"] = code.into();
+        Ok(output)
+    }
+
+    /// Until the child is reaped, its pid cannot name anyone else's group.
+    fn signal(&self, signal: Signal) {
+        if let Some(group) = self.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+            let _ = kill_process_group(group, signal);
+        }
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        // The sweep that follows an interruption finds those that left the group.
+        self.signal(Signal::KILL);
+    }
+}
