@@ -1,2 +1,5 @@
-//! x
-fn main() {}
+//! The `relane` command.
+
+fn main() -> std::process::ExitCode {
+    relane::cli::main()
+}

@@ -1,5 +1,6 @@
 //! What a running attempt may read and store: memos, steps and its checkpoint.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Job, Machine, Ticket};
@@ -7,7 +8,7 @@ use crate::error::{Rejection, check_name};
 use crate::limits;
 use crate::record::{CallId, Kept, Output, Scratch, ScratchEntry, Slot, StepResult, json};
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum MemoRequest {
     Get(String),
     Set(String, Value),

@@ -6,6 +6,7 @@ use super::{Relane, Subscription};
 use crate::batch::Batch;
 use crate::error::{Rejection, Result};
 use crate::inspect::{self, LaneSummary, Pending, RunReport};
+use crate::journal::EventReader;
 use crate::policy::ToolSpec;
 use crate::record::{Capability, Event, LaneName, RunId, Timestamp};
 
@@ -63,7 +64,7 @@ impl Lane {
         let journal = &self.shared().journal;
         let first_seq = match first_seq {
             Some(seq) => seq,
-            None => inspect::find_run(journal, &self.name, run).await?,
+            None => self.first_seq(run).await?,
         };
         let last_seq = self.shared().ask(&self.name, |reply| Command::Wait(run, reply)).await?;
         inspect::read_run(journal, &self.name, run, first_seq..=last_seq).await
@@ -82,9 +83,24 @@ impl Lane {
 
     /// Where the run stands now.
     pub async fn report(&self, run: RunId) -> Result<RunReport> {
-        let journal = &self.shared().journal;
-        let first_seq = inspect::find_run(journal, &self.name, run).await?;
-        inspect::read_run(journal, &self.name, run, first_seq..=u64::MAX).await
+        self.report_from(run, self.first_seq(run).await?).await
+    }
+
+    pub(crate) async fn first_seq(&self, run: RunId) -> Result<u64> {
+        inspect::find_run(&self.shared().journal, &self.name, run).await
+    }
+
+    pub(crate) async fn report_from(&self, run: RunId, first_seq: u64) -> Result<RunReport> {
+        inspect::read_run(&self.shared().journal, &self.name, run, first_seq..=u64::MAX).await
+    }
+
+    pub(crate) fn event_reader(&self, after: u64) -> EventReader {
+        self.shared().journal.events(&self.name, after)
+    }
+
+    /// Its runs that have not ended, oldest first.
+    pub async fn unfinished_runs(&self) -> Result<Vec<RunId>> {
+        Ok(self.shared().journal.load(&self.name).await?.state.runs.iter().map(|run| run.id).collect())
     }
 
     /// Where the lane stands now.
@@ -105,7 +121,7 @@ impl Lane {
 
     /// Up to `limit` stored events that follow event number `after`.
     pub async fn events(&self, after: u64, limit: usize) -> Result<Vec<Event>> {
-        let (mut stored, mut events) = (self.shared().journal.events(&self.name, after), Vec::new());
+        let (mut stored, mut events) = (self.event_reader(after), Vec::new());
         while events.len() < limit {
             let Some(event) = stored.next().await? else { break };
             events.push(event);

@@ -103,6 +103,13 @@ impl Relane {
     /// It cancels nothing: unfinished runs go on when they are resumed, and the interruption does not count
     /// as a crash. Calling it again can shorten the grace.
     pub async fn shutdown(&self, grace: Duration) {
+        self.drain(grace).await;
+        self.shared().enter(Phase::Halted(Error::ShuttingDown));
+        self.shared().journal.close().await;
+    }
+
+    /// The first half of a shutdown, after which the store is still ours.
+    pub(crate) async fn drain(&self, grace: Duration) {
         let shared = self.shared();
         let actors = &shared.mailboxes.actors;
         shared.enter(Phase::Draining);
@@ -111,8 +118,6 @@ impl Relane {
             shared.enter(Phase::Interrupting);
             actors.wait().await;
         }
-        shared.enter(Phase::Halted(Error::ShuttingDown));
-        shared.journal.close().await;
     }
 
     /// Waits until the executor has stopped, and gives the cause: a shutdown, or a failed commit.

@@ -1,0 +1,180 @@
+//! The command line. The doc comments here are the text of `--help`.
+
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+
+use crate::{CallId, Capability, RunId};
+
+pub(super) const DEFAULT_STORE: &str = ".relane";
+
+const EXIT_STATUS: &str = "\
+Exit status:
+  0  all well                         3  waiting for a person
+  1  a call or the run failed         4  an outcome is unknown
+  2  bad usage, input or settings     5  the store failed or is damaged";
+
+/// Runs AI agents' tool calls so that a crash never repeats an unsafe one.
+#[derive(Debug, Parser)]
+#[command(name = "relane", version, after_help = EXIT_STATUS)]
+pub(super) struct Cli {
+    #[command(subcommand)]
+    pub(super) command: Command,
+    #[command(flatten)]
+    pub(super) global: Global,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Global options")]
+pub(super) struct Global {
+    /// The store's folder
+    #[arg(long, global = true, value_name = "DIR", env = "RELANE_STORE", hide_env_values = true, default_value = DEFAULT_STORE)]
+    pub(super) store: PathBuf,
+    /// The settings [default: relane.toml, if it exists]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(super) config: Option<PathBuf>,
+    /// Print only JSON, one object a line
+    #[arg(long, global = true)]
+    pub(super) json: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub(super) enum Command {
+    /// Execute a batch of tool calls
+    Run(Run),
+    /// Finish what was interrupted, and print each run
+    Resume {
+        /// Only this lane
+        lane: Option<String>,
+    },
+    /// List the lanes
+    Lanes,
+    /// Print a lane's runs, with their calls and results
+    Show { lane: String },
+    /// Print a lane's journal
+    Events {
+        lane: String,
+        /// Start after this event
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        after: u64,
+        /// Keep printing new events
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// List the calls that wait for a person
+    Pending,
+    /// Let a waiting call run
+    Approve(Deciding),
+    /// Refuse a waiting call
+    Deny {
+        #[command(flatten)]
+        deciding: Deciding,
+        /// What to tell the model
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// Say what became of a held or unknown call
+    Resolve {
+        #[command(flatten)]
+        deciding: Deciding,
+        /// Only a held call can be retried
+        #[arg(long = "as")]
+        resolution: Resolution,
+        /// What to give the model as the call's output
+        #[arg(long, value_name = "TEXT")]
+        output: Option<String>,
+    },
+    /// End a lane's current run now
+    Cancel {
+        lane: String,
+        /// This run, which may be a queued one
+        #[arg(long)]
+        run: Option<RunId>,
+    },
+    /// List the tools that calls can use
+    Tools {
+        /// Only those that this mode allows
+        #[arg(long, value_parser = capability(), default_value = "full")]
+        capability: Capability,
+    },
+    /// Write a relane.toml and a batch to start from
+    Init,
+    /// Kill a relane in mid-batch, resume it, and show what it knows
+    Demo,
+    /// Measure durable calls a second, on a scratch store beside --store
+    Bench {
+        /// How many lanes work at once
+        #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=100_000))]
+        lanes: u32,
+        /// How many batches of 8 calls each lane runs
+        #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..=10_000_000))]
+        turns: u32,
+    },
+    /// Inside a command tool: run a command at most once, and give a replay its stored output
+    Step {
+        name: String,
+        /// It may run again if it is interrupted
+        #[arg(long)]
+        idempotent: bool,
+        #[arg(last = true, required = true)]
+        command: Vec<std::ffi::OsString>,
+    },
+    /// Inside a command tool: keep a value for this call's replays and its probe
+    #[command(subcommand)]
+    Memo(Memo),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Run {
+    /// A batch, or an OpenAI or Anthropic response, as JSON; - reads standard input
+    pub(super) file: PathBuf,
+    /// The lane to run it in
+    #[arg(long, default_value = "main")]
+    pub(super) lane: String,
+    /// An idempotency key: the same one again in this lane attaches to that run
+    #[arg(long, value_name = "KEY")]
+    pub(super) id: Option<String>,
+    /// Approve the run's calls, except repeats of unknown ones
+    #[arg(long, short)]
+    pub(super) yes: bool,
+    /// Narrow what the run may do
+    #[arg(long, value_parser = capability(), default_value = "full")]
+    pub(super) capability: Capability,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Deciding {
+    /// The call's id, as `pending` or `show` prints it
+    pub(super) call: CallId,
+    /// Who decides [default: your user name]
+    #[arg(long, value_name = "NAME")]
+    pub(super) by: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub(super) enum Resolution {
+    Succeeded,
+    Failed,
+    Retry,
+}
+
+#[derive(Debug, Subcommand)]
+pub(super) enum Memo {
+    /// Print a memo, or exit with 1 if there is none
+    Get { name: String },
+    /// Store a memo
+    Set {
+        name: String,
+        /// Without it, standard input is read
+        #[arg(allow_hyphen_values = true)]
+        value: Option<String>,
+    },
+}
+
+fn capability() -> impl TypedValueParser<Value = Capability> {
+    PossibleValuesParser::new(["full", "plan", "read-only"])
+        .try_map(|name| serde_json::from_value(name.into()))
+}

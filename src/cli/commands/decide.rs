@@ -1,0 +1,75 @@
+//! `approve`, `deny`, `resolve` and `cancel`.
+
+use serde_json::json;
+
+use super::{Ended, passively};
+use crate::cli::args::{Deciding, Global, Resolution};
+use crate::cli::exit::Failure;
+use crate::cli::protocol::{Item, Request};
+use crate::cli::session::Session;
+use crate::cli::view::{self, Out};
+use crate::{Decision, LaneStatus, RunId, Verdict};
+
+impl From<Resolution> for Verdict {
+    fn from(resolution: Resolution) -> Self {
+        match resolution {
+            Resolution::Succeeded => Self::Succeeded,
+            Resolution::Failed => Self::Failed,
+            Resolution::Retry => Self::Retry,
+        }
+    }
+}
+
+pub(super) fn user_name() -> String {
+    let named = ["SUDO_USER", "USER", "LOGNAME"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok().filter(|user| !user.is_empty()));
+    named.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()))
+}
+
+pub(super) async fn decide(
+    global: &Global,
+    out: &Out,
+    deciding: Deciding,
+    verdict: Verdict,
+    note: Option<String>,
+) -> Ended {
+    if verdict == Verdict::Retry && note.is_some() {
+        return Err(Failure::bad_input("--output", "a retried call makes its own output"));
+    }
+    let (call, by) = (deciding.call, deciding.by.unwrap_or_else(user_name));
+    let request = Request::Decide { call, decision: Decision { verdict, by, note } };
+    passively(global, async |session| {
+        for lane in session.collect(request).await?.into_iter().filter_map(Item::lane) {
+            out.print(&json!({"lane": lane.lane, "call": call, "verdict": verdict}), || {
+                format!("Call {call} is {verdict}.")
+            })?;
+            if lane.status != LaneStatus::Idle && session.is_owner().await {
+                view::note(format_args!(
+                    "To act on that:\n  {} resume {}",
+                    out.relane,
+                    view::shell_word(&lane.lane)
+                ));
+            }
+        }
+        Ok(())
+    })
+    .await
+}
+
+pub(super) async fn cancel(
+    session: &Session,
+    out: &Out,
+    lane: String,
+    run: Option<RunId>,
+) -> Result<(), Failure> {
+    // The run is named first, so that a request that is sent twice cannot cancel the next one too.
+    let summary =
+        session.collect(Request::Lane { lane: lane.clone() }).await?.into_iter().find_map(Item::lane);
+    let Some(run) = run.or(summary.and_then(|summary| summary.run)) else {
+        view::note(format_args!("Lane {lane} has no unfinished run."));
+        return Ok(());
+    };
+    let ended = session.collect(Request::Cancel { lane, run }).await?;
+    ended.into_iter().filter_map(Item::run).try_for_each(|run| super::follow::print_run(out, &run))
+}

@@ -1,0 +1,111 @@
+//! `run` and `resume`, and what a signal does to them.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::Ended;
+use super::follow::{Follower, print_run};
+use crate::cli::args::{Global, Run};
+use crate::cli::config::Config;
+use crate::cli::exit::{Exit, Failure};
+use crate::cli::input;
+use crate::cli::protocol::{Item, Request, Work};
+use crate::cli::session::Session;
+use crate::cli::signals::Signals;
+use crate::cli::view::{self, Out};
+use crate::error::check_name;
+use crate::record::LaneName;
+use crate::{Batch, limits};
+
+/// How long running calls may go on after SIGTERM.
+const GRACE: Duration = Duration::from_secs(5);
+/// How long a command may take over a thing before it says so, or before a signal ends it there.
+const MOMENT: Duration = Duration::from_secs(1);
+
+pub(super) async fn run(global: &Global, out: &Out, run: Run) -> Ended {
+    let Run { file, lane, id, yes, capability } = run;
+    LaneName::new(&lane)?;
+    // Without a key of some kind, sending the batch again to a new owner could run it twice.
+    let key = id.unwrap_or_else(|| ulid::Ulid::generate().to_string());
+    check_name("--id", &key)?;
+    let config = Config::load(global.config.as_deref())?;
+    let batch = input::read_text(&file, limits::REQUEST_BYTES >> 20)?;
+    Batch::from_json(&batch).map_err(|rejection| Failure::bad_input(input::name_of(&file), rejection))?;
+    execute(global, out, config, Work::Submit { lane, batch, key, preapproved: yes, capability }).await
+}
+
+pub(super) async fn resume(global: &Global, out: &Out, lane: Option<String>) -> Ended {
+    execute(global, out, Config::load(global.config.as_deref())?, Work::Resume { lane }).await
+}
+
+async fn execute(global: &Global, out: &Out, config: Config, work: Work) -> Ended {
+    let (session, mut signals) = (Session::new(&global.store, Some(config))?, Signals::listen()?);
+    let ended = carry_out(&session, out, work, &mut signals).await;
+    let grace = match ended {
+        Ok(Exit::Terminated) => GRACE,
+        Ok(Exit::Interrupted) => Duration::ZERO,
+        _ => Duration::MAX,
+    };
+    let impatience = async {
+        sleep(MOMENT).await;
+        view::note("Waiting for calls that are still running in this process. Ctrl-C interrupts them.");
+        std::future::pending::<()>().await;
+    };
+    tokio::select! {
+        () = session.close(grace) => {}
+        _ = signals.next() => session.close(Duration::ZERO).await,
+        () = impatience => {}
+    }
+    ended
+}
+
+async fn carry_out(session: &Session, out: &Out, work: Work, signals: &mut Signals) -> Ended {
+    let submitting = matches!(work, Work::Submit { .. });
+    let mut starting = pin!(session.collect(session.execute(work)));
+    let (runs, early_signal) = tokio::select! {
+        runs = &mut starting => (runs?, None),
+        // The run may be stored already, and then Ctrl-C must cancel it.
+        signal = signals.next() => match timeout(MOMENT, starting).await {
+            Ok(runs) => (runs?, Some(signal)),
+            Err(_) => return Ok(signal),
+        },
+    };
+    let mut runs: Vec<_> = runs.into_iter().filter_map(Item::run_id).collect();
+    let ahead: Vec<_> = runs.drain(..if submitting { runs.len().saturating_sub(1) } else { 0 }).collect();
+    if runs.is_empty() {
+        view::note("There is nothing to resume.");
+    }
+    let mut follower = Follower::new(session, out, runs);
+    let signal = match early_signal {
+        Some(signal) => signal,
+        None => tokio::select! {
+            ended = follower.follow_all(ahead) => return ended,
+            signal = signals.next() => signal,
+        },
+    };
+    if signal == Exit::Terminated {
+        return Ok(signal);
+    }
+    view::note("\nCancelling. Another Ctrl-C leaves at once.");
+    tokio::select! {
+        ended = cancel_rest(session, out, follower) => ended,
+        signal = signals.next() => Ok(signal),
+    }
+}
+
+async fn cancel_rest(session: &Session, out: &Out, follower: Follower<'_>) -> Ended {
+    let (mut exit, unfinished) = follower.give_up();
+    let mut reports = Vec::new();
+    // The last first, or cancelling one run would start the next.
+    for (lane, run) in unfinished.into_iter().rev() {
+        reports
+            .extend(session.collect(Request::Cancel { lane, run }).await?.into_iter().filter_map(Item::run));
+    }
+    for report in reports.iter().rev() {
+        print_run(out, report)?;
+        exit = exit.or_worse(Exit::of(report));
+    }
+    Ok(exit)
+}

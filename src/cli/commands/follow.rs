@@ -1,0 +1,143 @@
+//! Seeing runs through to their end: live progress, questions for the person at the terminal, and results.
+
+use std::collections::VecDeque;
+use std::io::IsTerminal;
+
+use futures_util::{StreamExt, stream};
+use indicatif::{MultiProgress, ProgressDrawTarget};
+use tokio::sync::Mutex;
+
+use super::{Ended, decide, look};
+use crate::cli::exit::{Exit, Failure};
+use crate::cli::protocol::{Item, Request, Work};
+use crate::cli::session::Session;
+use crate::cli::view::progress::Progress;
+use crate::cli::view::prompt::{self, Choice};
+use crate::cli::view::{self, Out};
+use crate::{CallReport, Decision, Event, EventKind, Need, RunId, RunReport, Update, Verdict};
+
+/// All runs go on at once. This many are watched at once, since each takes a connection.
+const WATCHED: usize = 16;
+
+pub(super) struct Follower<'a> {
+    watcher: Watcher<'a>,
+    out: &'a Out,
+    unprinted: VecDeque<(String, RunId)>,
+    exit: Exit,
+}
+
+struct Watcher<'a> {
+    session: &'a Session,
+    screen: MultiProgress,
+    /// An answer that holds for all further questions. Its lock is the turn to ask one.
+    standing_choice: Mutex<Option<Choice>>,
+}
+
+impl<'a> Follower<'a> {
+    pub(super) fn new(session: &'a Session, out: &'a Out, runs: Vec<(String, RunId)>) -> Self {
+        let standing_choice = Mutex::new((!prompt::has_a_person()).then_some(Choice::Later));
+        let watcher = Watcher { session, screen: MultiProgress::new(), standing_choice };
+        Self { watcher, out, unprinted: runs.into(), exit: Exit::Ok }
+    }
+
+    /// `ahead` are earlier runs of the lane, which are not this command's but go first.
+    pub(super) async fn follow_all(&mut self, ahead: Vec<(String, RunId)>) -> Ended {
+        let watcher = &self.watcher;
+        for (lane, run) in ahead {
+            view::note(format_args!("Run {run} of lane {lane} has not ended, and goes first."));
+            let report = watcher.watch(lane, run).await?;
+            if report.results.iter().any(CallReport::is_unresolved) {
+                view::runs::next_steps(&report, &self.out.relane).into_iter().for_each(view::note);
+            }
+        }
+        let mut reports = stream::iter(self.unprinted.clone())
+            .map(|(lane, run)| watcher.watch(lane, run))
+            .buffered(WATCHED);
+        while let Some(report) = reports.next().await.transpose()? {
+            self.unprinted.pop_front();
+            self.exit = self.exit.or_worse(Exit::of(&report));
+            watcher.screen.suspend(|| print_run(self.out, &report))?;
+        }
+        Ok(self.exit)
+    }
+
+    /// The status of the runs that were printed, and the other runs.
+    pub(super) fn give_up(self) -> (Exit, VecDeque<(String, RunId)>) {
+        (self.exit, self.unprinted)
+    }
+}
+
+impl Watcher<'_> {
+    async fn watch(&self, lane: String, run: RunId) -> Result<RunReport, Failure> {
+        let mut progress = Progress::new(&self.screen, &lane, run);
+        let finish = Work::Finish { lane: lane.clone(), run, updates: std::io::stderr().is_terminal() };
+        let (mut replies, mut decided) = (self.session.request(self.session.execute(finish.clone())), false);
+        loop {
+            match replies.next().await? {
+                Some(Item::Update(update)) => {
+                    let asks = matches!(
+                        update,
+                        Update::Event(Event { kind: EventKind::ApprovalRequested { .. }, .. })
+                    );
+                    progress.show(update);
+                    decided |= asks && self.ask(&lane).await?;
+                }
+                Some(Item::Run(report)) if report.status.has_ended() => return Ok(report),
+                // After a decision, a report that was already on its way is out of date.
+                Some(Item::Run(report)) if !(self.ask(&lane).await? || std::mem::take(&mut decided)) => {
+                    return Ok(report);
+                }
+                _ => replies = self.session.request(self.session.execute(finish.clone())),
+            }
+        }
+    }
+
+    /// Puts the lane's requests for approval to the person, and gives whether any was answered.
+    async fn ask(&self, lane: &str) -> Result<bool, Failure> {
+        let (mut standing, mut decided) = (self.standing_choice.lock().await, false);
+        if *standing == Some(Choice::Later) {
+            return Ok(false);
+        }
+        let waiting = look::waiting_calls(self.session, Some(lane.into())).await?;
+        for call in waiting.iter().filter(|call| call.needs == Need::Approval) {
+            let choice = match *standing {
+                Some(Choice::All) if call.repeats.is_none() => Choice::Yes,
+                _ => {
+                    let _ = self.screen.clear();
+                    self.screen.set_draw_target(ProgressDrawTarget::hidden());
+                    let choice = prompt::ask(call).await;
+                    self.screen.set_draw_target(ProgressDrawTarget::stderr());
+                    choice
+                }
+            };
+            if matches!(choice, Choice::All | Choice::Later) {
+                *standing = Some(choice);
+            }
+            let verdict = match choice {
+                Choice::Yes | Choice::All => Verdict::Approve,
+                Choice::No => Verdict::Deny,
+                Choice::Later => break,
+            };
+            let request =
+                Request::Decide { call: call.call, decision: Decision::new(verdict, decide::user_name()) };
+            match self.session.collect(request).await {
+                // Someone else was quicker.
+                Err(refusal) if refusal.exit == Exit::BadInput => {
+                    self.screen.suspend(|| view::note(refusal.message))
+                }
+                answered => drop(answered?),
+            }
+            decided = true;
+        }
+        Ok(decided)
+    }
+}
+
+pub(super) fn print_run(out: &Out, run: &RunReport) -> Result<(), Failure> {
+    out.print(run, || view::runs::run(run))?;
+    let steps = view::runs::next_steps(run, &out.relane);
+    if !steps.is_empty() {
+        view::note(format_args!("\n{}", steps.join("\n")));
+    }
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! `step` and `memo`, which a command tool runs. Their output is data for that tool, so it is not escaped.
+
+use std::ffi::OsString;
+use std::io::{self, Read};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Ended;
+use crate::cli::args::{Global, Memo};
+use crate::cli::exit::{Exit, Failure};
+use crate::cli::input;
+use crate::cli::owner::CREDENTIAL_VARIABLE;
+use crate::cli::protocol::{Connection, GREETING, Item, Reply, Request};
+use crate::cli::view::{self, Out};
+use crate::machine::MemoRequest;
+use crate::record::{Kept, StepResult};
+use crate::{Rejection, limits};
+
+/// As much as fits in a memo, even in Base64.
+const STEP_OUTPUT_BYTES: usize = limits::MEMO_BYTES / 2;
+/// What a shell exits with when it cannot run a command.
+const CANNOT_RUN: i32 = 127;
+
+/// A finished step. If it has neither kind of output, that was too long to keep.
+#[derive(Serialize, Deserialize)]
+struct StepRecord {
+    status: i32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stdout: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stdout_base64: Option<String>,
+}
+
+pub(super) async fn memo(global: &Global, out: &Out, memo: Memo) -> Ended {
+    match memo {
+        Memo::Set { name, value } => {
+            let value =
+                value.map_or_else(|| input::read_text(Path::new("-"), limits::MEMO_BYTES >> 20), Ok)?;
+            ask_owner(global, MemoRequest::Set(name, value.into())).await?;
+        }
+        Memo::Get { name } => match ask_owner(global, MemoRequest::Get(name.clone())).await? {
+            Some(Kept::Memo(value)) if out.json => {
+                out.print(&json!({"name": name, "value": value}), String::new)?
+            }
+            Some(Kept::Memo(Value::String(text))) => out.write(text.as_bytes())?,
+            _ => return Ok(Exit::Failed),
+        },
+    }
+    Ok(Exit::Ok)
+}
+
+/// Ends the process with the command's own status.
+pub(super) async fn step(
+    global: &Global,
+    out: &Out,
+    name: String,
+    idempotent: bool,
+    command: &[OsString],
+) -> Ended {
+    let failed = |why: &str| Failure::new(Exit::Failed, format_args!("step {name:?}: {why}"));
+    let status = match ask_owner(global, MemoRequest::BeginStep { name: name.clone(), idempotent }).await? {
+        None => {
+            let record = run_and_copy(out, command).map_err(|error| failed(&error.to_string()))?;
+            ask_owner(global, MemoRequest::EndStep(name, StepResult::Value(json!(record)))).await?;
+            record.status
+        }
+        Some(Kept::StepEnded(StepResult::Value(record))) => {
+            let record = StepRecord::deserialize(record).map_err(|error| failed(&error.to_string()))?;
+            let stdout = record
+                .stdout
+                .map(String::into_bytes)
+                .or_else(|| BASE64_STANDARD.decode(record.stdout_base64?).ok());
+            out.write(&stdout.ok_or_else(|| failed("it has run, but its output was too long to keep"))?)?;
+            record.status
+        }
+        Some(_) => return Err(failed("it has run, but its result was not kept")),
+    };
+    std::process::exit(status)
+}
+
+/// After an error the command may or may not have had its effect, so the step must stay without a result.
+fn run_and_copy(out: &Out, command: &[OsString]) -> io::Result<StepRecord> {
+    let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut child = match Command::new(program).args(arguments).stdout(Stdio::piped()).spawn() {
+        Ok(child) => child,
+        Err(error) => {
+            view::note(format_args!("relane: cannot start {program:?}: {error}"));
+            return Ok(StepRecord { status: CANNOT_RUN, stdout: Some(String::new()), stdout_base64: None });
+        }
+    };
+    let (mut kept, mut buffer) = (Vec::new(), [0; 8192]);
+    while let Some(pipe) = &mut child.stdout
+        && let count @ 1.. = pipe.read(&mut buffer)?
+    {
+        out.write(&buffer[..count]).map_err(|failure| io::Error::other(failure.message))?;
+        if kept.len() <= STEP_OUTPUT_BYTES {
+            kept.extend(&buffer[..count]);
+        }
+    }
+    let ended = child.wait()?;
+    let status =
+        ended.code().ok_or_else(|| io::Error::other(format!("it did not reach its end ({ended})")))?;
+    let (stdout, stdout_base64) = match (kept.len() <= STEP_OUTPUT_BYTES).then(|| String::from_utf8(kept)) {
+        Some(Ok(text)) => (Some(text), None),
+        Some(Err(binary)) => (None, Some(BASE64_STANDARD.encode(binary.as_bytes()))),
+        None => (None, None),
+    };
+    Ok(StepRecord { status, stdout, stdout_base64 })
+}
+
+/// Asks only the present owner, and once: the attempt does not outlive it.
+async fn ask_owner(global: &Global, request: MemoRequest) -> Result<Option<Kept>, Failure> {
+    let credential = std::env::var(CREDENTIAL_VARIABLE).map_err(|_| {
+        Failure::new(Exit::BadInput, "`step` and `memo` work only inside a command tool that relane runs")
+    })?;
+    let exchange = async {
+        let mut connection = Connection::to_owner_of(&global.store).await?;
+        let greeting: String = connection.receive().await?;
+        if greeting != GREETING {
+            let mismatch =
+                format!("this is {GREETING}, and the tool is run by {greeting}; call \"$RELANE_BIN\"");
+            return Ok(Reply::Failed(Failure::new(Exit::BadInput, mismatch)));
+        }
+        connection.send(&Request::Memo { credential, request }).await?;
+        connection.receive().await
+    };
+    match exchange.await {
+        Ok(Reply::Item(Item::Memo(kept))) => Ok(kept),
+        Ok(Reply::Failed(failure)) => Err(failure),
+        Ok(_) | Err::<_, io::Error>(_) => Err(Rejection::AttemptEnded.into()),
+    }
+}

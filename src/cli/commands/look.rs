@@ -1,0 +1,52 @@
+//! `lanes`, `show`, `events` and `pending`.
+
+use std::time::Duration;
+
+use crate::cli::exit::Failure;
+use crate::cli::protocol::{Item, Request};
+use crate::cli::session::Session;
+use crate::cli::view::{self, Out};
+use crate::{Pending, Update};
+
+pub(super) async fn lanes(session: &Session, out: &Out) -> Result<(), Failure> {
+    let lanes = session.collect(Request::Lanes).await?.into_iter().filter_map(Item::lane);
+    out.print_all(Vec::from_iter(lanes), view::tables::lanes)
+}
+
+pub(super) async fn show(session: &Session, out: &Out, lane: String) -> Result<(), Failure> {
+    let (mut replies, mut separator) = (session.request(Request::Runs { lane, after: 0 }), "");
+    while !out.is_closed()
+        && let Some(Item::Run(run)) = replies.next().await?
+    {
+        out.print(&run, || format!("{separator}{}", view::runs::run(&run)))?;
+        separator = "\n";
+    }
+    Ok(())
+}
+
+pub(super) async fn events(
+    session: &Session,
+    out: &Out,
+    lane: String,
+    after: u64,
+    follow: bool,
+) -> Result<(), Failure> {
+    while follow && !session.has_store() {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    let mut replies = session.request(Request::Events { lane, after, follow });
+    while !out.is_closed()
+        && let Some(Item::Update(Update::Event(event))) = replies.next().await?
+    {
+        out.print(&event, || view::events::line(&event))?;
+    }
+    Ok(())
+}
+
+pub(super) async fn pending(session: &Session, out: &Out) -> Result<(), Failure> {
+    out.print_all(waiting_calls(session, None).await?, |pending| view::tables::pending(pending, &out.relane))
+}
+
+pub(super) async fn waiting_calls(session: &Session, lane: Option<String>) -> Result<Vec<Pending>, Failure> {
+    Ok(session.collect(Request::Pending { lane }).await?.into_iter().filter_map(Item::pending).collect())
+}

@@ -1,0 +1,61 @@
+mod bench;
+mod decide;
+mod demo;
+mod execute;
+mod follow;
+mod inside;
+mod look;
+mod setup;
+
+use std::time::Duration;
+
+use super::args::{Cli, Command, Global};
+use super::exit::{Exit, Failure};
+use super::session::Session;
+use super::view::Out;
+use crate::Verdict;
+
+type Ended = Result<Exit, Failure>;
+
+pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
+    let (global, out) = (&global, &Out::new(&global));
+    match command {
+        Command::Run(run) => execute::run(global, out, run).await,
+        Command::Resume { lane } => execute::resume(global, out, lane).await,
+        Command::Lanes => passively(global, async |session| look::lanes(session, out).await).await,
+        Command::Show { lane } => {
+            passively(global, async |session| look::show(session, out, lane).await).await
+        }
+        Command::Events { lane, after, follow } => {
+            passively(global, async |session| look::events(session, out, lane, after, follow).await).await
+        }
+        Command::Pending => passively(global, async |session| look::pending(session, out).await).await,
+        Command::Approve(deciding) => decide::decide(global, out, deciding, Verdict::Approve, None).await,
+        Command::Deny { deciding, reason } => {
+            decide::decide(global, out, deciding, Verdict::Deny, reason).await
+        }
+        Command::Resolve { deciding, resolution, output } => {
+            decide::decide(global, out, deciding, resolution.into(), output).await
+        }
+        Command::Cancel { lane, run } => {
+            passively(global, async |session| decide::cancel(session, out, lane, run).await).await
+        }
+        Command::Tools { capability } => setup::tools(global, out, capability).await,
+        Command::Init => setup::init(global, out),
+        Command::Completions { shell } => setup::completions(out, shell),
+        Command::Demo => demo::demo(out).await,
+        Command::Bench { lanes, turns } => bench::bench(global, out, lanes, turns).await,
+        Command::Step { name, idempotent, command } => {
+            inside::step(global, out, name, idempotent, &command).await
+        }
+        Command::Memo(memo) => inside::memo(global, out, memo).await,
+    }
+}
+
+/// Runs a command that starts no tool. It reads no settings, so a mistake in them cannot lock anyone out.
+async fn passively(global: &Global, command: impl AsyncFnOnce(&Session) -> Result<(), Failure>) -> Ended {
+    let session = Session::new(&global.store, None)?;
+    let ended = command(&session).await;
+    session.close(Duration::MAX).await;
+    ended.map(|()| Exit::Ok)
+}

@@ -1,0 +1,114 @@
+//! The keys of `relane.toml`, and the values that each takes.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+use toml::Spanned;
+
+use crate::{Access, Approval, Capability, OnRepeat, OnUnknown, Replay, limits};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct File {
+    pub(super) workspace: Option<Spanned<PathBuf>>,
+    pub(super) approval: Approval,
+    pub(super) on_unknown: OnUnknown,
+    pub(super) on_repeat: OnRepeat,
+    pub(super) capability: Capability,
+    pub(super) concurrency: Option<Count>,
+    pub(super) max_processes: Option<Count>,
+    pub(super) pass_env: Vec<String>,
+    pub(super) tools: BTreeMap<Spanned<String>, ToolTable>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table, such as [tools.charge]")]
+pub(super) struct ToolTable {
+    pub(super) command: Option<Words>,
+    pub(super) description: Option<String>,
+    pub(super) parameters: Option<Schema>,
+    pub(super) replay: Option<Replay>,
+    pub(super) probe: Option<Words>,
+    pub(super) probe_delay: Option<Span>,
+    pub(super) timeout: Option<Span>,
+    pub(super) exclusive: Option<bool>,
+    pub(super) destructive: Option<bool>,
+    pub(super) access: Option<Access>,
+    pub(super) on_unknown: Option<OnUnknown>,
+    pub(super) on_repeat: Option<OnRepeat>,
+    pub(super) pass_env: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Count(pub(super) usize);
+
+impl TryFrom<Value> for Count {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let count = value.as_u64().and_then(|count| usize::try_from(count).ok());
+        let count = count.filter(|count| (1..=limits::CALLS_IN_BATCH).contains(count));
+        count
+            .map(Self)
+            .ok_or_else(|| format!("expected a number from 1 to {}, found {value}", limits::CALLS_IN_BATCH))
+    }
+}
+
+/// A program and its arguments.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Words(pub(super) Vec<String>);
+
+impl TryFrom<Value> for Words {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let words = Vec::<String>::deserialize(value)
+            .ok()
+            .filter(|words| words.first().is_some_and(|program| !program.is_empty()));
+        words.map(Self).ok_or(
+            r#"expected a program and its arguments as a list of strings, such as ["sh", "charge.sh"]"#,
+        )
+    }
+}
+
+/// A length of time. It needs a unit, as a bare 500 could be seconds or milliseconds.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Span(pub(super) Duration);
+
+impl TryFrom<Value> for Span {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        // humantime would read "2M" as two months.
+        let text = value.as_str().filter(|text| !text.contains('M'));
+        let span = text.and_then(|text| humantime::parse_duration(text).ok());
+        span.map(Self)
+            .ok_or_else(|| format!(r#"expected a time with its unit, such as "30s" or "2m", found {value}"#))
+    }
+}
+
+/// A JSON Schema, as a table or as JSON in a string.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Schema(pub(super) Value);
+
+impl TryFrom<Value> for Schema {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let schema = match value {
+            Value::String(json) => {
+                serde_json::from_str(&json).map_err(|error| format!("not valid JSON: {error}"))?
+            }
+            table => table,
+        };
+        jsonschema::validator_for(&schema).map_err(|error| format!("not a JSON Schema: {error}"))?;
+        Ok(Self(schema))
+    }
+}

@@ -1,0 +1,63 @@
+//! Saying where a TOML file is wrong, and what was probably meant.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+
+use crate::cli::exit::Failure;
+use crate::cli::input;
+use crate::error::suggestion;
+
+pub(super) struct Source<'a> {
+    pub(super) path: &'a Path,
+    pub(super) text: &'a str,
+}
+
+impl Source<'_> {
+    pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+        let document = toml::Deserializer::parse(self.text).map_err(|error| {
+            let span = error.span().unwrap_or_default();
+            // It may be invisible, or look like the right one.
+            let odd =
+                self.text.get(span.clone()).and_then(|text| text.chars().find(|found| !found.is_ascii()));
+            let found = odd
+                .map(|found| format!(" (found {found:?}, U+{:04X})", u32::from(found)))
+                .unwrap_or_default();
+            self.mistake(span, format_args!("not valid TOML: {}{found}", error.message()))
+        })?;
+        serde_path_to_error::deserialize(document).map_err(|error| {
+            let keys = error.path().iter().map(ToString::to_string).filter(|key| !key.starts_with("$__"));
+            let (keys, error): (Vec<_>, _) = (keys.collect(), error.into_inner());
+            self.mistake(error.span().unwrap_or_default(), explain(&keys, error.message()))
+        })
+    }
+
+    pub(super) fn mistake(&self, span: Range<usize>, cause: impl Display) -> Failure {
+        Failure::bad_input(
+            format_args!("{}:{}", self.path.display(), input::line_at(self.text, span.start)),
+            cause,
+        )
+    }
+}
+
+/// serde names the stray word and then the known ones, each in backticks.
+fn explain(keys: &[String], message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let table = keys.split_last().map(|(_, table)| table.join(".")).unwrap_or_default();
+    match quoted.next() {
+        Some(key) if message.starts_with("unknown field") => {
+            let place = if table.is_empty() { table } else { format!(" in [{table}]") };
+            format!("unknown key {key:?}{place}{}", suggestion(key, quoted))
+        }
+        Some(value) if message.starts_with("unknown variant") => {
+            let known: Vec<_> = quoted.map(|known| format!("{known:?}")).collect();
+            format!("{}: expected {}, found {value:?}", keys.join("."), known.join(" or "))
+        }
+        _ if message.starts_with("wanted string or table") => {
+            format!("{}: expected a word in quotes", keys.join("."))
+        }
+        _ => format!("{}: {message}", keys.join(".")),
+    }
+}

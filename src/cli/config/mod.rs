@@ -1,0 +1,105 @@
+//! `relane.toml`, and the executor that it describes.
+
+mod file;
+mod mistakes;
+mod tools;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use self::file::File;
+use self::mistakes::Source;
+use self::tools::ToolConfig;
+use super::exit::Failure;
+use super::input;
+use super::owner::Credentials;
+use crate::record::json::Fingerprint;
+use crate::tools::Workspace;
+use crate::{Builder, Rejection, Relane};
+
+pub(super) const DEFAULT_FILE: &str = "relane.toml";
+const FILE_MIB: usize = 4;
+
+pub(super) struct Config {
+    file: File,
+    tools: BTreeMap<String, ToolConfig>,
+    /// The file's folder, to which its paths are relative.
+    folder: PathBuf,
+    workspace: PathBuf,
+    /// Equal for two commands only if their tools would run alike.
+    pub(super) digest: String,
+}
+
+impl Config {
+    /// Reads and checks the settings. Only a file that was asked for has to exist.
+    pub(super) fn load(asked_for: Option<&Path>) -> Result<Self, Failure> {
+        let path = asked_for.unwrap_or(Path::new(DEFAULT_FILE));
+        let exists = asked_for.is_some() || path.symlink_metadata().is_ok();
+        let text = if exists { input::read_text(path, FILE_MIB)? } else { String::new() };
+        let source = Source { path, text: &text };
+        let mut file: File = source.parse()?;
+
+        let folder = Path::new(".").join(path).with_file_name(".").canonicalize();
+        let folder = folder.map_err(|error| Failure::bad_input(path.display(), error))?;
+        let workspace = match &file.workspace {
+            None => folder.clone(),
+            Some(given) => folder.join(given.get_ref()).join(".").canonicalize().map_err(|error| {
+                source.mistake(
+                    given.span(),
+                    format_args!("the workspace {:?} is not a folder: {error}", given.get_ref()),
+                )
+            })?,
+        };
+        let builtin = Workspace::open(&workspace)
+            .map_err(|error| Failure::bad_input(workspace.display(), error))?
+            .tools();
+        let builtin: Vec<String> = builtin.iter().map(|tool| tool.spec().name).collect();
+        let tools = std::mem::take(&mut file.tools).into_iter().map(|(name, table)| {
+            let tool = ToolConfig::check(name.get_ref(), table, &builtin);
+            let tool =
+                tool.map_err(|cause| source.mistake(name.span(), format_args!("[tools.{name}]: {cause}")))?;
+            Ok((name.into_inner(), tool))
+        });
+        let tools = tools.collect::<Result<_, Failure>>()?;
+        let digest = Fingerprint::default().text(&text).text(&folder.to_string_lossy()).finish();
+        Ok(Self { file, tools, folder, workspace, digest })
+    }
+
+    /// `store` is the store's folder, as an absolute path without links.
+    pub(super) fn builder(&self, store: &Path, credentials: &Credentials) -> Result<Builder, Rejection> {
+        let file = &self.file;
+        let output = store.join("output");
+        let mut workspace = Workspace::open(&self.workspace);
+        if store.exists() {
+            // A store that holds the workspace cannot be off limits as a whole.
+            let private = if self.workspace.starts_with(store) { store.join("sled") } else { store.into() };
+            workspace = workspace.and_then(|workspace| workspace.protecting(private));
+        }
+        let workspace = workspace
+            .map_err(|error| Rejection::Invalid(format!("{}: {error}", self.workspace.display())))?;
+        let mut builder = Relane::builder()
+            .approval(file.approval)
+            .on_unknown(file.on_unknown)
+            .on_repeat(file.on_repeat)
+            .capability(file.capability)
+            .tools(workspace.with_output_folder(&output).passing_env(&file.pass_env).tools());
+        if let Some(calls) = file.concurrency {
+            builder = builder.concurrency(calls.0);
+        }
+        if let Some(calls) = file.max_processes {
+            builder = builder.max_processes(calls.0);
+        }
+        let setup = credentials.setup(store, &self.workspace);
+        for (name, tool) in &self.tools {
+            if let Some(command) = tool.command_tool(name) {
+                let command = command
+                    .in_directory(&self.folder)
+                    .with_output_folder(&output)
+                    .passing_env(&file.pass_env);
+                builder = builder.tool(command.with_setup(setup.clone()));
+            }
+            builder.spec_mut(name).into_iter().for_each(|spec| tool.declare(spec));
+        }
+        Ok(builder)
+    }
+}

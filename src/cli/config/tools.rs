@@ -1,0 +1,58 @@
+//! A `[tools.NAME]` table: a command tool, or changes to a built-in one.
+
+use super::file::ToolTable;
+use crate::ToolSpec;
+use crate::error::check_name;
+use crate::tools::CommandTool;
+
+pub(super) struct ToolConfig(ToolTable);
+
+impl ToolConfig {
+    pub(super) fn check(name: &str, table: ToolTable, builtin: &[String]) -> Result<Self, String> {
+        check_name("its name", name).map_err(|rejection| rejection.to_string())?;
+        let only_for_commands = [
+            ("parameters", table.parameters.is_some()),
+            ("replay", table.replay.is_some()),
+            ("probe", table.probe.is_some()),
+            ("access", table.access.is_some()),
+            ("pass_env", table.pass_env.is_some()),
+        ];
+        match (&table.command, only_for_commands.iter().find(|(_, given)| *given)) {
+            (None, _) if !builtin.iter().any(|known| known == name) => {
+                Err(r#"it needs a command, such as ["sh", "charge.sh"]"#.into())
+            }
+            (None, Some((key, _))) => Err(format!("{key:?} cannot be changed for a built-in tool")),
+            _ if table.timeout.is_some_and(|timeout| timeout.0.is_zero()) => {
+                Err("its timeout is zero".into())
+            }
+            _ => Ok(Self(table)),
+        }
+    }
+
+    pub(super) fn command_tool(&self, name: &str) -> Option<CommandTool> {
+        let table = &self.0;
+        let tool = CommandTool::new(ToolSpec::new(name, ""), &table.command.as_ref()?.0);
+        let tool = tool.passing_env(table.pass_env.iter().flatten());
+        Some(match &table.probe {
+            Some(probe) => tool.with_probe(&probe.0),
+            None => tool,
+        })
+    }
+
+    pub(super) fn declare(&self, spec: &mut ToolSpec) {
+        fn set<T>(field: &mut T, given: Option<T>) {
+            given.into_iter().for_each(|value| *field = value);
+        }
+        let table = &self.0;
+        set(&mut spec.description, table.description.clone());
+        set(&mut spec.parameters, table.parameters.as_ref().map(|schema| schema.0.clone()));
+        set(&mut spec.replay, table.replay);
+        set(&mut spec.access, table.access);
+        set(&mut spec.destructive, table.destructive);
+        set(&mut spec.exclusive, table.exclusive);
+        set(&mut spec.timeout, table.timeout.map(|span| Some(span.0)));
+        set(&mut spec.probe_delay, table.probe_delay.map(|span| span.0));
+        set(&mut spec.on_unknown, table.on_unknown.map(Some));
+        set(&mut spec.on_repeat, table.on_repeat.map(Some));
+    }
+}

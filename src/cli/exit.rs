@@ -1,0 +1,76 @@
+//! How a command ends.
+
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CallReport, Error, Outcome, Rejection, RunReport, RunStatus, Verdict};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Exit {
+    Ok = 0,
+    Failed = 1,
+    BadInput = 2,
+    Waiting = 3,
+    Unknown = 4,
+    Store = 5,
+    /// As a shell reports SIGINT and SIGTERM.
+    Interrupted = 130,
+    Terminated = 143,
+}
+
+impl Exit {
+    pub(super) fn of(run: &RunReport) -> Self {
+        let succeeded = |call: &CallReport| {
+            let vouched_for =
+                call.decisions.iter().any(|record| record.decision.verdict == Verdict::Succeeded);
+            call.outcome == Some(Outcome::Ok) || vouched_for
+        };
+        match run.status {
+            status if !status.has_ended() => Self::Waiting,
+            _ if run.results.iter().any(CallReport::is_unresolved) => Self::Unknown,
+            RunStatus::Completed if run.results.iter().all(succeeded) => Self::Ok,
+            _ => Self::Failed,
+        }
+    }
+
+    /// Of two runs' statuses, the one that most needs attention.
+    pub(super) fn or_worse(self, other: Self) -> Self {
+        [Self::Waiting, Self::Unknown, Self::Failed]
+            .into_iter()
+            .find(|exit| [self, other].contains(exit))
+            .unwrap_or(self)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Failure {
+    pub(super) exit: Exit,
+    pub(super) message: String,
+}
+
+impl Failure {
+    pub(super) fn new(exit: Exit, message: impl Display) -> Self {
+        Self { exit, message: message.to_string() }
+    }
+
+    /// `place` is a file, perhaps with a line.
+    pub(super) fn bad_input(place: impl Display, cause: impl Display) -> Self {
+        Self::new(Exit::BadInput, format_args!("{place}: {cause}"))
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Rejected(rejection) => rejection.into(),
+            Error::Store(_) | Error::ShuttingDown => Self::new(Exit::Store, error),
+        }
+    }
+}
+
+impl From<Rejection> for Failure {
+    fn from(rejection: Rejection) -> Self {
+        Self::new(Exit::BadInput, rejection)
+    }
+}

@@ -1,0 +1,49 @@
+//! The `relane` command. Only its behaviour is an interface: nothing here is for other programs to call.
+//!
+//! sled admits one process. Whichever has the store is its *owner*, and serves every command over a socket,
+//! its own included. So a command does the same whoever the owner is.
+
+mod args;
+mod commands;
+mod config;
+mod exit;
+mod input;
+mod owner;
+mod protocol;
+mod session;
+mod signals;
+mod view;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing::level_filters::LevelFilter;
+
+use self::args::Cli;
+use self::exit::{Exit, Failure};
+
+/// Runs the command that the process was started with.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let level =
+        std::env::var("RELANE_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::WARN);
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(level)
+        .log_internal_errors(false)
+        .init();
+
+    let exit = run(cli).unwrap_or_else(|failure| {
+        view::note(format_args!("relane: {}", failure.message));
+        failure.exit
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn run(cli: Cli) -> Result<Exit, Failure> {
+    let runtime = tokio::runtime::Runtime::new().map_err(|error| Failure::new(Exit::Failed, error))?;
+    let ended = runtime.block_on(commands::dispatch(cli));
+    // A thread may still be waiting for an answer from the terminal.
+    runtime.shutdown_background();
+    ended
+}

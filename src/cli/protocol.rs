@@ -1,0 +1,145 @@
+//! What a command and the store's owner say to each other: one request a connection, then its replies.
+//!
+//! Every request may be sent twice, since a command starts over with whoever owns the store next.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use futures_util::{SinkExt, StreamExt};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::net::UnixStream;
+use tokio_util::codec::{Framed, LengthDelimitedCodec};
+
+use super::exit::Failure;
+use crate::machine::MemoRequest;
+use crate::record::Kept;
+use crate::{CallId, Capability, Decision, LaneSummary, Pending, RunId, RunReport, Update};
+
+/// The owner's first frame. The rest is private to a version.
+pub(super) const GREETING: &str = concat!("relane ", env!("CARGO_PKG_VERSION"));
+pub(super) const SOCKET: &str = "socket";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) enum Request {
+    /// Work that starts tools. `config` is the digest of the settings that they must run with.
+    Execute {
+        config: String,
+        work: Work,
+    },
+    Lanes,
+    Lane {
+        lane: String,
+    },
+    /// The runs whose first event follows `after`.
+    Runs {
+        lane: String,
+        after: u64,
+    },
+    Events {
+        lane: String,
+        after: u64,
+        follow: bool,
+    },
+    Pending {
+        lane: Option<String>,
+    },
+    Decide {
+        call: CallId,
+        decision: Decision,
+    },
+    /// Answered with the run once it has ended.
+    Cancel {
+        lane: String,
+        run: RunId,
+    },
+    Memo {
+        credential: String,
+        request: MemoRequest,
+    },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) enum Work {
+    /// Answered with the unfinished runs ahead of it, and then with its own.
+    Submit { lane: String, batch: String, key: String, preapproved: bool, capability: Capability },
+    /// Answered with the unfinished runs.
+    Resume { lane: Option<String> },
+    /// Answered with the run once it has ended or waits, after its updates if those are wanted.
+    Finish { lane: String, run: RunId, updates: bool },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Reply {
+    Item(Item),
+    Done,
+    Failed(Failure),
+    /// Ask again: the owner is about to give the store up.
+    Closing,
+    /// Ask again: the owner, which has this process id, runs tools with other settings.
+    OtherConfig(u32),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Item {
+    RunId { lane: String, run: RunId },
+    Run(RunReport),
+    Lane(LaneSummary),
+    Update(Update),
+    Pending(Pending),
+    Memo(Option<Kept>),
+}
+
+impl Item {
+    pub(super) fn run_id(self) -> Option<(String, RunId)> {
+        if let Self::RunId { lane, run } = self { Some((lane, run)) } else { None }
+    }
+
+    pub(super) fn run(self) -> Option<RunReport> {
+        if let Self::Run(run) = self { Some(run) } else { None }
+    }
+
+    pub(super) fn lane(self) -> Option<LaneSummary> {
+        if let Self::Lane(lane) = self { Some(lane) } else { None }
+    }
+
+    pub(super) fn pending(self) -> Option<Pending> {
+        if let Self::Pending(pending) = self { Some(pending) } else { None }
+    }
+}
+
+pub(super) struct Connection(Framed<UnixStream, LengthDelimitedCodec>);
+
+impl Connection {
+    pub(super) fn new(stream: UnixStream) -> Self {
+        // A run's result is one frame. Both ends belong to the same user.
+        Self(LengthDelimitedCodec::builder().max_frame_length(u32::MAX as usize).new_framed(stream))
+    }
+
+    pub(super) async fn to_owner_of(store: &Path) -> io::Result<Self> {
+        let folder = File::open(store)?;
+        Ok(Self::new(UnixStream::connect(socket_in(&folder)).await?))
+    }
+
+    pub(super) async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+        let frame = rmp_serde::to_vec_named(message).map_err(io::Error::other)?;
+        self.0.send(tokio_util::bytes::Bytes::from(frame)).await
+    }
+
+    pub(super) async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        let frame = self.0.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
+        rmp_serde::from_slice(&frame).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+    }
+
+    /// Completes when the other end has gone, which it need not announce.
+    pub(super) async fn hung_up(&mut self) {
+        self.0.next().await;
+    }
+}
+
+/// A socket's address may have 107 bytes. This one is short however long the folder's path is.
+pub(super) fn socket_in(folder: &File) -> PathBuf {
+    format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()).into()
+}

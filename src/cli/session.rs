@@ -1,0 +1,205 @@
+//! A command's way to the store: through its owner, or by becoming that.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use relane_storage::{SledStore, StoreError};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::config::Config;
+use super::exit::{Exit, Failure};
+use super::owner::Owner;
+use super::protocol::{Connection, GREETING, Item, Reply, Request, Work};
+use super::view;
+use crate::{Error, Update};
+
+const RETRY: Duration = Duration::from_millis(20);
+/// After yielding the store, how long to leave it to the process that asked for it.
+const STAND_BACK: Duration = Duration::from_millis(200);
+/// An owner answers only once sled has read its log, which takes seconds in a large store.
+const PATIENCE: Duration = Duration::from_secs(60);
+const SILENT_WAIT: Duration = Duration::from_secs(2);
+
+pub(super) struct Session {
+    store: PathBuf,
+    /// Only a command that may start tools has one.
+    config: Option<Arc<Config>>,
+    owner: Mutex<Option<Owner>>,
+}
+
+impl Session {
+    pub(super) fn new(store: &Path, config: Option<Config>) -> Result<Self, Failure> {
+        if store.to_string_lossy().contains("://") {
+            // Not echoed, as it may hold a password.
+            return Err(Failure::bad_input("--store", "expected a folder, and found a URL"));
+        }
+        if store.exists() && !store.is_dir() {
+            return Err(Failure::bad_input(store.display(), "a store is a folder, and this is a file"));
+        }
+        Ok(Self { store: store.into(), config: config.map(Arc::new), owner: Mutex::default() })
+    }
+
+    pub(super) fn has_store(&self) -> bool {
+        SledStore::exists(&self.store)
+    }
+
+    pub(super) async fn is_owner(&self) -> bool {
+        self.owner.lock().await.is_some()
+    }
+
+    pub(super) fn execute(&self, work: Work) -> Request {
+        Request::Execute {
+            config: self.config.as_ref().map(|config| config.digest.clone()).unwrap_or_default(),
+            work,
+        }
+    }
+
+    pub(super) fn request(&self, request: Request) -> Replies<'_> {
+        Replies { session: self, request, connection: None, told_why_waiting: false }
+    }
+
+    /// All of the replies, from one owner.
+    pub(super) async fn collect(&self, request: Request) -> Result<Vec<Item>, Failure> {
+        let (mut replies, mut items) = (self.request(request), Vec::new());
+        loop {
+            match replies.step().await? {
+                Step::Item(item) => items.push(item),
+                Step::StartedOver => items.clear(),
+                Step::Done => return Ok(items),
+            }
+        }
+    }
+
+    /// Gives the store up, if it is ours, once running calls have ended or had their `grace`.
+    pub(super) async fn close(&self, grace: Duration) {
+        let owner = self.owner.lock().await.clone();
+        if let Some(owner) = owner {
+            owner.close(grace).await;
+        }
+    }
+
+    async fn connect(&self, request: &Request) -> Result<Connection, Failure> {
+        let (started, mut told) = (Instant::now(), false);
+        while started.elapsed() < PATIENCE {
+            if let Some(mut connection) = self.find_or_become_owner(request).await? {
+                match timeout(SILENT_WAIT, connection.receive::<String>()).await {
+                    Ok(Ok(greeting)) if greeting == GREETING => return Ok(connection),
+                    Ok(Ok(other)) => {
+                        return Err(self.failure(format_args!("is open in {other}, and this is {GREETING}")));
+                    }
+                    Ok(Err(_)) | Err(_) => {}
+                }
+            }
+            if started.elapsed() >= SILENT_WAIT && !std::mem::replace(&mut told, true) {
+                view::note(format_args!("Waiting for the process that has {} open.", self.store.display()));
+            }
+            sleep(RETRY).await;
+        }
+        Err(self.failure("is open in another process, which does not answer"))
+    }
+
+    async fn find_or_become_owner(&self, request: &Request) -> Result<Option<Connection>, Failure> {
+        let mut ours = self.owner.lock().await;
+        if let Some(yielded) = ours.take_if(|owner| owner.has_yielded()) {
+            yielded.close(Duration::MAX).await;
+            sleep(STAND_BACK).await;
+        }
+        if ours.is_none() {
+            if let Ok(connection) = Connection::to_owner_of(&self.store).await {
+                return Ok(Some(connection));
+            }
+            let creates = matches!(request, Request::Execute { work: Work::Submit { .. }, .. });
+            let opened = if creates || self.has_store() {
+                Owner::open(&self.store, self.config.clone()).await
+            } else {
+                Owner::of_nothing(self.config.clone()).await
+            };
+            *ours = match opened {
+                Err(Error::Store(StoreError::Locked(_))) => None,
+                opened => Some(opened?),
+            };
+        }
+        ours.as_ref()
+            .map(Owner::connect)
+            .transpose()
+            .map_err(|error| self.failure(format_args!("cannot be reached: {error}")))
+    }
+
+    fn failure(&self, what: impl std::fmt::Display) -> Failure {
+        Failure::new(Exit::Store, format_args!("the store {} {what}", self.store.display()))
+    }
+}
+
+#[expect(clippy::large_enum_variant, reason = "it is returned and taken apart, never kept")]
+enum Step {
+    Item(Item),
+    StartedOver,
+    Done,
+}
+
+/// The replies to one request. If the owner goes, the request is put to the next one.
+pub(super) struct Replies<'a> {
+    session: &'a Session,
+    request: Request,
+    connection: Option<Connection>,
+    told_why_waiting: bool,
+}
+
+impl Replies<'_> {
+    /// Runs and events go on from where they were. Anything else starts over with a new owner.
+    pub(super) async fn next(&mut self) -> Result<Option<Item>, Failure> {
+        loop {
+            let item = match self.step().await? {
+                Step::Item(item) => item,
+                Step::StartedOver => continue,
+                Step::Done => return Ok(None),
+            };
+            match (&mut self.request, &item) {
+                (Request::Events { after, .. }, Item::Update(Update::Event(event))) => *after = event.seq,
+                (Request::Runs { after, .. }, Item::Run(run)) => *after = run.first_seq,
+                _ => {}
+            }
+            return Ok(Some(item));
+        }
+    }
+
+    async fn step(&mut self) -> Result<Step, Failure> {
+        match self.exchange().await? {
+            Ok(Reply::Item(item)) => return Ok(Step::Item(item)),
+            Ok(Reply::Done) => return Ok(Step::Done),
+            Ok(Reply::Failed(failure)) => return Err(failure),
+            Err(error) if error.kind() == ErrorKind::InvalidData => {
+                return Err(self
+                    .session
+                    .failure(format_args!("has an owner whose answer makes no sense: {error}")));
+            }
+            Ok(Reply::OtherConfig(pid)) if !std::mem::replace(&mut self.told_why_waiting, true) => {
+                view::note(format_args!(
+                    "Waiting for process {pid} to end: it has the store open with other settings."
+                ));
+            }
+            Ok(Reply::Closing | Reply::OtherConfig(_)) | Err(_) => {}
+        }
+        self.connection = None;
+        sleep(RETRY).await;
+        Ok(Step::StartedOver)
+    }
+
+    /// The inner error is the connection's.
+    async fn exchange(&mut self) -> Result<io::Result<Reply>, Failure> {
+        let connection = match &mut self.connection {
+            Some(connection) => connection,
+            none => {
+                let connection = none.insert(self.session.connect(&self.request).await?);
+                if let Err(error) = connection.send(&self.request).await {
+                    return Ok(Err(error));
+                }
+                connection
+            }
+        };
+        Ok(connection.receive().await)
+    }
+}

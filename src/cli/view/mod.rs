@@ -1,0 +1,86 @@
+//! What people and scripts see. All output goes through here, so no tool's text can steer a terminal.
+
+pub(super) mod events;
+pub(super) mod progress;
+pub(super) mod prompt;
+pub(super) mod runs;
+pub(super) mod tables;
+mod text;
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde::Serialize;
+
+use super::args::{DEFAULT_STORE, Global};
+use super::exit::{Exit, Failure};
+
+/// Standard output.
+pub(super) struct Out {
+    pub(super) json: bool,
+    /// How to call relane on the same store with the same settings, for hints.
+    pub(super) relane: String,
+    closed: AtomicBool,
+}
+
+impl Out {
+    pub(super) fn new(global: &Global) -> Self {
+        let from_environment = std::env::var_os("RELANE_STORE").unwrap_or(DEFAULT_STORE.into());
+        let store = (global.store != from_environment).then_some(("--store", &global.store));
+        let options = store.into_iter().chain(global.config.as_ref().map(|config| ("--config", config)));
+        let options: String =
+            options.map(|(flag, path)| format!(" {flag} {}", shell_word(&path.to_string_lossy()))).collect();
+        Self { json: global.json, relane: format!("relane{options}"), closed: AtomicBool::new(false) }
+    }
+
+    /// Prints `value` as a line of JSON, or else the text for people.
+    pub(super) fn print(
+        &self,
+        value: &impl Serialize,
+        for_people: impl FnOnce() -> String,
+    ) -> Result<(), Failure> {
+        self.print_all([value], |_| for_people())
+    }
+
+    /// Prints a line of JSON for each of `values`, or else one text for people.
+    pub(super) fn print_all<T: Serialize, L: AsRef<[T]>>(
+        &self,
+        values: L,
+        for_people: impl FnOnce(&[T]) -> String,
+    ) -> Result<(), Failure> {
+        if !self.json {
+            return self.write(format!("{}\n", text::harmless(&for_people(values.as_ref()))).as_bytes());
+        }
+        values.as_ref().iter().try_for_each(|value| {
+            let json = serde_json::to_string(value).map_err(|error| Failure::new(Exit::Failed, error))?;
+            self.write(format!("{}\n", text::harmless_json(&json)).as_bytes())
+        })
+    }
+
+    /// A reader that has gone, as `head` does, is no error.
+    pub(super) fn write(&self, bytes: &[u8]) -> Result<(), Failure> {
+        let mut stdout = io::stdout().lock();
+        match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => self.closed.store(true, Ordering::Relaxed),
+            Err(error) => return Err(Failure::new(Exit::Failed, format_args!("standard output: {error}"))),
+            Ok(()) => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.closed.load(Ordering::Relaxed)
+    }
+}
+
+/// A line on standard error.
+pub(super) fn note(message: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", text::harmless(&message.to_string()));
+}
+
+/// `word` as it must be typed for a shell to take it as it is.
+pub(super) fn shell_word(word: &str) -> String {
+    let plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:@".contains(c));
+    if plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}

@@ -1,0 +1,117 @@
+//! A run for people: a table of its calls, their output, and what to do next.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::tables::table;
+use super::{shell_word, text};
+use crate::{CallReport, Need, RunReport, RunStatus};
+
+const ARGS_WIDTH: usize = 100;
+
+pub(in crate::cli) fn run(run: &RunReport) -> String {
+    let row = |call: &CallReport| {
+        let took = call.started_at.zip(call.finished_at).map(|(start, end)| text::duration(end.since(start)));
+        let id = call.id.clone().unwrap_or_else(|| "-".into());
+        [
+            call.call.to_string(),
+            id,
+            call.tool.clone(),
+            standing(call),
+            call.attempts.to_string(),
+            took.unwrap_or_else(|| "-".into()),
+        ]
+    };
+    let calls = table(["CALL", "ID", "TOOL", "OUTCOME", "ATTEMPTS", "TIME"], run.results.iter().map(row));
+    let outputs: String = run.results.iter().map(output).collect();
+    format!("{outputs}Run {} in lane {}: {}\n{calls}", run.run, run.lane, run.status)
+}
+
+/// A call's outcome and its reason, or else where it stands.
+pub(in crate::cli) fn standing(call: &CallReport) -> String {
+    let standing = match (call.outcome, call.needs) {
+        (Some(outcome), _) => outcome.to_string(),
+        (None, Some(Need::Resolution)) => "held".into(),
+        (None, _) => call.state.to_string(),
+    };
+    match (call.settled_by, call.reason) {
+        (Some(by), _) => format!("{standing} (by {by})"),
+        (None, Some(reason)) => format!("{standing} ({reason})"),
+        (None, None) => standing,
+    }
+}
+
+pub(super) fn title(call: &CallReport) -> String {
+    let id = call.id.as_ref().map(|id| format!("{id}: ")).unwrap_or_default();
+    text::one_line(&format!("{id}{} {}", call.tool, call.args), ARGS_WIDTH)
+}
+
+fn output(call: &CallReport) -> String {
+    let decisions = call.decisions.iter().map(|record| {
+        let note =
+            record.decision.note.as_ref().map(|note| format!(": {}", text::one_line(note, ARGS_WIDTH)));
+        format!(
+            "\n  {} by {} at {}{}",
+            record.decision.verdict,
+            record.decision.by,
+            record.at,
+            note.unwrap_or_default()
+        )
+    });
+    format!(
+        "{}{}{}{}\n\n",
+        title(call),
+        text::indented(&call.text),
+        memos(&call.memos),
+        String::from_iter(decisions)
+    )
+}
+
+pub(super) fn memos(memos: &BTreeMap<String, Value>) -> String {
+    memos
+        .iter()
+        .map(|(name, value)| format!("\n  memo {name} = {}", text::one_line(&value.to_string(), 500)))
+        .collect()
+}
+
+/// The commands that would settle what the run has left open.
+pub(in crate::cli) fn next_steps(run: &RunReport, relane: &str) -> Vec<String> {
+    const MOST: usize = 10;
+    let step = |call: &CallReport| {
+        let (id, tool) = (call.call, &call.tool);
+        Some(match (call.needs, call.repeats) {
+            (Some(Need::Approval), Some(earlier)) => {
+                format!(
+                    "{tool} repeats call {earlier}, which may already have taken effect:\n  {relane} approve {id}   (or deny)"
+                )
+            }
+            (Some(Need::Approval), None) => {
+                format!("{tool} needs approval:\n  {relane} approve {id}   (or deny)")
+            }
+            (Some(Need::Resolution), _) => {
+                format!(
+                    "{tool} is held. Find out whether it took effect, then:\n  {relane} resolve {id} --as succeeded|failed|retry"
+                )
+            }
+            (None, _) if call.is_unresolved() => {
+                format!(
+                    "{tool} may or may not have taken effect. Once you know:\n  {relane} resolve {id} --as succeeded|failed"
+                )
+            }
+            (None, _) => return None,
+        })
+    };
+    let mut steps: Vec<String> = run.results.iter().filter_map(step).collect();
+    if steps.len() > MOST {
+        let more = steps.drain(MOST..).len();
+        steps.push(format!("There are {more} more like these."));
+    }
+    if run.status == RunStatus::Queued {
+        steps.push(format!("An earlier run of this lane waits for a person:\n  {relane} pending"));
+    }
+    if !run.status.has_ended() {
+        steps.push(format!("Then go on with:\n  {relane} resume {}", shell_word(&run.lane)));
+    }
+    steps
+}

@@ -1,0 +1,85 @@
+use comfy_table::{Table, presets};
+
+use super::text;
+use crate::{LaneSummary, Need, Pending, Replay, ToolSpec};
+
+const CELL_WIDTH: usize = 80;
+
+/// Columns without borders, so that `grep` and `awk` work on them too.
+pub(in crate::cli) fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| text::one_line(&cell, CELL_WIDTH))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+pub(in crate::cli) fn lanes(lanes: &[LaneSummary]) -> String {
+    if lanes.is_empty() {
+        return "There are no lanes yet.".into();
+    }
+    let row = |lane: &LaneSummary| {
+        let LaneSummary { lane, status, runs, waiting, unknown, seq, updated_at, .. } = lane;
+        [
+            lane.clone(),
+            status.to_string(),
+            runs.to_string(),
+            waiting.to_string(),
+            unknown.to_string(),
+            seq.to_string(),
+            updated_at.to_string(),
+        ]
+    };
+    table(["LANE", "STATUS", "RUNS", "WAITING", "UNKNOWN", "EVENTS", "UPDATED"], lanes.iter().map(row))
+}
+
+pub(in crate::cli) fn tools(tools: &[ToolSpec]) -> String {
+    let row = |tool: &ToolSpec| {
+        let after_a_crash = match tool.replay {
+            Replay::Safe => "replayed",
+            _ if tool.has_probe => "probed",
+            _ => "not rerun",
+        };
+        let destructive = if tool.destructive { "yes" } else { "no" };
+        [
+            tool.name.clone(),
+            tool.access.to_string(),
+            destructive.into(),
+            after_a_crash.into(),
+            tool.description.clone(),
+        ]
+    };
+    table(["TOOL", "ACCESS", "DESTRUCTIVE", "AFTER A CRASH", "DESCRIPTION"], tools.iter().map(row))
+}
+
+/// Not a table: whoever decides must see the arguments whole.
+pub(in crate::cli) fn pending(pending: &[Pending], relane: &str) -> String {
+    let entry = |call: &Pending| {
+        let commands = match call.needs {
+            Need::Approval => format!("{relane} approve {0}\n  {relane} deny {0}", call.call),
+            Need::Resolution => format!("{relane} resolve {} --as succeeded|failed|retry", call.call),
+        };
+        format!("{}\n  {commands}", waiting_call(call))
+    };
+    if pending.is_empty() {
+        "Nothing waits for a person.".into()
+    } else {
+        Vec::from_iter(pending.iter().map(entry)).join("\n\n")
+    }
+}
+
+pub(super) fn waiting_call(call: &Pending) -> String {
+    let mut lines = format!("{} in lane {} needs {} (call {})", call.tool, call.lane, call.needs, call.call);
+    lines += &text::indented(&format!("{:#}", call.args));
+    if let Some(earlier) = call.repeats {
+        lines += &format!("\n  It repeats call {earlier}, which may already have taken effect.");
+    }
+    if let Some(reason) = call.reason {
+        lines += &format!("\n  It was interrupted ({reason}) at {}, and may have taken effect.", call.since);
+        lines += &text::indented(call.text.as_deref().unwrap_or_default());
+    }
+    lines + &super::runs::memos(&call.memos)
+}
