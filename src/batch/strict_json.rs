@@ -33,6 +33,7 @@ fn found_at(text: &str, line: usize, column: usize) -> String {
     let rest = text.lines().nth(line.saturating_sub(1)).and_then(|line| line.get(column.saturating_sub(1)..));
     match rest.and_then(|rest| rest.chars().next()) {
         Some('/' | '#') => " (JSON has no comments)".into(),
+        Some('`') => " (remove the Markdown fence)".into(),
         Some('\'') => " (JSON strings need double quotes)".into(),
         Some(found) if !found.is_ascii() => format!(" (found {found:?}, U+{:04X})", u32::from(found)),
         _ => String::new(),

@@ -37,6 +37,8 @@ struct Figures {
     calls_per_s: f64,
     peak_rss_mb: f64,
     disk_bytes: u64,
+    /// How long the store then takes to open again.
+    reopen_seconds: f64,
     /// From submitting a batch until its stored results are read back.
     latency_p50_ms: f64,
     latency_p90_ms: f64,
@@ -66,6 +68,13 @@ pub(super) async fn bench(global: &Global, out: &Out, lanes: u32, turns: u32) ->
         Err(signal) => return Ok(signal),
     };
 
+    let (peak_rss_kib, disk_bytes) =
+        (peak_rss_kib().map_err(failed)?, size_of_folder(folder.path()).map_err(failed)?);
+    let reopening = Instant::now();
+    let reopened = Relane::builder().open(folder.path()).await?;
+    let reopen_seconds = rounded(reopening.elapsed().as_secs_f64());
+    reopened.shutdown(Duration::ZERO).await;
+
     latencies.sort_unstable();
     let calls = latencies.len() * CALLS_PER_TURN;
     let percentile = |percent: usize| {
@@ -77,8 +86,9 @@ pub(super) async fn bench(global: &Global, out: &Out, lanes: u32, turns: u32) ->
         calls,
         seconds: rounded(seconds),
         calls_per_s: rounded(calls as f64 / seconds),
-        peak_rss_mb: rounded(peak_rss_kib().map_err(failed)? / 1024.0),
-        disk_bytes: size_of_folder(folder.path()).map_err(failed)?,
+        peak_rss_mb: rounded(peak_rss_kib / 1024.0),
+        disk_bytes,
+        reopen_seconds,
         latency_p50_ms: percentile(50),
         latency_p90_ms: percentile(90),
         latency_p99_ms: percentile(99),
@@ -149,8 +159,12 @@ impl Figures {
         format!(
             "{lanes} lanes × {turns} turns: {calls} calls in {seconds} s, {calls_per_s:.0} calls/s\n\
              a batch takes {} ms (median), {} ms (p90), {} ms (p99), {} ms at most\n\
-             peak memory {peak_rss_mb:.1} MB, {disk_bytes} bytes on disk",
-            self.latency_p50_ms, self.latency_p90_ms, self.latency_p99_ms, self.latency_max_ms
+             peak memory {peak_rss_mb:.1} MB, {disk_bytes} bytes on disk, {} s to open them again",
+            self.latency_p50_ms,
+            self.latency_p90_ms,
+            self.latency_p99_ms,
+            self.latency_max_ms,
+            self.reopen_seconds
         )
     }
 }

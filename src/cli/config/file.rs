@@ -21,7 +21,7 @@ pub(super) struct File {
     pub(super) concurrency: Option<Count>,
     pub(super) max_processes: Option<Count>,
     pub(super) pass_env: Vec<String>,
-    pub(super) tools: BTreeMap<Spanned<String>, ToolTable>,
+    pub(super) tools: BTreeMap<String, Spanned<ToolTable>>,
 }
 
 #[derive(Default, Deserialize)]

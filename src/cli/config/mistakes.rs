@@ -19,13 +19,10 @@ impl Source<'_> {
     pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T, Failure> {
         let document = toml::Deserializer::parse(self.text).map_err(|error| {
             let span = error.span().unwrap_or_default();
-            // It may be invisible, or look like the right one.
-            let odd =
-                self.text.get(span.clone()).and_then(|text| text.chars().find(|found| !found.is_ascii()));
-            let found = odd
-                .map(|found| format!(" (found {found:?}, U+{:04X})", u32::from(found)))
-                .unwrap_or_default();
-            self.mistake(span, format_args!("not valid TOML: {}{found}", error.message()))
+            // Quoted, since the cause may be invisible, or look like the right character.
+            let line = self.text.lines().nth(input::line_at(self.text, span.start) - 1).unwrap_or_default();
+            let line: String = line.chars().take(80).collect();
+            self.mistake(span, format_args!("not valid TOML: {}, in {line:?}", error.message()))
         })?;
         serde_path_to_error::deserialize(document).map_err(|error| {
             let keys = error.path().iter().map(ToString::to_string).filter(|key| !key.starts_with("$__"));

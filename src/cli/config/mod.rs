@@ -36,6 +36,8 @@ impl Config {
         let path = asked_for.unwrap_or(Path::new(DEFAULT_FILE));
         let exists = asked_for.is_some() || path.symlink_metadata().is_ok();
         let text = if exists { input::read_text(path, FILE_MIB)? } else { String::new() };
+        // Or a script in a multi-line string would depend on where the file was saved.
+        let text = text.replace("\r\n", "\n");
         let source = Source { path, text: &text };
         let mut file: File = source.parse()?;
 
@@ -55,10 +57,9 @@ impl Config {
             .tools();
         let builtin: Vec<String> = builtin.iter().map(|tool| tool.spec().name).collect();
         let tools = std::mem::take(&mut file.tools).into_iter().map(|(name, table)| {
-            let tool = ToolConfig::check(name.get_ref(), table, &builtin);
-            let tool =
-                tool.map_err(|cause| source.mistake(name.span(), format_args!("[tools.{name}]: {cause}")))?;
-            Ok((name.into_inner(), tool))
+            let (span, tool) = (table.span(), ToolConfig::check(&name, table.into_inner(), &builtin));
+            let tool = tool.map_err(|cause| source.mistake(span, format_args!("[tools.{name}]: {cause}")))?;
+            Ok((name, tool))
         });
         let tools = tools.collect::<Result<_, Failure>>()?;
         let digest = Fingerprint::default().text(&text).text(&folder.to_string_lossy()).finish();
