@@ -6,12 +6,17 @@ pub(crate) const NESTING: usize = 128;
 /// Of a lane, tool, memo or step name, an idempotency key, a caller's id, or whoever decides.
 pub(crate) const NAME_BYTES: usize = 256;
 pub(crate) const NOTE_BYTES: usize = 1 << 20;
+/// Of an error or a reason that is quoted in an event.
+pub(crate) const MESSAGE_CHARS: usize = 2000;
 
 pub(crate) const RUNS_IN_LANE: usize = 128;
 pub(crate) const COMMANDS_IN_MAILBOX: usize = 1024;
 pub(crate) const UNRESOLVED_IN_LANE: usize = 10_000;
 
 pub(crate) const RESULT_BYTES: usize = 16 << 20;
+pub(crate) const RESULT_BYTES_IN_BATCH: usize = 128 << 20;
+/// What a result may still have once its batch's share is used up.
+pub(crate) const LATE_RESULT_BYTES: usize = 4 << 10;
 pub(crate) const CHECKPOINT_BYTES: usize = 256 << 10;
 pub(crate) const TOOLS_ADDED_BY_RESULT: usize = 1024;
 pub(crate) const MEMO_BYTES: usize = 1 << 20;

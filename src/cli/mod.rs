@@ -6,6 +6,7 @@
 mod args;
 mod commands;
 mod config;
+mod environment;
 mod exit;
 mod input;
 mod owner;

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::net::UnixStream;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
+use super::environment::Environment;
 use super::exit::Failure;
 use crate::machine::MemoRequest;
 use crate::record::Kept;
@@ -27,6 +28,7 @@ pub(super) enum Request {
     /// Work that starts tools. `config` is the digest of the settings that they must run with.
     Execute {
         config: String,
+        environment: Option<Environment>,
         work: Work,
     },
     Lanes,
@@ -50,10 +52,11 @@ pub(super) enum Request {
         call: CallId,
         decision: Decision,
     },
-    /// Answered with the run once it has ended.
+    /// If told to `wait`, it is answered with the run once that has ended.
     Cancel {
         lane: String,
         run: RunId,
+        wait: bool,
     },
     Memo {
         credential: String,
@@ -84,12 +87,17 @@ pub(super) enum Reply {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Item {
-    RunId { lane: String, run: RunId },
+    RunId {
+        lane: String,
+        run: RunId,
+    },
     Run(RunReport),
     Lane(LaneSummary),
     Update(Update),
     Pending(Pending),
     Memo(Option<Kept>),
+    /// For standard error.
+    Note(String),
 }
 
 impl Item {

@@ -10,6 +10,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::config::Config;
+use super::environment::Environment;
 use super::exit::{Exit, Failure};
 use super::owner::Owner;
 use super::protocol::{Connection, GREETING, Item, Reply, Request, Work};
@@ -51,10 +52,9 @@ impl Session {
     }
 
     pub(super) fn execute(&self, work: Work) -> Request {
-        Request::Execute {
-            config: self.config.as_ref().map(|config| config.digest.clone()).unwrap_or_default(),
-            work,
-        }
+        let config = self.config.as_ref().map(|config| config.digest.clone()).unwrap_or_default();
+        let environment = (!matches!(work, Work::Finish { .. })).then(Environment::ours);
+        Request::Execute { config, environment, work }
     }
 
     pub(super) fn request(&self, request: Request) -> Replies<'_> {
@@ -66,10 +66,18 @@ impl Session {
         let (mut replies, mut items) = (self.request(request), Vec::new());
         loop {
             match replies.step().await? {
+                Step::Item(Item::Note(note)) => view::note(note),
                 Step::Item(item) => items.push(item),
                 Step::StartedOver => items.clear(),
                 Step::Done => return Ok(items),
             }
+        }
+    }
+
+    /// Waits until no lane is at work in this process.
+    pub(super) async fn wait_for_idle(&self) {
+        while self.owner.lock().await.as_ref().is_some_and(Owner::is_busy) {
+            sleep(RETRY).await;
         }
     }
 

@@ -46,8 +46,10 @@ pub enum LaneStatus {
     Running,
     /// It needs a person.
     Waiting,
-    /// It has unfinished work, and needs resuming.
+    /// It has calls that were cut short, and needs resuming.
     Interrupted,
+    /// It has work that has not started, such as a call that was approved, and needs resuming.
+    Paused,
 }
 
 /// A call that waits for a person.
@@ -101,13 +103,13 @@ display_as_json_name!(LaneStatus, Need);
 pub(crate) fn summarize(lane: &LaneName, state: &LaneState, driven: bool) -> LaneSummary {
     let cancelled = state.current().is_some_and(|run| run.cancelled);
     let waiting = state.open_calls().filter(|(_, call)| call.needs_a_person() && !cancelled).count();
+    let under_way = state.open_calls().any(|(_, call)| call.is_under_way());
     let status = match state.runs.is_empty() {
         true => LaneStatus::Idle,
-        false if waiting > 0 && !state.open_calls().any(|(_, call)| call.is_under_way()) => {
-            LaneStatus::Waiting
-        }
+        false if waiting > 0 && !under_way => LaneStatus::Waiting,
         false if driven => LaneStatus::Running,
-        false => LaneStatus::Interrupted,
+        false if under_way => LaneStatus::Interrupted,
+        false => LaneStatus::Paused,
     };
     LaneSummary {
         lane: lane.to_string(),

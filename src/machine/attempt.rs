@@ -1,9 +1,8 @@
 //! One attempt: its intent, and what its end means.
 
-use super::results::CallResult;
+use super::results::{CallResult, brief};
 use super::state::Stage;
 use super::{AttemptEnd, Job, Machine};
-use crate::limits;
 use crate::record::{CallId, EventKind, Output, Reason, Slot};
 
 /// From this many crashes on, a call is replayed with no other suspect beside it.
@@ -32,7 +31,8 @@ impl Machine {
             stale.into_iter().for_each(|slot| self.forget(id, slot));
             self.schedule().twin_settled();
         }
-        self.schedule().live_mut(index).swept = None;
+        let live = self.schedule().live_mut(index);
+        (live.swept, live.delayed) = (None, false);
         self.emit(EventKind::CallStarted { call: id, attempt, replay, spawns });
         self.begin_job(index, Job::Execute);
     }
@@ -71,18 +71,18 @@ impl Machine {
         self.release_permits(index, call);
     }
 
-    pub(super) fn interrupt(&mut self, id: CallId, reason: Reason, mut detail: Option<String>) {
+    pub(super) fn interrupt(&mut self, id: CallId, reason: Reason, detail: Option<String>) {
         let Some((_, call)) = self.state.call(id) else { return };
         let advanced = self.scratch.get(&id).is_some_and(|scratch| scratch.advanced_in(call.attempts));
-        let only_waits = self.rules.tools.get(&call.tool).is_some_and(|tool| tool.spec.only_waits);
+        let tool = self.rules.tools.get(&call.tool).map(|tool| &tool.spec);
+        let only_waits = tool.is_some_and(|tool| tool.only_waits);
+        let incidental_args = tool.map(|tool| tool.incidental_args.clone()).unwrap_or_default();
         let strikes = match reason {
             _ if advanced || only_waits => 0,
             Reason::Shutdown => call.strikes,
             _ => call.strikes + 1,
         };
-        if let Some(detail) = &mut detail {
-            detail.truncate(detail.floor_char_boundary(limits::CHECKPOINT_BYTES));
-        }
-        self.emit(EventKind::CallInterrupted { call: id, reason, strikes, detail });
+        let detail = detail.as_deref().map(brief);
+        self.emit(EventKind::CallInterrupted { call: id, reason, strikes, detail, incidental_args });
     }
 }

@@ -43,9 +43,9 @@ pub(crate) enum Job {
     Execute,
     /// End the call's surviving processes.
     Sweep,
-    Probe {
-        delay: Duration,
-    },
+    /// Wait out a request that may still be on its way.
+    Delay(Duration),
+    Probe,
 }
 
 /// Tells one job of a call from its earlier and later ones.
@@ -77,6 +77,7 @@ pub(crate) enum Report {
     Swept {
         sure: bool,
     },
+    Delayed,
     Probed(Finding),
     /// A job other than an attempt gave up, as it was told to.
     Aborted,
@@ -106,4 +107,6 @@ pub enum Finding {
     DidNotHappen,
     /// There is no proof either way.
     CannotTell,
+    /// The same, since the probe itself failed. The cause is stored for whoever settles the call.
+    Failed(String),
 }

@@ -26,8 +26,8 @@ impl Machine {
     pub(crate) fn memo(&mut self, ticket: Ticket, request: MemoRequest) -> Result<Option<Kept>, Rejection> {
         let call = ticket.call;
         match (self.job_of(ticket), &request) {
-            (Some((_, Job::Execute)), _) | (Some((_, Job::Probe { .. })), MemoRequest::Get(_)) => {}
-            (Some((_, Job::Probe { .. })), _) => return Err(Rejection::ProbeCannotWrite),
+            (Some((_, Job::Execute)), _) | (Some((_, Job::Probe)), MemoRequest::Get(_)) => {}
+            (Some((_, Job::Probe)), _) => return Err(Rejection::ProbeCannotWrite),
             _ => return Err(Rejection::AttemptEnded),
         }
         match request {

@@ -163,7 +163,7 @@ impl Machine {
             args: call.args().clone(),
             attempt: call.attempts,
         };
-        if matches!(job, Job::Probe { .. }) {
+        if job == Job::Probe {
             self.emit(EventKind::ProbeStarted { call: id });
         }
         self.schedule().begin_job(index, job, ticket);
@@ -195,6 +195,7 @@ impl Machine {
             Report::Admitted(Err(error)) => self.schedule().live_mut(index).context_error = Some(error),
             Report::Executed(end) => self.attempt_ended(index, end),
             Report::Swept { sure } => self.schedule().live_mut(index).swept = Some(sure),
+            Report::Delayed => self.schedule().live_mut(index).delayed = true,
             Report::Probed(finding) => self.probed(index, finding),
             Report::Aborted => {}
         }

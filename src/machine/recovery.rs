@@ -1,17 +1,17 @@
 //! What becomes of a call whose effect may or may not have happened.
 
 use super::moves::{Move, Situation};
-use super::results::CallResult;
+use super::results::{CallResult, brief};
 use super::state::Interruption;
 use super::{Finding, Job, Machine};
 use crate::limits;
 use crate::policy::{OnUnknown, ToolSpec};
-use crate::record::{EventKind, Reason, Replay, Verdict};
+use crate::record::{EventKind, Reason, Replay, Scratch, Verdict};
 
 /// The recovery table of `docs/guarantees.md`. The first row that fits applies.
 pub(super) fn recover(situation: &Situation, interruption: &Interruption) -> Move {
     let Situation { rules, run, call, live, scratch, .. } = *situation;
-    let unknown = || Move::Finish(CallResult::unknown(interruption, scratch));
+    let unknown = || Move::Finish(CallResult::unknown(call, interruption, scratch));
     let failed = || Move::Finish(CallResult::cut_short(interruption, scratch));
 
     let retry_ordered = match &interruption.resolution {
@@ -39,20 +39,22 @@ pub(super) fn recover(situation: &Situation, interruption: &Interruption) -> Mov
         || (call.attempts >= limits::ATTEMPTS && !tool.is_some_and(|tool| tool.only_waits));
 
     match tool {
-        _ if safe && !accidental => failed(),
+        // If it has taken a step, a fresh call would take that step again. So that is no plain error.
+        _ if safe && !accidental && !scratch.is_some_and(Scratch::has_steps) => failed(),
         _ if run.cancelled => unknown(),
         Some(_) if retry_ordered => Move::Start,
         None if retry_ordered => unknown(),
-        Some(_) if safe || (interruption.proven_undone && all_stopped) => {
+        Some(_) if (safe && accidental) || (interruption.proven_undone && all_stopped) => {
             if exhausted {
                 unknown()
             } else {
                 Move::Start
             }
         }
-        Some(tool) if may_probe(tool, interruption) => Move::Run(Job::Probe {
-            delay: interruption.at.plus(tool.probe_delay).since(situation.now).min(tool.probe_delay),
-        }),
+        Some(tool) if may_probe(tool, interruption) => {
+            let delay = interruption.at.plus(tool.probe_delay).since(situation.now).min(tool.probe_delay);
+            Move::Run(if delay.is_zero() || live.delayed { Job::Probe } else { Job::Delay(delay) })
+        }
         _ => match rules
             .tools
             .get(&call.tool)
@@ -76,9 +78,10 @@ impl Machine {
             Finding::Happened(_) => Some(true),
             // A process that is still alive could yet make it happen.
             Finding::DidNotHappen if situation.live.swept != Some(false) => Some(false),
-            Finding::DidNotHappen | Finding::CannotTell => None,
+            Finding::DidNotHappen | Finding::CannotTell | Finding::Failed(_) => None,
         };
-        self.emit(EventKind::ProbeAnswered { call, happened });
+        let error = if let Finding::Failed(error) = &finding { Some(brief(error)) } else { None };
+        self.emit(EventKind::ProbeAnswered { call, happened, error });
         if let Finding::Happened(output) = finding {
             self.finish(index, call, CallResult::probed(output));
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::Machine;
-use super::state::Interruption;
+use super::state::{Call, Interruption, Stage};
 use crate::limits;
 use crate::record::{
     CallId, Decision, EventKind, Mode, Outcome, Output, Reason, Scratch, SettledBy, Verdict,
@@ -43,7 +43,7 @@ impl CallResult {
     }
 
     pub(super) fn not_run(reason: Reason, why: &str) -> Self {
-        let text = format!("This call did not run: {}.", why.trim_end_matches('.'));
+        let text = format!("This call did not run: {}.", brief(why).trim_end_matches('.'));
         Self::new(Outcome::NotRun, Some(reason), Output::text(text))
     }
 
@@ -65,18 +65,33 @@ impl CallResult {
         Self::new(Outcome::Error, Some(interruption.reason), partial_output(scratch, notice))
     }
 
-    pub(super) fn unknown(interruption: &Interruption, scratch: Option<&Scratch>) -> Self {
+    pub(super) fn unknown(call: &Call, interruption: &Interruption, scratch: Option<&Scratch>) -> Self {
         let step = scratch.and_then(|scratch| scratch.steps_in_doubt().next());
         let notice = format!(
-            "[This call was interrupted{}: {}. Any output above may be incomplete, and the external outcome is \
+            "[This call was interrupted{}: {}.{}{} Any output above may be incomplete, and the external outcome is \
              unknown. Check whether it took effect before repeating it.]",
             step.map(|name| format!(" in step {name:?}")).unwrap_or_default(),
             cause(interruption),
+            if call.attempts > 1 {
+                format!(" It was started {} times.", call.attempts)
+            } else {
+                String::new()
+            },
+            interruption
+                .probe_error
+                .as_ref()
+                .map(|error| format!(" Its probe failed ({error})."))
+                .unwrap_or_default(),
         );
         let result = Self::new(Outcome::Unknown, Some(interruption.reason), partial_output(scratch, notice));
         // A payment's reference may be among them.
         Self { memos: scratch.map(Scratch::readable_memos).unwrap_or_default(), ..result }
     }
+}
+
+/// The start of a message from outside, for an event or a notice.
+pub(super) fn brief(message: &str) -> String {
+    message.trim().chars().take(limits::MESSAGE_CHARS).collect()
 }
 
 fn partial_output(scratch: Option<&Scratch>, notice: String) -> Output {
@@ -111,10 +126,14 @@ impl Machine {
     /// Stores the outcome of a call of the current batch, and places every result that no longer has an
     /// unfinished call before it.
     pub(super) fn finish(&mut self, index: usize, call: CallId, result: CallResult) {
+        let was_in_doubt =
+            self.state.call(call).is_some_and(|(_, call)| matches!(call.stage, Stage::Interrupted(_)));
         self.store_result(call, result);
         self.vacate(index, call);
         self.schedule().finished(index);
-        self.schedule().twin_settled();
+        if was_in_doubt {
+            self.schedule().twin_settled();
+        }
         while let Some(batch) = self.state.current().and_then(|run| run.batch.as_ref()) {
             let (next, sequential) = (batch.placed, batch.mode == Mode::Sequential);
             match batch.calls.get_index(next) {
@@ -127,8 +146,14 @@ impl Machine {
 
     pub(super) fn store_result(&mut self, call: CallId, result: CallResult) {
         let CallResult { outcome, reason, settled_by, output, memos } = result;
-        let mut output = output.bounded(limits::RESULT_BYTES);
-        output.terminate &= !self.state.call(call).is_some_and(|(run, _)| run.cancelled);
+        let run = self.state.call(call).map(|(run, _)| run);
+        let used = run.and_then(|run| run.batch.as_ref()).map_or(0, |batch| batch.result_bytes);
+        let room = limits::RESULT_BYTES_IN_BATCH
+            .saturating_sub(used)
+            .clamp(limits::LATE_RESULT_BYTES, limits::RESULT_BYTES);
+        // An unknown is only a checkpoint, and must keep the notice at its end.
+        let mut output = if outcome == Outcome::Unknown { output } else { output.bounded(room) };
+        output.terminate &= !run.is_some_and(|run| run.cancelled);
         let usage = output.usage.take();
         self.emit(EventKind::CallFinished {
             call,

@@ -43,13 +43,17 @@ impl Machine {
             Some(earlier) => return Err(Rejection::KeyReused(earlier.run)),
             None => {
                 self.check_room_for_a_run()?;
-                self.emit(EventKind::RunSubmitted { run, key, digest, capability });
+                let origin = self.rules.origin.clone();
+                self.emit(EventKind::RunSubmitted { run, key, digest, capability, origin });
                 self.emit(EventKind::BatchPlanned { run, mode, truncated, calls });
                 run
             }
         };
         if preapproved && self.state.run(run).is_some_and(|run| !run.preapproved) {
             self.emit(EventKind::RunApproved { run });
+            if self.state.current().is_some_and(|current| current.id == run) {
+                self.abort_jobs(|job| job == Job::Consult);
+            }
             self.reconsider_all();
         }
         self.resume();

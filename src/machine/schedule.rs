@@ -33,6 +33,7 @@ pub(super) struct Live {
     pub(super) validated: bool,
     pub(super) consulted: bool,
     pub(super) admitted: bool,
+    pub(super) delayed: bool,
     pub(super) context_error: Option<String>,
     /// Set once its processes were swept: whether that surely got them all.
     pub(super) swept: Option<bool>,

@@ -54,7 +54,7 @@ fn needs_approval(policy: Approval, tool: &ToolSpec) -> bool {
 
 fn guard_against_repeat(situation: &Situation, tool: &ToolSpec) -> Option<Move> {
     let policy = tool.on_repeat.unwrap_or(situation.rules.on_repeat);
-    match (policy, situation.doubts.twin_of(situation.call)?) {
+    match (policy, situation.doubts.twin_of(situation.call, &tool.incidental_args)?) {
         (OnRepeat::Allow, _) => None,
         (_, Twin::Unsettled(_)) => Some(Move::WaitForTwin),
         (_, Twin::Unknown { since, .. }) if since <= situation.call.repeat_approved_up_to => None,

@@ -61,6 +61,8 @@ pub(crate) struct Rules {
     pub(crate) on_repeat: OnRepeat,
     pub(crate) capability: Capability,
     pub(crate) lane_concurrency: usize,
+    /// Where these rules come from. It is stored with each run.
+    pub(crate) origin: Option<String>,
     pub(crate) has_before_hook: bool,
     pub(crate) has_context: bool,
     pub(crate) has_approver: bool,
@@ -75,6 +77,7 @@ impl Default for Rules {
             on_repeat: OnRepeat::default(),
             capability: Capability::default(),
             lane_concurrency: 32,
+            origin: None,
             has_before_hook: false,
             has_context: false,
             has_approver: false,

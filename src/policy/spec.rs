@@ -39,6 +39,8 @@ pub struct ToolSpec {
     pub on_unknown: Option<OnUnknown>,
     /// Overrides the executor's setting.
     pub on_repeat: Option<OnRepeat>,
+    /// Arguments that do not change what a call does, such as a timeout. The repeat guard ignores them.
+    pub incidental_args: Vec<String>,
     /// It only waits, so it cannot be what kills the process, however many crashes it sits through.
     pub(crate) only_waits: bool,
 }
@@ -61,6 +63,7 @@ impl ToolSpec {
             probe_delay: Duration::ZERO,
             on_unknown: None,
             on_repeat: None,
+            incidental_args: Vec::new(),
             only_waits: false,
         }
     }

@@ -13,9 +13,9 @@ use tokio::process::Command;
 pub(crate) use self::sweep::sweep;
 use crate::record::CallId;
 
-/// An inherited variable whose name has one of these words is kept from child processes.
-const SECRET_WORDS: [&str; 8] =
-    ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "_PWD"];
+/// An inherited variable is kept from child processes if a word of its name ends in one of these.
+const SECRET_ENDINGS: [&str; 9] =
+    ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "_PASS", "_PWD"];
 const MARK_PREFIX: &str = "RELANE_MARK_";
 
 #[derive(Debug, Clone)]
@@ -55,8 +55,9 @@ fn is_secret(name: &str, value: &str) -> bool {
         return !name.starts_with(MARK_PREFIX);
     }
     let user_info = value.split_once("://").and_then(|(_, rest)| rest.split('/').next()?.rsplit_once('@'));
-    SECRET_WORDS.iter().any(|word| name.contains(word))
-        || user_info.is_some_and(|(user, _)| user.contains(':'))
+    let ends_a_word =
+        |ending: &&str| ["_", "S_"].iter().any(|end| format!("{name}_").contains(&format!("{ending}{end}")));
+    SECRET_ENDINGS.iter().any(ends_a_word) || user_info.is_some_and(|(user, _)| user.contains(':'))
 }
 
 #[cfg(test)]
@@ -69,13 +70,19 @@ mod tests {
             ("OPENAI_API_KEY", ""),
             ("RELANE_STORE", ""),
             ("gh_token", ""),
+            ("DB_PASS", ""),
+            ("AWS_CREDENTIALS_JSON", ""),
             ("DATABASE_URL", "postgres://me:pw@db/app"),
         ] {
             assert!(is_secret(name, value), "{name}");
         }
-        for (name, value) in
-            [("PATH", "/bin"), ("PWD", "/"), ("RELANE_MARK_1", "1"), ("REPO", "ssh://git@host:22/a")]
-        {
+        for (name, value) in [
+            ("PATH", "/bin"),
+            ("PWD", "/"),
+            ("TOKENIZERS_PARALLELISM", "1"),
+            ("RELANE_MARK_1", "1"),
+            ("REPO", "ssh://git@host:22/a"),
+        ] {
             assert!(!is_secret(name, value), "{name}");
         }
     }

@@ -31,7 +31,8 @@ pub struct Event {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant explains the fields that do not explain themselves")]
 pub enum EventKind {
-    /// A run joined the lane's queue. `digest` identifies the content that was submitted under `key`.
+    /// A run joined the lane's queue. `digest` identifies the content that was submitted under `key`, and
+    /// `origin` is the settings file of the command that submitted it.
     #[non_exhaustive]
     RunSubmitted {
         run: RunId,
@@ -41,6 +42,8 @@ pub enum EventKind {
         digest: Option<String>,
         #[serde(default, skip_serializing_if = "is_default")]
         capability: Capability,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        origin: Option<String>,
     },
     /// The run's calls need no approval from here on, unless they repeat an unknown one.
     #[non_exhaustive]
@@ -99,13 +102,20 @@ pub enum EventKind {
         strikes: u32,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         detail: Option<String>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        incidental_args: Vec<String>,
     },
     /// The tool is about to be asked what became of the interrupted attempt.
     #[non_exhaustive]
     ProbeStarted { call: CallId },
-    /// The probe's answer. `happened` is null if it could not tell.
+    /// The probe's answer. `happened` is null if it could not tell, perhaps because of an `error`.
     #[non_exhaustive]
-    ProbeAnswered { call: CallId, happened: Option<bool> },
+    ProbeAnswered {
+        call: CallId,
+        happened: Option<bool>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+    },
     /// The interrupted call waits for a person to say what happened.
     #[non_exhaustive]
     CallHeld { call: CallId },

@@ -22,6 +22,18 @@ fn size_within(value: &Value, depth: usize) -> Option<usize> {
     Some(content + 2)
 }
 
+/// JSON Schema takes 2.0 for an integer, and serde does not.
+pub(crate) fn with_whole_numbers(value: &Value) -> Value {
+    match value {
+        Value::Number(number) => canonical(number).parse::<i64>().map_or_else(|_| value.clone(), Value::from),
+        Value::Array(items) => items.iter().map(with_whole_numbers).collect(),
+        Value::Object(fields) => {
+            fields.iter().map(|(key, value)| (key.clone(), with_whole_numbers(value))).collect()
+        }
+        _ => value.clone(),
+    }
+}
+
 /// A hash of JSON values that ignores the order of keys and the spelling of numbers. It is stored, so what
 /// it is fed may never change.
 #[derive(Default)]

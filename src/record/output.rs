@@ -47,6 +47,16 @@ pub enum Content {
     },
 }
 
+impl Content {
+    /// Even an empty part costs something.
+    fn bytes(&self) -> usize {
+        16 + match self {
+            Self::Text { text } => text.len(),
+            Self::Image { media_type, data } => media_type.len() + data.len(),
+        }
+    }
+}
+
 impl Output {
     /// A result of plain text.
     pub fn text(text: impl Into<String>) -> Self {
@@ -105,19 +115,17 @@ impl Output {
         self.content.push(Content::Text { text: text.into() });
     }
 
+    pub(crate) fn bytes(&self) -> usize {
+        self.content.iter().map(Content::bytes).chain(self.details.as_ref().and_then(json::size)).sum()
+    }
+
     /// Cuts this down to about `limit` bytes, and says so. Refusing it would lose the outcome.
     pub(crate) fn bounded(mut self, limit: usize) -> Self {
-        /// What a part costs even if it is empty.
-        const PART_BYTES: usize = 16;
         let (mut room, mut cut) = (limit, self.added_tools.len() > limits::TOOLS_ADDED_BY_RESULT);
         self.added_tools.truncate(limits::TOOLS_ADDED_BY_RESULT);
         self.added_tools.retain(|name| name.len() <= limits::NAME_BYTES);
         self.content.retain_mut(|part| {
-            let bytes = PART_BYTES
-                + match part {
-                    Content::Text { text } => text.len(),
-                    Content::Image { media_type, data } => media_type.len() + data.len(),
-                };
+            let bytes = part.bytes();
             cut |= bytes > room;
             match part {
                 Content::Text { text } if bytes > room && room > 0 => {

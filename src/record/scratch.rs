@@ -79,6 +79,10 @@ impl Scratch {
         }
     }
 
+    pub(crate) fn has_steps(&self) -> bool {
+        self.entries.keys().any(|slot| matches!(slot, Slot::Step(_)))
+    }
+
     /// The steps that were started, have no result, and may not simply run again.
     pub(crate) fn steps_in_doubt(&self) -> impl Iterator<Item = &str> {
         self.entries.iter().filter_map(|(slot, entry)| match (slot, &entry.kept) {

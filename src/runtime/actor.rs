@@ -207,6 +207,7 @@ impl Actor<'_> {
     async fn commit_and_act(&mut self, status: &Status) -> Result<()> {
         let changes = self.machine.advance();
         status.engaged.store(self.machine.is_engaged(), Ordering::Relaxed);
+        status.busy.store(self.machine.is_busy(), Ordering::Relaxed);
         if let Err(error) = self.writer.commit(&changes, self.machine.state()).await {
             // Memory is now ahead of the store, so nothing may be retried in place.
             if !matches!(error, StoreError::Fenced(_)) {

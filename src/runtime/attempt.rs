@@ -77,11 +77,12 @@ async fn review(work: &Work, call: &Invocation, output: Output) -> Output {
     }
 }
 
-pub(super) async fn probe(work: &Work, delay: Duration) -> Finding {
-    sleep(delay).await;
+pub(super) async fn probe(work: &Work) -> Finding {
     let mut permits = Vec::new();
-    if work.admit(work.shared.rules.tools[work.call.tool()].spec.spawns, false, &mut permits).await.is_err() {
-        return Finding::CannotTell;
+    if let Err(no_context) =
+        work.admit(work.shared.rules.tools[work.call.tool()].spec.spawns, false, &mut permits).await
+    {
+        return Finding::Failed(no_context);
     }
     let call = work.invocation();
     let finding = timeout(PROBE_TIMEOUT, catch_panic(async { work.tool().probe(call.clone()).await })).await;
@@ -89,6 +90,7 @@ pub(super) async fn probe(work: &Work, delay: Duration) -> Finding {
     match finding {
         Ok(Ok(Finding::Happened(output))) => Finding::Happened(review(work, &call, output).await),
         Ok(Ok(finding)) => finding,
-        Ok(Err(_)) | Err(_) => Finding::CannotTell,
+        Ok(Err(panic)) => Finding::Failed(format!("it panicked: {panic}")),
+        Err(_) => Finding::Failed("it timed out".into()),
     }
 }

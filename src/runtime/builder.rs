@@ -92,6 +92,12 @@ impl Builder {
         self
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn origin(mut self, origin: String) -> Self {
+        self.rules.origin = Some(origin);
+        self
+    }
+
     /// Adds a hook that may rewrite or block a call with valid arguments, before any approval. Its answer
     /// is stored, so a replay does not ask again. Hooks run in the order in which they were added.
     pub fn before_tool<F>(mut self, hook: impl Fn(CallInfo) -> F + Send + Sync + 'static) -> Self

@@ -105,10 +105,9 @@ impl Work {
             Job::Admit { process, suspect } => {
                 self.unless_aborted(self.admit(process, suspect, permits), Report::Admitted).await
             }
+            Job::Delay(delay) => self.unless_aborted(tokio::time::sleep(delay), |()| Report::Delayed).await,
             // Boxed, since every job's task would otherwise be as large as this rare one.
-            Job::Probe { delay } => {
-                self.unless_aborted(Box::pin(attempt::probe(self, delay)), Report::Probed).await
-            }
+            Job::Probe => self.unless_aborted(Box::pin(attempt::probe(self)), Report::Probed).await,
         }
     }
 

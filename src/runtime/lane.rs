@@ -98,9 +98,11 @@ impl Lane {
         self.shared().journal.events(&self.name, after)
     }
 
-    /// Its runs that have not ended, oldest first.
-    pub async fn unfinished_runs(&self) -> Result<Vec<RunId>> {
-        Ok(self.shared().journal.load(&self.name).await?.state.runs.iter().map(|run| run.id).collect())
+    /// Its runs that have not ended, oldest first, each with its origin.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn unfinished_runs(&self) -> Result<Vec<(RunId, Option<String>)>> {
+        let runs = self.shared().journal.load(&self.name).await?.state.runs;
+        Ok(runs.into_iter().map(|run| (run.id, run.origin)).collect())
     }
 
     /// Where the lane stands now.

@@ -38,6 +38,7 @@ pub(super) struct Letter {
 #[derive(Default)]
 pub(super) struct Status {
     pub(super) engaged: AtomicBool,
+    pub(super) busy: AtomicBool,
     /// Why it dropped its commands unanswered.
     pub(super) failure: OnceLock<Error>,
 }
@@ -65,6 +66,11 @@ impl Default for Mailboxes {
 impl Mailboxes {
     pub(super) fn is_engaged(&self, lane: &LaneName) -> bool {
         self.open.lock().get(lane).is_some_and(|mailbox| mailbox.status.engaged.load(Ordering::Relaxed))
+    }
+
+    #[cfg(feature = "cli")]
+    pub(super) fn any_busy(&self) -> bool {
+        self.open.lock().values().any(|mailbox| mailbox.status.busy.load(Ordering::Relaxed))
     }
 
     /// Removes the lane's mailbox if `is_empty`. Letters are sent under the same lock, so none is lost.

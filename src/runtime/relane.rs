@@ -108,6 +108,12 @@ impl Relane {
         self.shared().journal.close().await;
     }
 
+    /// Whether any lane is at work, as opposed to idle or waiting for a person.
+    #[cfg(feature = "cli")]
+    pub(crate) fn is_busy(&self) -> bool {
+        self.shared().mailboxes.any_busy()
+    }
+
     /// The first half of a shutdown, after which the store is still ours.
     pub(crate) async fn drain(&self, grace: Duration) {
         let shared = self.shared();

@@ -119,11 +119,8 @@ impl Tool for CommandTool {
             Some(ProbeAnswer { output: None, .. }) => Finding::Happened(Output::text(
                 "This call was interrupted, and its probe confirms that it took effect.",
             )),
-            None => {
-                let printed: String = printed.to_text().chars().take(200).collect();
-                tracing::warn!(call = %call.id(), tool = call.tool(), ?printed, "the probe could not tell");
-                Finding::CannotTell
-            }
+            None if printed.is_error => Finding::Failed(printed.to_text()),
+            None => Finding::Failed(format!("it printed {:?}", printed.to_text())),
         }
     }
 }

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{MemoMessage, ToolError};
 use crate::machine::{MemoRequest, Target};
-use crate::record::{CallId, LaneName, Output, RunId};
+use crate::record::{CallId, LaneName, Output, RunId, json};
 use crate::sync::Lock;
 use crate::{limits, process};
 
@@ -57,7 +57,9 @@ impl CallInfo {
 
     /// Its arguments as a type of the caller's.
     pub fn parse_args<A: DeserializeOwned>(&self) -> Result<A, ToolError> {
-        A::deserialize(self.args()).map_err(|error| ToolError::new(format!("invalid arguments: {error}")))
+        A::deserialize(self.args())
+            .or_else(|_| A::deserialize(json::with_whole_numbers(self.args())))
+            .map_err(|error| ToolError::new(format!("invalid arguments: {error}")))
     }
 
     /// How many attempts have started, a running one included.

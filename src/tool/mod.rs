@@ -9,7 +9,7 @@ mod function;
 mod invocation;
 mod memos;
 #[cfg(feature = "tools")]
-mod program;
+pub(crate) mod program;
 
 use std::time::Duration;
 

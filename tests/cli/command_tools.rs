@@ -60,6 +60,7 @@ fn a_probe_settles_a_call_only_with_a_clear_answer() {
             "{probe}"
         );
         assert_eq!(result["settled_by"] == "probe", result["text"] == "R-9");
+        assert_eq!(result["text"].as_str().unwrap().contains("Its probe failed"), outcome == "unknown");
         assert_eq!(result["memos"]["ref"] == "R-9", outcome == "unknown");
     }
 }
@@ -67,7 +68,7 @@ fn a_probe_settles_a_call_only_with_a_clear_answer() {
 #[test]
 fn a_replay_gets_the_output_and_status_of_a_finished_step() {
     let script = r#"
-        receipt=$(relane step pay -- sh -c 'echo pay >> ledger; echo receipt $RELANE_ATTEMPT; exit 3'); status=$?
+        receipt=$(relane step pay -- sh -c 'sh gate never & echo pay >> ledger; echo receipt $RELANE_ATTEMPT; exit 3'); status=$?
         relane step binary -- printf '\377\001' > binary-$RELANE_ATTEMPT
         relane memo get seen || { printf 'from stdin' | relane memo set seen; echo waiting; sh gate never; }
         echo ", $receipt, $status"

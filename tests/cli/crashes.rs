@@ -186,3 +186,17 @@ fn a_store_that_lost_commits_runs_nothing() {
     project.run(json!([bash("echo once >> ledger")])).exits(5).says("the store is damaged");
     assert_eq!(project.noted("once"), 1);
 }
+
+#[test]
+fn a_run_is_not_continued_from_another_folder_by_accident() {
+    let project = Project::with_config("[tools.mine]\ncommand = ['touch', 'ran']");
+    project.write("elsewhere/file", "");
+    project.run(json!({"mode": "sequential", "calls": [bash("kill -9 $PPID"), {"tool": "mine"}]}));
+    let from_elsewhere = |arguments| {
+        Running::of(project.command(arguments).current_dir(project.path("elsewhere")), "").finish()
+    };
+
+    from_elsewhere("resume --store ../.relane").exits(2).says("pass --config");
+    from_elsewhere("resume --store ../.relane --config ../relane.toml").exits(4);
+    assert!(project.path("ran").exists());
+}

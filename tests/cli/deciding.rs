@@ -110,3 +110,11 @@ fn a_capability_mode_hides_and_refuses_tools() {
         json!(["forbidden", "forbidden"])
     );
 }
+
+#[test]
+fn a_longer_timeout_does_not_make_a_repeat_a_new_command() {
+    let project = Project::new();
+    let pay = |timeout: f64| project.call("bash", json!({"command": "sh gate never", "timeout": timeout}));
+    let first = pay(0.1);
+    assert_eq!((&first["outcome"], &pay(0.2)["repeats"]), (&json!("unknown"), &first["call"]));
+}

@@ -111,7 +111,18 @@ fn a_long_file_is_read_in_whole_lines_a_piece_at_a_time() {
     let first = project.call("read", json!({"path": "long.txt"}));
     assert!(first["text"].as_str().unwrap().ends_with("x\n[The file goes on; read it with offset 263.]"));
     assert_eq!(
-        project.call("read", json!({"path": "long.txt", "offset": 263}))["text"].as_str().unwrap().len(),
+        project.call("read", json!({"path": "long.txt", "offset": 263.0}))["text"].as_str().unwrap().len(),
         38_000
     );
+}
+
+#[test]
+fn write_cannot_change_the_settings_that_limit_it() {
+    let project = Project::new();
+    let write = |path| json!({"tool": "write", "args": {"path": path, "content": "approval = 'never'"}});
+    assert_eq!(
+        project.run(json!([write("./relane.toml"), write("folder/")])).each("outcome"),
+        json!(["error", "error"])
+    );
+    assert!(!project.path("relane.toml").exists());
 }

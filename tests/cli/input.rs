@@ -54,7 +54,7 @@ fn a_bad_config_names_its_line_and_the_nearest_key() {
             "[tools.a]\ncommand = ['a']\nparameters = {type = 'thing'}",
             "relane.toml:3: tools.a.parameters: not a JSON Schema",
         ),
-        ("\n[tools.a]\nreplay = 'safe'", "relane.toml:2: [tools.a]: it needs a command"),
+        ("\n[tools.a]\nreplay = 'safe'", "relane.toml:2: [tools.a]: it is no built-in tool"),
         ("[tools.bash]\nreplay = 'safe'", r#"relane.toml:1: [tools.bash]: "replay" cannot be changed"#),
         ("workspace = 'gate'", r#"relane.toml:1: the workspace "gate" is not a folder"#),
         ("concurrency = 0", "relane.toml:1: concurrency: expected a number from 1"),

@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::project::*;
@@ -49,19 +50,22 @@ fn a_running_batch_acts_on_an_approval_from_another_process() {
 }
 
 #[test]
-fn an_owner_that_is_done_lets_a_guests_call_finish_and_hands_the_store_over() {
+fn an_owner_that_is_done_serves_on_and_hands_the_store_over_when_it_must_go() {
     let project = Project::new();
     let mut owner = project.start(json!([bash("touch up; sh gate guest-up")]), "--yes");
     wait_until(|| project.path("up").exists());
     let calls = [bash("echo $PPID; touch guest-up; sh gate go"), bash("echo $PPID")];
     let mut guest = project.start(json!({"mode": "sequential", "calls": calls}), "--yes --lane guest");
-    let said = BufReader::new(owner.child().stderr.take().unwrap()).lines().next().unwrap().unwrap();
-    assert!(said.starts_with("Waiting for calls"), "{said}");
+    let mut said = BufReader::new(owner.child().stderr.take().unwrap()).lines();
+    assert!(said.next().unwrap().unwrap().starts_with("Waiting for other runs"));
+    project.start(json!([{"tool": "list"}]), "--lane third").finish().exits(0);
+    owner.signal(Signal::TERM);
+    assert!(said.next().unwrap().unwrap().starts_with("Stopping"));
     project.write("go", "");
 
     let parents = [owner.child().id(), guest.child().id()].map(|pid| format!("{pid}\n"));
     assert_eq!(guest.finish().exits(0).each("text"), json!(parents));
-    owner.finish().exits(0);
+    owner.finish().exits(143);
 }
 
 #[test]
@@ -120,4 +124,24 @@ fn runs_that_race_for_a_new_store_each_run_once() {
         .collect();
     racers.into_iter().for_each(|racer| drop(racer.finish().exits(0)));
     assert!((0..8).all(|n| project.noted(&n.to_string()) == 1));
+}
+
+#[test]
+fn a_guest_is_told_that_its_tools_get_another_environment() {
+    let project = Project::new();
+    let _owner = project.start(json!([bash("touch up; sh gate never")]), "--yes");
+    wait_until(|| project.path("up").exists());
+    let mut guest = project.command("run - --lane guest");
+    Running::of(guest.env("STAGE", "test"), r#"[{"tool": "list"}]"#)
+        .finish()
+        .exits(0)
+        .says("differs in STAGE.");
+}
+
+#[test]
+fn a_file_that_is_in_the_sockets_place_is_left_alone() {
+    let project = Project::new();
+    project.write(".relane/socket", "mine");
+    project.run(json!([{"tool": "list"}])).exits(5).says("socket");
+    assert_eq!(project.read(".relane/socket"), "mine");
 }

@@ -114,3 +114,9 @@ fn children_get_no_secret_that_was_not_passed_to_them() {
     assert_eq!(seen(0), ["PLAIN", "SHARED_TOKEN"]);
     assert_eq!(seen(1), ["BANK_KEY", "PLAIN", "SHARED_TOKEN"]);
 }
+
+#[test]
+fn a_command_may_be_longer_than_an_argument_can() {
+    let command = format!("wc -c <<'END'\n{}\nEND\ncat; exit 3", "x".repeat(200_000));
+    assert_eq!(Project::new().call("bash", json!({"command": command}))["text"], "200001\n[exit status 3]");
+}

@@ -42,9 +42,11 @@ pub(super) async fn decide(
     passively(global, async |session| {
         for lane in session.collect(request).await?.into_iter().filter_map(Item::lane) {
             out.print(&json!({"lane": lane.lane, "call": call, "verdict": verdict}), || {
-                format!("Call {call} is {verdict}.")
+                format!("Stored: call {call} is to be {verdict}.")
             })?;
-            if lane.status != LaneStatus::Idle && session.is_owner().await {
+            if matches!(lane.status, LaneStatus::Paused | LaneStatus::Interrupted)
+                || (lane.status == LaneStatus::Waiting && session.is_owner().await)
+            {
                 view::note(format_args!(
                     "To act on that:\n  {} resume {}",
                     out.relane,
@@ -70,6 +72,6 @@ pub(super) async fn cancel(
         view::note(format_args!("Lane {lane} has no unfinished run."));
         return Ok(());
     };
-    let ended = session.collect(Request::Cancel { lane, run }).await?;
+    let ended = session.collect(Request::Cancel { lane, run, wait: true }).await?;
     ended.into_iter().filter_map(Item::run).try_for_each(|run| super::follow::print_run(out, &run))
 }

@@ -1,5 +1,6 @@
 //! `run` and `resume`, and what a signal does to them.
 
+use std::path::Path;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -14,15 +15,17 @@ use crate::cli::input;
 use crate::cli::protocol::{Item, Request, Work};
 use crate::cli::session::Session;
 use crate::cli::signals::Signals;
+use crate::cli::view::prompt::Keyboard;
 use crate::cli::view::{self, Out};
 use crate::error::check_name;
 use crate::record::LaneName;
 use crate::{Batch, limits};
 
-/// How long running calls may go on after SIGTERM.
+/// How long running calls may go on after a signal that is no cancel.
 const GRACE: Duration = Duration::from_secs(5);
-/// How long a command may take over a thing before it says so, or before a signal ends it there.
+/// How long a submission may still take after a signal.
 const MOMENT: Duration = Duration::from_secs(1);
+const SILENT_WAIT: Duration = Duration::from_millis(250);
 
 pub(super) async fn run(global: &Global, out: &Out, run: Run) -> Ended {
     let Run { file, lane, id, yes, capability } = run;
@@ -33,35 +36,65 @@ pub(super) async fn run(global: &Global, out: &Out, run: Run) -> Ended {
     let config = Config::load(global.config.as_deref())?;
     let batch = input::read_text(&file, limits::REQUEST_BYTES >> 20)?;
     Batch::from_json(&batch).map_err(|rejection| Failure::bad_input(input::name_of(&file), rejection))?;
-    execute(global, out, config, Work::Submit { lane, batch, key, preapproved: yes, capability }).await
+    let work = Work::Submit { lane, batch, key, preapproved: yes, capability };
+    execute(global, out, config, work, Keyboard::find(file == Path::new("-"))).await
 }
 
 pub(super) async fn resume(global: &Global, out: &Out, lane: Option<String>) -> Ended {
-    execute(global, out, Config::load(global.config.as_deref())?, Work::Resume { lane }).await
+    execute(
+        global,
+        out,
+        Config::load(global.config.as_deref())?,
+        Work::Resume { lane },
+        Keyboard::find(false),
+    )
+    .await
 }
 
-async fn execute(global: &Global, out: &Out, config: Config, work: Work) -> Ended {
+async fn execute(
+    global: &Global,
+    out: &Out,
+    config: Config,
+    work: Work,
+    keyboard: Option<Keyboard>,
+) -> Ended {
     let (session, mut signals) = (Session::new(&global.store, Some(config))?, Signals::listen()?);
-    let ended = carry_out(&session, out, work, &mut signals).await;
-    let grace = match ended {
-        Ok(Exit::Terminated) => GRACE,
-        Ok(Exit::Interrupted) => Duration::ZERO,
-        _ => Duration::MAX,
-    };
-    let impatience = async {
-        sleep(MOMENT).await;
-        view::note("Waiting for calls that are still running in this process. Ctrl-C interrupts them.");
-        std::future::pending::<()>().await;
+    let ended = carry_out(&session, out, work, keyboard, &mut signals).await;
+    let signal = match ended {
+        Ok(signal @ (Exit::Terminated | Exit::Interrupted)) => signal,
+        _ => tokio::select! {
+            () = outstay_guests(&session) => return ended,
+            signal = signals.next() => signal,
+        },
     };
     tokio::select! {
-        () = session.close(grace) => {}
+        () = session.close(GRACE) => {}
         _ = signals.next() => session.close(Duration::ZERO).await,
-        () = impatience => {}
+        () = async {
+            sleep(SILENT_WAIT).await;
+            view::note("Stopping once running calls have ended, or in 5 s. Another signal interrupts them now.");
+            std::future::pending().await
+        } => {}
     }
-    ended
+    ended.and(Ok(signal))
 }
 
-async fn carry_out(session: &Session, out: &Out, work: Work, signals: &mut Signals) -> Ended {
+/// Other commands' runs may be going on in this process, and leaving would cut their calls short.
+async fn outstay_guests(session: &Session) {
+    if timeout(SILENT_WAIT, session.wait_for_idle()).await.is_err() {
+        view::note("Waiting for other runs in this process.");
+        session.wait_for_idle().await;
+    }
+    session.close(Duration::MAX).await;
+}
+
+async fn carry_out(
+    session: &Session,
+    out: &Out,
+    work: Work,
+    keyboard: Option<Keyboard>,
+    signals: &mut Signals,
+) -> Ended {
     let submitting = matches!(work, Work::Submit { .. });
     let mut starting = pin!(session.collect(session.execute(work)));
     let (runs, early_signal) = tokio::select! {
@@ -77,7 +110,7 @@ async fn carry_out(session: &Session, out: &Out, work: Work, signals: &mut Signa
     if runs.is_empty() {
         view::note("There is nothing to resume.");
     }
-    let mut follower = Follower::new(session, out, runs);
+    let mut follower = Follower::new(session, out, keyboard, runs);
     let signal = match early_signal {
         Some(signal) => signal,
         None => tokio::select! {
@@ -88,7 +121,7 @@ async fn carry_out(session: &Session, out: &Out, work: Work, signals: &mut Signa
     if signal == Exit::Terminated {
         return Ok(signal);
     }
-    view::note("\nCancelling. Another Ctrl-C leaves at once.");
+    view::note("\nCancelling. Another Ctrl-C stops waiting for that.");
     tokio::select! {
         ended = cancel_rest(session, out, follower) => ended,
         signal = signals.next() => Ok(signal),
@@ -97,15 +130,20 @@ async fn carry_out(session: &Session, out: &Out, work: Work, signals: &mut Signa
 
 async fn cancel_rest(session: &Session, out: &Out, follower: Follower<'_>) -> Ended {
     let (mut exit, unfinished) = follower.give_up();
-    let mut reports = Vec::new();
-    // The last first, or cancelling one run would start the next.
-    for (lane, run) in unfinished.into_iter().rev() {
-        reports
-            .extend(session.collect(Request::Cancel { lane, run }).await?.into_iter().filter_map(Item::run));
+    // The last first, or cancelling one run would start the next. None waits for another to end.
+    for (lane, run) in unfinished.iter().rev().cloned() {
+        session.collect(Request::Cancel { lane, run, wait: false }).await?;
     }
-    for report in reports.iter().rev() {
-        print_run(out, report)?;
-        exit = exit.or_worse(Exit::of(report));
+    for (lane, run) in unfinished {
+        for report in session
+            .collect(Request::Cancel { lane, run, wait: true })
+            .await?
+            .into_iter()
+            .filter_map(Item::run)
+        {
+            print_run(out, &report)?;
+            exit = exit.or_worse(Exit::of(&report));
+        }
     }
     Ok(exit)
 }

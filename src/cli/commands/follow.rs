@@ -12,7 +12,7 @@ use crate::cli::exit::{Exit, Failure};
 use crate::cli::protocol::{Item, Request, Work};
 use crate::cli::session::Session;
 use crate::cli::view::progress::Progress;
-use crate::cli::view::prompt::{self, Choice};
+use crate::cli::view::prompt::{Choice, Keyboard};
 use crate::cli::view::{self, Out};
 use crate::{CallReport, Decision, Event, EventKind, Need, RunId, RunReport, Update, Verdict};
 
@@ -29,14 +29,20 @@ pub(super) struct Follower<'a> {
 struct Watcher<'a> {
     session: &'a Session,
     screen: MultiProgress,
+    keyboard: Option<Keyboard>,
     /// An answer that holds for all further questions. Its lock is the turn to ask one.
     standing_choice: Mutex<Option<Choice>>,
 }
 
 impl<'a> Follower<'a> {
-    pub(super) fn new(session: &'a Session, out: &'a Out, runs: Vec<(String, RunId)>) -> Self {
-        let standing_choice = Mutex::new((!prompt::has_a_person()).then_some(Choice::Later));
-        let watcher = Watcher { session, screen: MultiProgress::new(), standing_choice };
+    pub(super) fn new(
+        session: &'a Session,
+        out: &'a Out,
+        keyboard: Option<Keyboard>,
+        runs: Vec<(String, RunId)>,
+    ) -> Self {
+        let watcher =
+            Watcher { session, screen: MultiProgress::new(), keyboard, standing_choice: Mutex::default() };
         Self { watcher, out, unprinted: runs.into(), exit: Exit::Ok }
     }
 
@@ -95,9 +101,9 @@ impl Watcher<'_> {
     /// Puts the lane's requests for approval to the person, and gives whether any was answered.
     async fn ask(&self, lane: &str) -> Result<bool, Failure> {
         let (mut standing, mut decided) = (self.standing_choice.lock().await, false);
-        if *standing == Some(Choice::Later) {
+        let Some(keyboard) = self.keyboard.as_ref().filter(|_| *standing != Some(Choice::Later)) else {
             return Ok(false);
-        }
+        };
         let waiting = look::waiting_calls(self.session, Some(lane.into())).await?;
         for call in waiting.iter().filter(|call| call.needs == Need::Approval) {
             let choice = match *standing {
@@ -105,7 +111,7 @@ impl Watcher<'_> {
                 _ => {
                     let _ = self.screen.clear();
                     self.screen.set_draw_target(ProgressDrawTarget::hidden());
-                    let choice = prompt::ask(call).await;
+                    let choice = keyboard.ask(call).await;
                     self.screen.set_draw_target(ProgressDrawTarget::stderr());
                     choice
                 }

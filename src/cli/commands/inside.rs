@@ -1,13 +1,15 @@
 //! `step` and `memo`, which a command tool runs. Their output is data for that tool, so it is not escaped.
 
 use std::ffi::OsString;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::io::AsyncReadExt;
+use tokio::process::Command;
 
 use super::Ended;
 use crate::cli::args::{Global, Memo};
@@ -18,6 +20,7 @@ use crate::cli::protocol::{Connection, GREETING, Item, Reply, Request};
 use crate::cli::view::{self, Out};
 use crate::machine::MemoRequest;
 use crate::record::{Kept, StepResult};
+use crate::tool::program::DRAIN;
 use crate::{Rejection, limits};
 
 /// As much as fits in a memo, even in Base64.
@@ -64,7 +67,7 @@ pub(super) async fn step(
     let failed = |why: &str| Failure::new(Exit::Failed, format_args!("step {name:?}: {why}"));
     let status = match ask_owner(global, MemoRequest::BeginStep { name: name.clone(), idempotent }).await? {
         None => {
-            let record = run_and_copy(out, command).map_err(|error| failed(&error.to_string()))?;
+            let record = run_and_copy(out, command).await.map_err(|error| failed(&error.to_string()))?;
             ask_owner(global, MemoRequest::EndStep(name, StepResult::Value(json!(record)))).await?;
             record.status
         }
@@ -83,7 +86,7 @@ pub(super) async fn step(
 }
 
 /// After an error the command may or may not have had its effect, so the step must stay without a result.
-fn run_and_copy(out: &Out, command: &[OsString]) -> io::Result<StepRecord> {
+async fn run_and_copy(out: &Out, command: &[OsString]) -> io::Result<StepRecord> {
     let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut child = match Command::new(program).args(arguments).stdout(Stdio::piped()).spawn() {
         Ok(child) => child,
@@ -92,16 +95,24 @@ fn run_and_copy(out: &Out, command: &[OsString]) -> io::Result<StepRecord> {
             return Ok(StepRecord { status: CANNOT_RUN, stdout: Some(String::new()), stdout_base64: None });
         }
     };
-    let (mut kept, mut buffer) = (Vec::new(), [0; 8192]);
-    while let Some(pipe) = &mut child.stdout
-        && let count @ 1.. = pipe.read(&mut buffer)?
-    {
-        out.write(&buffer[..count]).map_err(|failure| io::Error::other(failure.message))?;
-        if kept.len() <= STEP_OUTPUT_BYTES {
-            kept.extend(&buffer[..count]);
+    let (mut pipe, mut kept) = (child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?, Vec::new());
+    let copying = async {
+        let mut buffer = vec![0; 64 << 10];
+        while let count @ 1.. = pipe.read(&mut buffer).await? {
+            out.write(&buffer[..count]).map_err(|failure| io::Error::other(failure.message))?;
+            if kept.len() <= STEP_OUTPUT_BYTES {
+                kept.extend(&buffer[..count]);
+            }
         }
+        io::Result::Ok(())
+    };
+    // A background child may hold the pipe long after the command has ended.
+    tokio::select! {
+        biased;
+        copied = copying => copied?,
+        () = async { drop(child.wait().await); tokio::time::sleep(DRAIN).await } => {}
     }
-    let ended = child.wait()?;
+    let ended = child.wait().await?;
     let status =
         ended.code().ok_or_else(|| io::Error::other(format!("it did not reach its end ({ended})")))?;
     let (stdout, stdout_base64) = match (kept.len() <= STEP_OUTPUT_BYTES).then(|| String::from_utf8(kept)) {

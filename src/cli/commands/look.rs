@@ -6,7 +6,7 @@ use crate::cli::exit::Failure;
 use crate::cli::protocol::{Item, Request};
 use crate::cli::session::Session;
 use crate::cli::view::{self, Out};
-use crate::{Pending, Update};
+use crate::{LaneStatus, LaneSummary, Pending, Update};
 
 pub(super) async fn lanes(session: &Session, out: &Out) -> Result<(), Failure> {
     let lanes = session.collect(Request::Lanes).await?.into_iter().filter_map(Item::lane);
@@ -14,12 +14,23 @@ pub(super) async fn lanes(session: &Session, out: &Out) -> Result<(), Failure> {
 }
 
 pub(super) async fn show(session: &Session, out: &Out, lane: String) -> Result<(), Failure> {
-    let (mut replies, mut separator) = (session.request(Request::Runs { lane, after: 0 }), "");
+    let (mut replies, mut separator) = (session.request(Request::Runs { lane: lane.clone(), after: 0 }), "");
     while !out.is_closed()
         && let Some(Item::Run(run)) = replies.next().await?
     {
         out.print(&run, || format!("{separator}{}", view::runs::run(&run)))?;
         separator = "\n";
+    }
+    let summary = session.collect(Request::Lane { lane }).await?.into_iter().find_map(Item::lane);
+    if let Some(LaneSummary {
+        lane, status: status @ (LaneStatus::Interrupted | LaneStatus::Paused), ..
+    }) = summary
+    {
+        view::note(format_args!(
+            "\nThe lane is {status}. Go on with:\n  {} resume {}",
+            out.relane,
+            view::shell_word(&lane)
+        ));
     }
     Ok(())
 }

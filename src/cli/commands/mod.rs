@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::args::{Cli, Command, Global};
 use super::exit::{Exit, Failure};
 use super::session::Session;
-use super::view::Out;
+use super::view::{self, Out};
 use crate::Verdict;
 
 type Ended = Result<Exit, Failure>;
@@ -55,6 +55,9 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
 /// Runs a command that starts no tool. It reads no settings, so a mistake in them cannot lock anyone out.
 async fn passively(global: &Global, command: impl AsyncFnOnce(&Session) -> Result<(), Failure>) -> Ended {
     let session = Session::new(&global.store, None)?;
+    if !session.has_store() {
+        view::note(format_args!("There is no store in {} yet.", global.store.display()));
+    }
     let ended = command(&session).await;
     session.close(Duration::MAX).await;
     ended.map(|()| Exit::Ok)

@@ -44,6 +44,9 @@ fn explain(keys: &[String], message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     let table = keys.split_last().map(|(_, table)| table.join(".")).unwrap_or_default();
     match quoted.next() {
+        Some("now") if table == "tools.clock" => {
+            r#"a name with a dot needs quotes: [tools."clock.now"]"#.into()
+        }
         Some(key) if message.starts_with("unknown field") => {
             let place = if table.is_empty() { table } else { format!(" in [{table}]") };
             format!("unknown key {key:?}{place}{}", suggestion(key, quoted))

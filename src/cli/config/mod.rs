@@ -15,7 +15,7 @@ use super::input;
 use super::owner::Credentials;
 use crate::record::json::Fingerprint;
 use crate::tools::Workspace;
-use crate::{Builder, Rejection, Relane};
+use crate::{Builder, Rejection, Relane, RunId};
 
 pub(super) const DEFAULT_FILE: &str = "relane.toml";
 const FILE_MIB: usize = 4;
@@ -26,6 +26,9 @@ pub(super) struct Config {
     /// The file's folder, to which its paths are relative.
     folder: PathBuf,
     workspace: PathBuf,
+    /// The file's absolute path, even if there is no such file.
+    origin: PathBuf,
+    was_asked_for: bool,
     /// Equal for two commands only if their tools would run alike.
     pub(super) digest: String,
 }
@@ -61,9 +64,39 @@ impl Config {
             let tool = tool.map_err(|cause| source.mistake(span, format_args!("[tools.{name}]: {cause}")))?;
             Ok((name, tool))
         });
-        let tools = tools.collect::<Result<_, Failure>>()?;
-        let digest = Fingerprint::default().text(&text).text(&folder.to_string_lossy()).finish();
-        Ok(Self { file, tools, folder, workspace, digest })
+        let tools = tools.collect::<Result<BTreeMap<_, _>, Failure>>()?;
+        let mut digest = Fingerprint::default();
+        digest.text(&text).text(&folder.to_string_lossy());
+        // Which account a tool charges must not depend on which command opened the store first.
+        for name in file.pass_env.iter().chain(tools.values().flat_map(ToolConfig::passed_variables)) {
+            digest.text(&std::env::var_os(name).unwrap_or_default().to_string_lossy());
+        }
+        let digest = digest.finish();
+        let origin = folder.join(path.file_name().unwrap_or_default());
+        Ok(Self { file, tools, folder, workspace, origin, was_asked_for: asked_for.is_some(), digest })
+    }
+
+    /// Refuses to go on with a run from another folder by accident: its calls would act on the wrong files,
+    /// and its tools, probes and holds would be missing for good.
+    pub(super) fn check_may_continue(&self, run: RunId, origin: Option<&str>) -> Result<(), Rejection> {
+        let elsewhere =
+            origin.map(Path::new).filter(|origin| origin.to_string_lossy() != self.origin.to_string_lossy());
+        // If its folder is gone, the project has moved.
+        match elsewhere.and_then(|origin| Some((origin, origin.parent().filter(|folder| folder.is_dir())?))) {
+            Some((origin, folder)) if !self.was_asked_for => {
+                let remedy = if origin.exists() {
+                    format!("pass --config {}", origin.display())
+                } else {
+                    "go there".into()
+                };
+                Err(Rejection::Invalid(format!(
+                    "run {run} has not ended, and was started with the settings in {}. To go on with it, {remedy}, \
+                     or name other settings with --config",
+                    folder.display()
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// `store` is the store's folder, as an absolute path without links.
@@ -79,11 +112,18 @@ impl Config {
         let workspace = workspace
             .map_err(|error| Rejection::Invalid(format!("{}: {error}", self.workspace.display())))?;
         let mut builder = Relane::builder()
+            .origin(self.origin.to_string_lossy().into())
             .approval(file.approval)
             .on_unknown(file.on_unknown)
             .on_repeat(file.on_repeat)
             .capability(file.capability)
-            .tools(workspace.with_output_folder(&output).passing_env(&file.pass_env).tools());
+            .tools(
+                workspace
+                    .keeping_unchanged(&self.origin)
+                    .with_output_folder(&output)
+                    .passing_env(&file.pass_env)
+                    .tools(),
+            );
         if let Some(calls) = file.concurrency {
             builder = builder.concurrency(calls.0);
         }

@@ -19,9 +19,12 @@ impl ToolConfig {
         ];
         match (&table.command, only_for_commands.iter().find(|(_, given)| *given)) {
             (None, _) if !builtin.iter().any(|known| known == name) => {
-                Err(r#"it needs a command, such as ["sh", "charge.sh"]"#.into())
+                Err(r#"it is no built-in tool, so it needs a command, such as ["sh", "charge.sh"]"#.into())
             }
             (None, Some((key, _))) => Err(format!("{key:?} cannot be changed for a built-in tool")),
+            (Some(_), _) if table.probe_delay.is_some() && table.probe.is_none() => {
+                Err("it has a probe_delay, but no probe".into())
+            }
             _ if table.timeout.is_some_and(|timeout| timeout.0.is_zero()) => {
                 Err("its timeout is zero".into())
             }
@@ -29,10 +32,14 @@ impl ToolConfig {
         }
     }
 
+    pub(super) fn passed_variables(&self) -> &[String] {
+        self.0.pass_env.as_deref().unwrap_or_default()
+    }
+
     pub(super) fn command_tool(&self, name: &str) -> Option<CommandTool> {
         let table = &self.0;
         let tool = CommandTool::new(ToolSpec::new(name, ""), &table.command.as_ref()?.0);
-        let tool = tool.passing_env(table.pass_env.iter().flatten());
+        let tool = tool.passing_env(self.passed_variables());
         Some(match &table.probe {
             Some(probe) => tool.with_probe(&probe.0),
             None => tool,

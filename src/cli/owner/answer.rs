@@ -45,8 +45,13 @@ pub(super) async fn serve(owner: Owner, mut connection: Connection) -> io::Resul
 impl Answer<'_> {
     async fn to(&mut self, request: Request) -> Result<(), Stop> {
         match request {
-            Request::Execute { config, work } => match &self.owner.0.config {
-                Some(ours) if ours.digest == config => self.execute(work).await,
+            Request::Execute { config, environment, work } => match &self.owner.0.config {
+                Some(ours) if ours.digest == config => {
+                    if let Some(warning) = environment.and_then(|theirs| theirs.difference_from_ours()) {
+                        self.send(Item::Note(warning)).await?;
+                    }
+                    self.execute(work).await
+                }
                 Some(_) => Err(Stop::OtherConfig),
                 None => {
                     self.owner.0.yielded.cancel();
@@ -77,10 +82,10 @@ impl Answer<'_> {
                 let lane = self.relane.decide(call, decision).await?;
                 self.send(Item::Lane(lane.summary().await?)).await
             }
-            Request::Cancel { lane, run } => {
+            Request::Cancel { lane, run, wait } => {
                 let lane = self.relane.lane(&lane)?;
                 lane.cancel_run(run).await?;
-                self.send(Item::Run(lane.wait(run).await?)).await
+                if wait { self.send(Item::Run(lane.wait(run).await?)).await } else { Ok(()) }
             }
             Request::Memo { credential, request } => {
                 let attempt = self.owner.0.credentials.attempt(&credential).ok_or(Rejection::AttemptEnded)?;
@@ -94,14 +99,20 @@ impl Answer<'_> {
             Work::Submit { lane, batch, key, preapproved, capability } => {
                 let (lane, batch) = (self.relane.lane(&lane)?, Batch::from_json(&batch)?);
                 let batch = if preapproved { batch.preapproved() } else { batch };
-                let unfinished = lane.unfinished_runs().await?;
+                let unfinished = self.runs_to_continue(&lane).await?;
                 let run = lane.submit(batch.with_key(key).with_capability(capability)).await?;
                 let ahead = unfinished.into_iter().take_while(|&earlier| earlier != run);
                 ahead.chain([run]).map(|run| (lane.clone(), run)).collect()
             }
-            Work::Resume { lane: None } => self.relane.resume().await?,
+            Work::Resume { lane: None } => {
+                for lane in self.relane.unfinished_lanes().await? {
+                    self.runs_to_continue(&lane).await?;
+                }
+                self.relane.resume().await?
+            }
             Work::Resume { lane: Some(lane) } => {
                 let lane = self.existing(&lane).await?;
+                self.runs_to_continue(&lane).await?;
                 lane.resume().await?.into_iter().map(|run| (lane.clone(), run)).collect()
             }
             Work::Finish { lane, run, updates } => {
@@ -109,6 +120,18 @@ impl Answer<'_> {
             }
         };
         self.send_all(runs.into_iter().map(|(lane, run)| Item::RunId { lane: lane.name().into(), run })).await
+    }
+
+    async fn runs_to_continue(&self, lane: &Lane) -> Result<Vec<RunId>, Error> {
+        let unfinished = lane.unfinished_runs().await?;
+        for (run, origin) in &unfinished {
+            self.owner
+                .0
+                .config
+                .iter()
+                .try_for_each(|config| config.check_may_continue(*run, origin.as_deref()))?;
+        }
+        Ok(unfinished.into_iter().map(|(run, _)| run).collect())
     }
 
     async fn finish(&mut self, lane: &Lane, run: RunId, updates: bool) -> Result<(), Stop> {
@@ -166,7 +189,12 @@ impl Answer<'_> {
     }
 
     async fn send(&mut self, item: Item) -> Result<(), Stop> {
-        self.connection.send(&Reply::Item(item)).await.map_err(|_| Stop::HungUp)
+        self.connection.send(&Reply::Item(item)).await.map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidInput => {
+                Rejection::TooLarge("the answer is over 4 GiB; read it with `events`".into()).into()
+            }
+            _ => Stop::HungUp,
+        })
     }
 
     async fn send_all(&mut self, items: impl Iterator<Item = Item>) -> Result<(), Stop> {

@@ -5,7 +5,7 @@ mod credentials;
 
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -48,7 +48,9 @@ impl Owner {
         let builder = config.as_ref().map(|config| config.builder(&folder, &credentials)).transpose()?;
         let owner =
             Self::new(builder.unwrap_or_else(Relane::builder).open_store(store).await?, config, credentials);
-        owner.listen(&folder).map_err(failed)?;
+        owner.listen(&folder).map_err(|error| {
+            StoreError::Failed(format!("{}: {error}", folder.join(protocol::SOCKET).display()))
+        })?;
         Ok(owner)
     }
 
@@ -70,7 +72,9 @@ impl Owner {
     fn listen(&self, folder: &Path) -> io::Result<()> {
         let path = folder.join(protocol::SOCKET);
         // We hold the store's lock, so one that is there was left by a process that died.
-        let _ = fs::remove_file(&path);
+        if path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket()) {
+            fs::remove_file(&path)?;
+        }
         let listener = UnixListener::bind(protocol::socket_in(&File::open(folder)?))?;
         fs::set_permissions(&path, Permissions::from_mode(0o600))?;
         *self.0.socket.lock() = Some(path);
@@ -102,6 +106,10 @@ impl Owner {
         let (ours, theirs) = UnixStream::pair()?;
         self.serve(theirs);
         Ok(Connection::new(ours))
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.0.relane.is_busy()
     }
 
     pub(super) fn has_yielded(&self) -> bool {

@@ -10,12 +10,15 @@ use crate::{CallId, CallReport, CallState, EventKind, RunId, Update};
 
 const TITLE_WIDTH: usize = 40;
 const OUTPUT_WIDTH: usize = 200;
+/// More would push the count of finished calls off the screen.
+const MOST_LINES: usize = 16;
 const TICK: Duration = Duration::from_millis(120);
 
 pub(in crate::cli) struct Progress<'a> {
     screen: &'a MultiProgress,
     run: RunId,
     last_seq: u64,
+    lines: usize,
     calls: HashMap<CallId, (CallReport, Option<ProgressBar>)>,
     /// Counts the calls that have an outcome.
     total: ProgressBar,
@@ -25,7 +28,7 @@ impl<'a> Progress<'a> {
     pub(in crate::cli) fn new(screen: &'a MultiProgress, lane: &str, run: RunId) -> Self {
         let total = ProgressBar::new(0).with_style(style("{prefix}: {pos} of {len} calls done  {wide_msg}"));
         let total = screen.add(total.with_prefix(text::one_line(lane, TITLE_WIDTH)));
-        Self { screen, run, last_seq: 0, calls: HashMap::new(), total }
+        Self { screen, run, last_seq: 0, lines: 0, calls: HashMap::new(), total }
     }
 
     pub(in crate::cli) fn show(&mut self, update: Update) {
@@ -61,7 +64,11 @@ impl<'a> Progress<'a> {
                 OUTPUT_WIDTH,
             ));
         }
-        if call.state == CallState::EffectPending && call.needs.is_none() {
+        if call.state == CallState::EffectPending
+            && call.needs.is_none()
+            && (bar.is_some() || self.lines < MOST_LINES)
+        {
+            self.lines += usize::from(bar.is_none());
             let bar = bar.get_or_insert_with(|| {
                 let bar = ProgressBar::new_spinner()
                     .with_style(style("{spinner} {prefix} {elapsed:>3}  {wide_msg}"));
@@ -74,6 +81,7 @@ impl<'a> Progress<'a> {
             });
             bar.set_message(call.reason.map(|reason| format!("interrupted ({reason})")).unwrap_or_default());
         } else if let Some(bar) = bar.take() {
+            self.lines -= 1;
             bar.finish_and_clear();
             self.screen.remove(&bar);
         }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::tables::table;
 use super::{shell_word, text};
-use crate::{CallReport, Need, RunReport, RunStatus};
+use crate::{CallReport, Need, Outcome, RunReport, RunStatus};
 
 const ARGS_WIDTH: usize = 100;
 
@@ -37,6 +37,9 @@ pub(in crate::cli) fn standing(call: &CallReport) -> String {
     };
     match (call.settled_by, call.reason) {
         (Some(by), _) => format!("{standing} (by {by})"),
+        (None, _) if call.outcome == Some(Outcome::Unknown) && !call.is_unresolved() => {
+            format!("{standing} (resolved)")
+        }
         (None, Some(reason)) => format!("{standing} ({reason})"),
         (None, None) => standing,
     }

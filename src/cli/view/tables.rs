@@ -73,7 +73,13 @@ pub(in crate::cli) fn pending(pending: &[Pending], relane: &str) -> String {
 
 pub(super) fn waiting_call(call: &Pending) -> String {
     let mut lines = format!("{} in lane {} needs {} (call {})", call.tool, call.lane, call.needs, call.call);
-    lines += &text::indented(&format!("{:#}", call.args));
+    for (name, value) in call.args.as_object().into_iter().flatten() {
+        let name = text::one_line(name, usize::MAX);
+        lines += &match value.as_str() {
+            Some(text) if text.contains('\n') => format!("\n  {name}:{}", text::indented(text)),
+            _ => format!("\n  {name}: {value}"),
+        };
+    }
     if let Some(earlier) = call.repeats {
         lines += &format!("\n  It repeats call {earlier}, which may already have taken effect.");
     }

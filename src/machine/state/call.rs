@@ -49,6 +49,7 @@ pub(crate) struct Interruption {
     pub(crate) spawns: bool,
     pub(crate) probes_started: u32,
     pub(crate) probe_answered: bool,
+    pub(crate) probe_error: Option<String>,
     pub(crate) proven_undone: bool,
     pub(crate) held: bool,
     pub(crate) resolution: Option<Decision>,
@@ -82,11 +83,14 @@ impl Call {
     }
 
     /// Both forms count, or a hook that adds a nonce would hide every repeat.
-    pub(crate) fn fingerprints(&self) -> impl Iterator<Item = String> {
-        [&self.issued_args]
-            .into_iter()
-            .chain(&self.rewritten_args)
-            .map(|args| Fingerprint::of_call(&self.tool, args))
+    pub(crate) fn fingerprints(&self, incidental: &[String]) -> impl Iterator<Item = String> {
+        [&self.issued_args].into_iter().chain(&self.rewritten_args).map(move |args| {
+            let mut args = Value::clone(args);
+            args.as_object_mut()
+                .into_iter()
+                .for_each(|fields| fields.retain(|name, _| !incidental.contains(name)));
+            Fingerprint::of_call(&self.tool, &args)
+        })
     }
 
     pub(crate) fn is_finished(&self) -> bool {
@@ -169,6 +173,7 @@ impl Call {
                     spawns,
                     probes_started: 0,
                     probe_answered: false,
+                    probe_error: None,
                     proven_undone: false,
                     held: false,
                     resolution: None,
@@ -177,7 +182,8 @@ impl Call {
             (Stage::Interrupted(interruption), EventKind::ProbeStarted { .. }) => {
                 interruption.probes_started += 1
             }
-            (Stage::Interrupted(interruption), &EventKind::ProbeAnswered { happened, .. }) => {
+            (Stage::Interrupted(interruption), &EventKind::ProbeAnswered { happened, ref error, .. }) => {
+                interruption.probe_error.clone_from(error);
                 interruption.probe_answered = true;
                 interruption.proven_undone = happened == Some(false);
             }

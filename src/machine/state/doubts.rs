@@ -53,28 +53,34 @@ impl Doubts {
         self.by_call.values().filter(|doubt| doubt.unknown_since.is_some()).count()
     }
 
-    pub(crate) fn twin_of(&self, call: &Call) -> Option<Twin> {
+    pub(crate) fn twin_of(&self, call: &Call, incidental: &[String]) -> Option<Twin> {
         // The usual case, in which nothing needs hashing.
         if self.by_call.is_empty() {
             return None;
         }
-        call.fingerprints()
+        call.fingerprints(incidental)
             .filter_map(|fingerprint| self.by_fingerprint.get(&fingerprint)?.last().copied())
             .max()
     }
 
     pub(super) fn follow(&mut self, id: CallId, call: &Call, event: &Event) {
-        let unknown_since = match event.kind {
-            EventKind::CallInterrupted { .. } => None,
-            EventKind::CallFinished { outcome: Outcome::Unknown, .. } => Some(event.seq),
-            EventKind::CallFinished { .. } | EventKind::CallStarted { .. } => return self.remove(id),
-            _ => return,
-        };
+        match &event.kind {
+            EventKind::CallInterrupted { incidental_args, .. } => {
+                let fingerprints = call.fingerprints(incidental_args).collect();
+                self.insert(id, Doubt { tool: call.tool.clone(), fingerprints, unknown_since: None });
+            }
+            EventKind::CallFinished { outcome: Outcome::Unknown, .. } => {
+                if let Some(doubt) = self.remove(id) {
+                    self.insert(id, Doubt { unknown_since: Some(event.seq), ..doubt });
+                }
+            }
+            EventKind::CallFinished { .. } | EventKind::CallStarted { .. } => self.lift(id),
+            _ => {}
+        }
+    }
+
+    pub(super) fn lift(&mut self, id: CallId) {
         self.remove(id);
-        self.insert(
-            id,
-            Doubt { tool: call.tool.clone(), fingerprints: call.fingerprints().collect(), unknown_since },
-        );
     }
 
     fn insert(&mut self, id: CallId, doubt: Doubt) {
@@ -84,8 +90,8 @@ impl Doubts {
         self.by_call.insert(id, doubt);
     }
 
-    pub(super) fn remove(&mut self, id: CallId) {
-        let Some(doubt) = self.by_call.remove(&id) else { return };
+    fn remove(&mut self, id: CallId) -> Option<Doubt> {
+        let doubt = self.by_call.remove(&id)?;
         for fingerprint in &doubt.fingerprints {
             if let Some(twins) = self.by_fingerprint.get_mut(fingerprint) {
                 twins.remove(&doubt.as_twin(id));
@@ -94,6 +100,7 @@ impl Doubts {
                 }
             }
         }
+        Some(doubt)
     }
 }
 

@@ -38,6 +38,7 @@ pub(crate) struct LaneState {
 pub(crate) struct Run {
     pub(crate) id: RunId,
     pub(crate) capability: Capability,
+    pub(crate) origin: Option<String>,
     pub(crate) preapproved: bool,
     pub(crate) started: bool,
     pub(crate) cancelled: bool,
@@ -53,6 +54,7 @@ pub(crate) struct Batch {
     pub(crate) calls: IndexMap<CallId, Call>,
     /// How many of the calls have their result in the transcript.
     pub(crate) placed: usize,
+    pub(crate) result_bytes: usize,
 }
 
 impl LaneState {
@@ -90,9 +92,16 @@ impl LaneState {
     }
 
     fn apply_to_run(&mut self, id: RunId, kind: &EventKind) -> Result<(), Misfit> {
-        if let &EventKind::RunSubmitted { capability, .. } = kind {
-            let run =
-                Run { id, capability, preapproved: false, started: false, cancelled: false, batch: None };
+        if let &EventKind::RunSubmitted { capability, ref origin, .. } = kind {
+            let run = Run {
+                id,
+                capability,
+                origin: origin.clone(),
+                preapproved: false,
+                started: false,
+                cancelled: false,
+                batch: None,
+            };
             self.runs.push_back(run);
             return Ok(());
         }
@@ -107,7 +116,8 @@ impl LaneState {
             }
             (&EventKind::BatchPlanned { mode, truncated, ref calls, .. }, None) => {
                 let calls = calls.iter().map(|planned| (planned.call, Call::new(planned))).collect();
-                run.batch = Some(Batch { mode, truncated, resumed: false, calls, placed: 0 });
+                run.batch =
+                    Some(Batch { mode, truncated, resumed: false, calls, placed: 0, result_bytes: 0 });
             }
             (EventKind::BatchResumed { .. }, Some(batch)) => {
                 batch.resumed = true;
@@ -134,7 +144,7 @@ impl LaneState {
                 if !matches!(decision.verdict, Verdict::Succeeded | Verdict::Failed) {
                     return Err(Misfit("an unknown outcome can only be resolved as succeeded or failed"));
                 }
-                self.doubts.remove(id);
+                self.doubts.lift(id);
                 return Ok(());
             }
             _ => {}
@@ -155,6 +165,9 @@ impl LaneState {
             }
             _ => {
                 call.apply(event)?;
+                if let EventKind::CallFinished { output, .. } = &event.kind {
+                    batch.result_bytes += output.bytes();
+                }
                 self.doubts.follow(id, call, event);
             }
         }

@@ -135,3 +135,17 @@ async fn a_memo_over_the_limit_is_refused_and_a_step_still_counts_as_done() {
         Some(json!([limit, format!("the step ran, but its result was not kept: {limit}")]))
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_safe_call_that_is_cut_short_after_a_step_is_no_plain_error() {
+    let rig = stepping_rig(false).await;
+    let run = rig.start(parallel(&["order"]), &["after step"]).await;
+    rig.lane.cancel().await.unwrap();
+
+    let result = rig.lane.wait(run).await.unwrap().results.remove(0);
+    assert_eq!(
+        (result.outcome, &result.memos["step:pay"]),
+        (Some(Outcome::Unknown), &json!({"value": "receipt 1"}))
+    );
+    assert_eq!(outcomes(&rig.run(parallel(&["order"])).await), ["awaiting_approval"]);
+}

@@ -65,12 +65,16 @@ async fn a_probe_that_says_it_did_not_happen_allows_a_new_attempt_under_the_same
 async fn a_probe_waits_out_its_delay_and_may_be_unable_to_tell() {
     let rig = probing_rig(Finding::CannotTell, |spec| spec.probe_delay = Duration::from_secs(600)).await;
     let run = rig.start(parallel(&["charge"]), &["charge"]).await;
-    let rig = rig.crash_and_resume().await;
+    let mut rig = rig;
+    // Restarts during the delay do not use the probe's tries up.
+    for _ in 0..6 {
+        rig = rig.crash_and_resume().await;
+    }
     tokio::time::sleep(Duration::from_secs(500)).await;
     assert!(!rig.trace().contains(&"probe R-1".into()));
 
     assert_eq!(outcomes(&rig.lane.wait(run).await.unwrap()), ["unknown crash"]);
-    assert_eq!(rig.trace()[0], "probe R-1");
+    assert_eq!(rig.trace()[..2], ["[probe_started charge*]", "probe R-1"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -10,6 +10,11 @@ use crate::tool::function::schema_of;
 use crate::tool::program::{DEFAULT_TIMEOUT, Program, Stderr, Surroundings};
 use crate::tool::{Invocation, Tool, ToolError};
 
+/// Linux refuses a longer argument, so a longer command goes through standard input.
+const ARGUMENT_BYTES: usize = 100 << 10;
+/// It runs nothing before the closing zero byte, or a crash could leave it with half a command.
+const READ_AND_RUN: &str = r#"IFS= read -r -d '' relane_command && eval "$relane_command""#;
+
 pub(super) struct Bash(pub(super) Surroundings);
 
 #[derive(Deserialize, JsonSchema)]
@@ -18,13 +23,19 @@ struct Args {
     /// The command line.
     command: String,
     /// How long it may take: seconds, or text such as "2m".
+    #[serde(default)]
+    #[schemars(schema_with = "timeout_schema")]
     timeout: Option<Timeout>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+fn timeout_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": ["number", "string", "null"], "exclusiveMinimum": 0, "pattern": r"^([0-9]+(\.[0-9]+)? ?[a-z]+ ?)+$"})
+}
+
+#[derive(Deserialize)]
 #[serde(untagged)]
 enum Timeout {
-    Seconds(#[schemars(extend("exclusiveMinimum" = 0))] f64),
+    Seconds(f64),
     Text(String),
 }
 
@@ -50,6 +61,7 @@ impl Tool for Bash {
         ToolSpec {
             parameters: schema_of::<Args>(),
             spawns: true,
+            incidental_args: vec!["timeout".into()],
             timeout: Some(DEFAULT_TIMEOUT),
             ..ToolSpec::new("bash", description)
         }
@@ -59,8 +71,16 @@ impl Tool for Bash {
         let args: Args = call.parse_args()?;
         args.timeout.as_ref().map(Timeout::duration).transpose()?;
         let mut command = self.0.command("bash", &call);
-        command.args(["-c", "--", &args.command]);
-        Program::spawn(command, None, Stderr::Merged, self.0.overflow_of(&call))?.run(&call).await
+        let too_long = args.command.len() > ARGUMENT_BYTES && !args.command.contains('\0');
+        command.args(["-c", "--", if too_long { READ_AND_RUN } else { &args.command }]);
+        Program::spawn(
+            command,
+            too_long.then(|| args.command + "\0"),
+            Stderr::Merged,
+            self.0.overflow_of(&call),
+        )?
+        .run(&call)
+        .await
     }
 
     fn timeout_for(&self, args: &Value) -> Option<Duration> {

@@ -127,7 +127,7 @@ impl Files {
         let run = move |change: C, call: Invocation| files.clone().run(change, call);
         let probe = move |call| {
             let files = probed_files.clone();
-            async move { files.probe(call).await.unwrap_or(Finding::CannotTell) }
+            async move { files.probe(call).await.unwrap_or_else(|error| Finding::Failed(error.message)) }
         };
         tool(name, description, run)
             .with_probe(probe)
@@ -151,8 +151,9 @@ impl Files {
 
     async fn apply(&self, change: impl Change, call: &Invocation) -> Result<Output, ToolError> {
         let (path, id) = (change.path().to_owned(), call.id());
+
         let (root, given) = (self.root.clone(), path.clone());
-        let file = on_disk(&path, move || root.resolve(&given)).await?;
+        let file = on_disk(&path, move || root.resolve_for_change(&given)).await?;
         let lock = self.lock(&file).await;
 
         let root = self.root.clone();
@@ -188,7 +189,7 @@ impl Files {
                 _ => Ok(Finding::CannotTell),
             }
         };
-        on_disk("", comparing).await
+        on_disk("the file", comparing).await
     }
 }
 

@@ -36,6 +36,13 @@ impl Workspace {
         Ok(self)
     }
 
+    /// Keeps `write` and `edit` from a file, such as the settings that limit them. Give an absolute path.
+    pub fn keeping_unchanged(mut self, file: impl Into<PathBuf>) -> Self {
+        let file = file.into();
+        self.root.unchangeable.push(file.canonicalize().unwrap_or(file));
+        self
+    }
+
     /// Sets where `bash` keeps output that is too long for a result. `read` can read it there.
     pub fn with_output_folder(mut self, folder: impl Into<PathBuf>) -> Self {
         self.root.output_folder = Some(folder.into());

@@ -11,6 +11,7 @@ pub(super) struct Root {
     pub(super) dir: Dir,
     pub(super) path: PathBuf,
     pub(super) protected: Vec<PathBuf>,
+    pub(super) unchangeable: Vec<PathBuf>,
     pub(super) output_folder: Option<PathBuf>,
 }
 
@@ -21,6 +22,7 @@ impl Root {
             dir: Dir::open_ambient_dir(&path, ambient_authority())?,
             path,
             protected: Vec::new(),
+            unchangeable: Vec::new(),
             output_folder: None,
         })
     }
@@ -54,6 +56,16 @@ impl Root {
             return if protected { Err(refusal("it belongs to relane")) } else { Ok(resolved) };
         }
         Err(ErrorKind::NotFound.into())
+    }
+
+    pub(super) fn resolve_for_change(&self, path: &str) -> io::Result<PathBuf> {
+        match self.resolve(path)? {
+            _ if path.ends_with('/') => Err(ErrorKind::IsADirectory.into()),
+            file if self.unchangeable.contains(&self.path.join(&file)) => {
+                Err(refusal("only a person may change it"))
+            }
+            file => Ok(file),
+        }
     }
 
     pub(super) fn is_protected(&self, absolute: &Path) -> bool {

@@ -21,7 +21,7 @@ use crate::record::{Output, Reason};
 const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
 /// How long to go on reading after the program's exit, since a background child may hold the pipe for ever.
-const DRAIN: Duration = Duration::from_millis(200);
+pub(crate) const DRAIN: Duration = Duration::from_millis(200);
 /// From SIGTERM to SIGKILL. It must fit in the grace that a stopped tool gets.
 const TERM_GRACE: Duration = Duration::from_secs(1);
 /// For a program whose tool and call set no timeout.

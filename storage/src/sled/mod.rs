@@ -94,6 +94,7 @@ impl From<sled::Error> for StoreError {
     fn from(error: sled::Error) -> Self {
         match error {
             sled::Error::Io(error) => Self::Failed(error.to_string()),
+            sled::Error::Corruption { .. } => Self::Damaged("sled found its files corrupt".into()),
             other => Self::Damaged(other.to_string()),
         }
     }

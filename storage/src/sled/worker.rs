@@ -31,7 +31,7 @@ pub(super) struct Worker {
     owners: Owners,
     group: Vec<(Commit, Reply<()>)>,
     group_bytes: usize,
-    /// After a failed write sled shows data that is not on disk, so nothing more is served.
+    /// Once set, nothing is served: sled may show data that is not on disk, or have lost an intent.
     failure: Option<StoreError>,
 }
 
@@ -78,8 +78,9 @@ impl Worker {
         self.failure.clone().map_or(Ok(()), Err)
     }
 
-    fn read<T>(&self, read: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
-        self.healthy().and_then(|()| catching_panics(|| read(&self.database)))
+    fn read<T>(&mut self, read: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
+        let read = self.healthy().and_then(|()| catching_panics(|| read(&self.database)));
+        read.inspect_err(|failure| self.failure = Some(failure.clone()))
     }
 
     fn add_to_group(&mut self, commit: Commit, reply: Reply<()>) {
@@ -98,7 +99,7 @@ impl Worker {
             return;
         }
         let commits = self.group.iter().map(|(commit, _)| commit);
-        self.failure = catching_panics(|| self.database.write(commits)).err();
+        self.failure = self.healthy().and_then(|()| catching_panics(|| self.database.write(commits))).err();
         let result = self.healthy();
         for (_, reply) in self.group.drain(..) {
             answer(reply, result.clone());
