@@ -40,6 +40,7 @@ mod inspect;
 mod journal;
 mod limits;
 mod machine;
+pub mod model;
 mod policy;
 mod process;
 mod record;

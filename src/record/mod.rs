@@ -7,6 +7,7 @@ mod event;
 mod id;
 pub(crate) mod json;
 mod output;
+mod response;
 mod scratch;
 mod time;
 
@@ -16,6 +17,7 @@ pub use self::event::{Ending, Event, EventKind};
 pub(crate) use self::id::LaneName;
 pub use self::id::{CallId, RunId};
 pub use self::output::{Content, Output, Usage};
+pub use self::response::{Finish, OfferedTool, Opaque, StoredCall, StoredPart};
 pub(crate) use self::scratch::{Kept, Scratch, ScratchEntry, Slot, StepResult};
 pub use self::time::Timestamp;
 

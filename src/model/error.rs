@@ -1,0 +1,44 @@
+use std::time::Duration;
+
+/// Why a model has no response. Its kind says what relane does next.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct ModelError {
+    pub(crate) message: String,
+    pub(crate) fault: Fault,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Fault {
+    Retryable { after: Option<Duration> },
+    Terminal,
+    Overflow,
+    ToolRefused(String),
+}
+
+impl ModelError {
+    /// The same request may succeed later. It is retried with a growing pause.
+    pub fn retryable(message: impl Into<String>) -> Self {
+        Self { message: message.into(), fault: Fault::Retryable { after: None } }
+    }
+
+    /// The same, where the provider has named the pause.
+    pub fn retry_after(message: impl Into<String>, pause: Duration) -> Self {
+        Self { message: message.into(), fault: Fault::Retryable { after: Some(pause) } }
+    }
+
+    /// Asking this model again is no use. A fallback model is tried, if there is one.
+    pub fn terminal(message: impl Into<String>) -> Self {
+        Self { message: message.into(), fault: Fault::Terminal }
+    }
+
+    /// The request does not fit the model's window. It is compacted, and sent once more.
+    pub fn context_overflow(message: impl Into<String>) -> Self {
+        Self { message: message.into(), fault: Fault::Overflow }
+    }
+
+    /// The provider refuses the definition of this tool. The run goes on without offering it.
+    pub fn tool_refused(message: impl Into<String>, tool: impl Into<String>) -> Self {
+        Self { message: message.into(), fault: Fault::ToolRefused(tool.into()) }
+    }
+}
