@@ -29,6 +29,7 @@
 //! | --- | --- |
 //! | none | the executor, on sled or any [`storage::Store`] |
 //! | `tools` | the module `tools`: `bash`, the file tools, and tools that are other programs |
+//! | `providers` | in [`model`], models behind the OpenAI and Anthropic protocols |
 //! | `cli` (default) | the `relane` binary |
 
 mod batch;

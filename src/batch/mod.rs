@@ -1,7 +1,7 @@
 //! A batch as a caller hands it in.
 
 mod parse;
-mod strict_json;
+pub(crate) mod strict_json;
 
 use std::sync::Arc;
 

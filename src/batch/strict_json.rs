@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use crate::error::Rejection;
 use crate::limits;
 
-pub(super) fn parse(text: &str) -> Result<Value, Rejection> {
+pub(crate) fn parse(text: &str) -> Result<Value, Rejection> {
     if text.trim().is_empty() {
         return Err(Rejection::Invalid("it is empty".into()));
     }

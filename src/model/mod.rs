@@ -1,6 +1,8 @@
 //! Language models: what one is asked, what it answers, and the ones that come with relane.
 
 mod error;
+#[cfg(feature = "providers")]
+mod http;
 mod message;
 
 use std::sync::Arc;
@@ -9,6 +11,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::error::Fault;
 pub use self::error::ModelError;
+#[cfg(feature = "providers")]
+pub use self::http::{Anthropic, Endpoint, OpenAi};
 pub use self::message::{Message, Opaque, Part, ToolCall, ToolResult};
 use crate::record::Usage;
 pub use crate::record::{Finish, OfferedTool, StoredCall, StoredPart};

@@ -1,0 +1,34 @@
+//! What both protocols need of a history before they will take it.
+
+use serde_json::{Value, json};
+
+use crate::record::{Content, Output};
+
+const IMAGE_TYPES: [&str; 4] = ["image/jpeg", "image/png", "image/gif", "image/webp"];
+
+pub(super) fn is_blank(text: &str) -> bool {
+    text.trim().is_empty()
+}
+
+/// Servers parse the arguments of past calls, and fail on anything but an object.
+pub(super) fn arguments(args: &Value) -> Value {
+    if args.is_object() { args.clone() } else { json!({"invalid_arguments": args}) }
+}
+
+/// A result's parts: at least one, none blank, and no image that would be refused.
+pub(super) fn of_result(output: &Output) -> Vec<Content> {
+    let note = |text: String| Some(Content::Text { text });
+    let parts = output.content.iter().filter_map(|part| match part {
+        Content::Text { text } if is_blank(text) => None,
+        Content::Image { data, .. } if data.is_empty() => note("[An empty image was left out.]".into()),
+        Content::Image { media_type, .. } if !IMAGE_TYPES.contains(&media_type.as_str()) => {
+            note(format!("[An image was left out: its type, {media_type}, cannot be shown.]"))
+        }
+        part => Some(part.clone()),
+    });
+    let mut parts: Vec<_> = parts.collect();
+    if parts.is_empty() {
+        parts.extend(note("[No output.]".into()));
+    }
+    parts
+}

@@ -1,0 +1,119 @@
+//! Tool calls from their fragments. Servers disagree on `index` and `id`, so neither is trusted alone.
+
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value};
+
+use crate::limits;
+use crate::model::http::assembly::{self, Context, text_of};
+use crate::model::http::failure::Failure;
+use crate::model::{Finish, Opaque, ToolCall};
+
+#[derive(Default)]
+pub(super) struct Calls(Vec<Draft>);
+
+#[derive(Default)]
+struct Draft {
+    index: Option<u64>,
+    id: String,
+    name: String,
+    arguments: String,
+    extra: Map<String, Value>,
+    /// The call whose index and id it shares. It may turn out to be that call, sent again.
+    follows: Option<usize>,
+}
+
+impl Calls {
+    /// Adds a call that is known to be whole.
+    pub(super) fn push(&mut self, call: &Value) -> Result<bool, Failure> {
+        self.start(call, None)
+    }
+
+    /// Adds a fragment, and says whether it held anything.
+    pub(super) fn merge(&mut self, fragment: &Value) -> Result<bool, Failure> {
+        let (index, id) = (fragment["index"].as_u64(), text_of(&fragment["id"]));
+        let named = !text_of(&fragment["function"]["name"]).is_empty();
+        let fits = |draft: &Draft| {
+            let same_id = id.is_empty() || draft.id == id || draft.id.is_empty() && !named;
+            same_id && (index.is_none() || draft.index.is_none() || draft.index == index)
+        };
+        match self.0.iter().rposition(fits) {
+            Some(place) if named && self.0[place].is_whole() => self.start(fragment, Some(place)),
+            Some(place) => Ok(self.0[place].absorb(fragment)),
+            None => self.start(fragment, None),
+        }
+    }
+
+    fn start(&mut self, fragment: &Value, follows: Option<usize>) -> Result<bool, Failure> {
+        if self.0.len() >= limits::CALLS_IN_BATCH {
+            return Err(Failure::terminal(format!("the response has over {} calls", limits::CALLS_IN_BATCH)));
+        }
+        let mut draft = Draft { index: fragment["index"].as_u64(), follows, ..Draft::default() };
+        let grew = draft.absorb(fragment);
+        if grew || !draft.id.is_empty() {
+            self.0.push(draft);
+        }
+        Ok(grew)
+    }
+
+    pub(super) fn finish(self, finish: Finish, context: &Context) -> Result<Vec<ToolCall>, Failure> {
+        let is_echo = |draft: &Draft| draft.follows.is_some_and(|place| draft.echoes(&self.0[place]));
+        let mut calls = Vec::new();
+        for draft in self.0.iter().filter(|draft| !is_echo(draft)) {
+            if draft.name.is_empty() {
+                if finish == Finish::Complete {
+                    return Err(assembly::promised_calls());
+                }
+                continue;
+            }
+            let args = assembly::arguments(draft.arguments.clone(), finish);
+            let mut call = ToolCall::new(context.names.ours(&draft.name), args).with_id(&draft.id);
+            if !draft.extra.is_empty() {
+                call.extra = Some(Opaque::new(context.provider, draft.extra.clone().into()));
+            }
+            calls.push(call);
+        }
+        Ok(calls)
+    }
+}
+
+impl Draft {
+    fn is_whole(&self) -> bool {
+        !self.name.is_empty()
+            && self.arguments.trim_end().ends_with('}')
+            && serde_json::from_str::<IgnoredAny>(&self.arguments).is_ok()
+    }
+
+    /// Taking a repeated header or a closing summary for a call would run the tool twice.
+    fn echoes(&self, first: &Self) -> bool {
+        let repeats = !self.id.is_empty() && self.arguments == first.arguments;
+        self.name == first.name && (self.arguments.is_empty() || repeats)
+    }
+
+    fn absorb(&mut self, fragment: &Value) -> bool {
+        let (function, before) = (&fragment["function"], self.name.len() + self.arguments.len());
+        if self.id.is_empty() {
+            self.id = text_of(&fragment["id"]).into();
+        }
+        // Some servers repeat the name in every fragment, and some split it.
+        if self.name != text_of(&function["name"]) {
+            self.name.push_str(text_of(&function["name"]));
+        }
+        match &function["arguments"] {
+            Value::Null => {}
+            Value::String(piece) => self.arguments.push_str(piece),
+            parsed => self.arguments.push_str(&parsed.to_string()),
+        }
+        self.extra.extend(unknown(fragment, &["index", "id", "type", "function"]));
+        for (field, value) in unknown(function, &["name", "arguments"]) {
+            self.extra.entry("function").or_insert(Value::Null)[field] = value;
+        }
+        self.name.len() + self.arguments.len() > before
+    }
+}
+
+fn unknown(object: &Value, known: &[&str]) -> impl Iterator<Item = (String, Value)> {
+    let fields = object.as_object().into_iter().flatten();
+    fields
+        .filter(|(field, value)| !known.contains(&field.as_str()) && !value.is_null())
+        .map(|(field, value)| (field.clone(), value.clone()))
+}

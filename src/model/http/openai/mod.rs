@@ -1,0 +1,50 @@
+//! OpenAI's chat completions, as its many imitators speak it too.
+
+mod calls;
+mod request;
+mod response;
+#[cfg(test)]
+mod tests;
+
+pub(super) use self::response::Completion;
+use super::Endpoint;
+use super::client::{Client, Protocol};
+use crate::error::Rejection;
+use crate::model::{Model, ModelError, Request, Response, TextStream};
+
+const PROTOCOL: Protocol = Protocol {
+    name: "openai",
+    path: "chat/completions",
+    key_header: "authorization",
+    key_prefix: "Bearer ",
+    headers: &[],
+    encode: request::encode,
+};
+
+/// A model behind OpenAI's chat completions API, or one like it, such as Ollama's or llama.cpp's.
+#[derive(Debug)]
+pub struct OpenAi(Client);
+
+impl OpenAi {
+    /// Reads the key from the environment. A missing key is no error here: see [`Model::unusable`].
+    ///
+    /// Unless the program has already installed a default provider for `rustls`, this installs `ring`.
+    pub fn new(endpoint: Endpoint) -> Result<Self, Rejection> {
+        Client::new(endpoint, &PROTOCOL).map(Self)
+    }
+}
+
+#[async_trait::async_trait]
+impl Model for OpenAi {
+    async fn sample(&self, request: Request, stream: TextStream) -> Result<Response, ModelError> {
+        self.0.sample::<Completion>(request, stream).await
+    }
+
+    fn context_window(&self) -> Option<u64> {
+        self.0.endpoint.context_window
+    }
+
+    fn unusable(&self) -> Option<String> {
+        self.0.unusable()
+    }
+}
