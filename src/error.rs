@@ -45,6 +45,9 @@ pub enum Rejection {
     /// The idempotency key belongs to this run, which has other content.
     #[error("this id was already used for run {0}, with other content; choose a new id")]
     KeyReused(RunId),
+    /// A prompt needs an agent, and the executor has none, nor a model named `default`.
+    #[error("no model is configured")]
+    NoModel,
     /// Nothing was ever submitted to this lane.
     #[error("there is no lane {0:?}")]
     NoSuchLane(String),

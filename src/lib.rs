@@ -32,6 +32,7 @@
 //! | `providers` | in [`model`], models behind the OpenAI and Anthropic protocols |
 //! | `cli` (default) | the `relane` binary |
 
+pub mod agent;
 mod batch;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -53,6 +54,7 @@ mod tool;
 pub use async_trait::async_trait;
 pub use relane_storage as storage;
 
+pub use self::agent::{Agent, Prompt};
 pub use self::batch::{Batch, Call};
 pub use self::error::{Error, Rejection, Result};
 pub use self::inspect::{
@@ -62,10 +64,11 @@ pub use self::journal::DecisionRecord;
 pub use self::machine::Finding;
 pub use self::policy::{Access, Approval, OnRepeat, OnUnknown, ToolSpec};
 pub use self::record::{
-    CallId, Capability, Content, Decision, Ending, Event, EventKind, Mode, Outcome, Output, PlannedCall,
-    Reason, Replay, RunId, SettledBy, Timestamp, Usage, Verdict,
+    Bound, Bounds, CallId, Capability, Content, Decision, Discard, Ending, Event, EventKind, FailureCause,
+    FailureKind, Mode, Outcome, Output, PlannedCall, Reason, Replay, RunFailure, RunId, SettledBy, Source,
+    Task, Timestamp, Usage, Verdict,
 };
-pub use self::runtime::{Approver, BeforeTool, Builder, Lane, Relane, Subscription, Update};
+pub use self::runtime::{Approver, BeforeTool, Builder, Lane, Lifecycle, Relane, Subscription, Update};
 pub use self::tool::{CallInfo, FnTool, Invocation, Tool, ToolError, tool};
 
 /// The tools that come with relane.

@@ -29,3 +29,12 @@ pub(crate) const STRIKES: u32 = 5;
 pub(crate) const ATTEMPTS: u32 = 100;
 /// Probes that never answered, after which the probe itself is suspected of killing the process.
 pub(crate) const PROBES: u32 = 5;
+
+pub(crate) const PROMPT_BYTES: usize = 4 << 20;
+pub(crate) const RESPONSE_BYTES: usize = 16 << 20;
+pub(crate) const MESSAGES_IN_INBOX: usize = 128;
+/// The window of a model that states none, which bounds a transcript in memory.
+pub(crate) const CONTEXT_TOKENS: u64 = 16 << 20;
+pub(crate) const OUTPUT_RETRIES: u32 = 3;
+/// Interrupted requests in a row, or batches of one run in which a crash left an unknown.
+pub(crate) const CRASHES_IN_RUN: u32 = 5;

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::error::{Rejection, check_name};
 use crate::limits;
-use crate::machine::Submission;
+use crate::machine::{Submission, Work};
 use crate::record::json::{self, Fingerprint};
 use crate::record::{CallId, Capability, Mode, PlannedCall, RunId, Timestamp};
 
@@ -136,9 +136,7 @@ impl Batch {
             key: key.zip(digest),
             preapproved,
             capability,
-            mode,
-            truncated,
-            calls,
+            work: Work::Batch { mode, truncated, calls },
         })
     }
 

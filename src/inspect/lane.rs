@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::machine::state::{LaneState, Stage};
+use crate::machine::state::{LaneState, Phase, Stage};
 use crate::record::{
     CallId, LaneName, Output, Reason, RunId, Scratch, Timestamp, Usage, display_as_json_name,
 };
@@ -46,7 +46,7 @@ pub enum LaneStatus {
     Running,
     /// It needs a person.
     Waiting,
-    /// It has calls that were cut short, and needs resuming.
+    /// It has calls or a request that were cut short, and needs resuming.
     Interrupted,
     /// It has work that has not started, such as a call that was approved, and needs resuming.
     Paused,
@@ -101,14 +101,18 @@ display_as_json_name!(LaneStatus, Need);
 
 /// `driven` says whether this process is carrying the lane's work on.
 pub(crate) fn summarize(lane: &LaneName, state: &LaneState, driven: bool) -> LaneSummary {
-    let cancelled = state.current().is_some_and(|run| run.cancelled);
+    let cancelled = state.current().is_some_and(|run| run.is_cut_short());
     let waiting = state.open_calls().filter(|(_, call)| call.needs_a_person() && !cancelled).count();
     let under_way = state.open_calls().any(|(_, call)| call.is_under_way());
+    let sampling = state
+        .current()
+        .and_then(|run| run.turns.as_ref())
+        .is_some_and(|turns| turns.phase == Phase::Sampling);
     let status = match state.runs.is_empty() {
         true => LaneStatus::Idle,
         false if waiting > 0 && !under_way => LaneStatus::Waiting,
         false if driven => LaneStatus::Running,
-        false if under_way => LaneStatus::Interrupted,
+        false if under_way || sampling => LaneStatus::Interrupted,
         false => LaneStatus::Paused,
     };
     LaneSummary {
@@ -129,7 +133,7 @@ pub(crate) fn pending_in(
     state: &LaneState,
     scratch: &BTreeMap<CallId, Scratch>,
 ) -> Vec<Pending> {
-    let Some(run) = state.current().filter(|run| !run.cancelled) else { return Vec::new() };
+    let Some(run) = state.current().filter(|run| !run.is_cut_short()) else { return Vec::new() };
     let pending = state.open_calls().filter_map(|(id, call)| {
         let (needs, since, repeats, reason) = match &call.stage {
             &Stage::AwaitingApproval { repeats, since, .. } => (Need::Approval, since, repeats, None),

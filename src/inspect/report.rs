@@ -8,12 +8,12 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Need;
+use super::{CallReport, CallState, Need};
 use crate::error::{Rejection, Result};
-use crate::journal::{DecisionRecord, Journal};
+use crate::journal::Journal;
 use crate::record::{
-    CallId, Content, Ending, Event, EventKind, LaneName, Outcome, Output, PlannedCall, Reason, RunId,
-    SettledBy, Subject, Timestamp, Usage, Verdict, display_as_json_name, is_default,
+    Bound, CallId, Ending, Event, EventKind, LaneName, Outcome, RunFailure, RunId, StoredPart, Subject,
+    Timestamp, Usage, display_as_json_name, is_default,
 };
 
 /// Where a run stands, and its results so far.
@@ -42,6 +42,35 @@ pub struct RunReport {
     /// Whether every result asked the agent to end.
     #[serde(default, skip_serializing_if = "is_default")]
     pub terminate: bool,
+    /// The number of the last event about it, or about one of its calls.
+    pub last_seq: u64,
+    /// The agent that runs it. A submitted batch has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    /// What the agent was asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prompt: Option<Arc<str>>,
+    /// How many responses the model has given.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub steps: u32,
+    /// How many requests had no response: they failed, or were interrupted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub discarded: u32,
+    /// Whether a provider reported no usage, so that some of `usage` is an estimate.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage_estimated: bool,
+    /// The answer as JSON, if the agent has an output schema.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<Value>,
+    /// The bound that ended it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bound: Option<Bound>,
+    /// Why it failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<RunFailure>,
+    /// When its failed request is made again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_at: Option<Timestamp>,
 }
 
 /// Where a run stands.
@@ -57,8 +86,26 @@ pub enum RunStatus {
     Waiting,
     /// It did all of its work. Its calls may still have failed.
     Completed,
+    /// It was asked to end at a turn's boundary, and did. That is no failure.
+    Stopped,
     /// It was cancelled.
     Cancelled,
+    /// It reached a [bound](RunReport::bound).
+    Bounded,
+    /// It could not go on, because of a [failure](RunReport::failure).
+    Failed,
+}
+
+impl From<&Ending> for RunStatus {
+    fn from(ending: &Ending) -> Self {
+        match ending {
+            Ending::Completed => Self::Completed,
+            Ending::Stopped => Self::Stopped,
+            Ending::Cancelled => Self::Cancelled,
+            Ending::Bounded(_) => Self::Bounded,
+            Ending::Failed(_) => Self::Failed,
+        }
+    }
 }
 
 impl RunStatus {
@@ -68,147 +115,7 @@ impl RunStatus {
     }
 }
 
-/// Where a call stands, and its result if it has one.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct CallReport {
-    /// Our id for it.
-    pub call: CallId,
-    /// The caller's own id for it.
-    pub id: Option<String>,
-    /// Its tool.
-    pub tool: String,
-    /// Its arguments, after any hook.
-    pub args: Arc<Value>,
-    /// Where it stands.
-    pub state: CallState,
-    /// How it ended, once it has.
-    pub outcome: Option<Outcome>,
-    /// Why it did not run, or did not reach its own end.
-    pub reason: Option<Reason>,
-    /// What the model is told. Before there is an outcome, the last checkpoint.
-    pub text: String,
-    /// How often it was started.
-    pub attempts: u32,
-    /// When it was first started.
-    pub started_at: Option<Timestamp>,
-    /// When its outcome was stored.
-    pub finished_at: Option<Timestamp>,
-    /// The result's structured data.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub details: Option<Value>,
-    /// The result's parts that are not text.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub attachments: Vec<Content>,
-    /// Who supplied the outcome, if the tool did not.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub settled_by: Option<SettledBy>,
-    /// What kind of decision it waits for.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub needs: Option<Need>,
-    /// The call with an unknown outcome that it repeats.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub repeats: Option<CallId>,
-    /// The decisions on it, oldest first. Resolving an unknown outcome adds one, and changes nothing else.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub decisions: Vec<DecisionRecord>,
-    /// The memos of an unfinished or unknown call, and its steps as `step:NAME`.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub memos: BTreeMap<String, Value>,
-}
-
-/// Where a call stands.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum CallState {
-    /// It is stored, and has not started.
-    Planned,
-    /// It waits for approval.
-    AwaitingApproval,
-    /// Its intent is stored, so its effect may have happened.
-    EffectPending,
-    /// Its outcome is stored, and waits for those of earlier calls.
-    OutcomeReady,
-    /// Its result is in the transcript.
-    Completed,
-}
-
-display_as_json_name!(RunStatus, CallState);
-
-impl CallReport {
-    /// Whether its outcome is unknown, and nobody has resolved that.
-    pub fn is_unresolved(&self) -> bool {
-        let resolves =
-            |record: &DecisionRecord| matches!(record.decision.verdict, Verdict::Succeeded | Verdict::Failed);
-        self.outcome == Some(Outcome::Unknown) && !self.decisions.iter().any(resolves)
-    }
-
-    pub(crate) fn planned(planned: PlannedCall) -> Self {
-        let PlannedCall { call, id, tool, args } = planned;
-        Self {
-            call,
-            id,
-            tool,
-            args,
-            state: CallState::Planned,
-            outcome: None,
-            reason: None,
-            text: String::new(),
-            attempts: 0,
-            started_at: None,
-            finished_at: None,
-            details: None,
-            attachments: Vec::new(),
-            settled_by: None,
-            needs: None,
-            repeats: None,
-            decisions: Vec::new(),
-            memos: BTreeMap::new(),
-        }
-    }
-
-    pub(crate) fn apply(&mut self, event: Event) {
-        match event.kind {
-            EventKind::CallPrepared { args: Some(args), .. } => self.args = args,
-            EventKind::ApprovalRequested { repeats, .. } => {
-                (self.state, self.needs, self.repeats) =
-                    (CallState::AwaitingApproval, Some(Need::Approval), repeats);
-            }
-            EventKind::CallDecided { decision, .. } => {
-                self.stop_waiting();
-                self.decisions.push(DecisionRecord { decision, at: event.at });
-            }
-            EventKind::CallStarted { attempt, .. } => {
-                (self.state, self.attempts, self.reason) = (CallState::EffectPending, attempt, None);
-                self.started_at.get_or_insert(event.at);
-            }
-            EventKind::CallInterrupted { reason, .. } => self.reason = Some(reason),
-            EventKind::CallHeld { .. } => self.needs = Some(Need::Resolution),
-            EventKind::CallFinished { outcome, reason, settled_by, output, memos, .. } => {
-                (self.state, self.outcome, self.finished_at) =
-                    (CallState::OutcomeReady, Some(outcome), Some(event.at));
-                (self.reason, self.settled_by, self.memos, self.needs) = (reason, settled_by, memos, None);
-                self.show(Arc::unwrap_or_clone(output));
-            }
-            EventKind::CallPlaced { .. } => self.state = CallState::Completed,
-            _ => {}
-        }
-    }
-
-    fn stop_waiting(&mut self) {
-        self.needs = None;
-        if self.state == CallState::AwaitingApproval {
-            self.state = CallState::Planned;
-        }
-    }
-
-    fn show(&mut self, mut output: Output) {
-        self.text = output.to_text();
-        output.content.retain(|part| !matches!(part, Content::Text { .. }));
-        (self.attachments, self.details) = (output.content, output.details);
-    }
-}
+display_as_json_name!(RunStatus);
 
 /// The number of the run's first event.
 pub(crate) async fn find_run(journal: &Journal, lane: &LaneName, wanted: RunId) -> Result<u64> {
@@ -250,6 +157,8 @@ pub(crate) async fn read_run(
 struct Fold {
     report: RunReport,
     calls: IndexMap<CallId, CallReport>,
+    /// Of the newest request, and whether that gave a response without calls.
+    text: (String, bool),
 }
 
 impl Fold {
@@ -265,44 +174,76 @@ impl Fold {
             ended_at: None,
             usage: Usage::default(),
             terminate: false,
+            last_seq: 0,
+            agent: None,
+            prompt: None,
+            steps: 0,
+            discarded: 0,
+            usage_estimated: false,
+            output: None,
+            bound: None,
+            failure: None,
+            retry_at: None,
         };
-        Self { report, calls: IndexMap::new() }
+        Self { report, calls: IndexMap::new(), text: Default::default() }
     }
 
     fn apply(&mut self, event: Event) {
+        let seq = event.seq;
         match event.kind.subject() {
             Subject::Run(run) if run == self.report.run => self.apply_to_run(event),
             Subject::Call(call) => match (self.calls.get_mut(&call), &event.kind) {
                 (Some(_), &EventKind::UsageRecorded { usage, .. }) => self.report.usage += usage,
                 (Some(call), _) => call.apply(event),
-                (None, _) => {}
+                (None, _) => return,
             },
-            Subject::Run(_) => {}
+            Subject::Run(_) => return,
         }
+        self.report.last_seq = seq;
     }
 
     fn apply_to_run(&mut self, event: Event) {
         let report = &mut self.report;
         match event.kind {
-            EventKind::RunSubmitted { .. } => (report.first_seq, report.submitted_at) = (event.seq, event.at),
+            EventKind::RunSubmitted { task, .. } => {
+                (report.first_seq, report.submitted_at) = (event.seq, event.at);
+                (report.agent, report.prompt) = task.map(|task| (task.agent, task.prompt)).unzip();
+            }
+            EventKind::SampleStarted { .. } => (self.text, report.retry_at) = Default::default(),
+            EventKind::TextDelta { text, .. } => self.text.0 += &text,
+            EventKind::SampleDiscarded { retry_at, .. } => {
+                (report.discarded, report.retry_at) = (report.discarded + 1, retry_at)
+            }
+            EventKind::ResponseStored { parts, usage, estimated, .. } => {
+                self.text.1 = !parts.iter().any(|part| matches!(part, StoredPart::Call(_)));
+                report.steps += 1;
+                report.usage += usage;
+                report.usage_estimated |= estimated;
+            }
+            EventKind::Compacted { usage, .. } => report.usage += usage,
             EventKind::RunStarted { .. } => report.status = RunStatus::Running,
             EventKind::RunApproved { .. } => {
                 let waived =
                     |call: &&mut CallReport| call.needs == Some(Need::Approval) && call.repeats.is_none();
                 self.calls.values_mut().filter(waived).for_each(CallReport::stop_waiting);
             }
-            EventKind::CancelRequested { .. } => self.calls.values_mut().for_each(CallReport::stop_waiting),
+            EventKind::CancelRequested { .. } | EventKind::RunCutShort { .. } => {
+                self.calls.values_mut().for_each(CallReport::stop_waiting)
+            }
             EventKind::BatchPlanned { calls, .. } => {
                 self.calls
                     .extend(calls.into_iter().map(|planned| (planned.call, CallReport::planned(planned))));
             }
             EventKind::BatchEnded { terminate, .. } => report.terminate = terminate,
-            EventKind::RunEnded { ending, .. } => {
-                report.ended_at = Some(event.at);
-                report.status = match ending {
-                    Ending::Completed => RunStatus::Completed,
-                    Ending::Cancelled => RunStatus::Cancelled,
-                };
+            EventKind::RunEnded { ending, output, .. } => {
+                (report.status, report.ended_at, report.retry_at) = ((&ending).into(), Some(event.at), None);
+                (report.answer, report.output) =
+                    (self.text.1.then(|| std::mem::take(&mut self.text.0)), output);
+                match ending {
+                    Ending::Bounded(bound) => report.bound = Some(bound),
+                    Ending::Failed(failure) => report.failure = Some(failure),
+                    _ => {}
+                }
             }
             _ => {}
         }

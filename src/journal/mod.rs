@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::reader::EventReader;
 pub(crate) use self::writer::LaneWriter;
-use crate::machine::KeyUse;
 use crate::machine::state::LaneState;
+use crate::machine::{KeyUse, Transcript};
 use crate::record::{
     CallId, Decision, Event, EventKind, LaneName, Scratch, ScratchEntry, Slot, Timestamp, codec,
 };
@@ -95,6 +95,28 @@ impl Journal {
             state.apply(&event).map_err(damaged)?;
         }
         Ok(StoredLane { state, snapshot_bytes: snapshot.len(), tail_bytes: tail.bytes_read() })
+    }
+
+    /// Folds what a model is shown, from the boundary at event `from`.
+    pub(crate) async fn transcript(&self, lane: &LaneName, from: Option<u64>) -> Result<Transcript> {
+        let mut transcript = Transcript::default();
+        if let Some(from) = from {
+            let mut events = self.events(lane, from.saturating_sub(1));
+            while let Some(event) = events.next().await? {
+                transcript.apply(&event);
+            }
+        }
+        Ok(transcript)
+    }
+
+    /// The lane of a call, and the event that planned it.
+    pub(crate) async fn find_call(
+        &self,
+        call: CallId,
+        within: Option<&LaneName>,
+    ) -> Result<Option<(LaneName, Event)>> {
+        let plans_it = |kind: &EventKind| matches!(kind, EventKind::BatchPlanned { calls, .. } if calls.iter().any(|planned| planned.call == call));
+        self.find_origin(call.minted_at(), within, plans_it).await
     }
 
     /// The memos and checkpoints of the lane's unfinished calls.

@@ -68,15 +68,12 @@ impl LaneWriter {
 
     /// Every index follows from the journal.
     fn index(&self, commit: &mut Commit, event: &Event, last_seq: u64) {
+        if let Some((key, used)) = KeyUse::in_event(&event.kind) {
+            commit.put(keys::idempotency(&self.lane, key), codec::encode(&used));
+        }
         match &event.kind {
-            EventKind::RunSubmitted { run, key, digest, .. } => {
-                commit.put(keys::origin(run.minted_at(), &self.lane, last_seq), []);
-                if let (Some(key), Some(digest)) = (key, digest.clone()) {
-                    commit.put(
-                        keys::idempotency(&self.lane, key),
-                        codec::encode(&KeyUse { run: *run, digest }),
-                    );
-                }
+            EventKind::RunSubmitted { run, .. } => {
+                commit.put(keys::origin(run.minted_at(), &self.lane, last_seq), [])
             }
             EventKind::BatchPlanned { calls, .. } => {
                 if let Some(first) = calls.first() {
@@ -100,8 +97,10 @@ impl LaneWriter {
     }
 
     fn snapshot_if_due(&mut self, commit: &mut Commit, events: &[Event], state: &LaneState) {
-        let between_batches = events.iter().any(|event| matches!(event.kind, EventKind::BatchEnded { .. }));
-        let has_batch = state.runs.iter().any(|run| run.batch.is_some());
+        let between_batches = events
+            .iter()
+            .any(|event| matches!(event.kind, EventKind::BatchEnded { .. } | EventKind::RunEnded { .. }));
+        let has_batch = state.runs.len() > 1 || state.runs.iter().any(|run| run.batch.is_some());
         let due_at = if has_batch { TAIL_BYTES_WITH_QUEUE } else { TAIL_BYTES };
         let snapshot =
             if between_batches && self.tail_bytes >= due_at.max(TAIL_PER_SNAPSHOT * self.snapshot_bytes) {

@@ -41,7 +41,7 @@ impl Machine {
         let Some((call, situation)) = self.situation(index) else { return };
         let step_in_doubt =
             situation.scratch.is_some_and(|scratch| scratch.steps_in_doubt().next().is_some());
-        let aborted_for = if situation.run.cancelled { Reason::Cancel } else { Reason::Shutdown };
+        let aborted_for = situation.run.cut_reason().unwrap_or(Reason::Shutdown);
         match end {
             AttemptEnd::Returned(output) if !step_in_doubt => {
                 self.finish(index, call, CallResult::returned(output))

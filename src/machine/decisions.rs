@@ -29,7 +29,7 @@ impl Machine {
         let Some((run, open)) = self.state.call(call) else { return refuse("it has already ended") };
         match &open.stage {
             Stage::Finished { .. } => return refuse("it has already ended"),
-            _ if run.cancelled => return refuse("its run was cancelled"),
+            _ if run.is_cut_short() => return refuse("its run was cancelled"),
             _ if !open.needs_a_person() => return refuse("it is not waiting for a person"),
             Stage::AwaitingApproval { .. } if !verdict.is_about_approval() => {
                 return refuse("it has not started. Approve or deny it");

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use crate::model::{ModelError, Request, Response};
+use crate::policy::Cut;
 use crate::record::{CallId, Decision, Event, Output, Reason, RunId, ScratchEntry, Slot};
 
 /// One commit, and what to do once it is stored.
@@ -26,6 +28,46 @@ pub(crate) enum Effect {
     Release(CallId),
     /// The batch is over, and so is its tool context.
     ForgetContext,
+    /// A run has one thought at a time. It ends in a [`Conclusion`] other than `Text`, unless it is stopped.
+    Think {
+        number: u64,
+        run: RunId,
+        agent: String,
+        model: String,
+        thought: Thought,
+    },
+    StopThinking,
+}
+
+/// Work between batches. None of it has an effect, so it can be dropped or repeated.
+#[derive(Debug)]
+pub(crate) enum Thought {
+    Sample(Request),
+    /// With a target, it is forced.
+    Compact {
+        request: Request,
+        target_tokens: Option<u64>,
+    },
+    /// Put the answer to the stop gates.
+    Review {
+        request: Request,
+        answer: String,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) enum Conclusion {
+    /// More of the response's text.
+    Text(String),
+    /// With a fresh id for each of its calls.
+    Responded(Response, Vec<CallId>),
+    Failed(ModelError),
+    Compacted {
+        cut: Result<Cut, ModelError>,
+        forced: bool,
+    },
+    /// The error is a gate's reminder.
+    Reviewed(Result<(), String>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -5,7 +5,10 @@
 //!
 //! | file | decides |
 //! | --- | --- |
-//! | `runs` | which runs are accepted, started, cancelled and ended |
+//! | `intake` | which batches and prompts are accepted |
+//! | `runs` | when a run starts, and how it is cancelled, stopped and ended |
+//! | `turn` | what an agent's run does between batches |
+//! | `transcript` | what a model is shown |
 //! | `schedule`, `moves` | which call moves next, and what that move is |
 //! | `screening` | whether a planned call may start |
 //! | `attempt` | the intent, and what an attempt's end means |
@@ -16,6 +19,7 @@
 
 mod attempt;
 mod decisions;
+mod intake;
 mod io;
 mod memos;
 mod moves;
@@ -25,19 +29,25 @@ mod runs;
 mod schedule;
 mod screening;
 pub(crate) mod state;
+mod transcript;
+mod turn;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(crate) use self::decisions::judge_late_decision;
+pub(crate) use self::intake::{KeyUse, Submission, Work};
 pub use self::io::Finding;
-pub(crate) use self::io::{AttemptEnd, Changes, Effect, Job, Preparation, Report, Target, Ticket};
+pub(crate) use self::io::{
+    AttemptEnd, Changes, Conclusion, Effect, Job, Preparation, Report, Target, Thought, Ticket,
+};
 pub(crate) use self::memos::MemoRequest;
-pub(crate) use self::runs::{KeyUse, Submission};
 use self::schedule::Schedule;
 use self::state::LaneState;
+pub(crate) use self::transcript::Transcript;
+use self::turn::{Mind, Preamble};
 use crate::policy::Rules;
-use crate::record::{CallId, Event, EventKind, Scratch, Subject, Timestamp};
+use crate::record::{CallId, Discard, Event, EventKind, Scratch, Subject, Timestamp};
 
 /// How far this process takes the lane's work.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,6 +67,10 @@ pub(crate) struct Machine {
     drive: Drive,
     /// What this process is doing about the current batch, once it has taken that on.
     schedule: Option<Schedule>,
+    /// Loaded only once an agent's run needs it.
+    transcript: Option<Transcript>,
+    preamble: Preamble,
+    mind: Mind,
     tickets: u64,
     now: Timestamp,
     changes: Changes,
@@ -71,6 +85,9 @@ impl Machine {
             scratch,
             drive: Drive::Passive,
             schedule: None,
+            transcript: None,
+            preamble: Preamble::default(),
+            mind: Mind::default(),
             tickets: 0,
             now,
             changes: Changes::default(),
@@ -86,6 +103,22 @@ impl Machine {
         &self.scratch
     }
 
+    #[cfg(test)]
+    pub(crate) fn transcript(&self) -> Option<&Transcript> {
+        self.transcript.as_ref()
+    }
+
+    /// Whether the next [`advance`](Self::advance) needs a transcript that it does not have.
+    pub(crate) fn wants_transcript(&self) -> bool {
+        self.transcript.is_none() && self.state.runs.iter().any(|run| run.turns.is_some())
+    }
+
+    /// Takes the fold of the stored events since the last boundary.
+    pub(crate) fn adopt(&mut self, mut transcript: Transcript) {
+        self.changes.events.iter().for_each(|event| transcript.apply(event));
+        self.transcript = Some(transcript);
+    }
+
     /// Sets the time of the inputs that follow.
     pub(crate) fn set_time(&mut self, now: Timestamp) {
         self.now = now;
@@ -96,16 +129,24 @@ impl Machine {
         self.is_busy() || (self.drive == Drive::Active && !self.state.runs.is_empty())
     }
 
-    /// Whether a report is outstanding. If none is, only a command can move the lane.
+    /// Whether a report or a retry is outstanding. If none is, only a command or a deadline moves the lane.
     pub(crate) fn is_busy(&self) -> bool {
         self.schedule.as_ref().is_some_and(Schedule::is_busy)
+            || self.mind.is_thinking()
+            || self.retry_at().is_some()
     }
 
     /// Takes every step that the inputs so far allow.
     pub(crate) fn advance(&mut self) -> Changes {
-        while self.take_on_batch() {
-            self.move_calls();
-            if !self.end_batch_if_placed() {
+        while self.take_on_run() {
+            self.enforce_deadline();
+            let moved_on = if self.take_on_batch() {
+                self.move_calls();
+                self.end_batch_if_placed()
+            } else {
+                self.converse()
+            };
+            if !moved_on {
                 break;
             }
         }
@@ -114,7 +155,13 @@ impl Machine {
 
     fn emit(&mut self, kind: EventKind) {
         let recovery = match kind.subject() {
-            _ if matches!(kind, EventKind::BatchResumed { .. }) => true,
+            _ if matches!(
+                kind,
+                EventKind::BatchResumed { .. } | EventKind::SampleDiscarded { why: Discard::Crash, .. }
+            ) =>
+            {
+                true
+            }
             Subject::Call(call) => self.state.call(call).is_some_and(|(_, call)| call.recovered),
             Subject::Run(run) => {
                 self.state.run(run).and_then(|run| run.batch.as_ref()).is_some_and(|batch| batch.resumed)
@@ -125,6 +172,7 @@ impl Machine {
             // A bug of ours. Stopping keeps it out of the store.
             panic!("the machine made event {} of the wrong kind: {misfit}", event.seq);
         }
+        self.transcript.iter_mut().for_each(|transcript| transcript.apply(&event));
         self.changes.events.push(event);
     }
 }

@@ -41,7 +41,8 @@ pub(super) struct Situation<'a> {
 impl Situation<'_> {
     /// The call's tool, if this lane has it.
     pub(super) fn tool(&self) -> Option<&KnownTool> {
-        self.rules.available(&self.call.tool, self.added_tools)
+        let agent = self.run.agent().and_then(|agent| self.rules.agents.get(agent));
+        self.rules.available(&self.call.tool, self.added_tools, agent)
     }
 
     pub(super) fn permits(&self, tool: &KnownTool) -> bool {
@@ -49,7 +50,8 @@ impl Situation<'_> {
     }
 
     fn next_move(&self, index: usize) -> Move {
-        let early = self.batch.mode == Mode::Sequential && index > self.batch.placed && !self.run.cancelled;
+        let early =
+            self.batch.mode == Mode::Sequential && index > self.batch.placed && !self.run.is_cut_short();
         match &self.call.stage {
             _ if early => Move::Wait,
             Stage::Planned => screening::screen(self),
@@ -109,7 +111,7 @@ impl Machine {
         let (has_slot, has_run) = (situation.live.has_slot(), situation.call.attempts > 0);
         let next = match (self.drive, situation.next_move(index)) {
             (Drive::Active, next) | (Drive::Draining, next @ Move::Run(Job::Sweep)) => next,
-            (_, next) if situation.run.cancelled => next,
+            (_, next) if situation.run.is_cut_short() => next,
             _ => Move::Wait,
         };
         match next {

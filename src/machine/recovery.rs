@@ -18,7 +18,7 @@ pub(super) fn recover(situation: &Situation, interruption: &Interruption) -> Mov
         Some(decision) if decision.verdict != Verdict::Retry => {
             return Move::Finish(CallResult::resolved(decision));
         }
-        None if interruption.held && !run.cancelled => return Move::Wait,
+        None if interruption.held && !run.is_cut_short() => return Move::Wait,
         resolution => resolution.is_some(),
     };
     if interruption.spawns && live.swept.is_none() {
@@ -41,7 +41,7 @@ pub(super) fn recover(situation: &Situation, interruption: &Interruption) -> Mov
     match tool {
         // If it has taken a step, a fresh call would take that step again. So that is no plain error.
         _ if safe && !accidental && !scratch.is_some_and(Scratch::has_steps) => failed(),
-        _ if run.cancelled => unknown(),
+        _ if run.is_cut_short() => unknown(),
         Some(_) if retry_ordered => Move::Start,
         None if retry_ordered => unknown(),
         Some(_) if (safe && accidental) || (interruption.proven_undone && all_stopped) => {

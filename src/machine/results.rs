@@ -47,8 +47,9 @@ impl CallResult {
         Self::new(Outcome::NotRun, Some(reason), Output::text(text))
     }
 
-    pub(super) fn cancelled_before_start() -> Self {
-        Self::not_run(Reason::Cancel, "the run was cancelled")
+    /// For a call of a run that was cut short.
+    pub(super) fn never_started(reason: Reason) -> Self {
+        Self::not_run(reason, in_words(reason))
     }
 
     pub(super) fn denied(decision: &Decision) -> Self {
@@ -102,8 +103,10 @@ fn partial_output(scratch: Option<&Scratch>, notice: String) -> Output {
     output
 }
 
-fn cause(interruption: &Interruption) -> String {
-    let cause = match interruption.reason {
+fn in_words(reason: Reason) -> &'static str {
+    match reason {
+        Reason::Bound => "the run reached one of its bounds",
+        Reason::Loop => "the run was ended for repeating the same calls",
         Reason::Cancel => "the run was cancelled",
         Reason::Shutdown => "relane was shut down",
         Reason::Timeout => "it timed out",
@@ -112,13 +115,17 @@ fn cause(interruption: &Interruption) -> String {
         Reason::Killed => "its process was killed",
         Reason::UnfinishedStep => "the tool returned without that step's result",
         _ => "relane crashed",
-    };
+    }
+}
+
+fn cause(interruption: &Interruption) -> String {
+    let cause = in_words(interruption.reason);
     interruption.detail.as_ref().map_or_else(|| cause.into(), |detail| format!("{cause} ({detail})"))
 }
 
 pub(super) fn resolution_note(call: CallId, tool: &str, decision: &Decision) -> String {
     let Decision { verdict, by, note } = decision;
-    let output = note.as_ref().map(|note| format!(" Its output: {note}")).unwrap_or_default();
+    let output = note.as_ref().map(|note| format!(" Its output: {}", brief(note))).unwrap_or_default();
     format!("The {tool} call {call}, whose outcome was unknown, was {verdict} by {by}.{output}")
 }
 
@@ -153,7 +160,7 @@ impl Machine {
             .clamp(limits::LATE_RESULT_BYTES, limits::RESULT_BYTES);
         // An unknown is only a checkpoint, and must keep the notice at its end.
         let mut output = if outcome == Outcome::Unknown { output } else { output.bounded(room) };
-        output.terminate &= !run.is_some_and(|run| run.cancelled);
+        output.terminate &= !run.is_some_and(|run| run.is_cut_short());
         let usage = output.usage.take();
         self.emit(EventKind::CallFinished {
             call,

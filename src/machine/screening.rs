@@ -12,8 +12,8 @@ use crate::record::{CallId, EventKind, Reason, json};
 pub(super) fn screen(situation: &Situation) -> Move {
     let Situation { rules, run, batch, call, live, .. } = *situation;
     let not_run = |reason, why: String| Move::Finish(CallResult::not_run(reason, &why));
-    if run.cancelled {
-        return Move::Finish(CallResult::cancelled_before_start());
+    if let Some(reason) = run.cut_reason() {
+        return Move::Finish(CallResult::never_started(reason));
     }
     if batch.truncated {
         let why = "the response reached its token limit, so its arguments may be incomplete. Issue it again";
@@ -68,8 +68,8 @@ fn guard_against_repeat(situation: &Situation, tool: &ToolSpec) -> Option<Move> 
 }
 
 pub(super) fn await_approval(situation: &Situation, repeats: Option<CallId>) -> Move {
-    if situation.run.cancelled {
-        Move::Finish(CallResult::cancelled_before_start())
+    if let Some(reason) = situation.run.cut_reason() {
+        Move::Finish(CallResult::never_started(reason))
     } else if situation.rules.has_approver && !situation.live.consulted && repeats.is_none() {
         // A repeat is never put to the approver, which may be a rule that says yes to everything.
         Move::Run(Job::Consult)

@@ -62,6 +62,10 @@ impl Part {
         Self::Text { text: text.into() }
     }
 
+    pub(crate) fn as_call(&self) -> Option<&ToolCall> {
+        if let Self::Call(call) = self { Some(call) } else { None }
+    }
+
     pub(crate) fn as_text(&self) -> Option<&str> {
         if let Self::Text { text } = self { Some(text) } else { None }
     }

@@ -4,6 +4,8 @@ mod error;
 #[cfg(feature = "providers")]
 mod http;
 mod message;
+pub(crate) mod scripted;
+pub(crate) mod tokens;
 
 use std::sync::Arc;
 
@@ -14,6 +16,7 @@ pub use self::error::ModelError;
 #[cfg(feature = "providers")]
 pub use self::http::{Anthropic, Endpoint, OpenAi};
 pub use self::message::{Message, Opaque, Part, ToolCall, ToolResult};
+pub use self::scripted::Scripted;
 use crate::record::Usage;
 pub use crate::record::{Finish, OfferedTool, StoredCall, StoredPart};
 

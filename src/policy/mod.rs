@@ -1,5 +1,6 @@
 //! What the embedder has declared: the tools' properties, and the rules that apply to all of them.
 
+mod agent;
 mod spec;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,8 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub(crate) use self::agent::{AgentRules, ModelRules, READ_RESULT};
+pub use self::agent::{Cut, Trigger};
 pub use self::spec::{Access, ToolSpec};
-use crate::error::{Rejection, check_name};
+use crate::error::{Rejection, check_name, suggestion};
 use crate::record::{Capability, display_as_json_name};
 
 /// Which calls wait for approval.
@@ -67,6 +70,7 @@ pub(crate) struct Rules {
     pub(crate) has_context: bool,
     pub(crate) has_approver: bool,
     pub(crate) tools: BTreeMap<String, KnownTool>,
+    pub(crate) agents: BTreeMap<String, AgentRules>,
 }
 
 impl Default for Rules {
@@ -82,15 +86,27 @@ impl Default for Rules {
             has_context: false,
             has_approver: false,
             tools: BTreeMap::new(),
+            agents: BTreeMap::new(),
         }
     }
 }
 
 /// What is offered and what is dispatched go through the same two tests, so they cannot disagree.
 impl Rules {
-    /// The named tool, if a lane with these added tools has it.
-    pub(crate) fn available(&self, name: &str, added: &BTreeSet<String>) -> Option<&KnownTool> {
-        self.tools.get(name).filter(|tool| !tool.spec.on_demand || added.contains(name))
+    /// The named tool, if a lane with these added tools has it for this agent, or for a batch.
+    pub(crate) fn available(
+        &self,
+        name: &str,
+        added: &BTreeSet<String>,
+        agent: Option<&AgentRules>,
+    ) -> Option<&KnownTool> {
+        self.tools.get(name).filter(|tool| match agent {
+            Some(_) if name == READ_RESULT => true,
+            _ => {
+                (!tool.spec.on_demand || added.contains(name))
+                    && agent.is_none_or(|agent| agent.may_use(name))
+            }
+        })
     }
 
     pub(crate) fn permits(&self, run: Capability, tool: &ToolSpec) -> bool {
@@ -101,9 +117,23 @@ impl Rules {
         &self,
         run: Capability,
         added: &BTreeSet<String>,
+        agent: Option<&AgentRules>,
     ) -> impl Iterator<Item = &ToolSpec> {
-        let available = self.tools.keys().filter_map(|name| self.available(name, added));
+        let available = self.tools.keys().filter_map(move |name| self.available(name, added, agent));
         available.map(|tool| &tool.spec).filter(move |tool| self.permits(run, tool))
+    }
+
+    /// The named agent, if this process can run it.
+    pub(crate) fn usable_agent(&self, name: &str) -> Result<&AgentRules, Rejection> {
+        match self.agents.get(name) {
+            Some(AgentRules { unusable: Some(why), .. }) => Err(Rejection::Invalid(why.clone())),
+            Some(agent) => Ok(agent),
+            None if self.agents.is_empty() => Err(Rejection::NoModel),
+            None => {
+                let hint = suggestion(name, self.agents.keys().map(String::as_str));
+                Err(Rejection::Invalid(format!("there is no agent {name:?}{hint}")))
+            }
+        }
     }
 }
 
@@ -128,21 +158,26 @@ impl KnownTool {
 
     /// What is wrong with `args`, if anything.
     pub(crate) fn complaint(&self, args: &Value) -> Option<String> {
-        const COMPLAINTS: usize = 5;
-        const COMPLAINT_CHARS: usize = 300;
-        if !args.is_object() {
-            return Some("they are not a JSON object".into());
+        if args.is_object() {
+            complaint(&self.validator, args, "the arguments")
+        } else {
+            Some("they are not a JSON object".into())
         }
-        if self.validator.is_valid(args) {
-            return None;
-        }
-        let complaints = self.validator.iter_errors(args).take(COMPLAINTS).map(|error| {
-            // Masked, since the offending value may be megabytes long.
-            let place = error.instance_path().to_string();
-            let placeholder =
-                if place.is_empty() { "the arguments".to_owned() } else { format!("the value at {place}") };
-            error.masked_with(placeholder).to_string().chars().take(COMPLAINT_CHARS).collect::<String>()
-        });
-        Some(complaints.collect::<Vec<_>>().join("; "))
     }
+}
+
+/// How `value`, which a message calls `whole`, fails to fit a schema.
+pub(crate) fn complaint(schema: &jsonschema::Validator, value: &Value, whole: &str) -> Option<String> {
+    const COMPLAINTS: usize = 5;
+    const COMPLAINT_CHARS: usize = 300;
+    if schema.is_valid(value) {
+        return None;
+    }
+    let complaints = schema.iter_errors(value).take(COMPLAINTS).map(|error| {
+        // Masked, since the offending value may be megabytes long.
+        let place = error.instance_path().to_string();
+        let placeholder = if place.is_empty() { whole.to_owned() } else { format!("the value at {place}") };
+        error.masked_with(placeholder).to_string().chars().take(COMPLAINT_CHARS).collect::<String>()
+    });
+    Some(complaints.collect::<Vec<_>>().join("; "))
 }

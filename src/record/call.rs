@@ -75,6 +75,18 @@ pub enum Outcome {
     Unknown,
 }
 
+impl Outcome {
+    /// As in JSON, without allocating.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Error => "error",
+            Self::NotRun => "not_run",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
 /// Why a call did not run, or did not reach its own end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -98,6 +110,10 @@ pub enum Reason {
     NoContext,
     /// The run was cancelled.
     Cancel,
+    /// The run reached one of its bounds.
+    Bound,
+    /// The run was ended because the model kept issuing the same calls.
+    Loop,
     /// The process died.
     Crash,
     /// The executor was shut down.

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    CallId, Capability, Decision, Mode, Outcome, Output, PlannedCall, Reason, Replay, RunId, SettledBy,
-    Timestamp, Usage, is_default,
+    CallId, Capability, Decision, Discard, Ending, Finish, Mode, OfferedTool, Outcome, Output, PlannedCall,
+    Reason, Replay, RunId, SettledBy, Source, StoredPart, Task, Timestamp, Usage, is_default,
 };
 
 /// One entry of a lane's journal. Nobody sees it before it is on stable storage.
@@ -32,7 +32,7 @@ pub struct Event {
 #[allow(missing_docs, reason = "each variant explains the fields that do not explain themselves")]
 pub enum EventKind {
     /// A run joined the lane's queue. `digest` identifies the content that was submitted under `key`, and
-    /// `origin` is the settings file of the command that submitted it.
+    /// `origin` is the settings file of the command that submitted it. Without a `task` it is one batch.
     #[non_exhaustive]
     RunSubmitted {
         run: RunId,
@@ -44,6 +44,8 @@ pub enum EventKind {
         capability: Capability,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         origin: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        task: Option<Task>,
     },
     /// The run's calls need no approval from here on, unless they repeat an unknown one.
     #[non_exhaustive]
@@ -51,6 +53,73 @@ pub enum EventKind {
     /// It reached the head of the queue.
     #[non_exhaustive]
     RunStarted { run: RunId },
+    /// A message for the model joined the lane's inbox.
+    #[non_exhaustive]
+    SteerReceived {
+        run: RunId,
+        text: Arc<str>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        key: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        digest: Option<String>,
+    },
+    /// A message entered the transcript.
+    #[non_exhaustive]
+    MessageAdded { run: RunId, source: Source, text: Arc<str> },
+    /// Requests start with this system prompt and these tools from here on. Signed reasoning is dropped.
+    #[non_exhaustive]
+    ContextSet { run: RunId, digest: String, system: Arc<str>, tools: Arc<[OfferedTool]> },
+    /// A boundary. Requests leave out the messages before event `keep_from`, have `lead` in their place, and
+    /// have no results or images from before event `pruned_before`. Signed reasoning is dropped.
+    #[non_exhaustive]
+    Compacted {
+        run: RunId,
+        keep_from: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        lead: Option<Arc<str>>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        pruned_before: u64,
+        #[serde(default, skip_serializing_if = "is_default")]
+        forced: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        usage: Usage,
+    },
+    /// The named model is about to be asked.
+    #[non_exhaustive]
+    SampleStarted { run: RunId, model: String },
+    /// More of the model's text. It counts only once a `response_stored` follows.
+    #[non_exhaustive]
+    TextDelta { run: RunId, text: String },
+    /// The request has no response, so drop its text. The next is made at `retry_at`, or to the next model
+    /// if this is a `fallback`.
+    #[non_exhaustive]
+    SampleDiscarded {
+        run: RunId,
+        why: Discard,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        retry_at: Option<Timestamp>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        fallback: bool,
+    },
+    /// The provider refused this tool's definition, so the run no longer offers it.
+    #[non_exhaustive]
+    ToolWithheld { run: RunId, tool: String },
+    /// The model's response, which is never requested again. If it has calls, `batch_planned` follows in the
+    /// same commit, and their results may take `result_bytes` of later requests.
+    #[non_exhaustive]
+    ResponseStored {
+        run: RunId,
+        parts: Vec<StoredPart>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        finish: Finish,
+        usage: Usage,
+        #[serde(default, skip_serializing_if = "is_default")]
+        estimated: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        result_bytes: usize,
+    },
     /// Calls were issued, in source order. Those of a `truncated` response never run.
     #[non_exhaustive]
     BatchPlanned {
@@ -151,20 +220,20 @@ pub enum EventKind {
     /// The run is to start nothing more, and its running calls are to be stopped.
     #[non_exhaustive]
     CancelRequested { run: RunId },
-    /// The run is over.
+    /// The same, because of a bound or a guard. It will have this `ending`.
     #[non_exhaustive]
-    RunEnded { run: RunId, ending: Ending },
-}
-
-/// How a run ended.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "status", rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Ending {
-    /// It did all of its work. Its calls may still have failed.
-    Completed,
-    /// It was cancelled.
-    Cancelled,
+    RunCutShort { run: RunId, ending: Ending },
+    /// The run is to end once its present turn is over.
+    #[non_exhaustive]
+    StopRequested { run: RunId },
+    /// The run is over. `output` is its answer as JSON, if its agent has an output schema.
+    #[non_exhaustive]
+    RunEnded {
+        run: RunId,
+        ending: Ending,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        output: Option<Value>,
+    },
 }
 
 /// What an event is about.
@@ -183,6 +252,17 @@ impl EventKind {
             | Self::BatchResumed { run }
             | Self::BatchEnded { run, .. }
             | Self::CancelRequested { run }
+            | Self::SteerReceived { run, .. }
+            | Self::MessageAdded { run, .. }
+            | Self::ContextSet { run, .. }
+            | Self::Compacted { run, .. }
+            | Self::SampleStarted { run, .. }
+            | Self::TextDelta { run, .. }
+            | Self::SampleDiscarded { run, .. }
+            | Self::ToolWithheld { run, .. }
+            | Self::ResponseStored { run, .. }
+            | Self::RunCutShort { run, .. }
+            | Self::StopRequested { run }
             | Self::RunEnded { run, .. } => Subject::Run(run),
             Self::CallPrepared { call, .. }
             | Self::ApprovalRequested { call, .. }
@@ -196,6 +276,14 @@ impl EventKind {
             | Self::UsageRecorded { call, .. }
             | Self::CallPlaced { call }
             | Self::NoteAdded { call, .. } => Subject::Call(call),
+        }
+    }
+
+    /// The run that this names. An event about a call names only the call.
+    pub fn run(&self) -> Option<RunId> {
+        match self.subject() {
+            Subject::Run(run) => Some(run),
+            Subject::Call(_) => None,
         }
     }
 

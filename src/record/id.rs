@@ -76,6 +76,12 @@ ulid_id!(
     "call"
 );
 
+impl RunId {
+    pub(crate) fn random_byte(self) -> u8 {
+        self.0.random() as u8
+    }
+}
+
 impl CallId {
     pub(crate) fn to_bytes(self) -> [u8; 16] {
         self.0.to_bytes()

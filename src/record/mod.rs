@@ -8,16 +8,18 @@ mod id;
 pub(crate) mod json;
 mod output;
 mod response;
+mod run;
 mod scratch;
 mod time;
 
 pub use self::call::{Capability, Decision, Mode, Outcome, PlannedCall, Reason, Replay, SettledBy, Verdict};
 pub(crate) use self::event::Subject;
-pub use self::event::{Ending, Event, EventKind};
+pub use self::event::{Event, EventKind};
 pub(crate) use self::id::LaneName;
 pub use self::id::{CallId, RunId};
 pub use self::output::{Content, Output, Usage};
 pub use self::response::{Finish, OfferedTool, Opaque, StoredCall, StoredPart};
+pub use self::run::{Bound, Bounds, Discard, Ending, FailureCause, FailureKind, RunFailure, Source, Task};
 pub(crate) use self::scratch::{Kept, Scratch, ScratchEntry, Slot, StepResult};
 pub use self::time::Timestamp;
 

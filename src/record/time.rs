@@ -11,8 +11,19 @@ const LAST_MILLISECOND: u64 = 253_402_300_799_999;
 pub struct Timestamp(u64);
 
 impl Timestamp {
+    #[cfg(not(test))]
     pub(crate) fn now() -> Self {
         SystemTime::now().into()
+    }
+
+    /// Follows tokio's clock, which tests pause.
+    #[cfg(test)]
+    pub(crate) fn now() -> Self {
+        static START: std::sync::LazyLock<(SystemTime, std::time::Instant)> =
+            std::sync::LazyLock::new(|| (SystemTime::now(), std::time::Instant::now()));
+        let (wall, steady) = *START;
+        let now = tokio::time::Instant::now().into_std();
+        (wall + now.saturating_duration_since(steady) - steady.saturating_duration_since(now)).into()
     }
 
     pub(crate) fn from_millis(millis: u64) -> Self {

@@ -3,7 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use relane_storage::StoreError;
@@ -12,16 +12,19 @@ use tokio::sync::{mpsc, watch};
 use super::jobs::Jobs;
 use super::mailbox::{Command, Letter, Reply, Status};
 use super::shared::{Phase, Shared};
+use super::telemetry;
 use crate::error::{Error, Result};
 use crate::journal::LaneWriter;
 use crate::limits;
-use crate::machine::{Machine, Report, Submission, Ticket};
+use crate::machine::{Conclusion, Machine, Report, Submission, Ticket};
 use crate::record::{LaneName, RunId, Timestamp};
 use crate::tool::MemoMessage;
 
 /// How long an idle lane stays in memory, in case its next batch is about to come.
 const LINGER: Duration = Duration::from_secs(1);
 const MEMOS_IN_MAILBOX: usize = 64;
+/// A timer does not count the time in which the machine was suspended, so a long one looks at the clock again.
+const LONGEST_NAP: Duration = Duration::from_secs(60);
 
 pub(super) async fn run(
     shared: Arc<Shared>,
@@ -63,6 +66,8 @@ enum Input {
     Command(Command),
     Memo(MemoMessage),
     Report(Ticket, Report),
+    Conclusion(u64, Conclusion),
+    Alarm,
     PhaseChanged,
 }
 
@@ -74,6 +79,7 @@ struct Actor<'a> {
     writer: LaneWriter,
     jobs: Jobs,
     memos: mpsc::Receiver<MemoMessage>,
+    conclusions: mpsc::Receiver<(u64, Conclusion)>,
     phase: watch::Receiver<Phase>,
     draining: bool,
 }
@@ -83,9 +89,11 @@ async fn serve(shared: &Arc<Shared>, lane: &LaneName, post: &mut Post, status: &
     let scratch =
         if state.runs.is_empty() { Default::default() } else { shared.journal.scratch(lane).await? };
     let (memo_sender, memos) = mpsc::channel(MEMOS_IN_MAILBOX);
+    let (conclusion_sender, conclusions) = mpsc::channel(1);
     let mut actor = Actor {
+        conclusions,
         machine: Machine::restore(shared.rules.clone(), state, scratch),
-        jobs: Jobs::new(shared.clone(), lane.clone(), memo_sender),
+        jobs: Jobs::new(shared.clone(), lane.clone(), memo_sender, conclusion_sender),
         phase: shared.phase.subscribe(),
         draining: false,
         shared,
@@ -116,12 +124,15 @@ impl Actor<'_> {
         if idle && self.draining && self.post.inbox.is_empty() {
             return None;
         }
+        let nap = self.machine.wake_at().map(|at| at.since(Timestamp::now()).min(LONGEST_NAP));
         tokio::select! {
             biased;
             Ok(()) = self.phase.changed() => Some(Input::PhaseChanged),
             Some(Letter { command, .. }) = self.post.inbox.recv() => Some(Input::Command(command)),
             Some(message) = self.memos.recv() => Some(Input::Memo(message)),
             Some((ticket, report)) = self.jobs.next_report() => Some(Input::Report(ticket, report)),
+            Some((number, conclusion)) = self.conclusions.recv() => Some(Input::Conclusion(number, conclusion)),
+            () = async { tokio::time::sleep(nap.unwrap_or_default()).await }, if nap.is_some() => Some(Input::Alarm),
             () = async { tokio::time::sleep(LINGER).await }, if idle => None,
         }
     }
@@ -155,6 +166,8 @@ impl Actor<'_> {
     async fn take(&mut self, input: Input) -> Result<()> {
         match input {
             Input::PhaseChanged => self.follow_phase()?,
+            Input::Alarm => {}
+            Input::Conclusion(number, conclusion) => self.machine.conclude(number, conclusion),
             Input::Report(ticket, report) => self.machine.report(ticket, report),
             Input::Memo(MemoMessage { ticket, request, reply }) => {
                 self.post.answer_later(reply, self.machine.memo(ticket, request));
@@ -164,10 +177,18 @@ impl Actor<'_> {
                 self.post.answer_later(reply, answer);
             }
             Input::Command(Command::Resume(reply)) => {
-                self.machine.resume();
-                let runs = self.machine.state().runs.iter().map(|run| run.id).collect();
-                self.post
-                    .answer_later(reply, if self.draining { Err(Error::ShuttingDown) } else { Ok(runs) });
+                let resumed = if self.draining {
+                    Err(Error::ShuttingDown)
+                } else {
+                    self.machine.resume().map_err(Error::from)
+                };
+                self.post.answer_later(
+                    reply,
+                    resumed.map(|()| self.machine.state().runs.iter().map(|run| run.id).collect()),
+                );
+            }
+            Input::Command(Command::Stop(run, reply)) => {
+                self.post.answer_later(reply, Ok::<_, Error>(self.machine.stop(run)))
             }
             Input::Command(Command::Cancel(run, reply)) => {
                 self.post.answer_later(reply, Ok::<_, Error>(self.machine.cancel(run)));
@@ -205,9 +226,15 @@ impl Actor<'_> {
     }
 
     async fn commit_and_act(&mut self, status: &Status) -> Result<()> {
+        if self.machine.wants_transcript() {
+            let transcript =
+                self.shared.journal.transcript(self.lane, self.machine.state().context_from).await?;
+            self.machine.adopt(transcript);
+        }
         let changes = self.machine.advance();
         status.engaged.store(self.machine.is_engaged(), Ordering::Relaxed);
         status.busy.store(self.machine.is_busy(), Ordering::Relaxed);
+        let started = Instant::now();
         if let Err(error) = self.writer.commit(&changes, self.machine.state()).await {
             // Memory is now ahead of the store, so nothing may be retried in place.
             if !matches!(error, StoreError::Fenced(_)) {
@@ -218,6 +245,11 @@ impl Actor<'_> {
         #[cfg(test)]
         super::tests::audit(&self.shared.journal, self.lane, &self.machine, &changes).await;
 
+        if !changes.events.is_empty() {
+            telemetry::committed(started.elapsed());
+        }
+        telemetry::stored(&self.shared.hooks.lifecycles, self.lane, &changes.events);
+        self.jobs.close_spans(&changes.events);
         self.shared.feed.publish_events(self.lane, changes.events);
         changes.effects.into_iter().for_each(|effect| self.jobs.perform(effect));
         self.post.answers.drain(..).for_each(|answer| answer());

@@ -8,12 +8,15 @@ use relane_storage::{SledStore, Store, StoreError};
 use tokio::sync::{Semaphore, watch};
 
 use super::hooks::Hooks;
+use super::read_result::read_result;
 use super::shared::{Phase, Shared};
-use super::{Approver, BeforeTool, Relane};
+use super::{Approver, BeforeTool, Lifecycle, Relane};
+use crate::agent::{self, Agent};
 use crate::error::{Rejection, Result};
 use crate::journal::Journal;
 use crate::limits;
-use crate::policy::{Approval, KnownTool, OnRepeat, OnUnknown, Rules, ToolSpec};
+use crate::model::Model;
+use crate::policy::{Approval, KnownTool, OnRepeat, OnUnknown, READ_RESULT, Rules, ToolSpec};
 use crate::record::{Capability, Output};
 use crate::tool::{CallInfo, Context, Tool, ToolError};
 
@@ -22,13 +25,22 @@ use crate::tool::{CallInfo, Context, Tool, ToolError};
 pub struct Builder {
     rules: Rules,
     tools: BTreeMap<String, (ToolSpec, Arc<dyn Tool>)>,
+    models: BTreeMap<String, Arc<dyn Model>>,
+    agents: BTreeMap<String, Agent>,
     hooks: Hooks,
     max_processes: usize,
 }
 
 impl Builder {
     pub(super) fn new() -> Self {
-        Self { rules: Rules::default(), tools: BTreeMap::new(), hooks: Hooks::default(), max_processes: 128 }
+        Self {
+            rules: Rules::default(),
+            tools: BTreeMap::new(),
+            models: BTreeMap::new(),
+            agents: BTreeMap::new(),
+            hooks: Hooks::default(),
+            max_processes: 128,
+        }
     }
 
     /// Adds a tool, in place of any earlier one of its name.
@@ -48,6 +60,25 @@ impl Builder {
     /// What an added tool has declared, to be overridden.
     pub fn spec_mut(&mut self, tool: &str) -> Option<&mut ToolSpec> {
         self.tools.get_mut(tool).map(|(spec, _)| spec)
+    }
+
+    /// Adds a model under a name that agents use. One named `default` brings an agent of that name, unless
+    /// there is one.
+    pub fn model(mut self, name: impl Into<String>, model: impl Model) -> Self {
+        self.models.insert(name.into(), Arc::new(model));
+        self
+    }
+
+    /// Adds an agent, in place of any earlier one of its name.
+    pub fn agent(mut self, agent: Agent) -> Self {
+        self.agents.insert(agent.name.clone(), agent);
+        self
+    }
+
+    /// Adds hooks for the start and end of every run.
+    pub fn lifecycle(mut self, hooks: impl Lifecycle) -> Self {
+        self.hooks.lifecycles.push(Box::new(hooks));
+        self
     }
 
     /// Which calls wait for approval. By default, those of destructive tools.
@@ -149,7 +180,7 @@ impl Builder {
 
     /// The store is opened last, so that a bad set-up creates nothing.
     async fn build(self, store: impl Future<Output = Result<Arc<dyn Store>>>) -> Result<Relane> {
-        let Self { mut rules, tools, hooks, max_processes } = self;
+        let Self { mut rules, tools, models, mut agents, hooks, max_processes } = self;
         for (what, limit) in [("concurrency", rules.lane_concurrency), ("max_processes", max_processes)] {
             if !(1..=limits::CALLS_IN_BATCH).contains(&limit) {
                 return Err(Rejection::Invalid(format!(
@@ -167,8 +198,22 @@ impl Builder {
             implementations.insert(spec.name.clone(), tool);
             rules.tools.insert(spec.name.clone(), KnownTool::new(spec)?);
         }
+        if models.contains_key(agent::DEFAULT) {
+            agents.entry(agent::DEFAULT.into()).or_insert_with(|| Agent::new(agent::DEFAULT));
+        }
+        for (name, agent) in &agents {
+            rules.agents.insert(name.clone(), agent.rules(&models, &rules)?);
+        }
+        let journal = Journal::open(store.await?).await?;
+        if !agents.is_empty() {
+            let tool = read_result(journal.clone());
+            rules.tools.insert(READ_RESULT.into(), KnownTool::new(tool.spec())?);
+            implementations.insert(READ_RESULT.into(), Arc::new(tool));
+        }
         Ok(Relane::new(Shared {
-            journal: Journal::open(store.await?).await?,
+            journal,
+            models,
+            agents,
             rules: Arc::new(rules),
             tools: implementations,
             hooks,

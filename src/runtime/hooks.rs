@@ -7,6 +7,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 
+use super::Lifecycle;
 use crate::machine::Preparation;
 use crate::record::{Decision, Output};
 use crate::tool::{CallInfo, Context, ToolError};
@@ -41,6 +42,7 @@ pub(super) struct Hooks {
     pub(super) after: Vec<Hook<(CallInfo, Output), Output>>,
     pub(super) context: Option<Hook<String, Result<Context, ToolError>>>,
     pub(super) approver: Option<Arc<dyn Approver>>,
+    pub(super) lifecycles: Vec<Box<dyn Lifecycle>>,
 }
 
 impl Hooks {

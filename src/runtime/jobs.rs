@@ -6,12 +6,15 @@ use std::sync::Arc;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::{JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, Span, info_span};
 
 use super::attempt;
 use super::shared::Shared;
-use crate::machine::{Effect, Job, Report, Target, Ticket};
+use super::thinking::Thinker;
+use crate::machine::{Conclusion, Effect, Job, Report, Target, Ticket};
 use crate::process;
-use crate::record::{CallId, LaneName};
+use crate::record::{CallId, Event, EventKind, LaneName, RunId};
 use crate::tool::{CallInfo, Context, Invocation, Link, MemoMessage, Tool};
 
 type Permits = Vec<OwnedSemaphorePermit>;
@@ -26,12 +29,51 @@ pub(super) struct Jobs {
     aborts: HashMap<CallId, CancellationToken>,
     permits: HashMap<CallId, Permits>,
     context: BatchContext,
+    conclusions: mpsc::Sender<(u64, Conclusion)>,
+    thought: Option<AbortOnDropHandle<()>>,
+    run_span: Option<(RunId, Span)>,
+    batch_span: Option<(RunId, Span)>,
 }
 
 impl Jobs {
-    pub(super) fn new(shared: Arc<Shared>, lane: LaneName, memos: mpsc::Sender<MemoMessage>) -> Self {
-        let (tasks, aborts, permits, context) = Default::default();
-        Self { shared, lane, memos, tasks, aborts, permits, context }
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        lane: LaneName,
+        memos: mpsc::Sender<MemoMessage>,
+        conclusions: mpsc::Sender<(u64, Conclusion)>,
+    ) -> Self {
+        let (tasks, aborts, permits, context, thought, run_span, batch_span) = Default::default();
+        Self {
+            shared,
+            lane,
+            memos,
+            tasks,
+            aborts,
+            permits,
+            context,
+            conclusions,
+            thought,
+            run_span,
+            batch_span,
+        }
+    }
+
+    /// Closes the spans of what these events end, unless that is a run that only queued.
+    pub(super) fn close_spans(&mut self, events: &[Event]) {
+        for event in events {
+            match event.kind {
+                EventKind::BatchEnded { run, .. } => drop(self.batch_span.take_if(|(open, _)| *open == run)),
+                EventKind::RunEnded { run, .. } => drop(self.run_span.take_if(|(open, _)| *open == run)),
+                _ => {}
+            }
+        }
+    }
+
+    fn run_span(&mut self, run: RunId) -> Span {
+        self.run_span
+            .get_or_insert_with(|| (run, info_span!(parent: None, "run", lane = %self.lane, %run)))
+            .1
+            .clone()
     }
 
     pub(super) fn perform(&mut self, effect: Effect) {
@@ -40,12 +82,30 @@ impl Jobs {
             Effect::Abort(call) => self.aborts.get(&call).into_iter().for_each(CancellationToken::cancel),
             Effect::Release(call) => drop(self.permits.remove(&call)),
             Effect::ForgetContext => self.context = BatchContext::default(),
+            Effect::Think { number, run, agent, model, thought } => {
+                let (shared, lane, conclusions) =
+                    (self.shared.clone(), self.lane.clone(), self.conclusions.clone());
+                let thinking =
+                    Thinker { shared, lane, run, agent, model, number, conclusions }.think(thought);
+                self.thought =
+                    Some(AbortOnDropHandle::new(tokio::spawn(thinking.instrument(self.run_span(run)))));
+            }
+            Effect::StopThinking => self.thought = None,
         }
     }
 
     fn start(&mut self, job: Job, target: Target) {
         let (ticket, abort) = (target.ticket, CancellationToken::new());
         self.aborts.insert(ticket.call, abort.clone());
+        let run_span = self.run_span(target.run);
+        let (_, batch_span) =
+            self.batch_span.get_or_insert_with(|| (target.run, info_span!(parent: run_span, "batch")));
+        let span = match job {
+            Job::Execute => {
+                info_span!(parent: &*batch_span, "call", call = %ticket.call, tool = target.tool, attempt = target.attempt)
+            }
+            _ => batch_span.clone(),
+        };
         let work = Work {
             shared: self.shared.clone(),
             call: CallInfo { lane: self.lane.clone(), target },
@@ -55,7 +115,7 @@ impl Jobs {
         };
         self.tasks.spawn(async move {
             let mut permits = Permits::new();
-            let report = work.run(job, &mut permits).await;
+            let report = work.run(job, &mut permits).instrument(span).await;
             (ticket, report, permits)
         });
     }

@@ -3,10 +3,12 @@ use std::sync::Arc;
 use super::mailbox::Command;
 use super::shared::Shared;
 use super::{Relane, Subscription};
+use crate::agent::Prompt;
 use crate::batch::Batch;
 use crate::error::{Rejection, Result};
 use crate::inspect::{self, LaneSummary, Pending, RunReport};
 use crate::journal::EventReader;
+use crate::machine::Submission;
 use crate::policy::ToolSpec;
 use crate::record::{Capability, Event, LaneName, RunId, Timestamp};
 
@@ -33,18 +35,29 @@ impl Lane {
 
     /// Submits a batch and [waits](Self::wait) for it. Dropping the future does not cancel the run.
     pub async fn run(&self, batch: Batch) -> Result<RunReport> {
-        let (run, first_seq) = self.enqueue(batch).await?;
+        let (run, first_seq) = self.enqueue(batch.into_submission(Timestamp::now())?).await?;
         self.wait_from(run, first_seq).await
     }
 
     /// Stores a batch as a new run, and returns once it is on stable storage. This resumes the lane, so
     /// any interrupted run is finished first.
     pub async fn submit(&self, batch: Batch) -> Result<RunId> {
-        Ok(self.enqueue(batch).await?.0)
+        Ok(self.enqueue(batch.into_submission(Timestamp::now())?).await?.0)
     }
 
-    async fn enqueue(&self, batch: Batch) -> Result<(RunId, Option<u64>)> {
-        let submission = batch.into_submission(Timestamp::now())?;
+    /// [Sends](Self::send) a prompt and [waits](Self::wait) for its run. Dropping the future does not cancel it.
+    pub async fn ask(&self, prompt: Prompt) -> Result<RunReport> {
+        let (run, first_seq) = self.enqueue(prompt.into_submission(Timestamp::now())?).await?;
+        self.wait_from(run, first_seq).await
+    }
+
+    /// Stores a prompt, and gives the run that it starts or steers once it is on stable storage. This resumes
+    /// the lane.
+    pub async fn send(&self, prompt: Prompt) -> Result<RunId> {
+        Ok(self.enqueue(prompt.into_submission(Timestamp::now())?).await?.0)
+    }
+
+    async fn enqueue(&self, submission: Submission) -> Result<(RunId, Option<u64>)> {
         self.shared().ask(&self.name, |reply| Command::Submit(submission, reply)).await
     }
 
@@ -79,6 +92,17 @@ impl Lane {
     /// Cancels one run, even a queued one. Gives whether it was still unfinished.
     pub async fn cancel_run(&self, run: RunId) -> Result<bool> {
         Ok(self.shared().ask(&self.name, |reply| Command::Cancel(Some(run), reply)).await?.is_some())
+    }
+
+    /// Asks the oldest unfinished run, if there is one, to end once its present turn is over, and gives it
+    /// once that is stored. Its work is kept, and queued runs go on.
+    pub async fn stop(&self) -> Result<Option<RunId>> {
+        self.shared().ask(&self.name, |reply| Command::Stop(None, reply)).await
+    }
+
+    /// Stops one run, even a queued one. Gives whether it was still unfinished.
+    pub async fn stop_run(&self, run: RunId) -> Result<bool> {
+        Ok(self.shared().ask(&self.name, |reply| Command::Stop(Some(run), reply)).await?.is_some())
     }
 
     /// Where the run stands now.
@@ -139,6 +163,6 @@ impl Lane {
     /// The tools to offer a model in this lane: those that a run with this `capability` could dispatch.
     pub async fn tools(&self, capability: Capability) -> Result<Vec<ToolSpec>> {
         let state = self.shared().journal.load(&self.name).await?.state;
-        Ok(self.shared().rules.offered(capability, &state.added_tools).cloned().collect())
+        Ok(self.shared().rules.offered(capability, &state.added_tools, None).cloned().collect())
     }
 }

@@ -23,6 +23,7 @@ pub(super) enum Command {
     Submit(Submission, Reply<(RunId, Option<u64>)>),
     Resume(Reply<Vec<RunId>>),
     Cancel(Option<RunId>, Reply<Option<RunId>>),
+    Stop(Option<RunId>, Reply<Option<RunId>>),
     Decide(CallId, Decision, Reply<()>),
     /// Answered with the lane's last event, once the run has ended or only a command can move it.
     Wait(RunId, Reply<u64>),

@@ -8,13 +8,17 @@ mod hooks;
 mod jobs;
 mod lane;
 mod mailbox;
+mod read_result;
 mod relane;
 mod shared;
+mod telemetry;
 #[cfg(test)]
 mod tests;
+mod thinking;
 
 pub use self::builder::Builder;
 pub use self::feed::{Subscription, Update};
 pub use self::hooks::{Approver, BeforeTool};
 pub use self::lane::Lane;
 pub use self::relane::Relane;
+pub use self::telemetry::Lifecycle;

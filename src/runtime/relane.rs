@@ -7,7 +7,7 @@ use super::{Builder, Lane};
 use crate::error::{Error, Rejection, Result};
 use crate::inspect::{LaneSummary, Pending};
 use crate::machine::judge_late_decision;
-use crate::record::{CallId, Decision, EventKind, LaneName, RunId};
+use crate::record::{CallId, Decision, LaneName, RunId};
 
 /// The executor: one store, its tools, and any number of lanes. Clones are handles on the same one.
 ///
@@ -85,8 +85,7 @@ impl Relane {
     /// The same verdict twice changes nothing, and a contrary one is refused.
     pub async fn decide(&self, call: CallId, decision: Decision) -> Result<Lane> {
         let shared = self.shared();
-        let plans_it = |kind: &EventKind| matches!(kind, EventKind::BatchPlanned { calls, .. } if calls.iter().any(|planned| planned.call == call));
-        let origin = shared.journal.find_origin(call.minted_at(), None, plans_it).await?;
+        let origin = shared.journal.find_call(call, None).await?;
         let (lane, _) = origin.ok_or(Rejection::NoSuchCall(call))?;
         match shared.ask(&lane, |reply| Command::Decide(call, decision, reply)).await {
             Err(Error::Rejected(refusal)) => {

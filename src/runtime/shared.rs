@@ -8,8 +8,10 @@ use tokio::sync::{Semaphore, watch};
 use super::feed::Feed;
 use super::hooks::Hooks;
 use super::mailbox::Mailboxes;
+use crate::agent::Agent;
 use crate::error::Error;
 use crate::journal::Journal;
+use crate::model::Model;
 use crate::policy::Rules;
 use crate::tool::Tool;
 
@@ -17,6 +19,8 @@ pub(super) struct Shared {
     pub(super) journal: Journal,
     pub(super) rules: Arc<Rules>,
     pub(super) tools: BTreeMap<String, Arc<dyn Tool>>,
+    pub(super) models: BTreeMap<String, Arc<dyn Model>>,
+    pub(super) agents: BTreeMap<String, Agent>,
     pub(super) hooks: Hooks,
     pub(super) processes: Arc<Semaphore>,
     /// One permit, for the call that is suspected of killing the process.

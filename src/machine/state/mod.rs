@@ -2,17 +2,19 @@
 
 mod call;
 mod doubts;
+mod run;
+mod turns;
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 
-use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::call::{Call, Interruption, Stage};
 pub(crate) use self::doubts::{Doubts, Twin};
-use crate::record::{
-    CallId, Capability, Ending, Event, EventKind, Mode, RunId, Subject, Timestamp, Usage, Verdict,
-};
+pub(crate) use self::run::{Batch, Run};
+pub(crate) use self::turns::{Phase, Turns};
+use crate::record::{CallId, Ending, Event, EventKind, RunId, Source, Subject, Timestamp, Usage, Verdict};
 
 /// An event that cannot follow the ones before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -32,29 +34,19 @@ pub(crate) struct LaneState {
     pub(crate) doubts: Doubts,
     pub(crate) added_tools: BTreeSet<String>,
     pub(crate) usage: Usage,
+    /// What enters the transcript before the next request.
+    pub(crate) inbox: VecDeque<Unread>,
+    /// The first event that the model's context needs, once the lane has had a prompt.
+    pub(crate) context_from: Option<u64>,
+    /// Of the system prompt and tools in the last request.
+    pub(crate) context_digest: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Run {
-    pub(crate) id: RunId,
-    pub(crate) capability: Capability,
-    pub(crate) origin: Option<String>,
-    pub(crate) preapproved: bool,
-    pub(crate) started: bool,
-    pub(crate) cancelled: bool,
-    pub(crate) batch: Option<Batch>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Batch {
-    pub(crate) mode: Mode,
-    pub(crate) truncated: bool,
-    pub(crate) resumed: bool,
-    /// In source order.
-    pub(crate) calls: IndexMap<CallId, Call>,
-    /// How many of the calls have their result in the transcript.
-    pub(crate) placed: usize,
-    pub(crate) result_bytes: usize,
+pub(crate) struct Unread {
+    /// The run that it is meant to steer. A note has none.
+    pub(crate) run: Option<RunId>,
+    pub(crate) text: Arc<str>,
 }
 
 impl LaneState {
@@ -83,7 +75,7 @@ impl LaneState {
             return Err(Misfit("it does not follow the event before it"));
         }
         match event.kind.subject() {
-            Subject::Run(run) => self.apply_to_run(run, &event.kind)?,
+            Subject::Run(run) => self.apply_to_run(run, event)?,
             Subject::Call(call) => self.apply_to_call(call, event)?,
         }
         self.seq = event.seq;
@@ -91,47 +83,38 @@ impl LaneState {
         Ok(())
     }
 
-    fn apply_to_run(&mut self, id: RunId, kind: &EventKind) -> Result<(), Misfit> {
-        if let &EventKind::RunSubmitted { capability, ref origin, .. } = kind {
-            let run = Run {
-                id,
-                capability,
-                origin: origin.clone(),
-                preapproved: false,
-                started: false,
-                cancelled: false,
-                batch: None,
-            };
-            self.runs.push_back(run);
+    fn apply_to_run(&mut self, id: RunId, event: &Event) -> Result<(), Misfit> {
+        if let &EventKind::RunSubmitted { capability, ref origin, ref task, .. } = &event.kind {
+            self.runs.push_back(Run::new(id, capability, origin.clone(), task.clone()));
             return Ok(());
         }
         let position = self.runs.iter().position(|run| run.id == id).ok_or(Misfit("its run is not open"))?;
-        let run = &mut self.runs[position];
-        match (kind, &mut run.batch) {
-            (EventKind::RunStarted { .. }, _) if position == 0 && !run.started => run.started = true,
-            (EventKind::CancelRequested { .. }, _) => run.cancelled = true,
-            (EventKind::RunApproved { .. }, batch) => {
-                run.preapproved = true;
-                batch.iter_mut().flat_map(|batch| batch.calls.values_mut()).for_each(Call::waive_approval);
+        self.runs[position].apply(event, position == 0)?;
+        match &event.kind {
+            EventKind::SteerReceived { text, .. } => {
+                self.inbox.push_back(Unread { run: Some(id), text: text.clone() })
             }
-            (&EventKind::BatchPlanned { mode, truncated, ref calls, .. }, None) => {
-                let calls = calls.iter().map(|planned| (planned.call, Call::new(planned))).collect();
-                run.batch =
-                    Some(Batch { mode, truncated, resumed: false, calls, placed: 0, result_bytes: 0 });
+            EventKind::MessageAdded { source, .. } => {
+                self.context_from.get_or_insert(event.seq);
+                if matches!(source, Source::Steer | Source::Note) {
+                    self.inbox.pop_front().ok_or(Misfit("the inbox is empty"))?;
+                }
             }
-            (EventKind::BatchResumed { .. }, Some(batch)) => {
-                batch.resumed = true;
-                batch.calls.values_mut().skip(batch.placed).for_each(Call::mark_recovered);
+            EventKind::ContextSet { digest, .. } => self.context_digest.clone_from(digest),
+            &EventKind::Compacted { keep_from, usage, .. } => {
+                self.context_from = Some(keep_from);
+                self.usage += usage;
             }
-            (EventKind::BatchEnded { .. }, Some(batch)) if batch.placed == batch.calls.len() => {
-                run.batch = None
-            }
-            (EventKind::RunEnded { ending, .. }, None) => {
+            &EventKind::ResponseStored { usage, .. } => self.usage += usage,
+            EventKind::RunEnded { ending, .. } => {
                 self.runs.remove(position);
                 self.ended_runs += 1;
                 self.last_ending = Some(ending.clone());
+                if *ending == Ending::Cancelled {
+                    self.inbox.retain(|unread| unread.run != Some(id));
+                }
             }
-            _ => return Err(Misfit("its run is not in a state where that can happen")),
+            _ => {}
         }
         Ok(())
     }
@@ -139,7 +122,12 @@ impl LaneState {
     fn apply_to_call(&mut self, id: CallId, event: &Event) -> Result<(), Misfit> {
         // These may come long after the call's batch has ended.
         match &event.kind {
-            EventKind::NoteAdded { .. } => return Ok(()),
+            EventKind::NoteAdded { text, .. } => {
+                // A lane that has had no prompt has no model to tell.
+                self.inbox
+                    .extend(self.context_from.map(|_| Unread { run: None, text: text.as_str().into() }));
+                return Ok(());
+            }
             EventKind::CallDecided { decision, .. } if self.doubts.is_unknown(id) => {
                 if !matches!(decision.verdict, Verdict::Succeeded | Verdict::Failed) {
                     return Err(Misfit("an unknown outcome can only be resolved as succeeded or failed"));
@@ -149,13 +137,19 @@ impl LaneState {
             }
             _ => {}
         }
-        let (cancelled, batch, index) = (self.runs.iter_mut())
+        let (cancelled, turns, batch, index) = (self.runs.iter_mut())
             .find_map(|run| {
                 let batch = run.batch.as_mut()?;
-                batch.calls.get_index_of(&id).map(|index| (run.cancelled, batch, index))
+                batch
+                    .calls
+                    .get_index_of(&id)
+                    .map(|index| (run.cut_short.is_some(), &mut run.turns, batch, index))
             })
             .ok_or(Misfit("its call is not in an open batch"))?;
         let call = &mut batch.calls[index];
+        if let Some(turns) = turns {
+            turns.follow_call(&call.tool, &event.kind);
+        }
         match (&event.kind, &call.stage) {
             (EventKind::CallStarted { .. }, _) if cancelled => return Err(Misfit("its run was cancelled")),
             (&EventKind::UsageRecorded { usage, .. }, Stage::Finished { .. }) => self.usage += usage,

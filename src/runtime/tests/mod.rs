@@ -31,6 +31,9 @@ pub(super) async fn audit(journal: &Journal, lane: &LaneName, machine: &Machine,
     }
     assert_eq!(&folded, machine.state());
 
+    if let Some(transcript) = machine.transcript() {
+        assert_eq!(&journal.transcript(lane, folded.context_from).await.unwrap(), transcript);
+    }
     let scratch = journal.scratch(lane).await.unwrap();
     assert_eq!(&scratch, machine.scratch());
     assert!(scratch.keys().all(|&call| folded.call(call).is_some_and(|(_, call)| !call.is_finished())));

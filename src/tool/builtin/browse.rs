@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use globset::{Glob, GlobMatcher};
 use regex::bytes::Regex;
 use schemars::JsonSchema;
@@ -12,10 +13,12 @@ use serde::Deserialize;
 
 use super::on_disk;
 use super::paths::{Root, open_regular};
-use crate::record::Output;
+use crate::record::{Content, Output};
 use crate::tool::{FnTool, Invocation, tool};
 
 const READ_BYTES: usize = 256 << 10;
+/// In Base64 that stays under the 5 MB that Anthropic accepts.
+const PICTURE_BYTES: usize = 3 << 20;
 const LISTED_ENTRIES: usize = 2000;
 const MATCHES: usize = 500;
 const MATCH_CHARS: usize = 300;
@@ -59,11 +62,14 @@ pub(super) fn read(root: &Arc<Root>) -> FnTool {
         let root = root.clone();
         async move { on_disk(&args.path.clone(), move || read_lines(&root, &args)).await }
     };
-    tool("read", "Read a text file in the workspace.", read).read_only()
+    tool("read", "Read a text file or a picture in the workspace.", read).read_only()
 }
 
 fn read_lines(root: &Root, args: &ReadArgs) -> io::Result<Output> {
     let mut file = BufReader::new(root.open_for_reading(&args.path)?);
+    if let Some(media_type) = picture_type(file.fill_buf()?) {
+        return read_picture(file, media_type);
+    }
     let first = args.offset.unwrap_or(1);
     for line in 1..first {
         if file.skip_until(b'\n')? == 0 {
@@ -88,6 +94,29 @@ fn read_lines(root: &Root, args: &ReadArgs) -> io::Result<Output> {
         let cut = if bytes.ends_with(b"\n") { "" } else { "This line was cut. " };
         output.push_text(format!("[{cut}The file goes on; read it with offset {}.]", first + lines));
     }
+    Ok(output)
+}
+
+/// By content, since a provider refuses a picture whose stated type is wrong. These four are what they take.
+fn picture_type(start: &[u8]) -> Option<&'static str> {
+    match start {
+        [0x89, b'P', b'N', b'G', b'\r', b'\n', ..] => Some("image/png"),
+        [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
+        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => Some("image/gif"),
+        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+        _ => None,
+    }
+}
+
+fn read_picture(file: impl Read, media_type: &str) -> io::Result<Output> {
+    let mut bytes = Vec::new();
+    if file.take(PICTURE_BYTES as u64 + 1).read_to_end(&mut bytes)? > PICTURE_BYTES {
+        return Ok(Output::error(format!("the picture is over the limit of {} MiB", PICTURE_BYTES >> 20)));
+    }
+    let mut output = Output::text(format!("A picture ({media_type}, {} bytes).", bytes.len()));
+    output
+        .content
+        .push(Content::Image { media_type: media_type.into(), data: BASE64_STANDARD.encode(bytes) });
     Ok(output)
 }
 

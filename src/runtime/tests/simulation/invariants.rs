@@ -91,7 +91,7 @@ pub(super) fn check(
     }
     for &run in &ledger.acknowledged_cancels {
         require!(
-            kinds().any(|kind| *kind == EventKind::RunEnded { run, ending: Ending::Cancelled }),
+            kinds().any(|kind| *kind == EventKind::RunEnded { run, ending: Ending::Cancelled, output: None }),
             "7: a cancel was lost"
         );
     }

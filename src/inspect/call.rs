@@ -1,0 +1,156 @@
+//! One call's standing and result, folded from its events.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Need;
+use crate::journal::DecisionRecord;
+use crate::record::{
+    CallId, Content, Event, EventKind, Outcome, Output, PlannedCall, Reason, SettledBy, Timestamp, Verdict,
+    display_as_json_name,
+};
+
+/// Where a call stands, and its result if it has one.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CallReport {
+    /// Our id for it.
+    pub call: CallId,
+    /// The caller's own id for it.
+    pub id: Option<String>,
+    /// Its tool.
+    pub tool: String,
+    /// Its arguments, after any hook.
+    pub args: Arc<Value>,
+    /// Where it stands.
+    pub state: CallState,
+    /// How it ended, once it has.
+    pub outcome: Option<Outcome>,
+    /// Why it did not run, or did not reach its own end.
+    pub reason: Option<Reason>,
+    /// What the model is told. Before there is an outcome, the last checkpoint.
+    pub text: String,
+    /// How often it was started.
+    pub attempts: u32,
+    /// When it was first started.
+    pub started_at: Option<Timestamp>,
+    /// When its outcome was stored.
+    pub finished_at: Option<Timestamp>,
+    /// The result's structured data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub details: Option<Value>,
+    /// The result's parts that are not text.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Content>,
+    /// Who supplied the outcome, if the tool did not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settled_by: Option<SettledBy>,
+    /// What kind of decision it waits for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub needs: Option<Need>,
+    /// The call with an unknown outcome that it repeats.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeats: Option<CallId>,
+    /// The decisions on it, oldest first. Resolving an unknown outcome adds one, and changes nothing else.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub decisions: Vec<DecisionRecord>,
+    /// The memos of an unfinished or unknown call, and its steps as `step:NAME`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub memos: BTreeMap<String, Value>,
+}
+
+/// Where a call stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum CallState {
+    /// It is stored, and has not started.
+    Planned,
+    /// It waits for approval.
+    AwaitingApproval,
+    /// Its intent is stored, so its effect may have happened.
+    EffectPending,
+    /// Its outcome is stored, and waits for those of earlier calls.
+    OutcomeReady,
+    /// Its result is in the transcript.
+    Completed,
+}
+
+display_as_json_name!(CallState);
+
+impl CallReport {
+    /// Whether its outcome is unknown, and nobody has resolved that.
+    pub fn is_unresolved(&self) -> bool {
+        let resolves =
+            |record: &DecisionRecord| matches!(record.decision.verdict, Verdict::Succeeded | Verdict::Failed);
+        self.outcome == Some(Outcome::Unknown) && !self.decisions.iter().any(resolves)
+    }
+
+    pub(crate) fn planned(planned: PlannedCall) -> Self {
+        let PlannedCall { call, id, tool, args } = planned;
+        Self {
+            call,
+            id,
+            tool,
+            args,
+            state: CallState::Planned,
+            outcome: None,
+            reason: None,
+            text: String::new(),
+            attempts: 0,
+            started_at: None,
+            finished_at: None,
+            details: None,
+            attachments: Vec::new(),
+            settled_by: None,
+            needs: None,
+            repeats: None,
+            decisions: Vec::new(),
+            memos: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn apply(&mut self, event: Event) {
+        match event.kind {
+            EventKind::CallPrepared { args: Some(args), .. } => self.args = args,
+            EventKind::ApprovalRequested { repeats, .. } => {
+                (self.state, self.needs, self.repeats) =
+                    (CallState::AwaitingApproval, Some(Need::Approval), repeats);
+            }
+            EventKind::CallDecided { decision, .. } => {
+                self.stop_waiting();
+                self.decisions.push(DecisionRecord { decision, at: event.at });
+            }
+            EventKind::CallStarted { attempt, .. } => {
+                (self.state, self.attempts, self.reason) = (CallState::EffectPending, attempt, None);
+                self.started_at.get_or_insert(event.at);
+            }
+            EventKind::CallInterrupted { reason, .. } => self.reason = Some(reason),
+            EventKind::CallHeld { .. } => self.needs = Some(Need::Resolution),
+            EventKind::CallFinished { outcome, reason, settled_by, output, memos, .. } => {
+                (self.state, self.outcome, self.finished_at) =
+                    (CallState::OutcomeReady, Some(outcome), Some(event.at));
+                (self.reason, self.settled_by, self.memos, self.needs) = (reason, settled_by, memos, None);
+                self.show(Arc::unwrap_or_clone(output));
+            }
+            EventKind::CallPlaced { .. } => self.state = CallState::Completed,
+            _ => {}
+        }
+    }
+
+    pub(super) fn stop_waiting(&mut self) {
+        self.needs = None;
+        if self.state == CallState::AwaitingApproval {
+            self.state = CallState::Planned;
+        }
+    }
+
+    pub(super) fn show(&mut self, mut output: Output) {
+        self.text = output.to_text();
+        output.content.retain(|part| !matches!(part, Content::Text { .. }));
+        (self.attachments, self.details) = (output.content, output.details);
+    }
+}

@@ -1,0 +1,142 @@
+//! Accepting a batch or a prompt: as a new run, as steering, or as the repeat of an earlier request.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Job, Machine};
+use crate::error::Rejection;
+use crate::limits;
+use crate::record::{Bounds, Capability, EventKind, Mode, PlannedCall, RunId, Task};
+
+const DEFAULT_STEPS: u64 = 32;
+
+#[derive(Debug)]
+pub(crate) struct Submission {
+    pub(crate) run: RunId,
+    /// An idempotency key, with the digest of what is submitted.
+    pub(crate) key: Option<(String, String)>,
+    pub(crate) preapproved: bool,
+    pub(crate) capability: Capability,
+    pub(crate) work: Work,
+}
+
+#[derive(Debug)]
+pub(crate) enum Work {
+    Batch {
+        mode: Mode,
+        truncated: bool,
+        calls: Vec<PlannedCall>,
+    },
+    /// If it may `steer`, it is a new run only when no agent is at work.
+    Prompt {
+        task: Task,
+        steer: bool,
+    },
+}
+
+/// What an idempotency key was first used for.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct KeyUse {
+    pub(crate) run: RunId,
+    pub(crate) digest: String,
+}
+
+impl KeyUse {
+    /// The key that an event uses up, if any.
+    pub(crate) fn in_event(kind: &EventKind) -> Option<(&str, Self)> {
+        let (EventKind::RunSubmitted { run, key, digest, .. }
+        | EventKind::SteerReceived { run, key, digest, .. }) = kind
+        else {
+            return None;
+        };
+        Some((key.as_deref()?, Self { run: *run, digest: digest.clone()? }))
+    }
+}
+
+impl Machine {
+    /// Gives the run that takes the submission, or that already has its key. `stored` is that key's stored use.
+    pub(crate) fn submit(
+        &mut self,
+        submission: Submission,
+        stored: Option<KeyUse>,
+    ) -> Result<RunId, Rejection> {
+        let (key, preapproved) = (submission.key.as_ref(), submission.preapproved);
+        let run = match stored.or_else(|| self.uncommitted_use_of(&key?.0)) {
+            Some(earlier) if key.is_some_and(|(_, digest)| *digest == earlier.digest) => earlier.run,
+            Some(earlier) => return Err(Rejection::KeyReused(earlier.run)),
+            None => self.accept(submission)?,
+        };
+        if preapproved && self.state.run(run).is_some_and(|run| !run.preapproved) {
+            self.emit(EventKind::RunApproved { run });
+            if self.state.current().is_some_and(|current| current.id == run) {
+                self.abort_jobs(|job| job == Job::Consult);
+            }
+            self.reconsider_all();
+        }
+        self.activate();
+        Ok(run)
+    }
+
+    fn accept(&mut self, submission: Submission) -> Result<RunId, Rejection> {
+        let Submission { run, key, capability, work, .. } = submission;
+        let steerable =
+            self.state.runs.iter().find(|run| run.turns.is_some() && !run.is_cut_short() && !run.stopping);
+        let (origin, steerable) = (self.rules.origin.clone(), steerable.map(|run| run.id));
+        match (work, steerable) {
+            (Work::Prompt { task, steer: true }, Some(steered)) => {
+                return self.steer(steered, task.prompt, key);
+            }
+            (Work::Prompt { mut task, .. }, _) => {
+                self.check_room_for_a_run()?;
+                let agent = self.rules.usable_agent(&task.agent)?;
+                task.bounds = task.bounds.or(agent.bounds).or(Bounds::default().with_steps(DEFAULT_STEPS));
+                let (capability, (key, digest)) = (capability.min(agent.capability), key.unzip());
+                self.emit(EventKind::RunSubmitted { run, key, digest, capability, origin, task: Some(task) });
+            }
+            (Work::Batch { mode, truncated, calls }, _) => {
+                self.check_room_for_a_run()?;
+                let (key, digest) = key.unzip();
+                self.emit(EventKind::RunSubmitted { run, key, digest, capability, origin, task: None });
+                self.emit(EventKind::BatchPlanned { run, mode, truncated, calls });
+            }
+        }
+        Ok(run)
+    }
+
+    fn steer(
+        &mut self,
+        run: RunId,
+        text: Arc<str>,
+        key: Option<(String, String)>,
+    ) -> Result<RunId, Rejection> {
+        if self.state.inbox.len() >= limits::MESSAGES_IN_INBOX {
+            return Err(Rejection::Busy(format!(
+                "the lane already has {} unread messages",
+                limits::MESSAGES_IN_INBOX
+            )));
+        }
+        let (key, digest) = key.unzip();
+        self.emit(EventKind::SteerReceived { run, text, key, digest });
+        Ok(run)
+    }
+
+    fn uncommitted_use_of(&self, wanted: &str) -> Option<KeyUse> {
+        let mut uses = self.changes.events.iter().filter_map(|event| KeyUse::in_event(&event.kind));
+        uses.find_map(|(key, used)| (key == wanted).then_some(used))
+    }
+
+    fn check_room_for_a_run(&self) -> Result<(), Rejection> {
+        if self.state.runs.len() >= limits::RUNS_IN_LANE {
+            let message = format!("the lane already has {} unfinished runs", limits::RUNS_IN_LANE);
+            return Err(Rejection::Busy(message));
+        }
+        if self.state.doubts.len() >= limits::UNRESOLVED_IN_LANE {
+            let limit = limits::UNRESOLVED_IN_LANE;
+            return Err(Rejection::Busy(format!(
+                "the lane has {limit} unknown outcomes; resolve some first"
+            )));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,106 @@
+//! One unfinished run, and its open batch.
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Call, Misfit, Phase, Turns};
+use crate::record::{CallId, Capability, Ending, Event, EventKind, FailureCause, Mode, Reason, RunId, Task};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Run {
+    pub(crate) id: RunId,
+    pub(crate) capability: Capability,
+    pub(crate) origin: Option<String>,
+    pub(crate) preapproved: bool,
+    pub(crate) started: bool,
+    pub(crate) stopping: bool,
+    /// A cancel, bound or guard has decided how it ends, and it starts nothing more.
+    pub(crate) cut_short: Option<Ending>,
+    pub(crate) batch: Option<Batch>,
+    /// Only an agent's run has them.
+    pub(crate) turns: Option<Box<Turns>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Batch {
+    pub(crate) mode: Mode,
+    pub(crate) truncated: bool,
+    pub(crate) resumed: bool,
+    /// In source order.
+    pub(crate) calls: IndexMap<CallId, Call>,
+    /// How many of the calls have their result in the transcript.
+    pub(crate) placed: usize,
+    pub(crate) result_bytes: usize,
+}
+
+impl Run {
+    pub(super) fn new(id: RunId, capability: Capability, origin: Option<String>, task: Option<Task>) -> Self {
+        let turns = task.map(|task| Box::new(Turns::new(task)));
+        Self {
+            id,
+            capability,
+            origin,
+            preapproved: false,
+            started: false,
+            stopping: false,
+            cut_short: None,
+            batch: None,
+            turns,
+        }
+    }
+
+    pub(crate) fn is_cut_short(&self) -> bool {
+        self.cut_short.is_some()
+    }
+
+    /// What its calls are told, if it is cut short.
+    pub(crate) fn cut_reason(&self) -> Option<Reason> {
+        self.cut_short.as_ref().map(|ending| match ending {
+            Ending::Bounded(_) => Reason::Bound,
+            Ending::Failed(failure) if failure.cause == FailureCause::Loop => Reason::Loop,
+            _ => Reason::Cancel,
+        })
+    }
+
+    pub(crate) fn agent(&self) -> Option<&str> {
+        self.turns.as_ref().map(|turns| turns.task.agent.as_str())
+    }
+
+    pub(super) fn apply(&mut self, event: &Event, is_first: bool) -> Result<(), Misfit> {
+        let misfit = Misfit("its run is not in a state where that can happen");
+        match (&event.kind, &mut self.batch, &mut self.turns) {
+            (EventKind::RunStarted { .. }, _, turns) if is_first && !self.started => {
+                self.started = true;
+                turns.iter_mut().for_each(|turns| turns.started_at = event.at);
+            }
+            (EventKind::CancelRequested { .. }, ..) => _ = self.cut_short.get_or_insert(Ending::Cancelled),
+            (EventKind::RunCutShort { ending, .. }, ..) => _ = self.cut_short.get_or_insert(ending.clone()),
+            (EventKind::StopRequested { .. }, ..) => self.stopping = true,
+            (EventKind::SteerReceived { .. }, _, Some(_)) | (EventKind::RunEnded { .. }, None, _) => {}
+            (EventKind::RunApproved { .. }, batch, _) => {
+                self.preapproved = true;
+                batch.iter_mut().flat_map(|batch| batch.calls.values_mut()).for_each(Call::waive_approval);
+            }
+            (&EventKind::BatchPlanned { mode, truncated, ref calls, .. }, None, turns) => {
+                turns.iter_mut().try_for_each(|turns| turns.apply(event))?;
+                let calls = calls.iter().map(|planned| (planned.call, Call::new(planned))).collect();
+                self.batch =
+                    Some(Batch { mode, truncated, resumed: false, calls, placed: 0, result_bytes: 0 });
+            }
+            (EventKind::BatchResumed { .. }, Some(batch), _) => {
+                batch.resumed = true;
+                batch.calls.values_mut().skip(batch.placed).for_each(Call::mark_recovered);
+            }
+            (&EventKind::BatchEnded { terminate, .. }, Some(batch), turns)
+                if batch.placed == batch.calls.len() =>
+            {
+                self.batch = None;
+                turns.iter_mut().filter(|_| terminate).for_each(|turns| turns.phase = Phase::Terminated);
+            }
+            (EventKind::SampleStarted { .. }, ..) if self.cut_short.is_some() => return Err(misfit),
+            (_, None, Some(turns)) if self.started => turns.apply(event)?,
+            _ => return Err(misfit),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,189 @@
+//! Where an agent's run stands between its batches, and what it has spent.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use super::Misfit;
+use crate::record::json::Fingerprint;
+use crate::record::{
+    Discard, Event, EventKind, Finish, Outcome, PlannedCall, Reason, Source, Task, Timestamp, Usage,
+};
+
+/// The most batches in one round of a loop that is noticed.
+const LONGEST_ROUND: usize = 4;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Turns {
+    pub(crate) task: Task,
+    pub(crate) phase: Phase,
+    pub(crate) started_at: Timestamp,
+    pub(crate) steps: u32,
+    pub(crate) tool_calls: u64,
+    pub(crate) usage: Usage,
+    /// Which of the agent's models is asked.
+    pub(crate) model: usize,
+    /// Since the last response.
+    pub(crate) setbacks: Setbacks,
+    pub(crate) withheld: BTreeSet<String>,
+    pub(crate) succeeded_tools: BTreeSet<String>,
+    pub(crate) output_reminders: u32,
+    pub(crate) gate_reminders: u32,
+    /// Batches in which a crash left an unknown, and the step of the last.
+    pub(crate) crashed_batches: (u32, u32),
+    pub(crate) repetition: Repetition,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Phase {
+    /// The prompt is not in the transcript yet.
+    Opening,
+    /// The model is next, once any open batch has ended.
+    Ready,
+    Sampling,
+    /// The last response had no calls.
+    Answered(Finish),
+    /// Every result of the last batch asked to end the run.
+    Terminated,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Setbacks {
+    pub(crate) errors: u32,
+    pub(crate) crashes: u32,
+    pub(crate) retry_at: Option<Timestamp>,
+    pub(crate) overflowed: bool,
+    /// A forced compaction has followed the last overflow, or come before any.
+    pub(crate) compacted: bool,
+}
+
+/// How long the model has been going round in circles.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Repetition {
+    /// The hashes of the last batches, newest first.
+    recent: VecDeque<String>,
+    /// For each length of a round, how many batches in a row were the same as the one a round earlier.
+    matches: [u32; LONGEST_ROUND],
+    pub(crate) reminded: bool,
+}
+
+impl Repetition {
+    /// How many batches the loop has had. One that has not gone round twice is none.
+    pub(crate) fn batches(&self) -> u32 {
+        let loops = self.matches.iter().zip(1..).filter(|&(&matches, round)| matches >= round);
+        loops.map(|(matches, round)| matches + round).max().unwrap_or(0)
+    }
+
+    fn observe(&mut self, calls: &[PlannedCall]) {
+        let mut hashes: Vec<_> =
+            calls.iter().map(|call| Fingerprint::of_call(&call.tool, &call.args)).collect();
+        hashes.sort_unstable();
+        let hash = Fingerprint::default().text(&hashes.concat()).finish();
+        let before = self.batches();
+        for (earlier, matches) in self.recent.iter().zip(&mut self.matches) {
+            *matches = if *earlier == hash { *matches + 1 } else { 0 };
+        }
+        self.reminded &= self.batches() > before;
+        self.recent.push_front(hash);
+        self.recent.truncate(LONGEST_ROUND);
+    }
+}
+
+impl Turns {
+    pub(super) fn new(task: Task) -> Self {
+        Self {
+            task,
+            phase: Phase::Opening,
+            started_at: Timestamp::default(),
+            steps: 0,
+            tool_calls: 0,
+            usage: Usage::default(),
+            model: 0,
+            setbacks: Setbacks::default(),
+            withheld: BTreeSet::new(),
+            succeeded_tools: BTreeSet::new(),
+            output_reminders: 0,
+            gate_reminders: 0,
+            crashed_batches: (0, 0),
+            repetition: Repetition::default(),
+        }
+    }
+
+    /// For the events that come only between batches.
+    pub(super) fn apply(&mut self, event: &Event) -> Result<(), Misfit> {
+        match (self.phase, &event.kind) {
+            (Phase::Opening, EventKind::MessageAdded { source: Source::Prompt, .. }) => {
+                self.phase = Phase::Ready
+            }
+            (Phase::Opening, EventKind::MessageAdded { .. }) => {}
+            (
+                Phase::Ready | Phase::Answered(_) | Phase::Terminated,
+                &EventKind::MessageAdded { source, .. },
+            ) => {
+                self.phase = Phase::Ready;
+                match source {
+                    Source::Steer => self.repetition = Repetition::default(),
+                    Source::LoopReminder => self.repetition.reminded = true,
+                    Source::OutputReminder => self.output_reminders += 1,
+                    Source::GateReminder => self.gate_reminders += 1,
+                    Source::Prompt | Source::Note => {}
+                }
+            }
+            (Phase::Ready, EventKind::ContextSet { .. }) | (Phase::Sampling, EventKind::TextDelta { .. }) => {
+            }
+            (Phase::Ready, &EventKind::Compacted { forced, usage, .. }) => {
+                self.setbacks.compacted |= forced;
+                self.usage += usage;
+            }
+            (Phase::Ready, EventKind::ToolWithheld { tool, .. }) => {
+                self.withheld.insert(tool.clone());
+                self.setbacks.errors = 0;
+            }
+            (Phase::Ready, EventKind::SampleStarted { .. }) => {
+                (self.phase, self.setbacks.retry_at) = (Phase::Sampling, None);
+            }
+            (Phase::Sampling, &EventKind::SampleDiscarded { why, retry_at, fallback, .. }) => {
+                (self.phase, self.setbacks.retry_at) = (Phase::Ready, retry_at);
+                match why {
+                    _ if fallback => (self.model, self.setbacks) = (self.model + 1, Setbacks::default()),
+                    Discard::Error => self.setbacks.errors += 1,
+                    Discard::Overflow => (self.setbacks.overflowed, self.setbacks.compacted) = (true, false),
+                    Discard::Crash => self.setbacks.crashes += 1,
+                    Discard::Shutdown | Discard::Cancel => {}
+                }
+            }
+            (Phase::Sampling, &EventKind::ResponseStored { finish, usage, .. }) => {
+                (self.phase, self.setbacks) = (Phase::Answered(finish), Setbacks::default());
+                self.steps += 1;
+                self.usage += usage;
+            }
+            (Phase::Answered(_), EventKind::BatchPlanned { calls, .. }) => {
+                self.phase = Phase::Ready;
+                self.tool_calls += calls.len() as u64;
+                self.repetition.observe(calls);
+            }
+            _ => return Err(Misfit("its run is not at a point where that can happen")),
+        }
+        Ok(())
+    }
+
+    pub(super) fn follow_call(&mut self, tool: &str, kind: &EventKind) {
+        match *kind {
+            EventKind::UsageRecorded { usage, .. } => self.usage += usage,
+            EventKind::CallFinished { outcome: Outcome::Ok, .. } if !self.succeeded_tools.contains(tool) => {
+                self.succeeded_tools.insert(tool.into());
+            }
+            EventKind::CallFinished { outcome: Outcome::Unknown, reason: Some(Reason::Crash), .. } => {
+                let (count, step) = self.crashed_batches;
+                self.crashed_batches = (count + u32::from(step != self.steps), self.steps);
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn deadline(&self) -> Option<(Timestamp, u64)> {
+        let after = self.task.bounds.deadline_ms?;
+        Some((self.started_at.plus(std::time::Duration::from_millis(after)), after))
+    }
+}

@@ -1,0 +1,102 @@
+//! Where a compaction may cut, and what its boundary does to the messages.
+
+use std::sync::Arc;
+
+use super::{Mark, Transcript, fitting};
+use crate::machine::results::brief;
+use crate::model::{Message, Part};
+use crate::policy::Cut;
+use crate::record::{EventKind, RunId};
+
+/// The number that stands for the event of a lead, which comes before every message.
+const LEAD: u64 = 0;
+
+impl Transcript {
+    /// The event for a strategy's `cut`, or `None` if that would change nothing.
+    pub(in crate::machine) fn boundary(
+        &self,
+        run: RunId,
+        prompt: &str,
+        cut: Cut,
+        forced: bool,
+    ) -> Option<EventKind> {
+        let first = self.marks.iter().position(|mark| mark.seq != LEAD)?;
+        let is_result = |index: usize| matches!(self.messages[index], Message::Tool { .. });
+        let newest_turn = self.newest_turn().max(first);
+        let mut keep = cut.drop.clamp(first, newest_turn);
+        keep += usize::from(is_result(keep));
+        let prune = cut.prune.clamp(keep, newest_turn);
+        let prunes = self.messages[keep..prune].iter().any(|message| {
+            matches!(message, Message::Tool { results } if results.iter().any(fitting::is_worth_pruning))
+        });
+        let lead = (keep > first).then(|| {
+            let mut lead = match cut.summary.as_deref().map(str::trim).filter(|summary| !summary.is_empty()) {
+                Some(summary) => {
+                    format!("[Earlier messages are left out. This is a summary of them.]\n{summary}")
+                }
+                None => "[Earlier messages are left out.]".into(),
+            };
+            if !self.marks[keep..].iter().any(|mark| mark.is_prompt) {
+                lead += &format!("\n[The task began:]\n{}", brief(prompt));
+            }
+            lead.into()
+        });
+        let (keep_from, pruned_before) =
+            (self.marks[keep].seq, if prunes { self.marks[prune].seq } else { 0 });
+        (lead.is_some() || prunes).then_some(EventKind::Compacted {
+            run,
+            keep_from,
+            lead,
+            pruned_before,
+            forced,
+            usage: cut.usage,
+        })
+    }
+
+    /// The first message that the model has not answered, or the calls that it is the result of.
+    fn newest_turn(&self) -> usize {
+        match self.messages.iter().rposition(|message| matches!(message, Message::Assistant { .. })) {
+            Some(calls) if matches!(self.messages.get(calls + 1), Some(Message::Tool { .. })) => {
+                // A later run's prompt starts a turn of its own.
+                let prompt = self.marks[calls..].iter().rposition(|mark| mark.is_prompt);
+                calls + prompt.unwrap_or(0)
+            }
+            answer => {
+                let unanswered = answer.map_or(0, |answer| answer + 1);
+                let prompt = self.marks[unanswered..].iter().rposition(|mark| mark.is_prompt);
+                (unanswered + prompt.unwrap_or(0)).min(self.marks.len() - 1)
+            }
+        }
+    }
+
+    pub(super) fn compact(&mut self, keep_from: u64, lead: Option<&Arc<str>>, pruned_before: u64) {
+        let messages = Arc::make_mut(&mut self.messages);
+        if let Some(lead) = lead {
+            let dropped = ..self.marks.partition_point(|mark| mark.seq < keep_from);
+            messages.splice(dropped, [Message::user(lead.clone())]);
+            self.marks.splice(dropped, [Mark { seq: LEAD, is_prompt: false, is_cut: false }]);
+        }
+        for (message, mark) in
+            messages.iter_mut().zip(&mut self.marks).filter(|(_, mark)| mark.seq < pruned_before)
+        {
+            if let Message::Tool { results } = message {
+                results.iter_mut().for_each(|result| mark.is_cut |= fitting::prune(result));
+            }
+        }
+        self.prefix_changed();
+    }
+
+    /// What was signed or measured with the old prefix no longer holds.
+    pub(super) fn prefix_changed(&mut self) {
+        self.wire_ids.clear();
+        for message in Arc::make_mut(&mut self.messages) {
+            if let Message::Assistant { parts } = message {
+                parts.retain(|part| !matches!(part, Part::Opaque(opaque) if opaque.signed));
+                self.wire_ids.extend(parts.iter().filter_map(|part| Some(part.as_call()?.id.clone())));
+            }
+        }
+        self.tokens = self.messages.iter().map(Message::estimated_tokens).sum();
+        self.has_cut_results = self.marks.iter().any(|mark| mark.is_cut);
+        self.measured = None;
+    }
+}

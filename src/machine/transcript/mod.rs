@@ -1,0 +1,156 @@
+//! What the model is shown of a lane: a fold of its events since the last boundary. It is never stored.
+
+mod boundary;
+mod fitting;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use crate::model::{Message, Part, ToolCall, ToolResult};
+use crate::record::{CallId, Event, EventKind, PlannedCall, RunId, Source, StoredPart};
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Transcript {
+    /// Shared with the request under way, so that a turn copies none of it.
+    messages: Arc<Vec<Message>>,
+    /// One for each message.
+    marks: Vec<Mark>,
+    tokens: u64,
+    /// A provider's count of a request, and our estimate of the same messages.
+    measured: Option<(u64, u64)>,
+    wire_ids: BTreeSet<String>,
+    has_cut_results: bool,
+    /// The event that began the newest request, and its text so far.
+    newest: (u64, String),
+    turn: Option<Turn>,
+}
+
+#[derive(Debug, PartialEq)]
+struct Mark {
+    /// The first event that the message is made from.
+    seq: u64,
+    is_prompt: bool,
+    is_cut: bool,
+}
+
+/// A response whose calls do not all have their results yet.
+#[derive(Debug, PartialEq)]
+struct Turn {
+    run: RunId,
+    parts: Vec<StoredPart>,
+    result_bytes: usize,
+    results: IndexMap<CallId, ToolResult>,
+}
+
+impl Transcript {
+    pub(crate) fn messages(&self) -> &Arc<Vec<Message>> {
+        &self.messages
+    }
+
+    /// Of the newest request, whether or not it has a response.
+    pub(crate) fn newest_text(&self) -> &str {
+        &self.newest.1
+    }
+
+    pub(super) fn has_cut_results(&self) -> bool {
+        self.has_cut_results
+    }
+
+    pub(super) fn has_id(&self, id: &str) -> bool {
+        self.wire_ids.contains(id)
+    }
+
+    pub(super) fn message_tokens(&self) -> u64 {
+        self.tokens
+    }
+
+    /// Of a request whose system prompt and tools take `preamble` tokens.
+    pub(super) fn request_tokens(&self, preamble: u64) -> u64 {
+        let measured = self.measured.map(|(theirs, ours)| theirs.saturating_add(self.tokens - ours));
+        measured.unwrap_or(0).max(preamble + self.tokens)
+    }
+
+    pub(crate) fn apply(&mut self, event: &Event) {
+        let turn_of = |run: &RunId| self.turn.as_ref().is_some_and(|turn| turn.run == *run);
+        match &event.kind {
+            EventKind::MessageAdded { source, text, .. } => {
+                let mark = Mark { seq: event.seq, is_prompt: *source == Source::Prompt, is_cut: false };
+                self.push(Message::user(text.clone()), mark);
+            }
+            EventKind::ContextSet { .. } => self.prefix_changed(),
+            EventKind::Compacted { keep_from, lead, pruned_before, .. } => {
+                self.compact(*keep_from, lead.as_ref(), *pruned_before)
+            }
+            EventKind::SampleStarted { .. } => self.newest = (event.seq, String::new()),
+            EventKind::TextDelta { text, .. } => self.newest.1.push_str(text),
+            &EventKind::ResponseStored { run, ref parts, usage, estimated, result_bytes, .. } => {
+                self.measured = (!estimated).then_some((usage.input_tokens, self.tokens));
+                if parts.iter().any(|part| matches!(part, StoredPart::Call(_))) {
+                    self.turn =
+                        Some(Turn { run, parts: parts.clone(), result_bytes, results: IndexMap::new() });
+                } else {
+                    self.push_response(parts, &[]);
+                }
+            }
+            EventKind::BatchPlanned { run, calls, .. } if turn_of(run) => {
+                let Some(turn) = self.turn.take() else { return };
+                let results = self.push_response(&turn.parts, calls);
+                self.turn = Some(Turn { results, ..turn });
+            }
+            EventKind::CallFinished { call, output, .. } => {
+                if let Some(result) = self.turn.as_mut().and_then(|turn| turn.results.get_mut(call)) {
+                    result.output = output.clone();
+                }
+            }
+            EventKind::BatchEnded { run, .. } if turn_of(run) => {
+                let Some(turn) = self.turn.take() else { return };
+                let mut results: Vec<_> = turn.results.into_values().collect();
+                let is_cut = fitting::fit(&mut results, turn.result_bytes);
+                self.push(Message::Tool { results }, Mark { seq: event.seq, is_prompt: false, is_cut });
+            }
+            _ => {}
+        }
+    }
+
+    /// Gives an empty result for each call.
+    fn push_response(
+        &mut self,
+        stored: &[StoredPart],
+        calls: &[PlannedCall],
+    ) -> IndexMap<CallId, ToolResult> {
+        let (mut text, mut calls, mut results) = (self.newest.1.as_str(), calls.iter(), IndexMap::new());
+        let parts = stored.iter().filter_map(|part| match part {
+            StoredPart::Text(bytes) => {
+                let piece;
+                (piece, text) = text.split_at_checked(*bytes)?;
+                (!piece.trim().is_empty()).then(|| Part::text(piece))
+            }
+            StoredPart::Call(stored) => {
+                let PlannedCall { call, id, tool, args } = calls.next()?.clone();
+                let id = id.filter(|_| !stored.renamed).unwrap_or_else(|| call.on_the_wire());
+                results.insert(call, ToolResult { id: id.clone(), call, output: Arc::default() });
+                Some(Part::Call(ToolCall { id, tool, args, extra: stored.extra.clone() }))
+            }
+            StoredPart::Opaque(opaque) => Some(Part::Opaque(opaque.clone())),
+        });
+        let parts: Vec<Part> = parts.collect();
+        self.wire_ids.extend(results.values().map(|result| result.id.clone()));
+        // Providers refuse a message with nothing in it.
+        if parts.iter().any(|part| !matches!(part, Part::Opaque(_))) {
+            self.push(
+                Message::Assistant { parts },
+                Mark { seq: self.newest.0, is_prompt: false, is_cut: false },
+            );
+        }
+        results
+    }
+
+    fn push(&mut self, message: Message, mark: Mark) {
+        self.tokens += message.estimated_tokens();
+        self.has_cut_results |= mark.is_cut;
+        Arc::make_mut(&mut self.messages).push(message);
+        self.marks.push(mark);
+    }
+}

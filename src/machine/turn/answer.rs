@@ -1,0 +1,70 @@
+//! Whether a response without calls may end the run.
+
+use serde_json::Value;
+
+use super::{Scene, Step};
+use crate::limits;
+use crate::machine::results::brief;
+use crate::policy::complaint;
+use crate::record::FailureKind::{Degraded, Terminal};
+use crate::record::{Ending, FailureCause, Finish, Source, json};
+
+pub(super) fn judge(scene: &Scene, finish: Finish) -> Step {
+    let Scene { agent, turns, mind, .. } = *scene;
+    match finish {
+        Finish::Complete => {}
+        Finish::Truncated => {
+            return Step::fail(
+                Degraded,
+                FailureCause::Truncated,
+                "the answer reached a token limit, and is incomplete",
+            );
+        }
+        Finish::Refused => {
+            return Step::fail(Terminal, FailureCause::Refusal, "the model declined to answer");
+        }
+    }
+    let output = match agent
+        .output
+        .as_ref()
+        .map(|schema| structured(schema, scene.transcript.newest_text()))
+        .transpose()
+    {
+        Ok(output) => output,
+        Err(why) if turns.output_reminders < limits::OUTPUT_RETRIES => {
+            let reminder = format!(
+                "[That answer cannot be used: {why}. Answer again, with only JSON that fits the schema.]"
+            );
+            return Step::Add(Source::OutputReminder, reminder.into());
+        }
+        Err(why) => {
+            let message =
+                format!("after {} reminders, the answer still cannot be used: {why}", limits::OUTPUT_RETRIES);
+            return Step::fail(Degraded, FailureCause::Output, message);
+        }
+    };
+    let uncalled = agent.must_call.iter().find(|(tool, _)| !turns.succeeded_tools.contains(tool));
+    let reminder = match (uncalled, &mind.review) {
+        (Some((_, reminder)), _) | (None, Some(Err(reminder))) => reminder,
+        (None, None) if agent.has_gates => return Step::Review,
+        (None, _) => return Step::End(Ending::Completed, output),
+    };
+    let reminder = Some(brief(reminder))
+        .filter(|text| !text.is_empty())
+        .unwrap_or_else(|| "The task is not finished.".into());
+    if turns.gate_reminders < agent.gate_retries {
+        Step::Add(Source::GateReminder, reminder.into())
+    } else {
+        Step::fail(Degraded, FailureCause::Gate, format!("a stop gate still refuses the answer: {reminder}"))
+    }
+}
+
+fn structured(schema: &jsonschema::Validator, answer: &str) -> Result<Value, String> {
+    // Many models cannot be talked out of a code fence.
+    let answer = answer.trim();
+    let fenced = answer.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    let bare = fenced.map_or(answer, |inner| inner.strip_prefix("json").unwrap_or(inner));
+    let value = serde_json::from_str(bare).map_err(|error| format!("it is not JSON ({error})"))?;
+    json::size(&value).ok_or("it nests too deeply")?;
+    complaint(schema, &value, "it").map_or(Ok(value), Err)
+}

@@ -1,0 +1,60 @@
+//! What every request starts with: the system prompt, and the tools on offer.
+
+use std::sync::Arc;
+
+use crate::machine::Machine;
+use crate::model::tokens::tokens_in;
+use crate::policy::{READ_RESULT, ToolSpec};
+use crate::record::json::{self, Fingerprint};
+use crate::record::{EventKind, OfferedTool, RunId};
+
+#[derive(Debug, Default)]
+pub(in crate::machine) struct Preamble {
+    /// All that it was made from and that can change: the run, and the sizes of sets that only grow.
+    made_for: Option<(RunId, usize, usize, bool)>,
+    pub(super) system: Arc<str>,
+    pub(super) tools: Arc<[OfferedTool]>,
+    pub(super) digest: String,
+    pub(super) tokens: u64,
+}
+
+impl Preamble {
+    pub(super) fn event(&self, run: RunId) -> EventKind {
+        EventKind::ContextSet {
+            run,
+            digest: self.digest.clone(),
+            system: self.system.clone(),
+            tools: self.tools.clone(),
+        }
+    }
+}
+
+impl Machine {
+    pub(super) fn refresh_preamble(&mut self) {
+        let Some(scene) = self.scene() else { return };
+        let (added, withheld, has_cuts) =
+            (&self.state.added_tools, &scene.turns.withheld, scene.transcript.has_cut_results());
+        let made_for = Some((scene.run.id, added.len(), withheld.len(), has_cuts));
+        if self.preamble.made_for == made_for {
+            return;
+        }
+        let offer = |tool: &ToolSpec| OfferedTool {
+            name: tool.name.clone(),
+            description: tool.description.clone(),
+            parameters: tool.parameters.clone(),
+        };
+        let tools: Arc<[OfferedTool]> = (self.rules.offered(scene.run.capability, added, Some(scene.agent)))
+            .filter(|tool| !withheld.contains(&tool.name) && (has_cuts || tool.name != READ_RESULT))
+            .map(offer)
+            .collect();
+        let system = scene.agent.system.clone();
+        let (mut digest, mut bytes) = (Fingerprint::default(), system.len());
+        digest.text(&system);
+        for OfferedTool { name, description, parameters } in tools.iter() {
+            digest.text(name).text(description).value(parameters);
+            bytes += name.len() + description.len() + json::size(parameters).unwrap_or(0);
+        }
+        self.preamble =
+            Preamble { made_for, system, tools, digest: digest.finish(), tokens: tokens_in(bytes) };
+    }
+}

@@ -1,0 +1,109 @@
+//! Storing a model's response, and planning its calls in the same commit.
+
+use std::collections::BTreeSet;
+
+use crate::limits;
+use crate::machine::Machine;
+use crate::model::tokens::{tokens_in, weight_of_part};
+use crate::model::{ModelError, Part, Response, ToolCall};
+use crate::record::{
+    Bound, CallId, Ending, EventKind, FailureCause, FailureKind, Finish, PlannedCall, RunId, StoredCall,
+    StoredPart, Usage, json,
+};
+
+/// OpenAI's limit, and Anthropic's alphabet.
+const WIRE_ID_BYTES: usize = 40;
+
+impl Machine {
+    /// `ids` has a fresh one for each call.
+    pub(super) fn responded(&mut self, run: RunId, response: Response, ids: Vec<CallId>) {
+        let Some(scene) = self.scene() else { return };
+        let text = response.text();
+        let rest = match (check_size(&response), text.strip_prefix(scene.transcript.newest_text())) {
+            (Ok(()), Some(rest)) => rest.to_owned(),
+            (Err(why), _) => return self.sample_failed(run, ModelError::terminal(why)),
+            (_, None) => {
+                return self.sample_failed(
+                    run,
+                    ModelError::terminal("the text that it streamed is not in its response"),
+                );
+            }
+        };
+        let Response { parts, finish, usage } = response;
+        let estimate = || Usage::new(scene.request_tokens, tokens_in(parts.iter().map(weight_of_part).sum()));
+        let (estimated, usage) = (usage.is_none(), usage.unwrap_or_else(estimate));
+        let (mut ids, mut calls, mut taken) = (ids.into_iter(), Vec::new(), BTreeSet::new());
+        let store = |part| match part {
+            Part::Text { text } => Some(StoredPart::Text(text.len())),
+            Part::Opaque(opaque) => Some(StoredPart::Opaque(opaque)),
+            Part::Call(_) if finish == Finish::Refused => None,
+            Part::Call(ToolCall { id, tool, args, extra }) => {
+                let renamed = !is_legal(&id) || scene.transcript.has_id(&id) || !taken.insert(id.clone());
+                let id = Some(as_name(id)).filter(|id| !id.is_empty());
+                calls.push(PlannedCall { call: ids.next()?, id, tool: as_name(tool), args });
+                Some(StoredPart::Call(StoredCall { renamed, extra }))
+            }
+        };
+        let parts = parts.into_iter().filter_map(store).collect();
+        let result_bytes =
+            if calls.is_empty() { 0 } else { scene.agent.model(scene.turns.model).result_bytes() };
+        let mode = scene.agent.mode;
+        if !rest.is_empty() {
+            self.emit(EventKind::TextDelta { run, text: rest });
+        }
+        self.emit(EventKind::ResponseStored { run, parts, finish, usage, estimated, result_bytes });
+        if !calls.is_empty() {
+            self.emit(EventKind::BatchPlanned { run, mode, truncated: finish == Finish::Truncated, calls });
+            if let Some(ending) = self.reason_not_to_start() {
+                self.emit(EventKind::RunCutShort { run, ending });
+            }
+        }
+    }
+
+    /// Such a batch is planned all the same, so that each of its calls gets a result.
+    fn reason_not_to_start(&self) -> Option<Ending> {
+        let scene = self.scene()?;
+        let (turns, limit) = (scene.turns, scene.agent.loop_limit);
+        if let Some(bound) = turns.task.bounds.tool_calls.filter(|&bound| turns.tool_calls > bound) {
+            return Some(Ending::Bounded(Bound::ToolCalls(bound)));
+        }
+        (limit > 0 && turns.repetition.batches() >= limit).then(|| {
+            Ending::failed(
+                FailureKind::Degraded,
+                FailureCause::Loop,
+                format!("the model repeated the same calls for {limit} turns"),
+            )
+        })
+    }
+}
+
+fn check_size(response: &Response) -> Result<(), String> {
+    let size = |part: &Part| match part {
+        Part::Text { text } => Some(text.len() + 1),
+        Part::Opaque(opaque) => json::size(&opaque.data),
+        Part::Call(call) => Some(
+            json::size(&call.args)? + call.extra.as_ref().map_or(Some(0), |extra| json::size(&extra.data))?,
+        ),
+    };
+    match response.parts.iter().map(size).sum::<Option<usize>>() {
+        None => Err(format!("its response nests deeper than {} levels", limits::NESTING)),
+        Some(bytes) if bytes > limits::RESPONSE_BYTES => {
+            Err(format!("its response is over {} bytes", limits::RESPONSE_BYTES))
+        }
+        Some(_) if response.parts.iter().filter_map(Part::as_call).count() > limits::CALLS_IN_BATCH => {
+            Err(format!("its response has over {} calls", limits::CALLS_IN_BATCH))
+        }
+        Some(_) => Ok(()),
+    }
+}
+
+fn is_legal(id: &str) -> bool {
+    (1..=WIRE_ID_BYTES).contains(&id.len())
+        && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+}
+
+/// One byte over the limit, so that a name that was cut is no real tool's.
+fn as_name(mut name: String) -> String {
+    name.truncate(name.ceil_char_boundary(limits::NAME_BYTES + 1));
+    name
+}

@@ -1,0 +1,69 @@
+//! What follows a request that failed: a stored wait, a smaller request, another model, or the end.
+
+use std::time::Duration;
+
+use crate::machine::Machine;
+use crate::machine::results::brief;
+use crate::model::{Fault, ModelError};
+use crate::record::{Discard, Ending, EventKind, FailureCause, FailureKind, RunId};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+/// Our own pauses stop growing here. A provider that asks for more is left for a fallback, if there is one.
+const LONG_PAUSE: Duration = Duration::from_secs(60);
+const LONGEST_PAUSE: Duration = Duration::from_secs(7 * 24 * 3600);
+
+enum Next {
+    Retry(Duration),
+    Compact,
+    Withhold(String),
+    FallBack,
+    Fail(FailureCause),
+}
+
+pub(super) fn kind_of(error: &ModelError) -> FailureKind {
+    if matches!(error.fault, Fault::Retryable { .. }) {
+        FailureKind::Retryable
+    } else {
+        FailureKind::Terminal
+    }
+}
+
+/// Up to a quarter longer, by the run's id, so that lanes that failed together do not return together.
+fn backoff(run: RunId, errors: u32) -> Duration {
+    let pause = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(errors)).min(LONG_PAUSE);
+    pause + pause * u32::from(run.random_byte()) / 1024
+}
+
+impl Machine {
+    pub(super) fn sample_failed(&mut self, run: RunId, error: ModelError) {
+        let Some(scene) = self.scene() else { return };
+        let (agent, setbacks) = (scene.agent, &scene.turns.setbacks);
+        let has_fallback = scene.turns.model + 1 < agent.models.len();
+        let next = match &error.fault {
+            Fault::Overflow if !setbacks.overflowed => Next::Compact,
+            Fault::ToolRefused(tool) if self.preamble.tools.iter().any(|offered| offered.name == *tool) => {
+                Next::Withhold(tool.clone())
+            }
+            Fault::Retryable { after: Some(pause) } if *pause > LONG_PAUSE && has_fallback => Next::FallBack,
+            Fault::Retryable { after } if setbacks.errors < agent.retries => Next::Retry(
+                after.map_or_else(|| backoff(run, setbacks.errors), |pause| pause.min(LONGEST_PAUSE)),
+            ),
+            _ if has_fallback => Next::FallBack,
+            Fault::Overflow => Next::Fail(FailureCause::ContextOverflow),
+            _ => Next::Fail(FailureCause::Model),
+        };
+        let message = brief(&format!("model {:?}: {error}", agent.model(scene.turns.model).name));
+        self.emit(EventKind::SampleDiscarded {
+            run,
+            why: if error.fault == Fault::Overflow { Discard::Overflow } else { Discard::Error },
+            error: Some(message.clone()),
+            retry_at: if let Next::Retry(pause) = next { Some(self.now.plus(pause)) } else { None },
+            fallback: matches!(next, Next::FallBack),
+        });
+        match next {
+            Next::Withhold(tool) => self.emit(EventKind::ToolWithheld { run, tool }),
+            Next::Fail(cause) => self.end_run(run, Ending::failed(kind_of(&error), cause, message), None),
+            Next::Retry(_) | Next::Compact | Next::FallBack => {}
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! What the machine knows of an agent.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::limits;
+use crate::record::{Bounds, Capability, Mode, Usage};
+
+/// The tool that reads the part of a result that did not fit into a request.
+pub(crate) const READ_RESULT: &str = "read_result";
+
+#[derive(Debug, Clone)]
+pub(crate) struct AgentRules {
+    pub(crate) system: Arc<str>,
+    /// `None` for all of them.
+    pub(crate) tools: Option<BTreeSet<String>>,
+    /// The first choice, then the fallbacks. There is at least one.
+    pub(crate) models: Vec<ModelRules>,
+    /// Why its runs cannot go on in this process.
+    pub(crate) unusable: Option<String>,
+    pub(crate) capability: Capability,
+    pub(crate) mode: Mode,
+    pub(crate) bounds: Bounds,
+    pub(crate) retries: u32,
+    /// The batch of a loop at which the run ends. The reminder comes at half of it. 0 allows any loop.
+    pub(crate) loop_limit: u32,
+    pub(crate) output: Option<Arc<jsonschema::Validator>>,
+    /// Each tool that must have succeeded, with the reminder if it has not.
+    pub(crate) must_call: Vec<(String, String)>,
+    pub(crate) has_gates: bool,
+    pub(crate) gate_retries: u32,
+    pub(crate) trigger: Trigger,
+    pub(crate) continue_on_overflow: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct ModelRules {
+    pub(crate) name: String,
+    pub(crate) window: Option<u64>,
+}
+
+impl ModelRules {
+    /// The most tokens that a request should have. The rest is room for the response, and for our error.
+    pub(crate) fn token_limit(&self) -> u64 {
+        self.window.unwrap_or(u64::MAX).min(limits::CONTEXT_TOKENS) * 9 / 10
+    }
+
+    /// What one batch's results may take: about a quarter of the window, at four bytes a token.
+    pub(crate) fn result_bytes(&self) -> usize {
+        self.window.unwrap_or(128_000).min(256_000) as usize
+    }
+}
+
+impl AgentRules {
+    /// The settings may have lost a fallback since the run moved to it.
+    pub(crate) fn model(&self, index: usize) -> &ModelRules {
+        &self.models[index.min(self.models.len() - 1)]
+    }
+
+    pub(crate) fn may_use(&self, tool: &str) -> bool {
+        self.tools.as_ref().is_none_or(|tools| tools.contains(tool))
+    }
+}
+
+/// When a [`Compaction`](crate::agent::Compaction) is consulted, besides when a request would not fit.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Trigger {
+    /// At no other time.
+    #[default]
+    Overflow,
+    /// When there are more messages than this. A batch's results are one message.
+    Messages(usize),
+    /// When the messages are estimated at more tokens than this.
+    Tokens(u64),
+}
+
+/// What a compaction leaves out of later requests. The journal keeps all of it.
+///
+/// relane moves a cut so that it parts no call from its result, and spares the newest turn.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Cut {
+    /// How many of the oldest messages go.
+    pub drop: usize,
+    /// How many of the oldest messages lose their results' text and images.
+    pub prune: usize,
+    /// What stands in for the messages that go.
+    pub summary: Option<String>,
+    /// What making the summary cost.
+    pub usage: Usage,
+}
+
+impl Cut {
+    /// Leaves out the oldest `messages`.
+    pub fn dropping(messages: usize) -> Self {
+        Self { drop: messages, ..Self::default() }
+    }
+
+    /// Leaves out the results in the oldest `messages`.
+    pub fn pruning(messages: usize) -> Self {
+        Self { prune: messages, ..Self::default() }
+    }
+
+    /// Sets [`summary`](Self::summary) and [`usage`](Self::usage).
+    pub fn with_summary(self, summary: impl Into<String>, usage: Usage) -> Self {
+        Self { summary: Some(summary.into()), usage, ..self }
+    }
+}

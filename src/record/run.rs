@@ -1,0 +1,208 @@
+//! What an agent's run is given, and how any run ends.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::display_as_json_name;
+
+/// What an agent is asked to do.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Task {
+    /// The agent's name.
+    pub agent: String,
+    /// The prompt.
+    pub prompt: Arc<str>,
+    /// What the run may spend. A later change of settings does not move these.
+    pub bounds: Bounds,
+}
+
+/// What an agent's run may spend. Only steps are bounded by default, at 32.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Bounds {
+    /// Responses of the model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steps: Option<u64>,
+    /// Milliseconds from the run's start, those in which relane was down or waited for a person included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline_ms: Option<u64>,
+    /// Calls. A batch that would exceed this does not start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_calls: Option<u64>,
+    /// Tokens in and out. No request is made once this many are spent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<u64>,
+}
+
+impl Bounds {
+    /// Sets [`steps`](Self::steps).
+    pub fn with_steps(self, steps: u64) -> Self {
+        Self { steps: Some(steps), ..self }
+    }
+
+    /// Sets [`deadline_ms`](Self::deadline_ms).
+    pub fn with_deadline(self, after: Duration) -> Self {
+        Self { deadline_ms: Some(after.as_millis().try_into().unwrap_or(u64::MAX)), ..self }
+    }
+
+    /// Sets [`tool_calls`](Self::tool_calls).
+    pub fn with_tool_calls(self, calls: u64) -> Self {
+        Self { tool_calls: Some(calls), ..self }
+    }
+
+    /// Sets [`tokens`](Self::tokens).
+    pub fn with_tokens(self, tokens: u64) -> Self {
+        Self { tokens: Some(tokens), ..self }
+    }
+
+    pub(crate) fn or(self, other: Self) -> Self {
+        Self {
+            steps: self.steps.or(other.steps),
+            deadline_ms: self.deadline_ms.or(other.deadline_ms),
+            tool_calls: self.tool_calls.or(other.tool_calls),
+            tokens: self.tokens.or(other.tokens),
+        }
+    }
+}
+
+/// How a run ended.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "status", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Ending {
+    /// It did all of its work. Its calls may still have failed.
+    Completed,
+    /// It was asked to end at a turn's boundary, and did. That is no failure.
+    Stopped,
+    /// It was cancelled.
+    Cancelled,
+    /// It reached one of its bounds.
+    Bounded(Bound),
+    /// It could not go on.
+    Failed(RunFailure),
+}
+
+/// A bound that was reached, with the value that it was set to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "bound", content = "value", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Bound {
+    /// Responses of the model.
+    Steps(u64),
+    /// Milliseconds from the run's start.
+    Deadline(u64),
+    /// Calls.
+    ToolCalls(u64),
+    /// Tokens in and out.
+    Tokens(u64),
+}
+
+impl fmt::Display for Bound {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Steps(steps) => write!(f, "limit of {steps} steps"),
+            Self::Deadline(ms) => {
+                write!(f, "deadline of {}", humantime::format_duration(Duration::from_millis(ms)))
+            }
+            Self::ToolCalls(calls) => write!(f, "limit of {calls} tool calls"),
+            Self::Tokens(tokens) => write!(f, "limit of {tokens} tokens"),
+        }
+    }
+}
+
+/// Why a run could not go on.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RunFailure {
+    /// What to do about it.
+    pub kind: FailureKind,
+    /// What went wrong.
+    pub cause: FailureCause,
+    /// The same, for a person.
+    pub message: String,
+}
+
+/// What to do about a failed run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FailureKind {
+    /// Another prompt may well succeed later.
+    Retryable,
+    /// Something must be changed first.
+    Terminal,
+    /// The model worked, but not as asked. What it produced is kept, and may be of use.
+    Degraded,
+}
+
+/// What made a run fail.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FailureCause {
+    /// No model gave a response.
+    Model,
+    /// The model or its provider declined.
+    Refusal,
+    /// The answer was cut off by a token limit.
+    Truncated,
+    /// The conversation does not fit the model's window, even after compaction.
+    ContextOverflow,
+    /// The model kept issuing the same calls.
+    Loop,
+    /// The process kept dying during the run's requests or calls.
+    Crashes,
+    /// The answer does not fit the output schema.
+    Output,
+    /// A stop gate kept refusing the answer.
+    Gate,
+}
+
+impl Ending {
+    pub(crate) fn failed(kind: FailureKind, cause: FailureCause, message: impl Into<String>) -> Self {
+        Self::Failed(RunFailure { kind, cause, message: message.into() })
+    }
+}
+
+/// Where a message to the model comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Source {
+    /// It began the run.
+    Prompt,
+    /// It was sent during a run.
+    Steer,
+    /// A person resolved an unknown call.
+    Note,
+    /// The model is repeating itself.
+    LoopReminder,
+    /// Its answer did not fit the output schema.
+    OutputReminder,
+    /// A stop gate refused its answer.
+    GateReminder,
+}
+
+/// Why a request has no response.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Discard {
+    /// The model failed.
+    Error,
+    /// The model says that the request is too long.
+    Overflow,
+    /// The process died.
+    Crash,
+    /// The executor was shut down.
+    Shutdown,
+    /// The run was cancelled, or reached its deadline.
+    Cancel,
+}
+
+display_as_json_name!(FailureKind, FailureCause, Source, Discard);

@@ -1,0 +1,108 @@
+//! What an operator's tools are told: metrics, logs, and the embedder's lifecycle hooks.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use metrics::{counter, histogram};
+
+use crate::inspect::RunStatus;
+use crate::record::{Ending, Event, EventKind, LaneName, Outcome, RunFailure, RunId, Usage};
+
+/// Is told when runs start and end, once that is stored. A crash in between loses the call: for every event
+/// exactly once, [subscribe](crate::Lane::subscribe). The lane waits for these, so they must be quick.
+#[allow(unused_variables)]
+pub trait Lifecycle: Send + Sync + 'static {
+    /// The run has reached the head of its lane's queue. Resuming it is no new start.
+    fn on_start(&self, lane: &str, run: RunId) {}
+    /// It has completed, or stopped as it was asked to.
+    fn on_done(&self, lane: &str, run: RunId, ending: &Ending) {}
+    /// It was cancelled, or reached a bound.
+    fn on_abort(&self, lane: &str, run: RunId, ending: &Ending) {}
+    /// It has failed.
+    fn on_error(&self, lane: &str, run: RunId, failure: &RunFailure) {}
+}
+
+pub(super) fn stored(lifecycles: &[Box<dyn Lifecycle>], lane: &LaneName, events: &[Event]) {
+    for event in events {
+        count(event);
+        log(lane, event);
+        for hooks in lifecycles {
+            // The run is stored whatever a hook does.
+            let _ = catch_unwind(AssertUnwindSafe(|| call(&**hooks, lane.as_str(), &event.kind)));
+        }
+    }
+}
+
+fn call(hooks: &dyn Lifecycle, lane: &str, kind: &EventKind) {
+    match *kind {
+        EventKind::RunStarted { run } => hooks.on_start(lane, run),
+        EventKind::RunEnded { run, ref ending, .. } => match ending {
+            Ending::Completed | Ending::Stopped => hooks.on_done(lane, run, ending),
+            Ending::Cancelled | Ending::Bounded(_) => hooks.on_abort(lane, run, ending),
+            Ending::Failed(failure) => hooks.on_error(lane, run, failure),
+        },
+        _ => {}
+    }
+}
+
+fn count(event: &Event) {
+    match &event.kind {
+        EventKind::CallFinished { outcome, .. } => {
+            counter!("relane_calls_total", "outcome" => outcome.name()).increment(1)
+        }
+        EventKind::RunEnded { ending, .. } => {
+            counter!("relane_runs_total", "status" => RunStatus::from(ending).to_string()).increment(1);
+        }
+        EventKind::SampleDiscarded { why, .. } => {
+            counter!("relane_samples_discarded_total", "why" => why.to_string()).increment(1)
+        }
+        EventKind::ResponseStored { usage, .. } | EventKind::UsageRecorded { usage, .. } => spent(*usage),
+        EventKind::Compacted { usage, .. } => {
+            counter!("relane_compactions_total").increment(1);
+            spent(*usage);
+        }
+        _ => {}
+    }
+}
+
+fn spent(usage: Usage) {
+    counter!("relane_tokens_total", "direction" => "input").increment(usage.input_tokens);
+    counter!("relane_tokens_total", "direction" => "output").increment(usage.output_tokens);
+}
+
+fn log(lane: &LaneName, event: &Event) {
+    if let Some(recovery) = recovery(event) {
+        counter!("relane_recoveries_total", "action" => recovery).increment(1);
+        let call = event.kind.call().map(tracing::field::display);
+        tracing::info!(%lane, call, action = recovery, "recovered a call");
+    }
+    match &event.kind {
+        EventKind::ToolWithheld { tool, .. } => {
+            tracing::warn!(%lane, tool, "the provider refuses this tool, so it is left out")
+        }
+        EventKind::SampleDiscarded { error: Some(error), retry_at, .. } => {
+            tracing::info!(%lane, error, retry_at = retry_at.map(tracing::field::display), "a request failed");
+        }
+        _ => {}
+    }
+}
+
+/// What was done about a call that a restart found under way.
+fn recovery(event: &Event) -> Option<&'static str> {
+    match event.kind {
+        _ if !event.recovery => None,
+        EventKind::CallStarted { .. } => Some("replayed"),
+        EventKind::ProbeAnswered { .. } => Some("probed"),
+        EventKind::CallHeld { .. } => Some("held"),
+        EventKind::CallFinished { outcome: Outcome::Unknown, .. } => Some("unknown"),
+        _ => None,
+    }
+}
+
+pub(super) fn committed(took: Duration) {
+    histogram!("relane_commit_seconds").record(took);
+}
+
+pub(super) fn sampled(model: &str, took: Duration) {
+    histogram!("relane_sample_seconds", "model" => model.to_owned()).record(took);
+}

@@ -1,0 +1,145 @@
+//! Carrying out a run's thought: a request to its model, a compaction, or its stop gates.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Notify, mpsc};
+use tracing::Instrument;
+
+use super::hooks::catch_panic;
+use super::shared::Shared;
+use super::telemetry;
+use crate::agent::{Answer, Compaction, History, KeepTokens};
+use crate::limits;
+use crate::machine::{Conclusion, Thought};
+use crate::model::{Model, ModelError, Part, Request, TextStream};
+use crate::record::{CallId, LaneName, RunId, Timestamp};
+use crate::sync::Lock;
+
+/// How long text is gathered for one event. So what is stored depends on a reply's time, not on its pieces.
+const FIRST_TEXT: Duration = Duration::from_millis(100);
+const LATER_TEXT: Duration = Duration::from_millis(250);
+
+pub(super) struct Thinker {
+    pub(super) shared: Arc<Shared>,
+    pub(super) lane: LaneName,
+    pub(super) run: RunId,
+    pub(super) agent: String,
+    pub(super) model: String,
+    pub(super) number: u64,
+    pub(super) conclusions: mpsc::Sender<(u64, Conclusion)>,
+}
+
+#[derive(Default)]
+struct Gathered {
+    /// The text that was not sent on yet, and how many bytes there have been in all.
+    text: Lock<(String, usize)>,
+    arrived: Notify,
+}
+
+impl Thinker {
+    pub(super) async fn think(self, thought: Thought) {
+        // The machine names only what its rules list, and both come from one registry.
+        let (agent, model) = (&self.shared.agents[&self.agent], &self.shared.models[&self.model]);
+        let conclusion = match thought {
+            Thought::Sample(request) => {
+                let span = tracing::info_span!("sample", model = self.model, step = request.step + 1);
+                self.sample(&**model, request).instrument(span).await
+            }
+            Thought::Compact { request, target_tokens } => {
+                let strategy: &dyn Compaction = agent.compaction.as_deref().unwrap_or(&KeepTokens(u64::MAX));
+                let history = History { messages: request.messages, target_tokens, model: model.clone() };
+                let cut =
+                    catch_panic(async { strategy.compact(history).await }).await.unwrap_or_else(panicked);
+                if let Err(error) = &cut {
+                    tracing::warn!(lane = %self.lane, %error, "compaction failed");
+                }
+                Conclusion::Compacted { cut, forced: target_tokens.is_some() }
+            }
+            Thought::Review { request, answer } => {
+                let answer = Answer {
+                    lane: self.lane.to_string(),
+                    run: self.run,
+                    text: answer,
+                    messages: request.messages,
+                };
+                let review = async move {
+                    for gate in &agent.gates {
+                        gate(answer.clone()).await?;
+                    }
+                    Ok(())
+                };
+                Conclusion::Reviewed(
+                    catch_panic(review)
+                        .await
+                        .unwrap_or_else(|panic| Err(format!("A stop gate panicked: {panic}"))),
+                )
+            }
+        };
+        self.send(conclusion).await;
+    }
+
+    async fn sample(&self, model: &dyn Model, request: Request) -> Conclusion {
+        let (gathered, started) = (Arc::<Gathered>::default(), Instant::now());
+        let stream = TextStream::new({
+            let gathered = gathered.clone();
+            move |piece| gathered.add(piece)
+        });
+        let sampled = tokio::select! {
+            biased;
+            sampled = catch_panic(async { model.sample(request, stream).await }) => sampled.unwrap_or_else(panicked),
+            overflow = pin!(self.pass_text_on(&gathered)) => Err(overflow),
+        };
+        telemetry::sampled(&self.model, started.elapsed());
+        match sampled {
+            Ok(response) => {
+                let now = Timestamp::now();
+                let ids =
+                    response.parts.iter().filter_map(Part::as_call).map(|_| CallId::mint(now)).collect();
+                Conclusion::Responded(response, ids)
+            }
+            Err(error) => Conclusion::Failed(error),
+        }
+    }
+
+    /// Ends only if there is too much text. What it has not sent by the response, the machine takes from that.
+    async fn pass_text_on(&self, gathered: &Gathered) -> ModelError {
+        let mut pause = FIRST_TEXT;
+        loop {
+            gathered.arrived.notified().await;
+            tokio::time::sleep(std::mem::replace(&mut pause, LATER_TEXT)).await;
+            let (text, total) = {
+                let mut gathered = gathered.text.lock();
+                (std::mem::take(&mut gathered.0), gathered.1)
+            };
+            if total > limits::RESPONSE_BYTES {
+                return ModelError::terminal(format!(
+                    "its response is over {} bytes",
+                    limits::RESPONSE_BYTES
+                ));
+            } else if !text.is_empty() {
+                self.send(Conclusion::Text(text)).await;
+            }
+        }
+    }
+
+    async fn send(&self, conclusion: Conclusion) {
+        let _ = self.conclusions.send((self.number, conclusion)).await;
+    }
+}
+
+impl Gathered {
+    fn add(&self, piece: &str) {
+        let mut text = self.text.lock();
+        text.1 = text.1.saturating_add(piece.len());
+        if text.1 <= limits::RESPONSE_BYTES {
+            text.0.push_str(piece);
+        }
+        self.arrived.notify_one();
+    }
+}
+
+fn panicked<T>(message: String) -> Result<T, ModelError> {
+    Err(ModelError::terminal(format!("it panicked: {message}")))
+}
