@@ -4,6 +4,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 #[derive(Debug, Default)]
 pub(crate) struct Lock<T>(Mutex<T>);
 
+impl<T> From<T> for Lock<T> {
+    fn from(value: T) -> Self {
+        Self(Mutex::new(value))
+    }
+}
+
 impl<T> Lock<T> {
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)

@@ -20,7 +20,7 @@
 mod compaction;
 mod prompt;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -31,7 +31,7 @@ pub use self::compaction::{Compaction, History, KeepMessages, KeepTokens, PruneR
 pub use self::prompt::Prompt;
 use crate::error::{Rejection, check_name, suggestion};
 use crate::model::{Message, Model};
-use crate::policy::{AgentRules, ModelRules, Rules};
+use crate::policy::{AgentRules, ModelRules};
 pub use crate::policy::{Cut, Trigger};
 use crate::record::{Bounds, Capability, Mode, RunId};
 
@@ -195,7 +195,7 @@ impl Agent {
     pub(crate) fn rules(
         &self,
         models: &BTreeMap<String, Arc<dyn Model>>,
-        known: &Rules,
+        tools: &BTreeSet<&str>,
     ) -> Result<AgentRules, Rejection> {
         check_name("an agent's name", &self.name)?;
         let invalid = |why: String| Rejection::Invalid(format!("agent {:?}: {why}", self.name));
@@ -210,11 +210,11 @@ impl Agent {
         }
         let required = rules.must_call.iter().map(|(tool, _)| tool);
         if let Some(tool) =
-            rules.tools.iter().flatten().chain(required.clone()).find(|tool| !known.tools.contains_key(*tool))
+            rules.tools.iter().flatten().chain(required.clone()).find(|tool| !tools.contains(tool.as_str()))
         {
             return Err(invalid(format!(
                 "there is no tool {tool:?}{}",
-                suggestion(tool, known.tools.keys().map(String::as_str))
+                suggestion(tool, tools.iter().copied())
             )));
         }
         if let Some(tool) = required.clone().find(|tool| !rules.may_use(tool)) {

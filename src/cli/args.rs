@@ -43,6 +43,8 @@ pub(super) struct Global {
 pub(super) enum Command {
     /// Execute a batch of tool calls
     Run(Run),
+    /// Run the agent on a prompt
+    Ask(Ask),
     /// Finish what was interrupted, and print each run
     Resume {
         /// Only this lane
@@ -92,6 +94,13 @@ pub(super) enum Command {
         #[arg(long)]
         run: Option<RunId>,
     },
+    /// End a lane's current run once its present turn is over
+    Stop {
+        lane: String,
+        /// This run, which may be a queued one
+        #[arg(long)]
+        run: Option<RunId>,
+    },
     /// List the tools that calls can use
     Tools {
         /// Only those that this mode allows
@@ -131,6 +140,26 @@ pub(super) enum Command {
 pub(super) struct Run {
     /// A batch, or an OpenAI or Anthropic response, as JSON; - reads standard input
     pub(super) file: PathBuf,
+    #[command(flatten)]
+    pub(super) submitting: Submitting,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Ask {
+    /// What to ask; - reads standard input
+    pub(super) prompt: String,
+    /// Which of the settings' agents
+    #[arg(long, default_value = "default")]
+    pub(super) agent: String,
+    /// Give it to the agent that is at work in the lane, in place of queueing a run
+    #[arg(long)]
+    pub(super) steer: bool,
+    #[command(flatten)]
+    pub(super) submitting: Submitting,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Submitting {
     /// The lane to run it in
     #[arg(long, default_value = "main")]
     pub(super) lane: String,

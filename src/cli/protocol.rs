@@ -17,7 +17,7 @@ use super::environment::Environment;
 use super::exit::Failure;
 use crate::machine::MemoRequest;
 use crate::record::Kept;
-use crate::{CallId, Capability, Decision, LaneSummary, Pending, RunId, RunReport, Update};
+use crate::{CallId, Capability, Decision, LaneSummary, Pending, Prompt, RunId, RunReport, Update};
 
 /// The owner's first frame. The rest is private to a version.
 pub(super) const GREETING: &str = concat!("relane ", env!("CARGO_PKG_VERSION"));
@@ -58,6 +58,11 @@ pub(super) enum Request {
         run: RunId,
         wait: bool,
     },
+    /// Answered with the run as it stands.
+    Stop {
+        lane: String,
+        run: RunId,
+    },
     Memo {
         credential: String,
         request: MemoRequest,
@@ -68,13 +73,22 @@ pub(super) enum Request {
 pub(super) enum Work {
     /// Answered with the unfinished runs ahead of it, and then with its own.
     Submit { lane: String, batch: String, key: String, preapproved: bool, capability: Capability },
+    /// Likewise. It has a key.
+    Ask { lane: String, prompt: Prompt },
     /// Answered with the unfinished runs.
     Resume { lane: Option<String> },
     /// Answered with the run once it has ended or waits, after its updates if those are wanted.
     Finish { lane: String, run: RunId, updates: bool },
 }
 
+impl Work {
+    pub(super) fn submits(&self) -> bool {
+        matches!(self, Self::Submit { .. } | Self::Ask { .. })
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "it is sent or taken apart, never kept")]
 pub(super) enum Reply {
     Item(Item),
     Done,

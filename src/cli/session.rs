@@ -119,7 +119,7 @@ impl Session {
             if let Ok(connection) = Connection::to_owner_of(&self.store).await {
                 return Ok(Some(connection));
             }
-            let creates = matches!(request, Request::Execute { work: Work::Submit { .. }, .. });
+            let creates = matches!(request, Request::Execute { work, .. } if work.submits());
             let opened = if creates || self.has_store() {
                 Owner::open(&self.store, self.config.clone()).await
             } else {

@@ -38,6 +38,30 @@ pub trait Model: Send + Sync + 'static {
     fn unusable(&self) -> Option<String> {
         None
     }
+
+    /// The environment variable that holds its key, which no tool's process then inherits.
+    fn secret_variable(&self) -> Option<String> {
+        None
+    }
+}
+
+#[async_trait::async_trait]
+impl<M: Model + ?Sized> Model for Arc<M> {
+    async fn sample(&self, request: Request, stream: TextStream) -> Result<Response, ModelError> {
+        M::sample(self, request, stream).await
+    }
+
+    fn context_window(&self) -> Option<u64> {
+        M::context_window(self)
+    }
+
+    fn unusable(&self) -> Option<String> {
+        M::unusable(self)
+    }
+
+    fn secret_variable(&self) -> Option<String> {
+        M::secret_variable(self)
+    }
 }
 
 /// What a model is asked. Each call in it is followed by its result, and no message is empty.

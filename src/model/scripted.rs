@@ -24,6 +24,8 @@ use crate::record::{Finish, Usage, is_default};
 pub struct Scripted {
     #[serde(default, rename = "scenario")]
     pub(crate) scenarios: Vec<Scenario>,
+    #[serde(skip)]
+    pub(crate) window: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -94,5 +96,9 @@ impl Model for Scripted {
         let words = |text: &str| text.split_whitespace().count() as u64;
         let usage = Usage::new(news.iter().map(|text| words(text)).sum(), words(&response.text()));
         Ok(response.with_usage(usage))
+    }
+
+    fn context_window(&self) -> Option<u64> {
+        self.window
     }
 }

@@ -201,8 +201,9 @@ impl Builder {
         if models.contains_key(agent::DEFAULT) {
             agents.entry(agent::DEFAULT.into()).or_insert_with(|| Agent::new(agent::DEFAULT));
         }
+        let tool_names = implementations.keys().map(String::as_str).collect();
         for (name, agent) in &agents {
-            rules.agents.insert(name.clone(), agent.rules(&models, &rules)?);
+            rules.agents.insert(name.clone(), agent.rules(&models, &tool_names)?);
         }
         let journal = Journal::open(store.await?).await?;
         if !agents.is_empty() {
@@ -210,8 +211,10 @@ impl Builder {
             rules.tools.insert(READ_RESULT.into(), KnownTool::new(tool.spec())?);
             implementations.insert(READ_RESULT.into(), Arc::new(tool));
         }
+        let secrets = models.values().filter_map(|model| model.secret_variable()).collect();
         Ok(Relane::new(Shared {
             journal,
+            secrets,
             models,
             agents,
             rules: Arc::new(rules),

@@ -20,6 +20,7 @@ const BACKLOG: usize = 128;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
+#[allow(clippy::large_enum_variant, reason = "nearly all are events, which a box would only slow down")]
 pub enum Update {
     /// The next event of its journal.
     Event(Event),

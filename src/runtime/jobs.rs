@@ -205,7 +205,12 @@ impl Work {
         let (shared, lane, call) = (self.shared.clone(), self.call.lane.clone(), self.call.id());
         let publish = Box::new(move |output| shared.feed.publish_progress(&lane, call, output));
         let context = self.context.get().and_then(|resolved| resolved.clone().ok().flatten());
-        let link = Link { memos: self.memos.clone(), publish, stop: CancellationToken::new() };
+        let link = Link {
+            memos: self.memos.clone(),
+            publish,
+            secrets: self.shared.secrets.clone(),
+            stop: CancellationToken::new(),
+        };
         Invocation::new(self.call.clone(), context, link)
     }
 }

@@ -21,6 +21,8 @@ pub(super) struct Shared {
     pub(super) tools: BTreeMap<String, Arc<dyn Tool>>,
     pub(super) models: BTreeMap<String, Arc<dyn Model>>,
     pub(super) agents: BTreeMap<String, Agent>,
+    /// The environment variables that hold the models' keys.
+    pub(super) secrets: Arc<[String]>,
     pub(super) hooks: Hooks,
     pub(super) processes: Arc<Semaphore>,
     /// One permit, for the call that is suspected of killing the process.

@@ -77,6 +77,7 @@ pub(crate) struct Link {
     pub(crate) memos: mpsc::Sender<MemoMessage>,
     pub(crate) publish: Box<dyn Fn(Arc<Output>) + Send + Sync>,
     pub(crate) stop: CancellationToken,
+    pub(crate) secrets: Arc<[String]>,
 }
 
 pub(super) struct Attempt {
@@ -133,7 +134,9 @@ impl Invocation {
     /// ended if the attempt is interrupted, even after a crash. They get a session of their own, no standard
     /// input, and no inherited variable that looks like a secret.
     pub fn command(&self, program: impl AsRef<OsStr>) -> tokio::process::Command {
-        process::command(program.as_ref(), self.id())
+        let mut command = process::command(program.as_ref(), self.id());
+        self.0.link.secrets.iter().for_each(|name| _ = command.env_remove(name));
+        command
     }
 
     fn update(&self, output: Output, store: bool) {

@@ -1,6 +1,7 @@
 //! The real binary, on sled, with real processes and real signals.
 #![allow(clippy::unwrap_used)]
 
+mod asking;
 mod command_tools;
 mod crashes;
 mod deciding;

@@ -1,4 +1,4 @@
-//! `approve`, `deny`, `resolve` and `cancel`.
+//! `approve`, `deny`, `resolve`, `cancel` and `stop`.
 
 use serde_json::json;
 
@@ -59,11 +59,13 @@ pub(super) async fn decide(
     .await
 }
 
-pub(super) async fn cancel(
+/// Cancels a run, or only asks it to stop.
+pub(super) async fn end_run(
     session: &Session,
     out: &Out,
     lane: String,
     run: Option<RunId>,
+    at_once: bool,
 ) -> Result<(), Failure> {
     // The run is named first, so that a request that is sent twice cannot cancel the next one too.
     let summary =
@@ -72,6 +74,15 @@ pub(super) async fn cancel(
         view::note(format_args!("Lane {lane} has no unfinished run."));
         return Ok(());
     };
-    let ended = session.collect(Request::Cancel { lane, run, wait: true }).await?;
-    ended.into_iter().filter_map(Item::run).try_for_each(|run| super::follow::print_run(out, &run))
+    let ended = session
+        .collect(if at_once {
+            Request::Cancel { lane, run, wait: true }
+        } else {
+            Request::Stop { lane, run }
+        })
+        .await?;
+    ended.into_iter().filter_map(Item::run).try_for_each(|run| match run.status.has_ended() {
+        true => super::follow::print_run(out, &run, false),
+        false => out.print(&run, || format!("Run {} will end once its present turn is over.", run.run)),
+    })
 }

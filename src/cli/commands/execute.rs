@@ -1,4 +1,4 @@
-//! `run` and `resume`, and what a signal does to them.
+//! `run`, `ask` and `resume`, and what a signal does to them.
 
 use std::path::Path;
 use std::pin::pin;
@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Ended;
 use super::follow::{Follower, print_run};
-use crate::cli::args::{Global, Run};
+use crate::cli::args::{Ask, Global, Run, Submitting};
 use crate::cli::config::Config;
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::input;
@@ -19,7 +19,7 @@ use crate::cli::view::prompt::Keyboard;
 use crate::cli::view::{self, Out};
 use crate::error::check_name;
 use crate::record::LaneName;
-use crate::{Batch, limits};
+use crate::{Batch, Prompt, limits};
 
 /// How long running calls may go on after a signal that is no cancel.
 const GRACE: Duration = Duration::from_secs(5);
@@ -28,16 +28,37 @@ const MOMENT: Duration = Duration::from_secs(1);
 const SILENT_WAIT: Duration = Duration::from_millis(250);
 
 pub(super) async fn run(global: &Global, out: &Out, run: Run) -> Ended {
-    let Run { file, lane, id, yes, capability } = run;
-    LaneName::new(&lane)?;
-    // Without a key of some kind, sending the batch again to a new owner could run it twice.
-    let key = id.unwrap_or_else(|| ulid::Ulid::generate().to_string());
-    check_name("--id", &key)?;
+    let Run { file, submitting } = run;
+    let key = key_for(&submitting)?;
+    let Submitting { lane, yes, capability, .. } = submitting;
     let config = Config::load(global.config.as_deref())?;
     let batch = input::read_text(&file, limits::REQUEST_BYTES >> 20)?;
     Batch::from_json(&batch).map_err(|rejection| Failure::bad_input(input::name_of(&file), rejection))?;
     let work = Work::Submit { lane, batch, key, preapproved: yes, capability };
     execute(global, out, config, work, Keyboard::find(file == Path::new("-"))).await
+}
+
+pub(super) async fn ask(global: &Global, out: &Out, ask: Ask) -> Ended {
+    let Ask { prompt, agent, steer, submitting } = ask;
+    let (key, from_stdin) = (key_for(&submitting)?, prompt == "-");
+    let config = Config::load(global.config.as_deref())?;
+    config.check_agent(&agent)?;
+    let text =
+        if from_stdin { input::read_text(Path::new("-"), limits::PROMPT_BYTES >> 20)? } else { prompt };
+    let prompt = Prompt::new(text).with_agent(agent).with_key(key).with_capability(submitting.capability);
+    let prompt = if submitting.yes { prompt.preapproved() } else { prompt };
+    let prompt = if steer { prompt.steering() } else { prompt };
+    prompt.check()?;
+    execute(global, out, config, Work::Ask { lane: submitting.lane, prompt }, Keyboard::find(from_stdin))
+        .await
+}
+
+fn key_for(submitting: &Submitting) -> Result<String, Failure> {
+    LaneName::new(&submitting.lane)?;
+    // Without a key of some kind, sending the work again to a new owner could run it twice.
+    let key = submitting.id.clone().unwrap_or_else(|| ulid::Ulid::generate().to_string());
+    check_name("--id", &key)?;
+    Ok(key)
 }
 
 pub(super) async fn resume(global: &Global, out: &Out, lane: Option<String>) -> Ended {
@@ -95,7 +116,7 @@ async fn carry_out(
     keyboard: Option<Keyboard>,
     signals: &mut Signals,
 ) -> Ended {
-    let submitting = matches!(work, Work::Submit { .. });
+    let (submitting, narrate) = (work.submits(), matches!(work, Work::Ask { .. }) && !out.json);
     let mut starting = pin!(session.collect(session.execute(work)));
     let (runs, early_signal) = tokio::select! {
         runs = &mut starting => (runs?, None),
@@ -110,7 +131,7 @@ async fn carry_out(
     if runs.is_empty() {
         view::note("There is nothing to resume.");
     }
-    let mut follower = Follower::new(session, out, keyboard, runs);
+    let mut follower = Follower::new(session, out, keyboard, runs, narrate);
     let signal = match early_signal {
         Some(signal) => signal,
         None => tokio::select! {
@@ -129,6 +150,7 @@ async fn carry_out(
 }
 
 async fn cancel_rest(session: &Session, out: &Out, follower: Follower<'_>) -> Ended {
+    let narrate = follower.narrate;
     let (mut exit, unfinished) = follower.give_up();
     // The last first, or cancelling one run would start the next. None waits for another to end.
     for (lane, run) in unfinished.iter().rev().cloned() {
@@ -141,7 +163,7 @@ async fn cancel_rest(session: &Session, out: &Out, follower: Follower<'_>) -> En
             .into_iter()
             .filter_map(Item::run)
         {
-            print_run(out, &report)?;
+            print_run(out, &report, narrate)?;
             exit = exit.or_worse(Exit::of(&report));
         }
     }

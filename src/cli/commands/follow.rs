@@ -11,10 +11,11 @@ use super::{Ended, decide, look};
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::protocol::{Item, Request, Work};
 use crate::cli::session::Session;
+use crate::cli::view::narration::Narrator;
 use crate::cli::view::progress::Progress;
 use crate::cli::view::prompt::{Choice, Keyboard};
 use crate::cli::view::{self, Out};
-use crate::{CallReport, Decision, Event, EventKind, Need, RunId, RunReport, Update, Verdict};
+use crate::{CallReport, Decision, Event, EventKind, Need, RunId, RunReport, RunStatus, Update, Verdict};
 
 /// All runs go on at once. This many are watched at once, since each takes a connection.
 const WATCHED: usize = 16;
@@ -24,6 +25,8 @@ pub(super) struct Follower<'a> {
     out: &'a Out,
     unprinted: VecDeque<(String, RunId)>,
     exit: Exit,
+    /// Whether to print the model's text as it comes, in place of the run at its end.
+    pub(super) narrate: bool,
 }
 
 struct Watcher<'a> {
@@ -40,29 +43,30 @@ impl<'a> Follower<'a> {
         out: &'a Out,
         keyboard: Option<Keyboard>,
         runs: Vec<(String, RunId)>,
+        narrate: bool,
     ) -> Self {
         let watcher =
             Watcher { session, screen: MultiProgress::new(), keyboard, standing_choice: Mutex::default() };
-        Self { watcher, out, unprinted: runs.into(), exit: Exit::Ok }
+        Self { watcher, out, unprinted: runs.into(), exit: Exit::Ok, narrate }
     }
 
     /// `ahead` are earlier runs of the lane, which are not this command's but go first.
     pub(super) async fn follow_all(&mut self, ahead: Vec<(String, RunId)>) -> Ended {
-        let watcher = &self.watcher;
+        let (watcher, out, narrate) = (&self.watcher, self.out, self.narrate);
         for (lane, run) in ahead {
             view::note(format_args!("Run {run} of lane {lane} has not ended, and goes first."));
-            let report = watcher.watch(lane, run).await?;
+            let report = watcher.watch(lane, run, None).await?;
             if report.results.iter().any(CallReport::is_unresolved) {
                 view::runs::next_steps(&report, &self.out.relane).into_iter().for_each(view::note);
             }
         }
         let mut reports = stream::iter(self.unprinted.clone())
-            .map(|(lane, run)| watcher.watch(lane, run))
+            .map(|(lane, run)| watcher.watch(lane, run, narrate.then(|| Narrator::new(out, run))))
             .buffered(WATCHED);
         while let Some(report) = reports.next().await.transpose()? {
             self.unprinted.pop_front();
             self.exit = self.exit.or_worse(Exit::of(&report));
-            watcher.screen.suspend(|| print_run(self.out, &report))?;
+            watcher.screen.suspend(|| print_run(out, &report, narrate))?;
         }
         Ok(self.exit)
     }
@@ -74,9 +78,18 @@ impl<'a> Follower<'a> {
 }
 
 impl Watcher<'_> {
-    async fn watch(&self, lane: String, run: RunId) -> Result<RunReport, Failure> {
+    async fn watch(
+        &self,
+        lane: String,
+        run: RunId,
+        mut narrator: Option<Narrator<'_>>,
+    ) -> Result<RunReport, Failure> {
         let mut progress = Progress::new(&self.screen, &lane, run);
-        let finish = Work::Finish { lane: lane.clone(), run, updates: std::io::stderr().is_terminal() };
+        let finish = Work::Finish {
+            lane: lane.clone(),
+            run,
+            updates: narrator.is_some() || std::io::stderr().is_terminal(),
+        };
         let (mut replies, mut decided) = (self.session.request(self.session.execute(finish.clone())), false);
         loop {
             match replies.next().await? {
@@ -85,6 +98,9 @@ impl Watcher<'_> {
                         update,
                         Update::Event(Event { kind: EventKind::ApprovalRequested { .. }, .. })
                     );
+                    if let (Some(narrator), Update::Event(event)) = (&mut narrator, &update) {
+                        self.screen.suspend(|| narrator.tell(event))?;
+                    }
                     progress.show(update);
                     decided |= asks && self.ask(&lane).await?;
                 }
@@ -139,8 +155,12 @@ impl Watcher<'_> {
     }
 }
 
-pub(super) fn print_run(out: &Out, run: &RunReport) -> Result<(), Failure> {
-    out.print(run, || view::runs::run(run))?;
+pub(super) fn print_run(out: &Out, run: &RunReport, was_narrated: bool) -> Result<(), Failure> {
+    if !was_narrated {
+        out.print(run, || view::runs::run(run))?;
+    } else if run.status != RunStatus::Completed {
+        view::note(view::runs::heading(run));
+    }
     let steps = view::runs::next_steps(run, &out.relane);
     if !steps.is_empty() {
         view::note(format_args!("\n{}", steps.join("\n")));

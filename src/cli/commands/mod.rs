@@ -21,6 +21,7 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
     let (global, out) = (&global, &Out::new(&global));
     match command {
         Command::Run(run) => execute::run(global, out, run).await,
+        Command::Ask(ask) => execute::ask(global, out, ask).await,
         Command::Resume { lane } => execute::resume(global, out, lane).await,
         Command::Lanes => passively(global, async |session| look::lanes(session, out).await).await,
         Command::Show { lane } => {
@@ -38,7 +39,10 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
             decide::decide(global, out, deciding, resolution.into(), output).await
         }
         Command::Cancel { lane, run } => {
-            passively(global, async |session| decide::cancel(session, out, lane, run).await).await
+            passively(global, async |session| decide::end_run(session, out, lane, run, true).await).await
+        }
+        Command::Stop { lane, run } => {
+            passively(global, async |session| decide::end_run(session, out, lane, run, false).await).await
         }
         Command::Tools { capability } => setup::tools(global, out, capability).await,
         Command::Init => setup::init(global, out),

@@ -8,6 +8,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use toml::Spanned;
 
+use super::agents::AgentTable;
+use super::models::ModelTable;
 use crate::{Access, Approval, Capability, OnRepeat, OnUnknown, Replay, limits};
 
 #[derive(Default, Deserialize)]
@@ -22,6 +24,8 @@ pub(super) struct File {
     pub(super) max_processes: Option<Count>,
     pub(super) pass_env: Vec<String>,
     pub(super) tools: BTreeMap<String, Spanned<ToolTable>>,
+    pub(super) models: BTreeMap<String, Spanned<ModelTable>>,
+    pub(super) agents: BTreeMap<String, Spanned<AgentTable>>,
 }
 
 #[derive(Default, Deserialize)]

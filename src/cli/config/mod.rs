@@ -1,11 +1,14 @@
 //! `relane.toml`, and the executor that it describes.
 
+mod agents;
 mod file;
 mod mistakes;
+mod models;
 mod tools;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use self::file::File;
 use self::mistakes::Source;
@@ -13,16 +16,25 @@ use self::tools::ToolConfig;
 use super::exit::Failure;
 use super::input;
 use super::owner::Credentials;
+use crate::agent;
+use crate::error::suggestion;
+use crate::model::Model;
 use crate::record::json::Fingerprint;
 use crate::tools::Workspace;
 use crate::{Builder, Rejection, Relane, RunId};
 
 pub(super) const DEFAULT_FILE: &str = "relane.toml";
 const FILE_MIB: usize = 4;
+const MODEL_EXAMPLE: &str = r#"[models.default]
+provider = "openai"                     # or "anthropic"; "scripted" only echoes, and needs nothing more
+name = "gpt-5"
+api_key_env = "OPENAI_API_KEY"
+# base_url = "http://localhost:11434/v1"  # for a server of your own, which may need no key"#;
 
 pub(super) struct Config {
     file: File,
     tools: BTreeMap<String, ToolConfig>,
+    models: BTreeMap<String, Arc<dyn Model>>,
     /// The file's folder, to which its paths are relative.
     folder: PathBuf,
     workspace: PathBuf,
@@ -71,9 +83,54 @@ impl Config {
         for name in file.pass_env.iter().chain(tools.values().flat_map(ToolConfig::passed_variables)) {
             digest.text(&std::env::var_os(name).unwrap_or_default().to_string_lossy());
         }
+        let mut models = BTreeMap::new();
+        for (name, table) in std::mem::take(&mut file.models) {
+            let (span, model) = (table.span(), table.into_inner().open(&folder, &mut digest));
+            let model =
+                model.map_err(|cause| source.mistake(span, format_args!("[models.{name}]: {cause}")))?;
+            models.insert(name, model);
+        }
+        let tool_names = builtin.iter().chain(tools.keys()).map(String::as_str).collect();
+        for (name, table) in &file.agents {
+            table
+                .get_ref()
+                .agent(name)
+                .rules(&models, &tool_names)
+                .map_err(|cause| source.mistake(table.span(), cause))?;
+        }
         let digest = digest.finish();
         let origin = folder.join(path.file_name().unwrap_or_default());
-        Ok(Self { file, tools, folder, workspace, origin, was_asked_for: asked_for.is_some(), digest })
+        Ok(Self {
+            file,
+            tools,
+            models,
+            folder,
+            workspace,
+            origin,
+            was_asked_for: asked_for.is_some(),
+            digest,
+        })
+    }
+
+    /// Says what is missing for the named agent to run, before anything is stored.
+    pub(super) fn check_agent(&self, name: &str) -> Result<(), Failure> {
+        let is_implied = name == agent::DEFAULT && self.models.contains_key(name);
+        let why = if is_implied || self.file.agents.contains_key(name) {
+            return Ok(());
+        } else if self.models.is_empty() {
+            format!(
+                "no model is configured. Add one to {}, such as:\n\n{MODEL_EXAMPLE}",
+                self.origin.display()
+            )
+        } else if name == agent::DEFAULT {
+            "there is no [models.default] or [agents.default]. Add one, or name an agent with --agent".into()
+        } else {
+            format!(
+                "there is no [agents.{name}]{}",
+                suggestion(name, self.file.agents.keys().map(String::as_str))
+            )
+        };
+        Err(Rejection::Invalid(why).into())
     }
 
     /// Refuses to go on with a run from another folder by accident: its calls would act on the wrong files,
@@ -141,6 +198,16 @@ impl Config {
             }
             builder.spec_mut(name).into_iter().for_each(|spec| tool.declare(spec));
         }
-        Ok(builder)
+        for (name, model) in &self.models {
+            builder = builder.model(name, model.clone());
+        }
+        Ok(file
+            .agents
+            .iter()
+            .fold(builder, |builder, (name, table)| builder.agent(table.get_ref().agent(name))))
     }
+}
+
+fn set<T>(field: &mut T, given: Option<T>) {
+    given.into_iter().for_each(|value| *field = value);
 }

@@ -1,6 +1,7 @@
 //! A `[tools.NAME]` table: a command tool, or changes to a built-in one.
 
 use super::file::ToolTable;
+use super::set;
 use crate::ToolSpec;
 use crate::error::check_name;
 use crate::tools::CommandTool;
@@ -47,9 +48,6 @@ impl ToolConfig {
     }
 
     pub(super) fn declare(&self, spec: &mut ToolSpec) {
-        fn set<T>(field: &mut T, given: Option<T>) {
-            given.into_iter().for_each(|value| *field = value);
-        }
         let table = &self.0;
         set(&mut spec.description, table.description.clone());
         set(&mut spec.parameters, table.parameters.as_ref().map(|schema| schema.0.clone()));

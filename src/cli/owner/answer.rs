@@ -4,7 +4,7 @@ use std::io;
 
 use super::Owner;
 use crate::cli::protocol::{Connection, GREETING, Item, Reply, Request, Work};
-use crate::{Batch, Error, EventKind, Lane, Rejection, Relane, RunId, Update};
+use crate::{Batch, Error, EventKind, Lane, Rejection, Relane, RunId, RunReport, Update};
 
 const LANES_PER_PAGE: usize = 500;
 
@@ -87,6 +87,11 @@ impl Answer<'_> {
                 lane.cancel_run(run).await?;
                 if wait { self.send(Item::Run(lane.wait(run).await?)).await } else { Ok(()) }
             }
+            Request::Stop { lane, run } => {
+                let lane = self.relane.lane(&lane)?;
+                lane.stop_run(run).await?;
+                self.send(Item::Run(lane.report(run).await?)).await
+            }
             Request::Memo { credential, request } => {
                 let attempt = self.owner.0.credentials.attempt(&credential).ok_or(Rejection::AttemptEnded)?;
                 self.send(Item::Memo(attempt.request(request).await?)).await
@@ -99,10 +104,12 @@ impl Answer<'_> {
             Work::Submit { lane, batch, key, preapproved, capability } => {
                 let (lane, batch) = (self.relane.lane(&lane)?, Batch::from_json(&batch)?);
                 let batch = if preapproved { batch.preapproved() } else { batch };
-                let unfinished = self.runs_to_continue(&lane).await?;
-                let run = lane.submit(batch.with_key(key).with_capability(capability)).await?;
-                let ahead = unfinished.into_iter().take_while(|&earlier| earlier != run);
-                ahead.chain([run]).map(|run| (lane.clone(), run)).collect()
+                self.behind_others(&lane, lane.submit(batch.with_key(key).with_capability(capability)))
+                    .await?
+            }
+            Work::Ask { lane, prompt } => {
+                let lane = self.relane.lane(&lane)?;
+                self.behind_others(&lane, lane.send(prompt)).await?
             }
             Work::Resume { lane: None } => {
                 for lane in self.relane.unfinished_lanes().await? {
@@ -122,6 +129,18 @@ impl Answer<'_> {
         self.send_all(runs.into_iter().map(|(lane, run)| Item::RunId { lane: lane.name().into(), run })).await
     }
 
+    /// Submits a run, and gives it after the unfinished runs that are ahead of it.
+    async fn behind_others(
+        &self,
+        lane: &Lane,
+        submit: impl Future<Output = Result<RunId, Error>>,
+    ) -> Result<Vec<(Lane, RunId)>, Error> {
+        let unfinished = self.runs_to_continue(lane).await?;
+        let run = submit.await?;
+        let ahead = unfinished.into_iter().take_while(|&earlier| earlier != run);
+        Ok(ahead.chain([run]).map(|run| (lane.clone(), run)).collect())
+    }
+
     async fn runs_to_continue(&self, lane: &Lane) -> Result<Vec<RunId>, Error> {
         let unfinished = lane.unfinished_runs().await?;
         for (run, origin) in &unfinished {
@@ -137,15 +156,31 @@ impl Answer<'_> {
     async fn finish(&mut self, lane: &Lane, run: RunId, updates: bool) -> Result<(), Stop> {
         // The run may have been submitted to an earlier owner.
         lane.resume().await?;
-        let mut feed =
-            if updates { Some(lane.subscribe(lane.first_seq(run).await? - 1).await?) } else { None };
-        let mut waiting = std::pin::pin!(lane.wait(run));
+        if !updates {
+            return tokio::select! {
+                report = lane.wait(run) => self.send(Item::Run(report?)).await,
+                () = self.connection.hung_up() => Err(Stop::HungUp),
+            };
+        }
+        let mut sent = lane.first_seq(run).await? - 1;
+        let (mut feed, mut waiting, mut report) =
+            (lane.subscribe(sent).await?, std::pin::pin!(lane.wait(run)), None::<RunReport>);
+        // The report comes after the last of its events, or the end of an answer would go unprinted.
         loop {
+            if let Some(report) = report.take_if(|report| report.last_seq <= sent) {
+                return self.send(Item::Run(report)).await;
+            }
             tokio::select! {
                 biased;
-                report = &mut waiting => return self.send(Item::Run(report?)).await,
+                settled = &mut waiting, if report.is_none() => report = Some(settled?),
                 () = self.connection.hung_up() => return Err(Stop::HungUp),
-                Some(update) = async { Some(feed.as_mut()?.next().await) } => self.send(Item::Update(update?)).await?,
+                update = feed.next() => {
+                    let update = update?;
+                    if let Update::Event(event) = &update {
+                        sent = event.seq;
+                    }
+                    self.send(Item::Update(update)).await?;
+                }
             }
         }
     }

@@ -13,6 +13,9 @@ pub(in crate::cli) fn line(event: &Event) -> String {
             fields["calls"] = calls.iter().map(|call| call.tool.as_str()).collect()
         }
         EventKind::CallFinished { output, .. } => fields["output"] = output.to_text().into(),
+        EventKind::ContextSet { tools, .. } => {
+            fields["tools"] = tools.iter().map(|tool| tool.name.as_str()).collect()
+        }
         _ => {}
     }
     let mut bare = |key| fields.remove(key).and_then(|value| value.as_str().map(String::from));

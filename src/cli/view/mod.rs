@@ -1,6 +1,7 @@
 //! What people and scripts see. All output goes through here, so no tool's text can steer a terminal.
 
 pub(super) mod events;
+pub(super) mod narration;
 pub(super) mod progress;
 pub(super) mod prompt;
 pub(super) mod runs;

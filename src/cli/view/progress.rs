@@ -22,13 +22,20 @@ pub(in crate::cli) struct Progress<'a> {
     calls: HashMap<CallId, (CallReport, Option<ProgressBar>)>,
     /// Counts the calls that have an outcome.
     total: ProgressBar,
+    lane: String,
 }
 
 impl<'a> Progress<'a> {
     pub(in crate::cli) fn new(screen: &'a MultiProgress, lane: &str, run: RunId) -> Self {
-        let total = ProgressBar::new(0).with_style(style("{prefix}: {pos} of {len} calls done  {wide_msg}"));
-        let total = screen.add(total.with_prefix(text::one_line(lane, TITLE_WIDTH)));
-        Self { screen, run, last_seq: 0, lines: 0, calls: HashMap::new(), total }
+        Self {
+            screen,
+            run,
+            last_seq: 0,
+            lines: 0,
+            calls: HashMap::new(),
+            total: ProgressBar::hidden(),
+            lane: text::one_line(lane, TITLE_WIDTH),
+        }
     }
 
     pub(in crate::cli) fn show(&mut self, update: Update) {
@@ -46,13 +53,23 @@ impl<'a> Progress<'a> {
             }
         };
         self.last_seq = event.seq;
-        if let EventKind::BatchPlanned { run, calls, .. } = &event.kind
-            && *run == self.run
-        {
-            self.calls.extend(
-                calls.iter().map(|planned| (planned.call, (CallReport::planned(planned.clone()), None))),
-            );
-            self.total.set_length(self.calls.len() as u64);
+        match &event.kind {
+            EventKind::BatchPlanned { run, calls, .. } if *run == self.run => {
+                self.calls = calls
+                    .iter()
+                    .map(|planned| (planned.call, (CallReport::planned(planned.clone()), None)))
+                    .collect();
+                let total = ProgressBar::new(calls.len() as u64)
+                    .with_style(style("{prefix}: {pos} of {len} calls done  {wide_msg}"));
+                self.total = self.screen.add(total.with_prefix(self.lane.clone()));
+                self.total.tick();
+            }
+            // Between batches the screen is the model's.
+            EventKind::BatchEnded { run, .. } if *run == self.run => {
+                self.total.finish_and_clear();
+                self.screen.remove(&self.total);
+            }
+            _ => {}
         }
         let Some((call, bar)) = event.kind.call().and_then(|call| self.calls.get_mut(&call)) else { return };
         let finished = matches!(event.kind, EventKind::CallFinished { .. });

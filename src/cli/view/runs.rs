@@ -25,7 +25,32 @@ pub(in crate::cli) fn run(run: &RunReport) -> String {
     };
     let calls = table(["CALL", "ID", "TOOL", "OUTCOME", "ATTEMPTS", "TIME"], run.results.iter().map(row));
     let outputs: String = run.results.iter().map(output).collect();
-    format!("{outputs}Run {} in lane {}: {}\n{calls}", run.run, run.lane, run.status)
+    let quote = |who: &str, said: Option<&str>| {
+        said.map(|said| format!("{who}{}\n\n", text::indented(said))).unwrap_or_default()
+    };
+    let (prompt, answer) = (quote("prompt", run.prompt.as_deref()), quote("answer", run.answer.as_deref()));
+    let calls = if run.results.is_empty() { String::new() } else { format!("\n{calls}") };
+    format!("{prompt}{outputs}{answer}{}{calls}", heading(run))
+}
+
+/// Where the run stands, and why.
+pub(in crate::cli) fn heading(run: &RunReport) -> String {
+    let why = match (&run.bound, &run.failure, run.retry_at) {
+        (Some(bound), ..) => format!(" by its {bound}"),
+        (_, Some(failure), _) => format!(
+            " ({}, {}): {}",
+            failure.kind,
+            failure.cause,
+            text::one_line(&failure.message, usize::MAX)
+        ),
+        (.., Some(at)) => format!(", and asks its model again at {at}"),
+        _ => String::new(),
+    };
+    format!("Run {} in lane {}: {}{why}", run.run, run.lane, run.status)
+}
+
+pub(super) fn use_of_tool(call: &CallReport) -> String {
+    text::one_line(&format!("{} {}", call.tool, call.args), ARGS_WIDTH)
 }
 
 /// A call's outcome and its reason, or else where it stands.

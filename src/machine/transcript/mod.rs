@@ -49,7 +49,7 @@ impl Transcript {
         &self.messages
     }
 
-    /// Of the newest request, whether or not it has a response.
+    /// Of the newest request, whether or not it has a response, until another message is added.
     pub(crate) fn newest_text(&self) -> &str {
         &self.newest.1
     }
@@ -78,6 +78,7 @@ impl Transcript {
             EventKind::MessageAdded { source, text, .. } => {
                 let mark = Mark { seq: event.seq, is_prompt: *source == Source::Prompt, is_cut: false };
                 self.push(Message::user(text.clone()), mark);
+                self.newest = Default::default();
             }
             EventKind::ContextSet { .. } => self.prefix_changed(),
             EventKind::Compacted { keep_from, lead, pruned_before, .. } => {

@@ -3,15 +3,20 @@
 mod approvals;
 mod batches;
 mod cancelling;
+mod context;
+mod endings;
+mod guards;
 mod hooks;
 mod memos;
 mod ownership;
+mod puppet;
 mod recovery;
 mod repeats;
 mod rig;
 mod scheduling;
 mod settling;
 mod simulation;
+mod turns;
 
 use crate::journal::Journal;
 use crate::machine::state::LaneState;

@@ -250,6 +250,12 @@ impl Rig {
         *self.world.0.lock().labels.iter().find(|(_, known)| *known == label).unwrap().0
     }
 
+    pub(super) async fn stored_bytes(&self) -> usize {
+        let page = self.store.scan(Scan::prefix("")).await.unwrap();
+        assert!(!page.more);
+        page.entries.iter().map(|(key, value)| key.len() + value.len()).sum()
+    }
+
     pub(super) fn starts(&self, label: &str) -> usize {
         self.world.0.lock().starts.iter().filter(|started| *started == label).count()
     }

@@ -47,4 +47,8 @@ impl Model for OpenAi {
     fn unusable(&self) -> Option<String> {
         self.0.unusable()
     }
+
+    fn secret_variable(&self) -> Option<String> {
+        self.0.endpoint.api_key_env.clone()
+    }
 }

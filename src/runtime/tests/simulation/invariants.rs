@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::life::Ledger;
 use super::scenario::{LANES, Scenario};
+use crate::machine::KeyUse;
 use crate::*;
 
 macro_rules! require {
@@ -61,6 +62,19 @@ pub(super) fn check_start(
     Ok(())
 }
 
+pub(super) fn check_sample(request: &model::Request, synced: &[Event]) -> Result<(), String> {
+    let is_asked = |event: &&Event| matches!(&event.kind, EventKind::RunSubmitted { task: Some(task), .. } if task.prompt == request.prompt);
+    let run = synced.iter().find(is_asked).and_then(|event| event.kind.run());
+    let of_run = || synced.iter().map(|event| &event.kind).filter(|kind| kind.run() == run);
+    let responses = of_run().filter(|kind| matches!(kind, EventKind::ResponseStored { .. })).count();
+    require!(responses == request.step as usize, "a stored response was requested again");
+    require!(
+        of_run().any(|kind| matches!(kind, EventKind::SampleStarted { .. })),
+        "a request was made before it was stored"
+    );
+    Ok(())
+}
+
 /// Checks a history that has come to rest, and gives the kinds of thing that happened in it.
 pub(super) fn check(
     scenario: &Scenario,
@@ -73,8 +87,14 @@ pub(super) fn check(
             &ledger.published[lane] == journal,
             "5: readers of {lane} saw other events than were stored"
         );
-        let mut walk =
-            Walk { scenario, ledger, calls: HashMap::new(), unplaced: HashMap::new(), met: &mut met };
+        let mut walk = Walk {
+            scenario,
+            ledger,
+            calls: HashMap::new(),
+            unplaced: HashMap::new(),
+            preapproved: BTreeSet::new(),
+            met: &mut met,
+        };
         journal.iter().try_for_each(|event| walk.step(event))?;
         if !walk.unplaced.is_empty() {
             require!(walk.calls.values().any(|call| call.waiting), "{lane} is stuck, and waits for nobody");
@@ -83,7 +103,7 @@ pub(super) fn check(
         }
     }
     let kinds = || journals.iter().flatten().map(|event| &event.kind);
-    let submitted = kinds().filter(|kind| matches!(kind, EventKind::RunSubmitted { .. })).count();
+    let submitted = kinds().filter(|kind| KeyUse::in_event(kind).is_some()).count();
     require!(submitted == scenario.submissions.len(), "{submitted} runs were made of the keyed submissions");
     for &(decided, verdict) in &ledger.acknowledged_decisions {
         let stored = |kind: &EventKind| matches!(kind, EventKind::CallDecided { call, decision } if (*call, decision.verdict) == (decided, verdict));
@@ -91,7 +111,7 @@ pub(super) fn check(
     }
     for &run in &ledger.acknowledged_cancels {
         require!(
-            kinds().any(|kind| *kind == EventKind::RunEnded { run, ending: Ending::Cancelled, output: None }),
+            kinds().any(|kind| matches!(kind, EventKind::RunEnded { run: ended, ending: Ending::Cancelled | Ending::Bounded(_), .. } if *ended == run)),
             "7: a cancel was lost"
         );
     }
@@ -104,13 +124,13 @@ struct Walk<'a> {
     calls: HashMap<CallId, Seen>,
     /// For each run that has not ended, its calls that are not placed, in source order.
     unplaced: HashMap<RunId, Vec<CallId>>,
+    preapproved: BTreeSet<RunId>,
     met: &'a mut BTreeSet<String>,
 }
 
 struct Seen {
     run: RunId,
     planned: PlannedCall,
-    preapproved: bool,
     approved: bool,
     asked_about_repeat: bool,
     waiting: bool,
@@ -124,29 +144,25 @@ impl Walk<'_> {
             &EventKind::BatchPlanned { run, ref calls, .. } => {
                 self.unplaced.insert(run, calls.iter().map(|planned| planned.call).collect());
                 for planned in calls.iter().cloned() {
-                    let (preapproved, approved, asked_about_repeat, waiting, running, outcome) =
-                        Default::default();
-                    let seen = Seen {
-                        run,
-                        planned,
-                        preapproved,
-                        approved,
-                        asked_about_repeat,
-                        waiting,
-                        running,
-                        outcome,
-                    };
+                    let (approved, asked_about_repeat, waiting, running, outcome) = Default::default();
+                    let seen = Seen { run, planned, approved, asked_about_repeat, waiting, running, outcome };
                     self.calls.insert(seen.planned.call, seen);
                 }
             }
-            EventKind::RunApproved { run } => {
-                self.calls.values_mut().for_each(|call| call.preapproved |= call.run == *run)
-            }
-            EventKind::RunEnded { run, .. } => {
+            &EventKind::RunSubmitted { run, .. } => _ = self.unplaced.insert(run, Vec::new()),
+            &EventKind::RunApproved { run } => _ = self.preapproved.insert(run),
+            EventKind::RunEnded { run, ending, .. } => {
                 require!(
                     self.unplaced.remove(run) == Some(vec![]),
                     "4: a run ended with a call that has no result"
                 );
+                self.met.insert(RunStatus::from(ending).to_string());
+            }
+            EventKind::SampleDiscarded { why, .. } => _ = self.met.insert(format!("discarded {why}")),
+            EventKind::MessageAdded { source, .. } => _ = self.met.insert(source.to_string()),
+            EventKind::Compacted { run, .. } => {
+                require!(self.unplaced[run].is_empty(), "a boundary was stored while a batch was open");
+                self.met.insert("compacted".into());
             }
             &EventKind::CallStarted { call, attempt, .. } => self.started(call, attempt)?,
             &EventKind::CallFinished { call, outcome, reason, settled_by, .. } => {
@@ -187,7 +203,10 @@ impl Walk<'_> {
             Approval::Destructive => call.planned.tool != "safe",
             policy => policy == Approval::Always,
         };
-        require!(!gated || call.approved || call.preapproved, "a call started without approval");
+        require!(
+            !gated || call.approved || self.preapproved.contains(&call.run),
+            "a call started without approval"
+        );
         let is_twin = |other: &Seen| {
             (&other.planned.tool, &other.planned.args) == (&call.planned.tool, &call.planned.args)
         };

@@ -10,7 +10,7 @@ use relane_storage::{Fault, MemoryStore};
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::scenario::{LANES, Scenario, Submission};
+use super::scenario::{LANES, Scenario, Submission, Work};
 use super::{invariants, tools};
 use crate::journal::Journal;
 use crate::record::LaneName;
@@ -31,6 +31,7 @@ pub(super) struct Ledger {
     pub(super) effects: Vec<CallId>,
     pub(super) cleared_by_probe: HashSet<(CallId, u32)>,
     pub(super) retries_ordered: Vec<CallId>,
+    requests: HashSet<(Arc<str>, u32)>,
     pub(super) acknowledged_runs: HashMap<usize, RunId>,
     pub(super) acknowledged_decisions: Vec<(CallId, Verdict)>,
     pub(super) acknowledged_cancels: HashSet<RunId>,
@@ -162,6 +163,14 @@ impl Life {
         running.last().unwrap().clone()
     }
 
+    /// Checks that the request is stored, and has no stored response. Gives whether it was made before.
+    pub(super) async fn requesting(&self, request: &model::Request) -> bool {
+        let synced = try_join_all(LANES.map(|lane| journal_of(&self.store, lane))).await.unwrap().concat();
+        let verdict = invariants::check_sample(request, &synced);
+        self.ledger().violations.extend(verdict.err());
+        !self.ledger().requests.insert((request.prompt.clone(), request.step))
+    }
+
     /// For a call that has no timeout, and was told to stop.
     pub(super) async fn signalled(&self, call: &Invocation) {
         let synced = journal_of(&self.store, call.lane()).await.unwrap();
@@ -176,7 +185,9 @@ impl Life {
         let mut builder = tools::register(Relane::builder(), self)
             .approval(approval)
             .on_repeat(on_repeat)
-            .concurrency(concurrency);
+            .concurrency(concurrency)
+            .model("default", self.clone())
+            .agent(Agent::new("default").with_compaction(agent::KeepMessages(self.scenario.keep_messages)));
         if hooks {
             let stamp = |call: CallInfo| {
                 let mut args = call.args().clone();
@@ -240,11 +251,18 @@ impl Life {
     async fn client(&self, relane: &Relane, number: usize, submission: &Submission) -> Result<(Lane, RunId)> {
         sleep(Duration::from_millis(number as u64)).await;
         let lane = relane.lane(submission.lane)?;
-        let run = lane.submit(submission.batch.clone()).await?;
+        let run = match &submission.work {
+            Work::Batch(batch) => lane.submit(batch.clone()).await?,
+            Work::Prompt(prompt) => lane.send(prompt.clone()).await?,
+        };
         if self.ledger().acknowledged_runs.insert(number, run).is_some_and(|earlier| earlier != run) {
             self.ledger()
                 .violations
                 .push("5: an acknowledged run was lost, and its key gave a new one".into());
+        }
+        if let Some(delay) = submission.stop_after {
+            sleep(Duration::from_millis(delay)).await;
+            lane.stop_run(run).await?;
         }
         if let Some(delay) = submission.cancel_after {
             sleep(Duration::from_millis(delay)).await;

@@ -7,6 +7,7 @@
 
 mod invariants;
 mod life;
+mod model;
 mod scenario;
 mod tools;
 
@@ -53,11 +54,15 @@ fn explore(history: &History, depth: u32, rng: &mut Rng, met: &mut BTreeSet<Stri
     }
 }
 
-fn simulate(seeds: std::ops::Range<u64>, size: usize, depth: u32) -> BTreeSet<String> {
+fn simulate(
+    seeds: std::ops::Range<u64>,
+    generate: impl Fn(&mut Rng) -> Scenario,
+    depth: u32,
+) -> BTreeSet<String> {
     let mut met = BTreeSet::new();
     for seed in seeds {
         let mut rng = Rng::with_seed(seed);
-        let history = History::new(seed, Scenario::generate(&mut rng, size));
+        let history = History::new(seed, generate(&mut rng));
         explore(&history, depth, &mut rng, &mut met);
     }
     met
@@ -67,7 +72,7 @@ fn simulate(seeds: std::ops::Range<u64>, size: usize, depth: u32) -> BTreeSet<St
 fn every_invariant_holds_with_a_crash_at_each_commit() {
     let seeds = seeds(40);
     let enough_to_meet_everything = seeds.clone().count() >= 40;
-    let met = simulate(seeds, 4, 1);
+    let met = simulate(seeds, |rng| Scenario::generate(rng, 4), 1);
     for expected in [
         "ok",
         "error",
@@ -96,6 +101,31 @@ fn every_invariant_holds_with_a_crash_at_each_commit() {
 
 #[test]
 fn every_invariant_holds_with_a_second_crash_at_each_commit_of_recovery() {
-    let met = simulate(seeds(12), 2, 2);
+    let met = simulate(seeds(12), |rng| Scenario::generate(rng, 2), 2);
     assert!(!met.is_empty());
+}
+
+#[test]
+fn every_request_is_valid_with_a_crash_at_each_commit_of_an_agent() {
+    let seeds = seeds(20);
+    let enough_to_meet_everything = seeds.clone().count() >= 20;
+    let met = simulate(seeds, |rng| Scenario::with_agents(rng, 4), 1);
+    for expected in [
+        "completed",
+        "stopped",
+        "cancelled",
+        "bounded",
+        "compacted",
+        "steer",
+        "discarded crash",
+        "discarded error",
+        "discarded overflow",
+        "unknown crash",
+        "asked about a repeat",
+    ] {
+        assert!(
+            met.contains(expected) || !enough_to_meet_everything,
+            "no scenario reached {expected:?}: {met:?}"
+        );
+    }
 }

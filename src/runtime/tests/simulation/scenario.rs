@@ -1,7 +1,7 @@
 //! What a seed stands for.
 
 use fastrand::Rng;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::tools::KINDS;
 use crate::*;
@@ -14,6 +14,8 @@ pub(super) struct Scenario {
     pub(super) on_repeat: OnRepeat,
     pub(super) concurrency: usize,
     pub(super) hooks: bool,
+    /// The agent compacts past this many messages.
+    pub(super) keep_messages: usize,
     /// The first life ends in a clean shutdown, this many milliseconds in.
     pub(super) shutdown_at: Option<u64>,
     pub(super) submissions: Vec<Submission>,
@@ -23,8 +25,15 @@ pub(super) struct Scenario {
 pub(super) struct Submission {
     pub(super) lane: &'static str,
     /// It has a key, so the client submits it again in every life.
-    pub(super) batch: Batch,
+    pub(super) work: Work,
     pub(super) cancel_after: Option<u64>,
+    pub(super) stop_after: Option<u64>,
+}
+
+#[derive(Debug)]
+pub(super) enum Work {
+    Batch(Batch),
+    Prompt(Prompt),
 }
 
 impl Scenario {
@@ -40,7 +49,8 @@ impl Scenario {
                 if rng.bool() { batch.preapproved() } else { batch }.with_key(format!("batch {number}"));
             Submission {
                 lane: LANES[rng.usize(..3) / 2],
-                batch,
+                work: Work::Batch(batch),
+                stop_after: None,
                 cancel_after: (rng.u8(..5) == 0).then(|| rng.u64(..25)),
             }
         });
@@ -50,14 +60,37 @@ impl Scenario {
             on_repeat: rng.choice([OnRepeat::Ask, OnRepeat::Ask, OnRepeat::Refuse, OnRepeat::Allow]).unwrap(),
             concurrency: rng.choice([1, 2, 32]).unwrap(),
             hooks: rng.u8(..4) == 0,
+            keep_messages: usize::MAX,
             shutdown_at: (rng.u8(..5) == 0).then(|| rng.u64(..25)),
             submissions,
         }
     }
+
+    /// The same, with prompts in place of most batches. A prompt is the seed of what its model does.
+    pub(super) fn with_agents(rng: &mut Rng, size: usize) -> Self {
+        let mut scenario = Self::generate(rng, size);
+        scenario.keep_messages = rng.choice([2, 5, usize::MAX]).unwrap();
+        for (number, submission) in
+            scenario.submissions.iter_mut().enumerate().filter(|(number, _)| *number != 2)
+        {
+            let bounds = Bounds::default().with_steps(rng.u64(2..6)).with_tool_calls(rng.u64(2..9));
+            let prompt =
+                Prompt::new(rng.u32(..).to_string()).with_key(format!("prompt {number}")).with_bounds(bounds);
+            let prompt = if rng.bool() { prompt.preapproved() } else { prompt };
+            submission.work = Work::Prompt(if rng.u8(..3) == 0 { prompt.steering() } else { prompt });
+            submission.stop_after = (rng.u8(..5) == 0).then(|| rng.u64(..25));
+        }
+        scenario
+    }
 }
 
 fn call(rng: &mut Rng, kinds: &[&str], batch: usize, index: usize) -> Call {
+    let (tool, args) = tool_and_args(rng, kinds);
+    Call::new(tool, args).with_id(format!("{batch}.{index}"))
+}
+
+pub(super) fn tool_and_args<'a>(rng: &mut Rng, kinds: &[&'a str]) -> (&'a str, Value) {
     let tool = if rng.u8(..16) == 0 { "missing" } else { rng.choice(kinds).unwrap() };
     let ending = rng.choice(["ok", "ok", "ok", "ok", "ok", "fail", "hang", "lose"]).unwrap();
-    Call::new(tool, json!({"ms": rng.choice([0, 10]), "ending": ending})).with_id(format!("{batch}.{index}"))
+    (tool, json!({"ms": rng.choice([0, 10]), "ending": ending}))
 }

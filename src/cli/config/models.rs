@@ -1,0 +1,87 @@
+//! A `[models.NAME]` table.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::file::Span;
+use super::mistakes::Source;
+use super::{FILE_MIB, set};
+use crate::cli::input;
+use crate::model::{Anthropic, Endpoint, Model, OpenAi, Scripted};
+use crate::record::json::Fingerprint;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table, such as [models.default]")]
+pub(super) struct ModelTable {
+    provider: Provider,
+    script: Option<PathBuf>,
+    name: Option<String>,
+    base_url: Option<String>,
+    api_key_env: Option<String>,
+    temperature: Option<f64>,
+    max_tokens: Option<u64>,
+    max_tokens_field: Option<String>,
+    extra_body: Option<Map<String, Value>>,
+    stream: Option<bool>,
+    context_window: Option<u64>,
+    prompt_caching: Option<bool>,
+    idle_timeout: Option<Span>,
+    progress_timeout: Option<Span>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Provider {
+    OpenAi,
+    Anthropic,
+    Scripted,
+}
+
+impl ModelTable {
+    /// What the model depends on beyond the table goes into `digest`.
+    pub(super) fn open(self, folder: &Path, digest: &mut Fingerprint) -> Result<Arc<dyn Model>, String> {
+        let (public_url, usual_key) = match self.provider {
+            Provider::Scripted => return self.scripted(folder, digest),
+            _ if self.script.is_some() => return Err(r#"only provider = "scripted" has a script"#.into()),
+            Provider::OpenAi => ("https://api.openai.com/v1", "OPENAI_API_KEY"),
+            Provider::Anthropic => ("https://api.anthropic.com/v1", "ANTHROPIC_API_KEY"),
+        };
+        let mut endpoint = Endpoint::new(
+            public_url,
+            self.name.ok_or("it needs the `name` that the server has for the model")?,
+        );
+        // The usual key goes only to its own provider.
+        endpoint.api_key_env = self.api_key_env.or_else(|| self.base_url.is_none().then(|| usual_key.into()));
+        (endpoint.temperature, endpoint.context_window) = (self.temperature, self.context_window);
+        (endpoint.max_tokens, endpoint.max_tokens_field) = (self.max_tokens, self.max_tokens_field);
+        set(&mut endpoint.base_url, self.base_url);
+        set(&mut endpoint.extra_body, self.extra_body);
+        set(&mut endpoint.stream, self.stream);
+        set(&mut endpoint.prompt_caching, self.prompt_caching);
+        set(&mut endpoint.idle_timeout, self.idle_timeout.map(|span| span.0));
+        set(&mut endpoint.progress_timeout, self.progress_timeout.map(|span| span.0));
+        digest.text(
+            &endpoint.api_key_env.iter().filter_map(|name| std::env::var(name).ok()).collect::<String>(),
+        );
+        let model = match self.provider {
+            Provider::Anthropic => Anthropic::new(endpoint).map(|model| Arc::new(model) as Arc<dyn Model>),
+            _ => OpenAi::new(endpoint).map(|model| Arc::new(model) as Arc<dyn Model>),
+        };
+        model.map_err(|rejection| rejection.to_string())
+    }
+
+    fn scripted(self, folder: &Path, digest: &mut Fingerprint) -> Result<Arc<dyn Model>, String> {
+        let mut model = Scripted::default();
+        if let Some(path) = self.script.map(|script| folder.join(script)) {
+            let text =
+                input::read_text(&path, FILE_MIB).map_err(|failure| failure.message)?.replace("\r\n", "\n");
+            digest.text(&text);
+            model = Source { path: &path, text: &text }.parse().map_err(|failure| failure.message)?;
+        }
+        model.window = self.context_window;
+        Ok(Arc::new(model))
+    }
+}

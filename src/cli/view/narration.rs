@@ -1,0 +1,80 @@
+//! An agent's run as it happens: the model's text on standard output, and the rest on standard error.
+
+use std::collections::HashMap;
+
+use super::{Out, note, runs, text};
+use crate::cli::exit::Failure;
+use crate::{CallId, CallReport, Event, EventKind, RunId, Source};
+
+pub(in crate::cli) struct Narrator<'a> {
+    out: &'a Out,
+    run: RunId,
+    last_seq: u64,
+    calls: HashMap<CallId, CallReport>,
+    /// The present request has printed text, and whether that ends in mid-line.
+    printed: Option<bool>,
+}
+
+impl<'a> Narrator<'a> {
+    pub(in crate::cli) fn new(out: &'a Out, run: RunId) -> Self {
+        Self { out, run, last_seq: 0, calls: HashMap::new(), printed: None }
+    }
+
+    pub(in crate::cli) fn tell(&mut self, event: &Event) -> Result<(), Failure> {
+        // A new owner sends the run's events again.
+        if event.seq <= self.last_seq || event.kind.run().is_some_and(|run| run != self.run) {
+            return Ok(());
+        }
+        self.last_seq = event.seq;
+        match &event.kind {
+            EventKind::TextDelta { text, .. } => {
+                self.printed = Some(!text.ends_with('\n'));
+                self.out.write(text::harmless(text).as_bytes())?;
+            }
+            EventKind::ResponseStored { .. } => _ = self.end_text()?,
+            EventKind::SampleDiscarded { why, error, retry_at, fallback, .. } => {
+                let dropped = if self.end_text()? { " Disregard the text above." } else { "" };
+                let next = match retry_at {
+                    Some(at) => format!(" Trying again in {}.", text::duration(at.since(event.at))),
+                    None if *fallback => " Trying the next model.".into(),
+                    None => String::new(),
+                };
+                if !(dropped.is_empty() && next.is_empty()) {
+                    note(format_args!(
+                        "[No response: {}.{dropped}{next}]",
+                        error.clone().unwrap_or(why.to_string())
+                    ));
+                }
+            }
+            EventKind::MessageAdded { source: Source::Prompt, .. } => {}
+            EventKind::MessageAdded { source, text, .. } => {
+                note(format_args!("[{source}] {}", text::one_line(text, 200)))
+            }
+            EventKind::Compacted { .. } => note("[The context was compacted.]"),
+            EventKind::BatchPlanned { calls, .. } => {
+                self.calls = calls
+                    .iter()
+                    .map(|planned| (planned.call, CallReport::planned(planned.clone())))
+                    .collect();
+            }
+            kind => {
+                let Some(call) = kind.call().and_then(|call| self.calls.get_mut(&call)) else {
+                    return Ok(());
+                };
+                call.apply(event.clone());
+                if matches!(kind, EventKind::CallFinished { .. }) {
+                    note(format_args!("· {} → {}", runs::use_of_tool(call), runs::standing(call)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives whether there was any.
+    fn end_text(&mut self) -> Result<bool, Failure> {
+        if self.printed == Some(true) {
+            self.out.write(b"\n")?;
+        }
+        Ok(self.printed.take().is_some())
+    }
+}
