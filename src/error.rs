@@ -22,6 +22,13 @@ pub enum Error {
     ShuttingDown,
 }
 
+impl Error {
+    /// Whether some record cannot be read, which need not concern other lanes.
+    pub(crate) fn is_damage(&self) -> bool {
+        matches!(self, Self::Store(StoreError::Damaged(_) | StoreError::NewerFormat(_)))
+    }
+}
+
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         // Only a shutdown closes the store.
@@ -54,6 +61,22 @@ pub enum Rejection {
     /// The lane has no such run.
     #[error("there is no run {0} in this lane")]
     NoSuchRun(RunId),
+    /// The caller may not do that.
+    #[error("{0}")]
+    Forbidden(String),
+    /// The operation makes no sense at this point.
+    #[error("{0}")]
+    Conflict(String),
+    /// Retention has removed the events that were asked for.
+    #[error("the events of this lane before number {first} were pruned")]
+    #[non_exhaustive]
+    Pruned {
+        /// The oldest event that is kept.
+        first: u64,
+    },
+    /// The named account has credit lots, and has used them up.
+    #[error("account {0:?} has no credits left")]
+    NoCredit(String),
     /// The store has no such call.
     #[error("there is no call {0}")]
     NoSuchCall(CallId),

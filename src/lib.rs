@@ -32,6 +32,11 @@
 //! | `providers` | in [`model`], models behind the OpenAI and Anthropic protocols |
 //! | `cli` (default) | the `relane` binary |
 
+#![cfg_attr(
+    not(feature = "cli"),
+    allow(dead_code, unused_imports, reason = "the daemon uses more than is public")
+)]
+
 pub mod agent;
 mod batch;
 #[cfg(feature = "cli")]
@@ -47,6 +52,8 @@ mod policy;
 mod process;
 mod record;
 mod runtime;
+#[cfg(feature = "cli")]
+mod server;
 mod sync;
 mod tool;
 
@@ -60,13 +67,13 @@ pub use self::error::{Error, Rejection, Result};
 pub use self::inspect::{
     CallReport, CallState, LaneStatus, LaneSummary, Need, Pending, RunReport, RunStatus,
 };
-pub use self::journal::DecisionRecord;
+pub use self::journal::{DecisionRecord, Pruned, Retention};
 pub use self::machine::Finding;
 pub use self::policy::{Access, Approval, OnRepeat, OnUnknown, ToolSpec};
 pub use self::record::{
-    Bound, Bounds, CallId, Capability, Content, Decision, Discard, Ending, Event, EventKind, FailureCause,
-    FailureKind, Mode, Outcome, Output, PlannedCall, Reason, Replay, RunFailure, RunId, SettledBy, Source,
-    Task, Timestamp, Usage, Verdict,
+    Bound, Bounds, CallId, Capability, Charge, Content, Decision, Discard, Ending, Event, EventKind,
+    FailureCause, FailureKind, Mode, Outcome, Output, PlannedCall, Reason, Replay, RunFailure, RunId,
+    SettledBy, Source, Task, Timestamp, Usage, Verdict,
 };
 pub use self::runtime::{Approver, BeforeTool, Builder, Lane, Lifecycle, Relane, Subscription, Update};
 pub use self::tool::{CallInfo, FnTool, Invocation, Tool, ToolError, tool};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::model::tokens::{BYTES_PER_TOKEN, tokens_in};
-use crate::model::{Message, Model, ModelError, Part, Request, TextStream};
+use crate::model::{Fault, Message, Model, ModelError, Part, Request, TextStream};
 use crate::policy::{Cut, Trigger};
 use crate::record::Usage;
 
@@ -118,7 +118,13 @@ impl Compaction for Summarize {
             .unwrap_or(self.0);
         let text = as_text(&history.messages[..drop], (tokens as usize).saturating_mul(BYTES_PER_TOKEN));
         let request = Request::of_text(format!("{text}\n{INSTRUCTION}"));
-        let response = history.model.sample(request, TextStream::new(|_| {})).await?;
+        let response = match history.model.sample(request, TextStream::new(|_| {})).await {
+            // Otherwise no later prompt could ever fit.
+            Err(error) if error.fault == Fault::Overflow && history.target_tokens.is_some() => {
+                return Ok(Cut::dropping(drop));
+            }
+            response => response?,
+        };
         let summary = response.text();
         if summary.trim().is_empty() {
             return Err(ModelError::retryable("the model's summary is empty"));

@@ -221,6 +221,9 @@ impl Agent {
             return Err(invalid(format!("it must call {tool:?}, which is not among its tools")));
         }
         check_bounds(rules.bounds).map_err(invalid)?;
+        if rules.loop_limit == 1 {
+            return Err(invalid("a loop takes at least 2 turns; 0 turns the guard off".into()));
+        }
         if let Some(schema) = &self.output_schema {
             let validator = jsonschema::validator_for(schema)
                 .map_err(|error| invalid(format!("its output schema is not a JSON Schema: {error}")))?;

@@ -1,10 +1,12 @@
 //! The command line. The doc comments here are the text of `--help`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
+use super::config::Span;
 use crate::{CallId, Capability, RunId};
 
 pub(super) const DEFAULT_STORE: &str = ".relane";
@@ -31,6 +33,9 @@ pub(super) struct Global {
     /// The store's folder
     #[arg(long, global = true, value_name = "DIR", env = "RELANE_STORE", hide_env_values = true, default_value = DEFAULT_STORE)]
     pub(super) store: PathBuf,
+    /// Use the daemon at this address, with the token in RELANE_TOKEN
+    #[arg(long, global = true, env = "RELANE_URL", hide_env_values = true)]
+    pub(super) url: Option<String>,
     /// The settings [default: relane.toml, if it exists]
     #[arg(long, global = true, value_name = "FILE")]
     pub(super) config: Option<PathBuf>,
@@ -50,6 +55,12 @@ pub(super) enum Command {
         /// Only this lane
         lane: Option<String>,
     },
+    /// Run as a daemon, with an HTTP API
+    Serve {
+        /// The address [default: 127.0.0.1:7411]
+        #[arg(long, value_name = "ADDR")]
+        listen: Option<String>,
+    },
     /// List the lanes
     Lanes,
     /// Print a lane's runs, with their calls and results
@@ -58,8 +69,8 @@ pub(super) enum Command {
     Events {
         lane: String,
         /// Start after this event
-        #[arg(long, value_name = "N", default_value_t = 0)]
-        after: u64,
+        #[arg(long, value_name = "N")]
+        after: Option<u64>,
         /// Keep printing new events
         #[arg(long, short)]
         follow: bool,
@@ -101,6 +112,31 @@ pub(super) enum Command {
         #[arg(long)]
         run: Option<RunId>,
     },
+    /// Let a copied lane's unfinished work go on
+    Release { lane: String },
+    /// Print the tokens and credits that each lane and account has spent
+    Usage {
+        /// Each run of this lane instead
+        lane: Option<String>,
+    },
+    /// Give an account a lot of credits. From then on an empty balance refuses its runs
+    Credit {
+        account: String,
+        credits: u32,
+        /// Names the lot: the same id again adds nothing
+        #[arg(long)]
+        id: Option<String>,
+    },
+    /// Remove old events that nothing needs any more
+    Prune {
+        /// Such as 30d [default: the settings' retention]
+        #[arg(long, value_name = "AGE", value_parser = age)]
+        older_than: Option<Duration>,
+    },
+    /// Give the store's free space back to the disk
+    Compact,
+    /// Copy the store, as of one moment, to a new folder
+    Backup { folder: PathBuf },
     /// List the tools that calls can use
     Tools {
         /// Only those that this mode allows
@@ -206,4 +242,8 @@ pub(super) enum Memo {
 fn capability() -> impl TypedValueParser<Value = Capability> {
     PossibleValuesParser::new(["full", "plan", "read-only"])
         .try_map(|name| serde_json::from_value(name.into()))
+}
+
+fn age(text: &str) -> Result<Duration, String> {
+    Span::try_from(serde_json::Value::from(text)).map(|span| span.0)
 }

@@ -73,6 +73,11 @@ impl From<Error> for Failure {
 
 impl From<Rejection> for Failure {
     fn from(rejection: Rejection) -> Self {
-        Self::new(Exit::BadInput, rejection)
+        let hint = if rejection == Rejection::NoModel {
+            "; add [models.default] to the settings of the process that has the store"
+        } else {
+            ""
+        };
+        Self::new(Exit::BadInput, format_args!("{rejection}{hint}"))
     }
 }

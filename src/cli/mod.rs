@@ -13,32 +13,44 @@ mod owner;
 mod protocol;
 mod session;
 mod signals;
+mod token;
+mod tunnel;
 mod view;
 
+use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::Parser;
 use tracing::level_filters::LevelFilter;
 
-use self::args::Cli;
+use self::args::{Cli, Command};
 use self::exit::{Exit, Failure};
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let level =
-        std::env::var("RELANE_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::WARN);
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_max_level(level)
-        .log_internal_errors(false)
-        .init();
-
+    start_logging(&cli);
     let exit = run(cli).unwrap_or_else(|failure| {
         view::note(format_args!("relane: {}", failure.message));
         failure.exit
     });
     ExitCode::from(exit as u8)
+}
+
+/// A daemon logs more, and as JSON unless a person is watching.
+fn start_logging(cli: &Cli) {
+    let serving = matches!(cli.command, Command::Serve { .. });
+    let usual = if serving { LevelFilter::INFO } else { LevelFilter::WARN };
+    let level = std::env::var("RELANE_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(usual);
+    let logs = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(level)
+        .log_internal_errors(false);
+    if serving && (cli.global.json || !std::io::stderr().is_terminal()) {
+        logs.json().flatten_event(true).with_current_span(false).init();
+    } else {
+        logs.init();
+    }
 }
 
 fn run(cli: Cli) -> Result<Exit, Failure> {

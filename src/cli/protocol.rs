@@ -10,14 +10,20 @@ use std::path::{Path, PathBuf};
 use futures_util::{SinkExt, StreamExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::UnixStream;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 use super::environment::Environment;
-use super::exit::Failure;
+use super::exit::{Exit, Failure};
+use crate::limits;
 use crate::machine::MemoRequest;
 use crate::record::Kept;
-use crate::{CallId, Capability, Decision, LaneSummary, Pending, Prompt, RunId, RunReport, Update};
+use crate::server::Spending;
+use crate::{
+    CallId, Capability, Decision, LaneSummary, Pending, Prompt, Retention, RunId, RunReport, Update,
+};
 
 /// The owner's first frame. The rest is private to a version.
 pub(super) const GREETING: &str = concat!("relane ", env!("CARGO_PKG_VERSION"));
@@ -25,11 +31,24 @@ pub(super) const SOCKET: &str = "socket";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) enum Request {
-    /// Work that starts tools. `config` is the digest of the settings that they must run with.
+    /// Work that starts tools. A command that uses `--url` has no settings.
     Execute {
-        config: String,
-        environment: Option<Environment>,
+        settings: Option<Settings>,
         work: Work,
+    },
+    Operate(Operation),
+    /// From a daemon that is starting.
+    TakeOver,
+    IsDaemon,
+    Tools {
+        capability: Capability,
+    },
+    Release {
+        lane: String,
+        by: String,
+    },
+    Usage {
+        lane: Option<String>,
     },
     Lanes,
     Lane {
@@ -42,7 +61,7 @@ pub(super) enum Request {
     },
     Events {
         lane: String,
-        after: u64,
+        after: Option<u64>,
         follow: bool,
     },
     Pending {
@@ -67,6 +86,29 @@ pub(super) enum Request {
         credential: String,
         request: MemoRequest,
     },
+}
+
+/// What a command expects its tools to run with.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Settings {
+    pub(super) digest: String,
+    pub(super) file: Option<String>,
+    pub(super) environment: Option<Environment>,
+}
+
+/// What only the operator may do. Each is answered with one value.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) enum Operation {
+    Credit {
+        account: String,
+        id: String,
+        credits: u32,
+        by: String,
+    },
+    /// Without a retention, the owner's applies.
+    Prune(Option<Retention>),
+    Compact,
+    Backup(PathBuf),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -110,6 +152,10 @@ pub(super) enum Item {
     Update(Update),
     Pending(Pending),
     Memo(Option<Kept>),
+    Spending(Spending),
+    /// Some lane could not be resumed, so the command is to end with this.
+    Setback(Exit),
+    Value(Value),
     /// For standard error.
     Note(String),
 }
@@ -127,17 +173,35 @@ impl Item {
         if let Self::Lane(lane) = self { Some(lane) } else { None }
     }
 
+    pub(super) fn value(self) -> Option<Value> {
+        if let Self::Value(value) = self { Some(value) } else { None }
+    }
+
     pub(super) fn pending(self) -> Option<Pending> {
         if let Self::Pending(pending) = self { Some(pending) } else { None }
     }
 }
 
-pub(super) struct Connection(Framed<UnixStream, LengthDelimitedCodec>);
+pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
+
+pub(super) struct Connection(Framed<Box<dyn Stream>, LengthDelimitedCodec>);
+
+/// A run's result is one frame.
+const REPLY_BYTES: usize = u32::MAX as usize;
 
 impl Connection {
-    pub(super) fn new(stream: UnixStream) -> Self {
-        // A run's result is one frame. Both ends belong to the same user.
-        Self(LengthDelimitedCodec::builder().max_frame_length(u32::MAX as usize).new_framed(stream))
+    pub(super) fn new(stream: impl Stream) -> Self {
+        Self(LengthDelimitedCodec::builder().max_frame_length(REPLY_BYTES).new_framed(Box::new(stream)))
+    }
+
+    /// A request may come from anyone with a token, so it has a limit.
+    pub(super) async fn receive_request(&mut self) -> io::Result<Request> {
+        self.0.codec_mut().set_max_frame_length(2 * limits::REQUEST_BYTES);
+        let request = self.receive().await;
+        self.0.codec_mut().set_max_frame_length(REPLY_BYTES);
+        request
     }
 
     pub(super) async fn to_owner_of(store: &Path) -> io::Result<Self> {
@@ -155,9 +219,19 @@ impl Connection {
         rmp_serde::from_slice(&frame).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
     }
 
+    /// For a question that is not worth waiting or asking again for. Gives the first reply.
+    pub(super) async fn ask_once(&mut self, request: &Request) -> io::Result<Reply> {
+        let exchange = async {
+            self.receive::<String>().await?;
+            self.send(request).await?;
+            self.receive().await
+        };
+        tokio::time::timeout(std::time::Duration::from_secs(2), exchange).await?
+    }
+
     /// Completes when the other end has gone, which it need not announce.
     pub(super) async fn hung_up(&mut self) {
-        self.0.next().await;
+        let _ = self.0.get_mut().read(&mut [0]).await;
     }
 }
 

@@ -1,19 +1,22 @@
 //! A command's way to the store: through its owner, or by becoming that.
 
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use relane_storage::{SledStore, StoreError};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::args::Global;
 use super::config::Config;
 use super::environment::Environment;
 use super::exit::{Exit, Failure};
-use super::owner::Owner;
-use super::protocol::{Connection, GREETING, Item, Reply, Request, Work};
+use super::owner::{Owner, Standing};
+use super::protocol::{Connection, GREETING, Item, Operation, Reply, Request, Settings, Work};
+use super::tunnel::Remote;
 use super::view;
 use crate::{Error, Update};
 
@@ -26,13 +29,16 @@ const SILENT_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) struct Session {
     store: PathBuf,
+    remote: Option<Remote>,
+    has_connected: AtomicBool,
     /// Only a command that may start tools has one.
     config: Option<Arc<Config>>,
     owner: Mutex<Option<Owner>>,
 }
 
 impl Session {
-    pub(super) fn new(store: &Path, config: Option<Config>) -> Result<Self, Failure> {
+    pub(super) fn new(global: &Global, config: Option<Config>) -> Result<Self, Failure> {
+        let store = &global.store;
         if store.to_string_lossy().contains("://") {
             // Not echoed, as it may hold a password.
             return Err(Failure::bad_input("--store", "expected a folder, and found a URL"));
@@ -40,11 +46,51 @@ impl Session {
         if store.exists() && !store.is_dir() {
             return Err(Failure::bad_input(store.display(), "a store is a folder, and this is a file"));
         }
-        Ok(Self { store: store.into(), config: config.map(Arc::new), owner: Mutex::default() })
+        let remote = global.url.as_ref().map(|url| Remote::new(url, store)).transpose()?;
+        Ok(Self {
+            store: store.into(),
+            remote,
+            config: config.map(Arc::new),
+            has_connected: AtomicBool::new(false),
+            owner: Mutex::default(),
+        })
     }
 
     pub(super) fn has_store(&self) -> bool {
-        SledStore::exists(&self.store)
+        self.remote.is_some() || SledStore::exists(&self.store)
+    }
+
+    /// Whether a daemon would answer, whose settings then count.
+    pub(super) async fn is_daemon(&self) -> bool {
+        if self.remote.is_some() {
+            return true;
+        }
+        let Ok(mut connection) = Connection::to_owner_of(&self.store).await else { return false };
+        matches!(connection.ask_once(&Request::IsDaemon).await, Ok(Reply::Item(Item::Value(answer))) if answer == true)
+    }
+
+    pub(super) fn config(&self) -> Option<&Config> {
+        self.config.as_deref()
+    }
+
+    /// Becomes the store's owner, as its daemon. A command that has it now first finishes its running calls.
+    pub(super) async fn take_over(&self) -> Result<Owner, Failure> {
+        let (started, mut told) = (Instant::now(), false);
+        loop {
+            match Owner::open(&self.store, self.config.clone(), Standing::Daemon).await {
+                Err(Error::Store(StoreError::Locked(_))) => {}
+                opened => return Ok(opened?),
+            }
+            if let Ok(mut connection) = Connection::to_owner_of(&self.store).await
+                && let Ok(Reply::Failed(refusal)) = connection.ask_once(&Request::TakeOver).await
+            {
+                return Err(refusal);
+            }
+            if started.elapsed() >= SILENT_WAIT && !std::mem::replace(&mut told, true) {
+                tracing::info!("waiting for the process that has the store open");
+            }
+            sleep(RETRY).await;
+        }
     }
 
     pub(super) async fn is_owner(&self) -> bool {
@@ -52,9 +98,12 @@ impl Session {
     }
 
     pub(super) fn execute(&self, work: Work) -> Request {
-        let config = self.config.as_ref().map(|config| config.digest.clone()).unwrap_or_default();
-        let environment = (!matches!(work, Work::Finish { .. })).then(Environment::ours);
-        Request::Execute { config, environment, work }
+        let settings = self.config.as_ref().map(|config| Settings {
+            digest: config.digest.clone(),
+            file: config.file().map(|file| file.to_string_lossy().into()),
+            environment: (!matches!(work, Work::Finish { .. })).then(Environment::ours),
+        });
+        Request::Execute { settings, work }
     }
 
     pub(super) fn request(&self, request: Request) -> Replies<'_> {
@@ -92,7 +141,19 @@ impl Session {
     async fn connect(&self, request: &Request) -> Result<Connection, Failure> {
         let (started, mut told) = (Instant::now(), false);
         while started.elapsed() < PATIENCE {
-            if let Some(mut connection) = self.find_or_become_owner(request).await? {
+            let found = match &self.remote {
+                Some(remote) => match remote.connect().await? {
+                    // A daemon that was there may be restarting. One that never was is a mistake.
+                    Err(unreachable) if !self.has_connected.load(Ordering::Relaxed) => {
+                        return Err(unreachable);
+                    }
+                    connected => {
+                        connected.ok().inspect(|_| self.has_connected.store(true, Ordering::Relaxed))
+                    }
+                },
+                None => self.find_or_become_owner(request).await?,
+            };
+            if let Some(mut connection) = found {
                 match timeout(SILENT_WAIT, connection.receive::<String>()).await {
                     Ok(Ok(greeting)) if greeting == GREETING => return Ok(connection),
                     Ok(Ok(other)) => {
@@ -102,7 +163,7 @@ impl Session {
                 }
             }
             if started.elapsed() >= SILENT_WAIT && !std::mem::replace(&mut told, true) {
-                view::note(format_args!("Waiting for the process that has {} open.", self.store.display()));
+                view::note(format_args!("Waiting for the process that has the store {} open.", self.place()));
             }
             sleep(RETRY).await;
         }
@@ -119,9 +180,10 @@ impl Session {
             if let Ok(connection) = Connection::to_owner_of(&self.store).await {
                 return Ok(Some(connection));
             }
-            let creates = matches!(request, Request::Execute { work, .. } if work.submits());
+            let creates = matches!(request, Request::Execute { work, .. } if work.submits())
+                || matches!(request, Request::Operate(Operation::Credit { .. }));
             let opened = if creates || self.has_store() {
-                Owner::open(&self.store, self.config.clone()).await
+                Owner::open(&self.store, self.config.clone(), Standing::Command).await
             } else {
                 Owner::of_nothing(self.config.clone()).await
             };
@@ -137,7 +199,11 @@ impl Session {
     }
 
     fn failure(&self, what: impl std::fmt::Display) -> Failure {
-        Failure::new(Exit::Store, format_args!("the store {} {what}", self.store.display()))
+        Failure::new(Exit::Store, format_args!("the store {} {what}", self.place()))
+    }
+
+    fn place(&self) -> String {
+        if self.remote.is_some() { "at --url".into() } else { self.store.display().to_string() }
     }
 }
 
@@ -166,7 +232,9 @@ impl Replies<'_> {
                 Step::Done => return Ok(None),
             };
             match (&mut self.request, &item) {
-                (Request::Events { after, .. }, Item::Update(Update::Event(event))) => *after = event.seq,
+                (Request::Events { after, .. }, Item::Update(Update::Event(event))) => {
+                    *after = Some(event.seq)
+                }
                 (Request::Runs { after, .. }, Item::Run(run)) => *after = run.first_seq,
                 _ => {}
             }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -12,7 +13,7 @@ use crate::record::{
 };
 
 /// Where a lane stands.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct LaneSummary {
     /// Its name.
@@ -36,7 +37,7 @@ pub struct LaneSummary {
 }
 
 /// What a lane is doing.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum LaneStatus {
@@ -50,10 +51,14 @@ pub enum LaneStatus {
     Interrupted,
     /// It has work that has not started, such as a call that was approved, and needs resuming.
     Paused,
+    /// It is a copy with unfinished work, and starts nothing until a person releases it.
+    Held,
+    /// Its records cannot be read.
+    Damaged,
 }
 
 /// A call that waits for a person.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Pending {
     /// Its lane.
@@ -87,7 +92,7 @@ pub struct Pending {
 }
 
 /// What kind of decision a call waits for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Need {
@@ -110,6 +115,7 @@ pub(crate) fn summarize(lane: &LaneName, state: &LaneState, driven: bool) -> Lan
         .is_some_and(|turns| turns.phase == Phase::Sampling);
     let status = match state.runs.is_empty() {
         true => LaneStatus::Idle,
+        false if state.held => LaneStatus::Held,
         false if waiting > 0 && !under_way => LaneStatus::Waiting,
         false if driven => LaneStatus::Running,
         false if under_way || sampling => LaneStatus::Interrupted,

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -17,7 +18,7 @@ use crate::record::{
 };
 
 /// Where a run stands, and its results so far.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct RunReport {
     /// Its lane.
@@ -50,6 +51,9 @@ pub struct RunReport {
     /// What the agent was asked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prompt: Option<Arc<str>>,
+    /// What it was told on the way.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steering: Vec<Arc<str>>,
     /// How many responses the model has given.
     #[serde(default, skip_serializing_if = "is_default")]
     pub steps: u32,
@@ -71,10 +75,16 @@ pub struct RunReport {
     /// When its failed request is made again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_at: Option<Timestamp>,
+    /// Whether it waits for a person to release its lane, which is a copy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub held: bool,
+    /// What it cost, once it has ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub credits: u64,
 }
 
 /// Where a run stands.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RunStatus {
@@ -177,6 +187,7 @@ impl Fold {
             last_seq: 0,
             agent: None,
             prompt: None,
+            steering: Vec::new(),
             steps: 0,
             discarded: 0,
             usage_estimated: false,
@@ -184,6 +195,8 @@ impl Fold {
             bound: None,
             failure: None,
             retry_at: None,
+            held: false,
+            credits: 0,
         };
         Self { report, calls: IndexMap::new(), text: Default::default() }
     }
@@ -198,6 +211,7 @@ impl Fold {
                 (None, _) => return,
             },
             Subject::Run(_) => return,
+            Subject::Lane => return self.report.held = matches!(event.kind, EventKind::LaneHeld { .. }),
         }
         self.report.last_seq = seq;
     }
@@ -209,6 +223,7 @@ impl Fold {
                 (report.first_seq, report.submitted_at) = (event.seq, event.at);
                 (report.agent, report.prompt) = task.map(|task| (task.agent, task.prompt)).unzip();
             }
+            EventKind::SteerReceived { text, .. } => report.steering.push(text),
             EventKind::SampleStarted { .. } => (self.text, report.retry_at) = Default::default(),
             EventKind::TextDelta { text, .. } => self.text.0 += &text,
             EventKind::SampleDiscarded { retry_at, .. } => {
@@ -235,7 +250,8 @@ impl Fold {
                     .extend(calls.into_iter().map(|planned| (planned.call, CallReport::planned(planned))));
             }
             EventKind::BatchEnded { terminate, .. } => report.terminate = terminate,
-            EventKind::RunEnded { ending, output, .. } => {
+            EventKind::RunEnded { ending, output, charge, .. } => {
+                (report.credits, report.held) = (charge.map_or(0, |charge| charge.credits), false);
                 (report.status, report.ended_at, report.retry_at) = ((&ending).into(), Some(event.at), None);
                 (report.answer, report.output) =
                     (self.text.1.then(|| std::mem::take(&mut self.text.0)), output);
@@ -252,7 +268,10 @@ impl Fold {
     fn finish(self) -> RunReport {
         let mut report = RunReport { results: self.calls.into_values().collect(), ..self.report };
         let under_way = |call: &CallReport| call.state == CallState::EffectPending && call.needs.is_none();
-        if report.results.iter().any(|call| call.needs.is_some()) && !report.results.iter().any(under_way) {
+        if report.held
+            || (report.results.iter().any(|call| call.needs.is_some())
+                && !report.results.iter().any(under_way))
+        {
             report.status = RunStatus::Waiting;
         }
         report

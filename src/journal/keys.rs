@@ -3,11 +3,17 @@
 
 use relane_storage::{Result, StoreError};
 
-use crate::record::{CallId, LaneName, Slot, Timestamp};
+use crate::record::{CallId, LaneName, RunId, Slot, Timestamp};
 
 pub(super) const FORMAT: &[u8] = b"F";
 pub(super) const STATES: &[u8] = b"L";
 pub(super) const UNFINISHED: &[u8] = b"U";
+pub(super) const NOTICES: &[u8] = b"N";
+pub(super) const USAGE: &[u8] = b"B";
+const BASES: &[u8] = b"P";
+const ACCOUNTS: &[u8] = b"A";
+const LOTS: &[u8] = b"C";
+const DEBTS: &[u8] = b"Q";
 const COMMITS: &[u8] = b"J";
 const SCRATCH: &[u8] = b"M";
 const IDEMPOTENCY: &[u8] = b"K";
@@ -24,6 +30,39 @@ pub(super) fn state(lane: &LaneName) -> Vec<u8> {
 
 pub(super) fn unfinished(lane: &LaneName) -> Vec<u8> {
     in_lane(UNFINISHED, lane, &[])
+}
+
+pub(super) fn base(lane: &LaneName) -> Vec<u8> {
+    in_lane(BASES, lane, &[])
+}
+
+pub(super) fn notice(lane: &LaneName, seq: u64) -> Vec<u8> {
+    in_lane(NOTICES, lane, &seq.to_be_bytes())
+}
+
+/// Without a run, the sum of the lane's pruned runs. That is also what the keys of its runs start with.
+pub(super) fn usage(lane: &LaneName, run: Option<RunId>) -> Vec<u8> {
+    in_lane(USAGE, lane, &run.map(|run| run.to_bytes().to_vec()).unwrap_or_default())
+}
+
+pub(super) fn accounts() -> Vec<u8> {
+    ACCOUNTS.into()
+}
+
+pub(super) fn account(account: &str) -> Vec<u8> {
+    [ACCOUNTS, account.as_bytes()].concat()
+}
+
+pub(super) fn lot(account: &str, id: &str) -> Vec<u8> {
+    [LOTS, account.as_bytes(), &[0], id.as_bytes()].concat()
+}
+
+pub(super) fn debts_of(account: &str) -> Vec<u8> {
+    [DEBTS, account.as_bytes(), &[0]].concat()
+}
+
+pub(super) fn debt(account: &str, run: RunId) -> Vec<u8> {
+    [&debts_of(account)[..], &run.to_bytes()].concat()
 }
 
 pub(super) fn commits_of(lane: &LaneName) -> Vec<u8> {
@@ -69,9 +108,11 @@ pub(super) fn origin(minted_at: Timestamp, lane: &LaneName, last_seq: u64) -> Ve
     [&origins_at(minted_at, Some(lane))[..], &last_seq.to_be_bytes()].concat()
 }
 
-/// The lane of a [`state`] or [`unfinished`] key.
+/// The lane of a key that has one right after its letter.
 pub(super) fn lane_in(key: &[u8]) -> Result<LaneName> {
-    key.get(1..).and_then(parse_lane).ok_or_else(|| malformed(key))
+    key.get(1..)
+        .and_then(|rest| parse_lane(rest.split_inclusive(|&byte| byte == 0).next()?))
+        .ok_or_else(|| malformed(key))
 }
 
 /// The lane and commit of an [`origin`] key.

@@ -4,18 +4,27 @@
 //! since that snapshot. So a commit writes one key for all of its events, each payload is stored once, and a
 //! wide batch never rewrites its state.
 
+mod accounts;
 mod keys;
+mod notices;
 mod reader;
+mod retention;
 mod writer;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use relane_storage::{Commit, Result, Scan, Store, StoreError};
+use relane_storage::{Commit, Scan, Store, StoreError};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::accounts::{Lot, UsageRow};
 pub(crate) use self::reader::EventReader;
+pub(crate) use self::retention::Pruning;
+pub use self::retention::{Pruned, Retention};
 pub(crate) use self::writer::LaneWriter;
+use crate::error::{Error, Rejection, Result};
 use crate::machine::state::LaneState;
 use crate::machine::{KeyUse, Transcript};
 use crate::record::{
@@ -38,7 +47,7 @@ struct ScratchRecord {
 }
 
 /// A decision, and when it was made.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct DecisionRecord {
     /// What was decided, and by whom.
@@ -51,14 +60,23 @@ pub struct DecisionRecord {
 /// A lane's stored state, with the sizes that decide when the next snapshot is due.
 pub(crate) struct StoredLane {
     pub(crate) state: LaneState,
+    snapshot_seq: u64,
     snapshot_bytes: usize,
     tail_bytes: usize,
 }
 
-/// Reads lanes. It changes nothing, but for marking a new store with its format.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lanes {
+    All,
+    Unfinished,
+}
+
+/// Reads lanes, and keeps what belongs to none. Only a [`LaneWriter`] changes a lane.
 #[derive(Clone)]
 pub(crate) struct Journal {
     store: Arc<dyn Store>,
+    /// The turn to write what belongs to no lane, so that we do not fence ourselves.
+    chores: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Journal {
@@ -72,7 +90,7 @@ impl Journal {
                 store.commit(commit).await?;
             }
         }
-        Ok(Self { store })
+        Ok(Self { store, chores: Arc::default() })
     }
 
     pub(crate) async fn close(&self) {
@@ -84,17 +102,30 @@ impl Journal {
     }
 
     pub(crate) async fn load(&self, lane: &LaneName) -> Result<StoredLane> {
+        match self.load_once(lane).await {
+            // Pruning has replaced the snapshot meanwhile.
+            Err(Error::Rejected(Rejection::Pruned { .. })) => self.load_once(lane).await,
+            loaded => loaded,
+        }
+    }
+
+    async fn load_once(&self, lane: &LaneName) -> Result<StoredLane> {
         let Some(snapshot) = self.store.get(&keys::state(lane)).await? else {
-            return Ok(StoredLane { state: LaneState::default(), snapshot_bytes: 0, tail_bytes: 0 });
+            return Ok(StoredLane {
+                state: LaneState::default(),
+                snapshot_seq: 0,
+                snapshot_bytes: 0,
+                tail_bytes: 0,
+            });
         };
         let mut state: LaneState = codec::decode(&snapshot, format_args!("the state of lane {lane}"))?;
-        let mut tail = self.events(lane, state.seq);
+        let (mut tail, snapshot_seq) = (self.events(lane, state.seq), state.seq);
         while let Some(event) = tail.next().await? {
             let damaged =
                 |misfit| StoreError::Damaged(format!("event {} of lane {lane}: {misfit}", event.seq));
             state.apply(&event).map_err(damaged)?;
         }
-        Ok(StoredLane { state, snapshot_bytes: snapshot.len(), tail_bytes: tail.bytes_read() })
+        Ok(StoredLane { state, snapshot_seq, snapshot_bytes: snapshot.len(), tail_bytes: tail.bytes_read() })
     }
 
     /// Folds what a model is shown, from the boundary at event `from`.
@@ -130,25 +161,26 @@ impl Journal {
         Ok(scratch)
     }
 
-    /// Up to `limit` lanes whose names follow `after`.
-    pub(crate) async fn lanes(&self, after: Option<&LaneName>, limit: usize) -> Result<Vec<LaneName>> {
-        let scan = Scan::prefix(keys::STATES).limit(limit);
-        self.lane_names(after.map_or(scan.clone(), |lane| scan.after(&keys::state(lane)))).await
+    /// Up to `limit` lanes whose names start with `prefix` and follow `after`.
+    pub(crate) async fn lanes(
+        &self,
+        which: Lanes,
+        prefix: &str,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<LaneName>> {
+        let kind = if which == Lanes::All { keys::STATES } else { keys::UNFINISHED };
+        let scan =
+            Scan::prefix([kind, prefix.as_bytes()].concat()).after(&[kind, after.as_bytes(), &[0]].concat());
+        self.scan_all(scan.limit(limit)).await?.iter().map(|(key, _)| Ok(keys::lane_in(key)?)).collect()
     }
 
-    pub(crate) async fn unfinished_lanes(&self) -> Result<Vec<LaneName>> {
-        self.lane_names(Scan::prefix(keys::UNFINISHED)).await
-    }
-
-    async fn lane_names(&self, scan: Scan) -> Result<Vec<LaneName>> {
-        self.scan_all(scan).await?.iter().map(|(key, _)| keys::lane_in(key)).collect()
+    pub(crate) async fn has_lane(&self, lane: &LaneName) -> Result<bool> {
+        Ok(self.store.get(&keys::state(lane)).await?.is_some())
     }
 
     pub(crate) async fn key_use(&self, lane: &LaneName, key: &str) -> Result<Option<KeyUse>> {
-        let stored = self.store.get(&keys::idempotency(lane, key)).await?;
-        stored
-            .map(|bytes| codec::decode(&bytes, format_args!("an idempotency key of lane {lane}")))
-            .transpose()
+        self.get(&keys::idempotency(lane, key), "an idempotency key").await
     }
 
     /// Oldest first.
@@ -156,7 +188,7 @@ impl Journal {
         let stored = self.scan_all(Scan::prefix(keys::decisions_on(call))).await?;
         stored
             .iter()
-            .map(|(_, bytes)| codec::decode(bytes, format_args!("a decision on call {call}")))
+            .map(|(_, bytes)| Ok(codec::decode(bytes, format_args!("a decision on call {call}"))?))
             .collect()
     }
 
@@ -176,6 +208,22 @@ impl Journal {
             }
         }
         Ok(None)
+    }
+
+    async fn get<T: DeserializeOwned>(&self, key: &[u8], what: &str) -> Result<Option<T>> {
+        Ok(self.store.get(key).await?.map(|bytes| codec::decode(&bytes, what)).transpose()?)
+    }
+
+    /// Commits what `write` adds, as the only owner of `scope` from before it reads. No lane has such a name.
+    async fn chore(&self, scope: &str, write: impl AsyncFnOnce(&mut Commit) -> Result<()>) -> Result<()> {
+        let _turn = self.chores.lock().await;
+        let fence = self.store.acquire(&format!("\n{scope}")).await?;
+        let mut commit = Commit::new(fence.clone());
+        let mut written = write(&mut commit).await;
+        if written.is_ok() && !commit.is_empty() {
+            written = self.store.commit(commit).await.map_err(Error::from);
+        }
+        written.and(self.store.release(&fence).await.map_err(Error::from))
     }
 
     async fn scan_all(&self, mut scan: Scan) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {

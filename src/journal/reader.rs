@@ -1,9 +1,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use relane_storage::{Result, Scan, Store, StoreError};
+use relane_storage::{Scan, Store, StoreError};
 
-use super::{CommitRecord, keys};
+use super::{CommitRecord, keys, retention};
+use crate::error::{Rejection, Result};
 use crate::record::{Event, EventKind, LaneName, codec};
 
 /// Reads a lane's events in order, a page at a time.
@@ -34,7 +35,11 @@ impl EventReader {
 
     pub(crate) async fn next(&mut self) -> Result<Option<Event>> {
         if self.ready.is_empty() && self.more {
-            self.fetch().await?;
+            // A caller that goes on after an error must not get the events beyond a gap.
+            let fetched = self.fetched;
+            self.fetch()
+                .await
+                .inspect_err(|_| (self.fetched, self.more, self.ready) = (fetched, true, VecDeque::new()))?;
         }
         Ok(self.ready.pop_front())
     }
@@ -54,15 +59,20 @@ impl EventReader {
             for event in decode_commit(&self.lane, &record)?.filter(|event| event.seq > skip_through) {
                 self.fetched += 1;
                 if event.seq != self.fetched {
-                    return Err(StoreError::Damaged(format!(
-                        "event {} of lane {} is missing",
-                        self.fetched, self.lane
-                    )));
+                    return Err(self.explain_gap().await?);
                 }
                 self.ready.push_back(event);
             }
         }
         Ok(())
+    }
+
+    /// Pruning always leaves a lane's last commit, so a reader that is too late does meet a gap.
+    async fn explain_gap(&self) -> Result<crate::Error> {
+        let first = retention::base(&*self.store, &self.lane).await?.state.seq + 1;
+        let missing =
+            || StoreError::Damaged(format!("event {} of lane {} is missing", self.fetched, self.lane));
+        Ok(if self.fetched < first { Rejection::Pruned { first }.into() } else { missing().into() })
     }
 }
 

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use relane_storage::{Commit, Fence, Result, Store};
 
-use super::{CommitRecord, DecisionRecord, Journal, ScratchRecord, keys};
+use super::{CommitRecord, DecisionRecord, Journal, Pruning, ScratchRecord, UsageRow, keys};
 use crate::machine::state::LaneState;
 use crate::machine::{Changes, KeyUse};
 use crate::record::{Event, EventKind, LaneName, codec};
@@ -20,13 +20,14 @@ pub(crate) struct LaneWriter {
     lane: LaneName,
     fence: Fence,
     marked_unfinished: bool,
+    snapshot_seq: u64,
     snapshot_bytes: usize,
     tail_bytes: usize,
 }
 
 impl LaneWriter {
     /// Takes the lane from any earlier owner, and then reads it.
-    pub(crate) async fn acquire(journal: &Journal, lane: &LaneName) -> Result<(Self, LaneState)> {
+    pub(crate) async fn acquire(journal: &Journal, lane: &LaneName) -> crate::Result<(Self, LaneState)> {
         let fence = journal.store.acquire(lane.as_str()).await?;
         let stored = journal.load(lane).await?;
         let writer = Self {
@@ -34,6 +35,7 @@ impl LaneWriter {
             lane: lane.clone(),
             fence,
             marked_unfinished: !stored.state.runs.is_empty(),
+            snapshot_seq: stored.snapshot_seq,
             snapshot_bytes: stored.snapshot_bytes,
             tail_bytes: stored.tail_bytes,
         };
@@ -54,6 +56,9 @@ impl LaneWriter {
                 None => commit.delete(key),
             }
         }
+        for notice in &changes.notices {
+            commit.put(keys::notice(&self.lane, notice.seq), codec::encode(notice));
+        }
         if let Some(first) = changes.events.first() {
             let events = changes.events.iter().map(|event| (event.at, event.recovery, &event.kind)).collect();
             let record = codec::encode(&CommitRecord { first_seq: first.seq, events });
@@ -66,9 +71,25 @@ impl LaneWriter {
         if commit.is_empty() { Ok(()) } else { self.store.commit(commit).await }
     }
 
+    pub(crate) async fn prune(&mut self, pruning: Pruning) -> Result<()> {
+        let mut commit = Commit::new(self.fence.clone());
+        for (key, value) in pruning.writes {
+            match value {
+                Some(value) => commit.put(key, value),
+                None => commit.delete(key),
+            }
+        }
+        // The events after the snapshot must all be kept.
+        if let Some(state) = pruning.base.filter(|state| state.seq > self.snapshot_seq) {
+            self.snapshot_seq = state.seq;
+            commit.put(keys::state(&self.lane), codec::encode(&state));
+        }
+        self.store.commit(commit).await
+    }
+
     /// Every index follows from the journal.
     fn index(&self, commit: &mut Commit, event: &Event, last_seq: u64) {
-        if let Some((key, used)) = KeyUse::in_event(&event.kind) {
+        if let Some((key, used)) = KeyUse::in_event(event) {
             commit.put(keys::idempotency(&self.lane, key), codec::encode(&used));
         }
         match &event.kind {
@@ -78,6 +99,15 @@ impl LaneWriter {
             EventKind::BatchPlanned { calls, .. } => {
                 if let Some(first) = calls.first() {
                     commit.put(keys::origin(first.call.minted_at(), &self.lane, last_seq), []);
+                }
+            }
+            &EventKind::RunEnded { run, charge: Some(charge), .. } => {
+                commit.put(
+                    keys::usage(&self.lane, Some(run)),
+                    codec::encode(&UsageRow::of_run(run, event.at, charge)),
+                );
+                if charge.prepaid {
+                    commit.put(keys::debt(self.lane.account(), run), codec::encode(&charge.credits));
                 }
             }
             EventKind::CallDecided { call, decision } => {
@@ -104,7 +134,7 @@ impl LaneWriter {
         let due_at = if has_batch { TAIL_BYTES_WITH_QUEUE } else { TAIL_BYTES };
         let snapshot =
             if between_batches && self.tail_bytes >= due_at.max(TAIL_PER_SNAPSHOT * self.snapshot_bytes) {
-                self.tail_bytes = 0;
+                (self.tail_bytes, self.snapshot_seq) = (0, state.seq);
                 codec::encode(state)
             } else if self.snapshot_bytes == 0 {
                 // This key is what lists the lane.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Job, Machine};
 use crate::error::Rejection;
 use crate::limits;
-use crate::record::{Bounds, Capability, EventKind, Mode, PlannedCall, RunId, Task};
+use crate::record::{Bounds, Capability, Event, EventKind, Mode, PlannedCall, RunId, Task, Timestamp};
 
 const DEFAULT_STEPS: u64 = 32;
 
@@ -35,22 +35,33 @@ pub(crate) enum Work {
     },
 }
 
+/// What the lane's account can pay.
+#[derive(Debug)]
+pub(crate) enum Funds {
+    /// It has no credit lots.
+    Unlimited,
+    Available,
+    Exhausted(String),
+}
+
 /// What an idempotency key was first used for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct KeyUse {
     pub(crate) run: RunId,
     pub(crate) digest: String,
+    pub(crate) seq: u64,
+    pub(crate) at: Timestamp,
 }
 
 impl KeyUse {
     /// The key that an event uses up, if any.
-    pub(crate) fn in_event(kind: &EventKind) -> Option<(&str, Self)> {
+    pub(crate) fn in_event(event: &Event) -> Option<(&str, Self)> {
         let (EventKind::RunSubmitted { run, key, digest, .. }
-        | EventKind::SteerReceived { run, key, digest, .. }) = kind
+        | EventKind::SteerReceived { run, key, digest, .. }) = &event.kind
         else {
             return None;
         };
-        Some((key.as_deref()?, Self { run: *run, digest: digest.clone()? }))
+        Some((key.as_deref()?, Self { run: *run, digest: digest.clone()?, seq: event.seq, at: event.at }))
     }
 }
 
@@ -60,12 +71,14 @@ impl Machine {
         &mut self,
         submission: Submission,
         stored: Option<KeyUse>,
+        funds: Funds,
     ) -> Result<RunId, Rejection> {
+        self.check_next_agent()?;
         let (key, preapproved) = (submission.key.as_ref(), submission.preapproved);
         let run = match stored.or_else(|| self.uncommitted_use_of(&key?.0)) {
             Some(earlier) if key.is_some_and(|(_, digest)| *digest == earlier.digest) => earlier.run,
             Some(earlier) => return Err(Rejection::KeyReused(earlier.run)),
-            None => self.accept(submission)?,
+            None => self.accept(submission, funds)?,
         };
         if preapproved && self.state.run(run).is_some_and(|run| !run.preapproved) {
             self.emit(EventKind::RunApproved { run });
@@ -78,26 +91,47 @@ impl Machine {
         Ok(run)
     }
 
-    fn accept(&mut self, submission: Submission) -> Result<RunId, Rejection> {
+    fn accept(&mut self, submission: Submission, funds: Funds) -> Result<RunId, Rejection> {
         let Submission { run, key, capability, work, .. } = submission;
         let steerable =
             self.state.runs.iter().find(|run| run.turns.is_some() && !run.is_cut_short() && !run.stopping);
-        let (origin, steerable) = (self.rules.origin.clone(), steerable.map(|run| run.id));
+        let (origin, steerable) = (self.rules.origin.clone(), steerable.map(|run| (run.id, run.capability)));
         match (work, steerable) {
-            (Work::Prompt { task, steer: true }, Some(steered)) => {
+            (Work::Prompt { steer: true, .. }, Some((steered, its))) if capability < its => {
+                return Err(Rejection::Conflict(format!(
+                    "run {steered} has the capability {its}, which steering cannot narrow"
+                )));
+            }
+            (Work::Prompt { task, steer: true }, Some((steered, _))) => {
                 return self.steer(steered, task.prompt, key);
             }
             (Work::Prompt { mut task, .. }, _) => {
-                self.check_room_for_a_run()?;
+                let prepaid = self.admit_a_run(funds)?;
                 let agent = self.rules.usable_agent(&task.agent)?;
                 task.bounds = task.bounds.or(agent.bounds).or(Bounds::default().with_steps(DEFAULT_STEPS));
                 let (capability, (key, digest)) = (capability.min(agent.capability), key.unzip());
-                self.emit(EventKind::RunSubmitted { run, key, digest, capability, origin, task: Some(task) });
+                self.emit(EventKind::RunSubmitted {
+                    run,
+                    key,
+                    digest,
+                    capability,
+                    origin,
+                    prepaid,
+                    task: Some(task),
+                });
             }
             (Work::Batch { mode, truncated, calls }, _) => {
-                self.check_room_for_a_run()?;
+                let prepaid = self.admit_a_run(funds)?;
                 let (key, digest) = key.unzip();
-                self.emit(EventKind::RunSubmitted { run, key, digest, capability, origin, task: None });
+                self.emit(EventKind::RunSubmitted {
+                    run,
+                    key,
+                    digest,
+                    capability,
+                    origin,
+                    prepaid,
+                    task: None,
+                });
                 self.emit(EventKind::BatchPlanned { run, mode, truncated, calls });
             }
         }
@@ -122,11 +156,12 @@ impl Machine {
     }
 
     fn uncommitted_use_of(&self, wanted: &str) -> Option<KeyUse> {
-        let mut uses = self.changes.events.iter().filter_map(|event| KeyUse::in_event(&event.kind));
+        let mut uses = self.changes.events.iter().filter_map(KeyUse::in_event);
         uses.find_map(|(key, used)| (key == wanted).then_some(used))
     }
 
-    fn check_room_for_a_run(&self) -> Result<(), Rejection> {
+    /// Gives whether it is prepaid.
+    fn admit_a_run(&self, funds: Funds) -> Result<bool, Rejection> {
         if self.state.runs.len() >= limits::RUNS_IN_LANE {
             let message = format!("the lane already has {} unfinished runs", limits::RUNS_IN_LANE);
             return Err(Rejection::Busy(message));
@@ -137,6 +172,10 @@ impl Machine {
                 "the lane has {limit} unknown outcomes; resolve some first"
             )));
         }
-        Ok(())
+        match funds {
+            Funds::Unlimited => Ok(false),
+            Funds::Available => Ok(true),
+            Funds::Exhausted(account) => Err(Rejection::NoCredit(account)),
+        }
     }
 }

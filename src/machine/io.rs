@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::Notice;
 use crate::model::{ModelError, Request, Response};
 use crate::policy::Cut;
 use crate::record::{CallId, Decision, Event, Output, Reason, RunId, ScratchEntry, Slot};
@@ -15,6 +16,7 @@ pub(crate) struct Changes {
     pub(crate) events: Vec<Event>,
     /// `None` deletes.
     pub(crate) scratch: Vec<(CallId, Slot, Option<ScratchEntry>)>,
+    pub(crate) notices: Vec<Notice>,
     pub(crate) effects: Vec<Effect>,
 }
 

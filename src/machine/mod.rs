@@ -23,6 +23,7 @@ mod intake;
 mod io;
 mod memos;
 mod moves;
+mod notices;
 mod recovery;
 mod results;
 mod runs;
@@ -36,12 +37,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(crate) use self::decisions::judge_late_decision;
-pub(crate) use self::intake::{KeyUse, Submission, Work};
+pub(crate) use self::intake::{Funds, KeyUse, Submission, Work};
 pub use self::io::Finding;
 pub(crate) use self::io::{
     AttemptEnd, Changes, Conclusion, Effect, Job, Preparation, Report, Target, Thought, Ticket,
 };
 pub(crate) use self::memos::MemoRequest;
+pub(crate) use self::notices::Notice;
 use self::schedule::Schedule;
 use self::state::LaneState;
 pub(crate) use self::transcript::Transcript;
@@ -162,6 +164,7 @@ impl Machine {
             {
                 true
             }
+            Subject::Lane => false,
             Subject::Call(call) => self.state.call(call).is_some_and(|(_, call)| call.recovered),
             Subject::Run(run) => {
                 self.state.run(run).and_then(|run| run.batch.as_ref()).is_some_and(|batch| batch.resumed)
@@ -173,6 +176,7 @@ impl Machine {
             panic!("the machine made event {} of the wrong kind: {misfit}", event.seq);
         }
         self.transcript.iter_mut().for_each(|transcript| transcript.apply(&event));
+        self.changes.notices.extend(self.notice_of(&event));
         self.changes.events.push(event);
     }
 }

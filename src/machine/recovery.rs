@@ -11,7 +11,7 @@ use crate::record::{EventKind, Reason, Replay, Scratch, Verdict};
 /// The recovery table of `docs/guarantees.md`. The first row that fits applies.
 pub(super) fn recover(situation: &Situation, interruption: &Interruption) -> Move {
     let Situation { rules, run, call, live, scratch, .. } = *situation;
-    let unknown = || Move::Finish(CallResult::unknown(call, interruption, scratch));
+    let unknown = || Move::Finish(CallResult::unknown(situation.id, call, interruption, scratch));
     let failed = || Move::Finish(CallResult::cut_short(interruption, scratch));
 
     let retry_ordered = match &interruption.resolution {

@@ -66,10 +66,15 @@ impl CallResult {
         Self::new(Outcome::Error, Some(interruption.reason), partial_output(scratch, notice))
     }
 
-    pub(super) fn unknown(call: &Call, interruption: &Interruption, scratch: Option<&Scratch>) -> Self {
+    pub(super) fn unknown(
+        id: CallId,
+        call: &Call,
+        interruption: &Interruption,
+        scratch: Option<&Scratch>,
+    ) -> Self {
         let step = scratch.and_then(|scratch| scratch.steps_in_doubt().next());
         let notice = format!(
-            "[This call was interrupted{}: {}.{}{} Any output above may be incomplete, and the external outcome is \
+            "[This call ({id}) was interrupted{}: {}.{}{} Any output above may be incomplete, and the external outcome is \
              unknown. Check whether it took effect before repeating it.]",
             step.map(|name| format!(" in step {name:?}")).unwrap_or_default(),
             cause(interruption),

@@ -8,14 +8,18 @@ use super::state::{Run, Stage};
 use super::turn::Mind;
 use super::{Drive, Effect, Job, Machine};
 use crate::error::Rejection;
-use crate::record::{CallId, Discard, Ending, EventKind, Reason, RunId};
+use crate::record::{CallId, Charge, Discard, Ending, EventKind, Reason, RunId};
 
 impl Machine {
     /// Makes this process carry the lane's work on, unless it lacks the agent of the next run.
     pub(crate) fn resume(&mut self) -> Result<(), Rejection> {
-        self.state.runs.front().map_or(Ok(()), |run| self.check_agent(run))?;
+        self.check_next_agent()?;
         self.activate();
         Ok(())
+    }
+
+    pub(super) fn check_next_agent(&self) -> Result<(), Rejection> {
+        self.state.runs.front().map_or(Ok(()), |run| self.check_agent(run))
     }
 
     fn check_agent(&self, run: &Run) -> Result<(), Rejection> {
@@ -24,10 +28,26 @@ impl Machine {
     }
 
     pub(super) fn activate(&mut self) {
-        if self.drive == Drive::Passive {
+        if self.drive == Drive::Passive && !self.state.held {
             self.drive = Drive::Active;
             self.reconsider_all();
         }
+    }
+
+    /// For a copy of a lane, before anything has resumed it.
+    pub(crate) fn hold(&mut self, why: String) {
+        if self.drive == Drive::Passive && !self.state.runs.is_empty() && !self.state.held {
+            self.emit(EventKind::LaneHeld { why });
+        }
+    }
+
+    /// Gives whether the lane was held. It goes on when it is next resumed.
+    pub(crate) fn release(&mut self, by: String) -> bool {
+        let was_held = self.state.held;
+        if was_held {
+            self.emit(EventKind::LaneReleased { by });
+        }
+        was_held
     }
 
     /// Starts nothing more. Running calls and requests go on, unless `interrupt` is set.
@@ -81,7 +101,7 @@ impl Machine {
             }
             self.emit(EventKind::BatchEnded { run, terminate: false });
         }
-        self.emit(EventKind::RunEnded { run, ending, output: None });
+        self.emit(EventKind::RunEnded { run, ending, output: None, charge: None });
     }
 
     /// Whether there is a run for this process to work on. The next one starts if it may.
@@ -140,6 +160,11 @@ impl Machine {
 
     pub(super) fn end_run(&mut self, run: RunId, ending: Ending, output: Option<Value>) {
         self.mind = Mind::default();
-        self.emit(EventKind::RunEnded { run, ending, output });
+        let charge = self.state.run(run).filter(|run| run.usage.total() > 0).map(|run| Charge {
+            usage: run.usage,
+            credits: run.usage.total().div_ceil(self.rules.tokens_per_credit),
+            prepaid: run.prepaid,
+        });
+        self.emit(EventKind::RunEnded { run, ending, output, charge });
     }
 }

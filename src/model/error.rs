@@ -14,6 +14,7 @@ pub(crate) enum Fault {
     Terminal,
     Overflow,
     ToolRefused(String),
+    ImageRefused,
 }
 
 impl ModelError {
@@ -35,6 +36,11 @@ impl ModelError {
     /// The request does not fit the model's window. It is compacted, and sent once more.
     pub fn context_overflow(message: impl Into<String>) -> Self {
         Self { message: message.into(), fault: Fault::Overflow }
+    }
+
+    /// The provider refuses a picture, or all of them. The conversation goes on without those that it has.
+    pub fn image_refused(message: impl Into<String>) -> Self {
+        Self { message: message.into(), fault: Fault::ImageRefused }
     }
 
     /// The provider refuses the definition of this tool. The run goes on without offering it.

@@ -2,7 +2,7 @@
 
 mod error;
 #[cfg(feature = "providers")]
-mod http;
+pub(crate) mod http;
 mod message;
 pub(crate) mod scripted;
 pub(crate) mod tokens;

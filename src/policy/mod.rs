@@ -66,6 +66,9 @@ pub(crate) struct Rules {
     pub(crate) lane_concurrency: usize,
     /// Where these rules come from. It is stored with each run.
     pub(crate) origin: Option<String>,
+    pub(crate) tokens_per_credit: u64,
+    /// Whether to store a notice when something needs a person.
+    pub(crate) notifies: bool,
     pub(crate) has_before_hook: bool,
     pub(crate) has_context: bool,
     pub(crate) has_approver: bool,
@@ -82,6 +85,8 @@ impl Default for Rules {
             capability: Capability::default(),
             lane_concurrency: 32,
             origin: None,
+            tokens_per_credit: 1000,
+            notifies: false,
             has_before_hook: false,
             has_context: false,
             has_approver: false,

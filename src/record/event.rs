@@ -1,16 +1,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    CallId, Capability, Decision, Discard, Ending, Finish, Mode, OfferedTool, Outcome, Output, PlannedCall,
-    Reason, Replay, RunId, SettledBy, Source, StoredPart, Task, Timestamp, Usage, is_default,
+    CallId, Capability, Charge, Decision, Discard, Ending, Finish, Mode, OfferedTool, Outcome, Output,
+    PlannedCall, Reason, Replay, RunId, SettledBy, Source, StoredPart, Task, Timestamp, Usage, is_default,
 };
 
 /// One entry of a lane's journal. Nobody sees it before it is on stable storage.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Event {
     /// Its place in the journal, from 1 and without gaps.
@@ -26,13 +27,14 @@ pub struct Event {
 }
 
 /// What an [`Event`] says. In JSON the variant is the field `type`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant explains the fields that do not explain themselves")]
 pub enum EventKind {
     /// A run joined the lane's queue. `digest` identifies the content that was submitted under `key`, and
     /// `origin` is the settings file of the command that submitted it. Without a `task` it is one batch.
+    /// It is `prepaid` if its account has credit lots, from which it will be paid.
     #[non_exhaustive]
     RunSubmitted {
         run: RunId,
@@ -46,6 +48,8 @@ pub enum EventKind {
         origin: Option<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         task: Option<Task>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        prepaid: bool,
     },
     /// The run's calls need no approval from here on, unless they repeat an unknown one.
     #[non_exhaustive]
@@ -106,6 +110,9 @@ pub enum EventKind {
     /// The provider refused this tool's definition, so the run no longer offers it.
     #[non_exhaustive]
     ToolWithheld { run: RunId, tool: String },
+    /// The provider refused a picture, so later requests leave out all that there are so far.
+    #[non_exhaustive]
+    ImagesWithheld { run: RunId },
     /// The model's response, which is never requested again. If it has calls, `batch_planned` follows in the
     /// same commit, and their results may take `result_bytes` of later requests.
     #[non_exhaustive]
@@ -226,18 +233,28 @@ pub enum EventKind {
     /// The run is to end once its present turn is over.
     #[non_exhaustive]
     StopRequested { run: RunId },
-    /// The run is over. `output` is its answer as JSON, if its agent has an output schema.
+    /// The run is over. `output` is its answer as JSON, if its agent has an output schema. It has a
+    /// `charge` if it spent tokens.
     #[non_exhaustive]
     RunEnded {
         run: RunId,
         ending: Ending,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         output: Option<Value>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        charge: Option<Charge>,
     },
+    /// The lane is a copy, so its unfinished work may have run elsewhere since. It starts nothing until released.
+    #[non_exhaustive]
+    LaneHeld { why: String },
+    /// A person lets it go on.
+    #[non_exhaustive]
+    LaneReleased { by: String },
 }
 
 /// What an event is about.
 pub(crate) enum Subject {
+    Lane,
     Run(RunId),
     Call(CallId),
 }
@@ -245,6 +262,7 @@ pub(crate) enum Subject {
 impl EventKind {
     pub(crate) fn subject(&self) -> Subject {
         match *self {
+            Self::LaneHeld { .. } | Self::LaneReleased { .. } => Subject::Lane,
             Self::RunSubmitted { run, .. }
             | Self::RunApproved { run }
             | Self::RunStarted { run }
@@ -260,6 +278,7 @@ impl EventKind {
             | Self::TextDelta { run, .. }
             | Self::SampleDiscarded { run, .. }
             | Self::ToolWithheld { run, .. }
+            | Self::ImagesWithheld { run }
             | Self::ResponseStored { run, .. }
             | Self::RunCutShort { run, .. }
             | Self::StopRequested { run }
@@ -283,7 +302,7 @@ impl EventKind {
     pub fn run(&self) -> Option<RunId> {
         match self.subject() {
             Subject::Run(run) => Some(run),
-            Subject::Call(_) => None,
+            _ => None,
         }
     }
 
@@ -291,7 +310,7 @@ impl EventKind {
     pub fn call(&self) -> Option<CallId> {
         match self.subject() {
             Subject::Call(call) => Some(call),
-            Subject::Run(_) => None,
+            _ => None,
         }
     }
 }

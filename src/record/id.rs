@@ -1,7 +1,9 @@
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use ulid::Ulid;
 
@@ -47,6 +49,16 @@ macro_rules! ulid_id {
             }
         }
 
+        impl JsonSchema for $name {
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                json_schema!({"type": "string", "pattern": "^[0-7][0-9A-HJKMNP-TV-Z]{25}$"})
+            }
+        }
+
         impl Serialize for $name {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 if serializer.is_human_readable() {
@@ -77,6 +89,10 @@ ulid_id!(
 );
 
 impl RunId {
+    pub(crate) fn to_bytes(self) -> [u8; 16] {
+        self.0.to_bytes()
+    }
+
     pub(crate) fn random_byte(self) -> u8 {
         self.0.random() as u8
     }
@@ -107,6 +123,8 @@ impl de::Visitor<'_> for UlidVisitor {
     }
 }
 
+pub(crate) const DEFAULT_ACCOUNT: &str = "default";
+
 /// A lane's name. It has no control characters, so a zero byte can end it in a key.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct LaneName(Arc<str>);
@@ -119,6 +137,11 @@ impl LaneName {
 
     pub(crate) fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// `@acme/main` belongs to the account `acme`. A lane whose name has no such start is the default account's.
+    pub(crate) fn account(&self) -> &str {
+        self.0.strip_prefix('@').map_or(DEFAULT_ACCOUNT, |rest| rest.split('/').next().unwrap_or(rest))
     }
 }
 

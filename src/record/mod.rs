@@ -15,11 +15,13 @@ mod time;
 pub use self::call::{Capability, Decision, Mode, Outcome, PlannedCall, Reason, Replay, SettledBy, Verdict};
 pub(crate) use self::event::Subject;
 pub use self::event::{Event, EventKind};
-pub(crate) use self::id::LaneName;
 pub use self::id::{CallId, RunId};
+pub(crate) use self::id::{DEFAULT_ACCOUNT, LaneName};
 pub use self::output::{Content, Output, Usage};
 pub use self::response::{Finish, OfferedTool, Opaque, StoredCall, StoredPart};
-pub use self::run::{Bound, Bounds, Discard, Ending, FailureCause, FailureKind, RunFailure, Source, Task};
+pub use self::run::{
+    Bound, Bounds, Charge, Discard, Ending, FailureCause, FailureKind, RunFailure, Source, Task,
+};
 pub(crate) use self::scratch::{Kept, Scratch, ScratchEntry, Slot, StepResult};
 pub use self::time::Timestamp;
 

@@ -1,12 +1,13 @@
 //! What is stored of a model's request and response.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{CallId, is_default};
 
 /// A tool, as a model is told of it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct OfferedTool {
     /// Its name, which a provider may need spelt otherwise.
@@ -18,7 +19,7 @@ pub struct OfferedTool {
 }
 
 /// Why a model stopped.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Finish {
@@ -32,7 +33,7 @@ pub enum Finish {
 }
 
 /// Something that only one provider understands, and wants back unchanged.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Opaque {
     /// Who sent it. No other provider is given it.
@@ -58,7 +59,7 @@ impl Opaque {
 }
 
 /// One part of a stored response. Its text and arguments are in other events, and are not stored again.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum StoredPart {
@@ -71,7 +72,7 @@ pub enum StoredPart {
 }
 
 /// What a call's place in later requests needs, beyond its plan.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct StoredCall {

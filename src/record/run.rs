@@ -4,12 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::display_as_json_name;
+use super::{Usage, display_as_json_name, is_default};
 
 /// What an agent is asked to do.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Task {
     /// The agent's name.
@@ -21,7 +22,7 @@ pub struct Task {
 }
 
 /// What an agent's run may spend. Only steps are bounded by default, at 32.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Bounds {
@@ -71,7 +72,7 @@ impl Bounds {
 }
 
 /// How a run ended.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "status", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Ending {
@@ -88,7 +89,7 @@ pub enum Ending {
 }
 
 /// A bound that was reached, with the value that it was set to.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "bound", content = "value", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Bound {
@@ -116,7 +117,7 @@ impl fmt::Display for Bound {
 }
 
 /// Why a run could not go on.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct RunFailure {
     /// What to do about it.
@@ -128,7 +129,7 @@ pub struct RunFailure {
 }
 
 /// What to do about a failed run.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum FailureKind {
@@ -141,7 +142,7 @@ pub enum FailureKind {
 }
 
 /// What made a run fail.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum FailureCause {
@@ -169,8 +170,21 @@ impl Ending {
     }
 }
 
+/// What a run cost. It is stored with the run's end, so it is charged once.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Charge {
+    /// Its tokens.
+    pub usage: Usage,
+    /// One for each started unit of tokens.
+    pub credits: u64,
+    /// Whether they are taken from its account's lots.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prepaid: bool,
+}
+
 /// Where a message to the model comes from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Source {
@@ -180,6 +194,8 @@ pub enum Source {
     Steer,
     /// A person resolved an unknown call.
     Note,
+    /// The run was cut short, so its prompt no longer stands.
+    Cancellation,
     /// The model is repeating itself.
     LoopReminder,
     /// Its answer did not fit the output schema.
@@ -189,7 +205,7 @@ pub enum Source {
 }
 
 /// Why a request has no response.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Discard {

@@ -196,6 +196,17 @@ impl Actor<'_> {
             Input::Command(Command::Decide(call, decision, reply)) => {
                 self.post.answer_later(reply, self.machine.decide(call, decision));
             }
+            Input::Command(Command::Hold(why, reply)) => {
+                self.machine.hold(why);
+                self.post.answer_later(reply, Ok::<_, Error>(()));
+            }
+            Input::Command(Command::Release(by, reply)) => {
+                self.post.answer_later(reply, Ok::<_, Error>(self.machine.release(by)))
+            }
+            Input::Command(Command::Prune(pruning, reply)) => {
+                self.writer.prune(*pruning).await.map_err(|error| self.lost_commit(error))?;
+                self.post.answer_later(reply, Ok::<_, Error>(()));
+            }
             Input::Command(Command::Wait(run, reply)) => self.post.waiters.push((run, reply)),
         }
         Ok(())
@@ -209,8 +220,9 @@ impl Actor<'_> {
             Some((key, _)) => self.shared.journal.key_use(self.lane, key).await?,
             None => None,
         };
+        let funds = self.shared.journal.funds(self.lane.account()).await?;
         let (proposed, next_seq) = (submission.run, self.machine.state().seq + 1);
-        let run = self.machine.submit(submission, stored)?;
+        let run = self.machine.submit(submission, stored, funds)?;
         Ok((run, (run == proposed).then_some(next_seq)))
     }
 
@@ -235,13 +247,7 @@ impl Actor<'_> {
         status.engaged.store(self.machine.is_engaged(), Ordering::Relaxed);
         status.busy.store(self.machine.is_busy(), Ordering::Relaxed);
         let started = Instant::now();
-        if let Err(error) = self.writer.commit(&changes, self.machine.state()).await {
-            // Memory is now ahead of the store, so nothing may be retried in place.
-            if !matches!(error, StoreError::Fenced(_)) {
-                self.shared.enter(Phase::Halted(error.clone().into()));
-            }
-            return Err(error.into());
-        }
+        self.writer.commit(&changes, self.machine.state()).await.map_err(|error| self.lost_commit(error))?;
         #[cfg(test)]
         super::tests::audit(&self.shared.journal, self.lane, &self.machine, &changes).await;
 
@@ -255,6 +261,14 @@ impl Actor<'_> {
         self.post.answers.drain(..).for_each(|answer| answer());
         self.answer_waiters();
         Ok(())
+    }
+
+    /// Memory is now ahead of the store, so nothing may be retried in place.
+    fn lost_commit(&self, error: StoreError) -> Error {
+        if !matches!(error, StoreError::Fenced(_)) {
+            self.shared.enter(Phase::Halted(error.clone().into()));
+        }
+        error.into()
     }
 
     fn answer_waiters(&mut self) {

@@ -28,6 +28,7 @@ pub struct Builder {
     models: BTreeMap<String, Arc<dyn Model>>,
     agents: BTreeMap<String, Agent>,
     hooks: Hooks,
+    secrets: Vec<String>,
     max_processes: usize,
 }
 
@@ -39,6 +40,7 @@ impl Builder {
             models: BTreeMap::new(),
             agents: BTreeMap::new(),
             hooks: Hooks::default(),
+            secrets: Vec::new(),
             max_processes: 128,
         }
     }
@@ -123,7 +125,22 @@ impl Builder {
         self
     }
 
-    #[cfg(feature = "cli")]
+    pub(crate) fn metering(mut self, tokens_per_credit: std::num::NonZeroU64) -> Self {
+        self.rules.tokens_per_credit = tokens_per_credit.get();
+        self
+    }
+
+    pub(crate) fn notifying(mut self, notifies: bool) -> Self {
+        self.rules.notifies = notifies;
+        self
+    }
+
+    /// Keeps these environment variables from tools' processes, whatever their names look like.
+    pub fn hiding_env(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.secrets.extend(names.into_iter().map(Into::into));
+        self
+    }
+
     pub(crate) fn origin(mut self, origin: String) -> Self {
         self.rules.origin = Some(origin);
         self
@@ -180,7 +197,7 @@ impl Builder {
 
     /// The store is opened last, so that a bad set-up creates nothing.
     async fn build(self, store: impl Future<Output = Result<Arc<dyn Store>>>) -> Result<Relane> {
-        let Self { mut rules, tools, models, mut agents, hooks, max_processes } = self;
+        let Self { mut rules, tools, models, mut agents, hooks, secrets, max_processes } = self;
         for (what, limit) in [("concurrency", rules.lane_concurrency), ("max_processes", max_processes)] {
             if !(1..=limits::CALLS_IN_BATCH).contains(&limit) {
                 return Err(Rejection::Invalid(format!(
@@ -211,7 +228,7 @@ impl Builder {
             rules.tools.insert(READ_RESULT.into(), KnownTool::new(tool.spec())?);
             implementations.insert(READ_RESULT.into(), Arc::new(tool));
         }
-        let secrets = models.values().filter_map(|model| model.secret_variable()).collect();
+        let secrets = models.values().filter_map(|model| model.secret_variable()).chain(secrets).collect();
         Ok(Relane::new(Shared {
             journal,
             secrets,
@@ -223,6 +240,7 @@ impl Builder {
             processes: Arc::new(Semaphore::new(max_processes)),
             quarantine: Arc::new(Semaphore::new(1)),
             feed: Default::default(),
+            pruning: Default::default(),
             mailboxes: Default::default(),
             phase: watch::Sender::new(Phase::Open),
         }))

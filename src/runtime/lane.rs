@@ -5,10 +5,11 @@ use super::shared::Shared;
 use super::{Relane, Subscription};
 use crate::agent::Prompt;
 use crate::batch::Batch;
-use crate::error::{Rejection, Result};
-use crate::inspect::{self, LaneSummary, Pending, RunReport};
+use crate::error::{Rejection, Result, check_name};
+use crate::inspect::{self, LaneStatus, LaneSummary, Pending, RunReport};
 use crate::journal::EventReader;
 use crate::machine::Submission;
+use crate::machine::state::LaneState;
 use crate::policy::ToolSpec;
 use crate::record::{Capability, Event, LaneName, RunId, Timestamp};
 
@@ -125,17 +126,53 @@ impl Lane {
     /// Its runs that have not ended, oldest first, each with its origin.
     #[cfg(feature = "cli")]
     pub(crate) async fn unfinished_runs(&self) -> Result<Vec<(RunId, Option<String>)>> {
-        let runs = self.shared().journal.load(&self.name).await?.state.runs;
+        let runs = self.state().await?.runs;
         Ok(runs.into_iter().map(|run| (run.id, run.origin)).collect())
     }
 
     /// Where the lane stands now.
     pub async fn summary(&self) -> Result<LaneSummary> {
-        let state = self.shared().journal.load(&self.name).await?.state;
+        let state = self.state().await?;
         if state.seq == 0 {
             return Err(Rejection::NoSuchLane(self.name.to_string()).into());
         }
         Ok(inspect::summarize(&self.name, &state, self.shared().mailboxes.is_engaged(&self.name)))
+    }
+
+    /// For lists, in which one damaged lane must not hide the others.
+    pub(crate) async fn summary_or_damage(&self) -> Result<LaneSummary> {
+        match self.summary().await {
+            Err(error) if error.is_damage() => Ok(LaneSummary {
+                status: LaneStatus::Damaged,
+                ..inspect::summarize(&self.name, &Default::default(), false)
+            }),
+            summary => summary,
+        }
+    }
+
+    /// The number of its oldest event that was not pruned.
+    pub async fn first_event(&self) -> Result<u64> {
+        Ok(self.shared().journal.base(&self.name).await?.state.seq + 1)
+    }
+
+    /// Keeps a copied lane's unfinished work from starting.
+    pub(crate) async fn hold(&self, why: &str) -> Result<()> {
+        self.shared().ask(&self.name, |reply| Command::Hold(why.into(), reply)).await
+    }
+
+    /// Lets a [held](LaneStatus::Held) lane go on when it is next resumed, and gives whether it was held. First
+    /// make sure that its unfinished work has not run elsewhere since the copy was made.
+    pub async fn release(&self, by: &str) -> Result<bool> {
+        check_name("the name of whoever decides", by)?;
+        self.shared().ask(&self.name, |reply| Command::Release(by.into(), reply)).await
+    }
+
+    pub(crate) async fn state(&self) -> Result<LaneState> {
+        Ok(self.shared().journal.load(&self.name).await?.state)
+    }
+
+    pub(crate) fn lane_name(&self) -> &LaneName {
+        &self.name
     }
 
     /// Its calls that wait for a person, in source order.
@@ -162,7 +199,7 @@ impl Lane {
 
     /// The tools to offer a model in this lane: those that a run with this `capability` could dispatch.
     pub async fn tools(&self, capability: Capability) -> Result<Vec<ToolSpec>> {
-        let state = self.shared().journal.load(&self.name).await?.state;
+        let state = self.state().await?;
         Ok(self.shared().rules.offered(capability, &state.added_tools, None).cloned().collect())
     }
 }

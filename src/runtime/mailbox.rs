@@ -10,6 +10,7 @@ use tokio_util::task::TaskTracker;
 use super::actor;
 use super::shared::Shared;
 use crate::error::{Error, Rejection, Result};
+use crate::journal::Pruning;
 use crate::limits;
 use crate::machine::Submission;
 use crate::record::{CallId, Decision, LaneName, RunId};
@@ -25,6 +26,9 @@ pub(super) enum Command {
     Cancel(Option<RunId>, Reply<Option<RunId>>),
     Stop(Option<RunId>, Reply<Option<RunId>>),
     Decide(CallId, Decision, Reply<()>),
+    Hold(String, Reply<()>),
+    Release(String, Reply<bool>),
+    Prune(Box<Pruning>, Reply<()>),
     /// Answered with the lane's last event, once the run has ended or only a command can move it.
     Wait(RunId, Reply<u64>),
 }

@@ -22,3 +22,4 @@ pub use self::hooks::{Approver, BeforeTool};
 pub use self::lane::Lane;
 pub use self::relane::Relane;
 pub use self::telemetry::Lifecycle;
+pub(crate) use self::telemetry::announce_metrics;

@@ -6,8 +6,9 @@ use super::shared::{Phase, Shared};
 use super::{Builder, Lane};
 use crate::error::{Error, Rejection, Result};
 use crate::inspect::{LaneSummary, Pending};
+use crate::journal::{Journal, Lanes, Pruned, Retention};
 use crate::machine::judge_late_decision;
-use crate::record::{CallId, Decision, LaneName, RunId};
+use crate::record::{CallId, Decision, LaneName, RunId, Timestamp};
 
 /// The executor: one store, its tools, and any number of lanes. Clones are handles on the same one.
 ///
@@ -38,6 +39,19 @@ impl Relane {
         &self.0.0
     }
 
+    pub(crate) fn journal(&self) -> &Journal {
+        &self.shared().journal
+    }
+
+    pub(crate) fn lane_named(&self, name: LaneName) -> Lane {
+        Lane::new(self.clone(), name)
+    }
+
+    /// Whether it takes no more work.
+    pub(crate) fn is_closing(&self) -> bool {
+        *self.shared().phase.borrow() != Phase::Open
+    }
+
     /// A handle on the lane of this name. The lane exists once something is submitted to it.
     pub fn lane(&self, name: &str) -> Result<Lane> {
         Ok(Lane::new(self.clone(), LaneName::new(name)?))
@@ -46,16 +60,15 @@ impl Relane {
     /// Up to `limit` lanes, in the order of their names, from the first or from the one that follows `after`.
     pub async fn lanes(&self, after: Option<&str>, limit: usize) -> Result<Vec<LaneSummary>> {
         let mut summaries = Vec::new();
-        for name in self.shared().journal.lanes(after.map(LaneName::new).transpose()?.as_ref(), limit).await?
-        {
-            summaries.push(Lane::new(self.clone(), name).summary().await?);
+        for name in self.journal().lanes(Lanes::All, "", after.unwrap_or_default(), limit).await? {
+            summaries.push(self.lane_named(name).summary_or_damage().await?);
         }
         Ok(summaries)
     }
 
     /// The lanes that have a run that has not ended.
     pub async fn unfinished_lanes(&self) -> Result<Vec<Lane>> {
-        let names = self.shared().journal.unfinished_lanes().await?;
+        let names = self.journal().lanes(Lanes::Unfinished, "", "", usize::MAX).await?;
         Ok(names.into_iter().map(|name| Lane::new(self.clone(), name)).collect())
     }
 
@@ -95,6 +108,48 @@ impl Relane {
             decided => decided?,
         }
         Ok(Lane::new(self.clone(), lane))
+    }
+
+    /// Removes what is older than `retention` allows, in steps that are each atomic. A lane keeps everything from
+    /// its oldest unfinished run, unresolved unknown or message in the model's context on. A damaged lane is
+    /// left as it is.
+    pub async fn prune(&self, retention: Retention) -> Result<Pruned> {
+        const LANES_PER_PAGE: usize = 500;
+        let _turn = self.shared().pruning.lock().await;
+        let (now, mut pruned, mut after) = (Timestamp::now(), Pruned::default(), String::new());
+        loop {
+            let lanes = self.journal().lanes(Lanes::All, "", &after, LANES_PER_PAGE).await?;
+            let Some(last) = lanes.last() else { return Ok(pruned) };
+            after = last.to_string();
+            for lane in lanes {
+                match self.prune_lane(&lane, retention, now, &mut pruned).await {
+                    Err(error) if error.is_damage() => tracing::warn!(%lane, %error, "a lane was not pruned"),
+                    done => done?,
+                }
+            }
+        }
+    }
+
+    async fn prune_lane(
+        &self,
+        lane: &LaneName,
+        retention: Retention,
+        now: Timestamp,
+        pruned: &mut Pruned,
+    ) -> Result<()> {
+        let commit = |step| self.shared().ask(lane, |reply| Command::Prune(Box::new(step), reply));
+        while let Some(step) = self.journal().prune_events(lane, now.minus(retention.events), pruned).await? {
+            commit(step).await?;
+        }
+        let mut after = Some(Vec::new());
+        while after.is_some() {
+            if let Some(step) =
+                self.journal().prune_keys(lane, now.minus(retention.keys), &mut after, pruned).await?
+            {
+                commit(step).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Starts nothing more, gives running calls `grace` to finish, interrupts the rest, and closes the store.

@@ -21,13 +21,15 @@ pub(super) struct Shared {
     pub(super) tools: BTreeMap<String, Arc<dyn Tool>>,
     pub(super) models: BTreeMap<String, Arc<dyn Model>>,
     pub(super) agents: BTreeMap<String, Agent>,
-    /// The environment variables that hold the models' keys.
+    /// The environment variables that hold the models' keys, and the like.
     pub(super) secrets: Arc<[String]>,
     pub(super) hooks: Hooks,
     pub(super) processes: Arc<Semaphore>,
     /// One permit, for the call that is suspected of killing the process.
     pub(super) quarantine: Arc<Semaphore>,
     pub(super) feed: Feed,
+    /// Two prunings at once would fold the same events twice.
+    pub(super) pruning: tokio::sync::Mutex<()>,
     pub(super) mailboxes: Mailboxes,
     pub(super) phase: watch::Sender<Phase>,
 }

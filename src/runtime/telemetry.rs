@@ -99,6 +99,16 @@ fn recovery(event: &Event) -> Option<&'static str> {
     }
 }
 
+/// Starts the counters at zero, since an alert on a rise cannot see a series appear.
+pub(crate) fn announce_metrics() {
+    for outcome in [Outcome::Ok, Outcome::Error, Outcome::NotRun, Outcome::Unknown] {
+        counter!("relane_calls_total", "outcome" => outcome.name()).increment(0);
+    }
+    for action in ["replayed", "probed", "held", "unknown"] {
+        counter!("relane_recoveries_total", "action" => action).increment(0);
+    }
+}
+
 pub(super) fn committed(took: Duration) {
     histogram!("relane_commit_seconds").record(took);
 }

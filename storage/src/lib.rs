@@ -56,3 +56,30 @@ pub trait Store: Send + Sync + 'static {
     /// Frees the store for another process. Later calls fail with [`StoreError::Closed`].
     async fn close(&self);
 }
+
+#[async_trait::async_trait]
+impl<S: Store + ?Sized> Store for std::sync::Arc<S> {
+    async fn acquire(&self, scope: &str) -> Result<Fence> {
+        S::acquire(self, scope).await
+    }
+
+    async fn release(&self, fence: &Fence) -> Result<()> {
+        S::release(self, fence).await
+    }
+
+    async fn commit(&self, commit: Commit) -> Result<()> {
+        S::commit(self, commit).await
+    }
+
+    async fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        S::get(self, key).await
+    }
+
+    async fn scan(&self, scan: Scan) -> Result<Page> {
+        S::scan(self, scan).await
+    }
+
+    async fn close(&self) {
+        S::close(self).await;
+    }
+}

@@ -1,4 +1,4 @@
-//! `approve`, `deny`, `resolve`, `cancel` and `stop`.
+//! `approve`, `deny`, `resolve`, `cancel`, `stop` and `release`.
 
 use serde_json::json;
 
@@ -85,4 +85,16 @@ pub(super) async fn end_run(
         true => super::follow::print_run(out, &run, false),
         false => out.print(&run, || format!("Run {} will end once its present turn is over.", run.run)),
     })
+}
+
+pub(super) async fn release(session: &Session, out: &Out, lane: String) -> Result<(), Failure> {
+    let items = session.collect(Request::Release { lane: lane.clone(), by: user_name() }).await?;
+    let released = items.iter().any(|item| matches!(item, Item::Value(released) if released == true));
+    out.print(&json!({"lane": lane, "released": released}), || {
+        format!("Lane {lane} {}.", if released { "is released" } else { "was not held" })
+    })?;
+    if released && session.is_owner().await {
+        view::note(format_args!("Go on with:\n  {} resume {}", out.relane, view::shell_word(&lane)));
+    }
+    Ok(())
 }

@@ -79,7 +79,12 @@ async fn kill_and_resume() -> io::Result<(RunReport, String)> {
 
 fn relane(folder: &Path, arguments: &[&str]) -> io::Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
-    command.args(arguments).arg("--json").current_dir(folder).env_remove("RELANE_STORE");
+    command
+        .args(arguments)
+        .arg("--json")
+        .current_dir(folder)
+        .env_remove("RELANE_STORE")
+        .env_remove("RELANE_URL");
     command.stdin(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
     Ok(command)
 }

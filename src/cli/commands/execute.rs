@@ -31,26 +31,29 @@ pub(super) async fn run(global: &Global, out: &Out, run: Run) -> Ended {
     let Run { file, submitting } = run;
     let key = key_for(&submitting)?;
     let Submitting { lane, yes, capability, .. } = submitting;
-    let config = Config::load(global.config.as_deref())?;
+    let session = open(global)?;
     let batch = input::read_text(&file, limits::REQUEST_BYTES >> 20)?;
     Batch::from_json(&batch).map_err(|rejection| Failure::bad_input(input::name_of(&file), rejection))?;
     let work = Work::Submit { lane, batch, key, preapproved: yes, capability };
-    execute(global, out, config, work, Keyboard::find(file == Path::new("-"))).await
+    execute(&session, out, work, Keyboard::find(file == Path::new("-"))).await
 }
 
 pub(super) async fn ask(global: &Global, out: &Out, ask: Ask) -> Ended {
     let Ask { prompt, agent, steer, submitting } = ask;
     let (key, from_stdin) = (key_for(&submitting)?, prompt == "-");
-    let config = Config::load(global.config.as_deref())?;
-    config.check_agent(&agent)?;
+    let session = open(global)?;
+    if let Some(config) = session.config()
+        && !session.is_daemon().await
+    {
+        config.check_agent(&agent)?;
+    }
     let text =
         if from_stdin { input::read_text(Path::new("-"), limits::PROMPT_BYTES >> 20)? } else { prompt };
     let prompt = Prompt::new(text).with_agent(agent).with_key(key).with_capability(submitting.capability);
     let prompt = if submitting.yes { prompt.preapproved() } else { prompt };
     let prompt = if steer { prompt.steering() } else { prompt };
     prompt.check()?;
-    execute(global, out, config, Work::Ask { lane: submitting.lane, prompt }, Keyboard::find(from_stdin))
-        .await
+    execute(&session, out, Work::Ask { lane: submitting.lane, prompt }, Keyboard::find(from_stdin)).await
 }
 
 fn key_for(submitting: &Submitting) -> Result<String, Failure> {
@@ -62,29 +65,21 @@ fn key_for(submitting: &Submitting) -> Result<String, Failure> {
 }
 
 pub(super) async fn resume(global: &Global, out: &Out, lane: Option<String>) -> Ended {
-    execute(
-        global,
-        out,
-        Config::load(global.config.as_deref())?,
-        Work::Resume { lane },
-        Keyboard::find(false),
-    )
-    .await
+    execute(&open(global)?, out, Work::Resume { lane }, Keyboard::find(false)).await
 }
 
-async fn execute(
-    global: &Global,
-    out: &Out,
-    config: Config,
-    work: Work,
-    keyboard: Option<Keyboard>,
-) -> Ended {
-    let (session, mut signals) = (Session::new(&global.store, Some(config))?, Signals::listen()?);
-    let ended = carry_out(&session, out, work, keyboard, &mut signals).await;
+/// With `--url`, only the daemon's settings count.
+fn open(global: &Global) -> Result<Session, Failure> {
+    Session::new(global, global.url.is_none().then(|| Config::load(global.config.as_deref())).transpose()?)
+}
+
+async fn execute(session: &Session, out: &Out, work: Work, keyboard: Option<Keyboard>) -> Ended {
+    let mut signals = Signals::listen()?;
+    let ended = carry_out(session, out, work, keyboard, &mut signals).await;
     let signal = match ended {
         Ok(signal @ (Exit::Terminated | Exit::Interrupted)) => signal,
         _ => tokio::select! {
-            () = outstay_guests(&session) => return ended,
+            () = outstay_guests(session) => return ended,
             signal = signals.next() => signal,
         },
     };
@@ -126,16 +121,18 @@ async fn carry_out(
             Err(_) => return Ok(signal),
         },
     };
+    let setback =
+        runs.iter().find_map(|item| if let Item::Setback(exit) = item { Some(*exit) } else { None });
     let mut runs: Vec<_> = runs.into_iter().filter_map(Item::run_id).collect();
     let ahead: Vec<_> = runs.drain(..if submitting { runs.len().saturating_sub(1) } else { 0 }).collect();
-    if runs.is_empty() {
+    if runs.is_empty() && setback.is_none() {
         view::note("There is nothing to resume.");
     }
     let mut follower = Follower::new(session, out, keyboard, runs, narrate);
     let signal = match early_signal {
         Some(signal) => signal,
         None => tokio::select! {
-            ended = follower.follow_all(ahead) => return ended,
+            ended = follower.follow_all(ahead) => return ended.map(|exit| setback.unwrap_or(exit)),
             signal = signals.next() => signal,
         },
     };

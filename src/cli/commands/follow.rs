@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::IsTerminal;
+use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use indicatif::{MultiProgress, ProgressDrawTarget};
@@ -15,7 +16,9 @@ use crate::cli::view::narration::Narrator;
 use crate::cli::view::progress::Progress;
 use crate::cli::view::prompt::{Choice, Keyboard};
 use crate::cli::view::{self, Out};
-use crate::{CallReport, Decision, Event, EventKind, Need, RunId, RunReport, RunStatus, Update, Verdict};
+use crate::{
+    CallId, CallReport, Decision, Event, EventKind, Need, RunId, RunReport, RunStatus, Update, Verdict,
+};
 
 /// All runs go on at once. This many are watched at once, since each takes a connection.
 const WATCHED: usize = 16;
@@ -104,12 +107,27 @@ impl Watcher<'_> {
                     progress.show(update);
                     decided |= asks && self.ask(&lane).await?;
                 }
+                Some(Item::Note(note)) => self.screen.suspend(|| view::note(note)),
                 Some(Item::Run(report)) if report.status.has_ended() => return Ok(report),
                 // After a decision, a report that was already on its way is out of date.
                 Some(Item::Run(report)) if !(self.ask(&lane).await? || std::mem::take(&mut decided)) => {
                     return Ok(report);
                 }
                 _ => replies = self.session.request(self.session.execute(finish.clone())),
+            }
+        }
+    }
+
+    /// Completes once the call was decided by someone else, or its run cut short.
+    async fn settled_elsewhere(&self, lane: &str, call: CallId) -> Result<(), Failure> {
+        loop {
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            if look::waiting_calls(self.session, Some(lane.into()))
+                .await?
+                .iter()
+                .all(|waiting| waiting.call != call)
+            {
+                return Ok(());
             }
         }
     }
@@ -127,8 +145,15 @@ impl Watcher<'_> {
                 _ => {
                     let _ = self.screen.clear();
                     self.screen.set_draw_target(ProgressDrawTarget::hidden());
-                    let choice = keyboard.ask(call).await;
+                    let choice = tokio::select! {
+                        choice = keyboard.ask(call) => Some(choice),
+                        settled = self.settled_elsewhere(lane, call.call) => settled.map(|()| None)?,
+                    };
                     self.screen.set_draw_target(ProgressDrawTarget::stderr());
+                    let Some(choice) = choice else {
+                        view::note("\nThat call no longer waits.");
+                        return Ok(true);
+                    };
                     choice
                 }
             };

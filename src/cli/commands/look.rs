@@ -39,7 +39,7 @@ pub(super) async fn events(
     session: &Session,
     out: &Out,
     lane: String,
-    after: u64,
+    after: Option<u64>,
     follow: bool,
 ) -> Result<(), Failure> {
     while follow && !session.has_store() {

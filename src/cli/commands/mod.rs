@@ -5,6 +5,8 @@ mod execute;
 mod follow;
 mod inside;
 mod look;
+mod operate;
+mod serve;
 mod setup;
 
 use std::time::Duration;
@@ -44,6 +46,15 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
         Command::Stop { lane, run } => {
             passively(global, async |session| decide::end_run(session, out, lane, run, false).await).await
         }
+        Command::Serve { listen } => serve::serve(global, out, listen).await,
+        Command::Release { lane } => {
+            passively(global, async |session| decide::release(session, out, lane).await).await
+        }
+        Command::Usage { lane } => operate::usage(global, out, lane).await,
+        Command::Credit { account, credits, id } => operate::credit(global, out, account, credits, id).await,
+        Command::Prune { older_than } => operate::prune(global, out, older_than).await,
+        Command::Compact => operate::compact(global, out).await,
+        Command::Backup { folder } => operate::backup(global, out, &folder).await,
         Command::Tools { capability } => setup::tools(global, out, capability).await,
         Command::Init => setup::init(global, out),
         Command::Completions { shell } => setup::completions(out, shell),
@@ -58,7 +69,7 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
 
 /// Runs a command that starts no tool. It reads no settings, so a mistake in them cannot lock anyone out.
 async fn passively(global: &Global, command: impl AsyncFnOnce(&Session) -> Result<(), Failure>) -> Ended {
-    let session = Session::new(&global.store, None)?;
+    let session = Session::new(global, None)?;
     if !session.has_store() {
         view::note(format_args!("There is no store in {} yet.", global.store.display()));
     }

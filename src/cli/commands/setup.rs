@@ -1,4 +1,4 @@
-//! `tools`, `init` and `completions`, which touch no store.
+//! `tools`, `init` and `completions`.
 
 use std::fs::File;
 use std::io::Write;
@@ -6,33 +6,32 @@ use std::path::Path;
 
 use clap::CommandFactory;
 use relane_storage::MemoryStore;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Ended;
+use crate::Capability;
 use crate::cli::args::{Cli, Global};
 use crate::cli::config::{Config, DEFAULT_FILE};
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::owner::Credentials;
+use crate::cli::protocol::{Item, Request};
+use crate::cli::session::Session;
 use crate::cli::view::{self, Out};
-use crate::{Capability, ToolSpec};
 
 const STARTER_CONFIG: &str = include_str!("../../../fixtures/init/relane.toml");
 const STARTER_BATCH: &str = include_str!("../../../fixtures/init/batch.json");
 
 pub(super) async fn tools(global: &Global, out: &Out, capability: Capability) -> Ended {
-    let builder = Config::load(global.config.as_deref())?.builder(&global.store, &Credentials::default())?;
-    let tools = builder.open_store(MemoryStore::new()).await?.lane("main")?.tools(capability).await?;
-    let as_json = |tool: &ToolSpec| {
-        let ToolSpec {
-            name, description, parameters, replay, access, destructive, exclusive, has_probe, ..
-        } = tool;
-        json!({
-            "name": name, "description": description, "parameters": parameters, "replay": replay, "probe": has_probe,
-            "access": access, "destructive": destructive, "exclusive": exclusive,
-            "timeout_s": tool.timeout.map(|timeout| timeout.as_secs_f64()),
-        })
+    let session = Session::new(global, None)?;
+    let tools: Vec<Value> = if session.is_daemon().await {
+        session.collect(Request::Tools { capability }).await?.into_iter().filter_map(Item::value).collect()
+    } else {
+        let builder =
+            Config::load(global.config.as_deref())?.builder(&global.store, &Credentials::default())?;
+        let tools = builder.open_store(MemoryStore::new()).await?.lane("main")?.tools(capability).await?;
+        tools.iter().map(view::tables::tool_as_json).collect()
     };
-    out.print_all(Vec::from_iter(tools.iter().map(as_json)), |_| view::tables::tools(&tools))?;
+    out.print_all(tools, view::tables::tools)?;
     Ok(Exit::Ok)
 }
 

@@ -1,6 +1,7 @@
 //! The keys of `relane.toml`, and the values that each takes.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use toml::Spanned;
 
 use super::agents::AgentTable;
 use super::models::ModelTable;
+use super::serving::{RetentionTable, ServeTable, TokenTable};
 use crate::{Access, Approval, Capability, OnRepeat, OnUnknown, Replay, limits};
 
 #[derive(Default, Deserialize)]
@@ -26,6 +28,10 @@ pub(super) struct File {
     pub(super) tools: BTreeMap<String, Spanned<ToolTable>>,
     pub(super) models: BTreeMap<String, Spanned<ModelTable>>,
     pub(super) agents: BTreeMap<String, Spanned<AgentTable>>,
+    pub(super) tokens_per_credit: Option<NonZeroU64>,
+    pub(super) serve: ServeTable,
+    pub(super) retention: Option<RetentionTable>,
+    pub(super) tokens: BTreeMap<String, Spanned<TokenTable>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -65,7 +71,7 @@ impl TryFrom<Value> for Count {
 /// A program and its arguments.
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
-pub(super) struct Words(pub(super) Vec<String>);
+pub(in crate::cli) struct Words(pub(in crate::cli) Vec<String>);
 
 impl TryFrom<Value> for Words {
     type Error = &'static str;
@@ -83,7 +89,7 @@ impl TryFrom<Value> for Words {
 /// A length of time. It needs a unit, as a bare 500 could be seconds or milliseconds.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "Value")]
-pub(super) struct Span(pub(super) Duration);
+pub(in crate::cli) struct Span(pub(in crate::cli) Duration);
 
 impl TryFrom<Value> for Span {
     type Error = String;

@@ -47,6 +47,14 @@ fn explain(keys: &[String], message: &str) -> String {
         Some("now") if table == "tools.clock" => {
             r#"a name with a dot needs quotes: [tools."clock.now"]"#.into()
         }
+        _ if keys.last().is_some_and(|key| key == "compaction")
+            && !message.starts_with("unknown variant") =>
+        {
+            format!(
+                "{}: expected one strategy with its threshold, such as {{ summarize = 60000 }}",
+                keys.join(".")
+            )
+        }
         Some(key) if message.starts_with("unknown field") => {
             let place = if table.is_empty() { table } else { format!(" in [{table}]") };
             format!("unknown key {key:?}{place}{}", suggestion(key, quoted))

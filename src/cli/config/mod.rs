@@ -4,6 +4,7 @@ mod agents;
 mod file;
 mod mistakes;
 mod models;
+mod serving;
 mod tools;
 
 use std::collections::BTreeMap;
@@ -11,7 +12,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use self::file::File;
+pub(super) use self::file::Span;
 use self::mistakes::Source;
+use self::serving::ServeTable;
 use self::tools::ToolConfig;
 use super::exit::Failure;
 use super::input;
@@ -20,8 +23,9 @@ use crate::agent;
 use crate::error::suggestion;
 use crate::model::Model;
 use crate::record::json::Fingerprint;
+use crate::server::{Caller, Tokens};
 use crate::tools::Workspace;
-use crate::{Builder, Rejection, Relane, RunId};
+use crate::{Builder, Rejection, Relane, Retention, RunId};
 
 pub(super) const DEFAULT_FILE: &str = "relane.toml";
 const FILE_MIB: usize = 4;
@@ -41,6 +45,7 @@ pub(super) struct Config {
     /// The file's absolute path, even if there is no such file.
     origin: PathBuf,
     was_asked_for: bool,
+    text: String,
     /// Equal for two commands only if their tools would run alike.
     pub(super) digest: String,
 }
@@ -90,6 +95,12 @@ impl Config {
                 model.map_err(|cause| source.mistake(span, format_args!("[models.{name}]: {cause}")))?;
             models.insert(name, model);
         }
+        for (name, table) in &file.tokens {
+            table
+                .get_ref()
+                .caller(name)
+                .map_err(|cause| source.mistake(table.span(), format_args!("[tokens.{name}]: {cause}")))?;
+        }
         let tool_names = builtin.iter().chain(tools.keys()).map(String::as_str).collect();
         for (name, table) in &file.agents {
             table
@@ -108,8 +119,56 @@ impl Config {
             workspace,
             origin,
             was_asked_for: asked_for.is_some(),
+            text,
             digest,
         })
+    }
+
+    pub(super) fn serving(&self) -> &ServeTable {
+        &self.file.serve
+    }
+
+    pub(super) fn retention(&self) -> Option<Retention> {
+        self.file.retention.map(Into::into)
+    }
+
+    pub(super) fn has_changed(&self) -> bool {
+        input::read_text(&self.origin, FILE_MIB).map_or(true, |text| text.replace("\r\n", "\n") != self.text)
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub(super) fn workspace(&self) -> &Path {
+        &self.workspace
+    }
+
+    /// The settings file, if there is one.
+    pub(super) fn file(&self) -> Option<&Path> {
+        Some(self.origin.as_path()).filter(|file| file.exists())
+    }
+
+    /// The variables that hold tokens or models' keys.
+    pub(super) fn secret_variables(&self) -> impl Iterator<Item = String> {
+        let tokens = self.file.tokens.values().filter_map(|table| table.get_ref().token_env.clone());
+        tokens.chain(self.models.values().filter_map(|model| model.secret_variable()))
+    }
+
+    /// Reads the named tokens.
+    pub(super) fn tokens(&self) -> Result<Tokens, Failure> {
+        let mut tokens = Tokens::default();
+        for (name, table) in &self.file.tokens {
+            let added = table.get_ref().secret(&self.folder).and_then(|secret| {
+                let shared =
+                    |other: Caller| format!("it has the same token as {}", other.token.unwrap_or_default());
+                tokens.add(&secret, table.get_ref().caller(name)?).map_err(shared)
+            });
+            added.map_err(|cause| {
+                Failure::bad_input(self.origin.display(), format_args!("[tokens.{name}]: {cause}"))
+            })?;
+        }
+        Ok(tokens)
     }
 
     /// Says what is missing for the named agent to run, before anything is stored.
@@ -123,7 +182,7 @@ impl Config {
                 self.origin.display()
             )
         } else if name == agent::DEFAULT {
-            "there is no [models.default] or [agents.default]. Add one, or name an agent with --agent".into()
+            "no model or agent is named default. Rename one to [models.default], or choose an [agents.NAME] with --agent".into()
         } else {
             format!(
                 "there is no [agents.{name}]{}",
@@ -166,10 +225,20 @@ impl Config {
             let private = if self.workspace.starts_with(store) { store.join("sled") } else { store.into() };
             workspace = workspace.and_then(|workspace| workspace.protecting(private));
         }
+        // A token in a file is kept from the file tools, as one in a variable is from programs.
+        let token_files = file
+            .tokens
+            .values()
+            .filter_map(|table| Some(self.folder.join(table.get_ref().token_file.as_ref()?)));
+        for path in token_files.chain([store.join(super::token::FILE)]).filter(|path| path.exists()) {
+            workspace = workspace.and_then(|workspace| workspace.protecting(path));
+        }
         let workspace = workspace
             .map_err(|error| Rejection::Invalid(format!("{}: {error}", self.workspace.display())))?;
         let mut builder = Relane::builder()
             .origin(self.origin.to_string_lossy().into())
+            .hiding_env(self.secret_variables())
+            .notifying(file.serve.notify.is_some())
             .approval(file.approval)
             .on_unknown(file.on_unknown)
             .on_repeat(file.on_repeat)
@@ -181,6 +250,7 @@ impl Config {
                     .passing_env(&file.pass_env)
                     .tools(),
             );
+        builder = file.tokens_per_credit.into_iter().fold(builder, Builder::metering);
         if let Some(calls) = file.concurrency {
             builder = builder.concurrency(calls.0);
         }

@@ -2,6 +2,8 @@
 
 mod answer;
 mod credentials;
+mod execute;
+mod operate;
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -17,23 +19,52 @@ use tokio_util::sync::CancellationToken;
 pub(super) use self::credentials::{CREDENTIAL_VARIABLE, Credentials};
 use super::config::Config;
 use super::protocol::{self, Connection};
+use crate::server::{Caller, Desk};
 use crate::sync::Lock;
 use crate::{Relane, Result};
 
 #[derive(Clone)]
 pub(super) struct Owner(Arc<Inner>);
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    /// It gives the store up to a daemon, and runs tools only for commands with its own settings.
+    Command,
+    /// It keeps the store, and its settings count.
+    Daemon,
+}
+
 struct Inner {
     relane: Relane,
+    standing: Standing,
+    /// With its folder. An owner of nothing has none.
+    store: Option<(Arc<SledStore>, PathBuf)>,
     /// Without one it starts no tool, and yields the store to any command that would.
     config: Option<Arc<Config>>,
     credentials: Credentials,
     socket: Lock<Option<PathBuf>>,
     yielded: CancellationToken,
+    backups: tokio::sync::Mutex<()>,
+}
+
+impl Inner {
+    fn new(relane: Relane, config: Option<Arc<Config>>) -> Self {
+        let (credentials, socket, yielded, backups) = Default::default();
+        Self {
+            relane,
+            standing: Standing::Command,
+            store: None,
+            config,
+            credentials,
+            socket,
+            yielded,
+            backups,
+        }
+    }
 }
 
 impl Owner {
-    pub(super) async fn open(folder: &Path, config: Option<Arc<Config>>) -> Result<Self> {
+    pub(super) async fn open(folder: &Path, config: Option<Arc<Config>>, standing: Standing) -> Result<Self> {
         let failed = |error| StoreError::Failed(format!("{}: {error}", folder.display()));
         let (is_new, path) = (!folder.exists(), folder.to_owned());
         let store = tokio::task::spawn_blocking(|| SledStore::open(path))
@@ -44,10 +75,20 @@ impl Owner {
             fs::write(folder.join(".gitignore"), "*\n").map_err(failed)?;
         }
         let folder = folder.canonicalize().map_err(failed)?;
+        if standing == Standing::Daemon {
+            // Before the tools are made, which are then kept from it.
+            super::token::of_daemon(&folder).map_err(failed)?;
+        }
         let credentials = Credentials::default();
         let builder = config.as_ref().map(|config| config.builder(&folder, &credentials)).transpose()?;
-        let owner =
-            Self::new(builder.unwrap_or_else(Relane::builder).open_store(store).await?, config, credentials);
+        let store = Arc::new(store);
+        let relane = builder.unwrap_or_else(Relane::builder).open_store(store.clone()).await?;
+        let owner = Self(Arc::new(Inner {
+            standing,
+            store: Some((store, folder.clone())),
+            credentials,
+            ..Inner::new(relane, config)
+        }));
         owner.listen(&folder).map_err(|error| {
             StoreError::Failed(format!("{}: {error}", folder.join(protocol::SOCKET).display()))
         })?;
@@ -56,17 +97,11 @@ impl Owner {
 
     /// Answers as an empty store would, so that looking creates nothing.
     pub(super) async fn of_nothing(config: Option<Arc<Config>>) -> Result<Self> {
-        Ok(Self::new(Relane::builder().open_store(MemoryStore::new()).await?, config, Credentials::default()))
+        Ok(Self(Arc::new(Inner::new(Relane::builder().open_store(MemoryStore::new()).await?, config))))
     }
 
-    fn new(relane: Relane, config: Option<Arc<Config>>, credentials: Credentials) -> Self {
-        Self(Arc::new(Inner {
-            relane,
-            config,
-            credentials,
-            socket: Lock::default(),
-            yielded: CancellationToken::new(),
-        }))
+    pub(super) fn relane(&self) -> &Relane {
+        &self.0.relane
     }
 
     fn listen(&self, folder: &Path) -> io::Result<()> {
@@ -78,33 +113,46 @@ impl Owner {
         let listener = UnixListener::bind(protocol::socket_in(&File::open(folder)?))?;
         fs::set_permissions(&path, Permissions::from_mode(0o600))?;
         *self.0.socket.lock() = Some(path);
-        tokio::spawn(self.clone().accept(listener));
+        let owner = self.clone();
+        tokio::spawn(async move {
+            let give_way = async {
+                owner.0.yielded.cancelled().await;
+                owner.close(Duration::MAX).await
+            };
+            tokio::select! {
+                () = owner.accept(listener) => {}
+                () = give_way => {}
+            }
+        });
         Ok(())
     }
 
-    async fn accept(self, listener: UnixListener) {
+    async fn accept(&self, listener: UnixListener) {
         let ours = rustix::process::geteuid().as_raw();
-        while let Some(accepted) = self.0.yielded.run_until_cancelled(listener.accept()).await {
-            match accepted {
+        loop {
+            match listener.accept().await {
                 // The file's mode is set only after it is bound, so it cannot be the only guard.
                 Ok((stream, _)) if stream.peer_cred().is_ok_and(|peer| [ours, 0].contains(&peer.uid())) => {
-                    self.serve(stream)
+                    self.serve_locally(stream)
                 }
                 Ok(_) => {}
                 Err(_out_of_descriptors) => tokio::time::sleep(Duration::from_millis(50)).await,
             }
         }
-        self.close(Duration::MAX).await;
     }
 
-    fn serve(&self, stream: UnixStream) {
-        tokio::spawn(answer::serve(self.clone(), Connection::new(stream)));
+    fn serve_locally(&self, stream: UnixStream) {
+        self.serve(Connection::new(stream), Desk::new(self.0.relane.clone(), Caller::LOCAL));
+    }
+
+    pub(super) fn serve(&self, connection: Connection, desk: Desk) {
+        tokio::spawn(answer::serve(self.clone(), connection, desk));
     }
 
     /// A connection for this process's own command.
     pub(super) fn connect(&self) -> io::Result<Connection> {
         let (ours, theirs) = UnixStream::pair()?;
-        self.serve(theirs);
+        self.serve_locally(theirs);
         Ok(Connection::new(ours))
     }
 

@@ -10,6 +10,7 @@ mod text;
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
@@ -30,6 +31,12 @@ impl Out {
         let from_environment = std::env::var_os("RELANE_STORE").unwrap_or(DEFAULT_STORE.into());
         let store = (global.store != from_environment).then_some(("--store", &global.store));
         let options = store.into_iter().chain(global.config.as_ref().map(|config| ("--config", config)));
+        let url = global
+            .url
+            .as_ref()
+            .filter(|&url| std::env::var("RELANE_URL").ok().as_ref() != Some(url))
+            .map(PathBuf::from);
+        let options = options.chain(url.as_ref().map(|url| ("--url", url)));
         let options: String =
             options.map(|(flag, path)| format!(" {flag} {}", shell_word(&path.to_string_lossy()))).collect();
         Self { json: global.json, relane: format!("relane{options}"), closed: AtomicBool::new(false) }

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use super::{Out, note, runs, text};
 use crate::cli::exit::Failure;
-use crate::{CallId, CallReport, Event, EventKind, RunId, Source};
+use crate::model::StoredPart;
+use crate::{CallId, CallReport, Discard, Event, EventKind, RunId, Source};
 
 pub(in crate::cli) struct Narrator<'a> {
     out: &'a Out,
@@ -31,7 +32,11 @@ impl<'a> Narrator<'a> {
                 self.printed = Some(!text.ends_with('\n'));
                 self.out.write(text::harmless(text).as_bytes())?;
             }
-            EventKind::ResponseStored { .. } => _ = self.end_text()?,
+            EventKind::ResponseStored { parts, .. } => {
+                if !self.end_text()? && !parts.iter().any(|part| matches!(part, StoredPart::Call(_))) {
+                    note("[The model's answer is empty.]");
+                }
+            }
             EventKind::SampleDiscarded { why, error, retry_at, fallback, .. } => {
                 let dropped = if self.end_text()? { " Disregard the text above." } else { "" };
                 let next = match retry_at {
@@ -42,11 +47,15 @@ impl<'a> Narrator<'a> {
                 if !(dropped.is_empty() && next.is_empty()) {
                     note(format_args!(
                         "[No response: {}.{dropped}{next}]",
-                        error.clone().unwrap_or(why.to_string())
+                        error.clone().unwrap_or(if *why == Discard::Cancel {
+                            "the run is ending".into()
+                        } else {
+                            why.to_string()
+                        })
                     ));
                 }
             }
-            EventKind::MessageAdded { source: Source::Prompt, .. } => {}
+            EventKind::MessageAdded { source: Source::Prompt | Source::Cancellation, .. } => {}
             EventKind::MessageAdded { source, text, .. } => {
                 note(format_args!("[{source}] {}", text::one_line(text, 200)))
             }

@@ -5,6 +5,9 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
+use tokio::sync::Mutex;
+use tokio::task::{JoinHandle, spawn_blocking};
+
 use super::tables;
 use crate::Pending;
 
@@ -18,8 +21,11 @@ pub(in crate::cli) enum Choice {
     Later,
 }
 
-#[derive(Clone)]
-pub(in crate::cli) struct Keyboard(Arc<File>);
+pub(in crate::cli) struct Keyboard {
+    terminal: Arc<File>,
+    /// A read cannot be called off, so the next question takes over that of one which was dropped.
+    reading: Mutex<Option<JoinHandle<Option<String>>>>,
+}
 
 impl Keyboard {
     /// The person's keyboard, if there is a person. If standard input `was_used_up` for the command's input,
@@ -31,31 +37,35 @@ impl Keyboard {
             _ if was_used_up => File::open("/dev/tty"),
             _ => return None,
         };
-        keyboard.ok().map(|keyboard| Self(Arc::new(keyboard)))
+        keyboard.ok().map(|keyboard| Self { terminal: Arc::new(keyboard), reading: Mutex::default() })
     }
 
     pub(in crate::cli) async fn ask(&self, call: &Pending) -> Choice {
         super::note(tables::waiting_call(call));
-        let keyboard = self.clone();
-        tokio::task::spawn_blocking(move || read_choice(&keyboard.0)).await.unwrap_or(Choice::Later)
-    }
-}
-
-fn read_choice(keyboard: &File) -> Choice {
-    // A terminal gives one line to each read, so the buffer takes nothing from the next question.
-    let mut lines = BufReader::new(keyboard).lines();
-    loop {
-        let _ = write!(io::stderr(), "Approve? [y]es, [n]o, [a]ll, [l]ater: ");
-        let Some(Ok(line)) = lines.next() else {
-            super::note("");
-            return Choice::Later;
-        };
-        match line.trim().to_lowercase().as_str() {
-            "y" | "yes" => return Choice::Yes,
-            "n" | "no" => return Choice::No,
-            "a" | "all" => return Choice::All,
-            "l" | "later" => return Choice::Later,
-            _ => {}
+        loop {
+            let _ = write!(io::stderr(), "Approve? [y]es, [n]o, [a]ll, [l]ater: ");
+            let Some(line) = self.read_line().await else {
+                super::note("");
+                return Choice::Later;
+            };
+            match line.trim().to_lowercase().as_str() {
+                "y" | "yes" => return Choice::Yes,
+                "n" | "no" => return Choice::No,
+                "a" | "all" => return Choice::All,
+                "l" | "later" => return Choice::Later,
+                _ => {}
+            }
         }
+    }
+
+    async fn read_line(&self) -> Option<String> {
+        let (mut reading, terminal) = (self.reading.lock().await, self.terminal.clone());
+        // What was typed for a question that had gone is no answer to this one.
+        reading.take_if(|read| read.is_finished());
+        // A terminal gives one line to each read, so the buffer takes nothing from the next question.
+        let read = || spawn_blocking(move || BufReader::new(&*terminal).lines().next()?.ok());
+        let line = reading.get_or_insert_with(read).await;
+        *reading = None;
+        line.ok()?
     }
 }

@@ -30,7 +30,8 @@ pub(in crate::cli) fn run(run: &RunReport) -> String {
     };
     let (prompt, answer) = (quote("prompt", run.prompt.as_deref()), quote("answer", run.answer.as_deref()));
     let calls = if run.results.is_empty() { String::new() } else { format!("\n{calls}") };
-    format!("{prompt}{outputs}{answer}{}{calls}", heading(run))
+    let steering: String = run.steering.iter().map(|text| quote("steering", Some(text))).collect();
+    format!("{prompt}{steering}{outputs}{answer}{}{calls}", heading(run))
 }
 
 /// Where the run stands, and why.
@@ -135,7 +136,9 @@ pub(in crate::cli) fn next_steps(run: &RunReport, relane: &str) -> Vec<String> {
         let more = steps.drain(MOST..).len();
         steps.push(format!("There are {more} more like these."));
     }
-    if run.status == RunStatus::Queued {
+    if run.held {
+        steps.push(format!("The lane is held: its work may have run elsewhere. Once you know that it has not:\n  {relane} release {}   (or cancel)", shell_word(&run.lane)));
+    } else if run.status == RunStatus::Queued {
         steps.push(format!("An earlier run of this lane waits for a person:\n  {relane} pending"));
     }
     if !run.status.has_ended() {

@@ -1,7 +1,9 @@
 use comfy_table::{Table, presets};
+use serde_json::{Value, json};
 
 use super::text;
-use crate::{LaneSummary, Need, Pending, Replay, ToolSpec};
+use crate::server::Spending;
+use crate::{LaneSummary, Need, Pending, ToolSpec};
 
 const CELL_WIDTH: usize = 80;
 
@@ -36,23 +38,49 @@ pub(in crate::cli) fn lanes(lanes: &[LaneSummary]) -> String {
     table(["LANE", "STATUS", "RUNS", "WAITING", "UNKNOWN", "EVENTS", "UPDATED"], lanes.iter().map(row))
 }
 
-pub(in crate::cli) fn tools(tools: &[ToolSpec]) -> String {
-    let row = |tool: &ToolSpec| {
-        let after_a_crash = match tool.replay {
-            Replay::Safe => "replayed",
-            _ if tool.has_probe => "probed",
+pub(in crate::cli) fn tool_as_json(tool: &ToolSpec) -> Value {
+    let ToolSpec { name, description, parameters, replay, access, destructive, exclusive, has_probe, .. } =
+        tool;
+    json!({
+        "name": name, "description": description, "parameters": parameters, "replay": replay,
+        "probe": has_probe, "access": access, "destructive": destructive, "exclusive": exclusive,
+        "timeout_s": tool.timeout.map(|timeout| timeout.as_secs_f64()),
+    })
+}
+
+/// Takes them as [`tool_as_json`] gives them.
+pub(in crate::cli) fn tools(tools: &[Value]) -> String {
+    let row = |tool: &Value| {
+        let after_a_crash = match (tool["replay"] == "safe", tool["probe"] == true) {
+            (true, _) => "replayed",
+            (_, true) => "probed",
             _ => "not rerun",
         };
-        let destructive = if tool.destructive { "yes" } else { "no" };
-        [
-            tool.name.clone(),
-            tool.access.to_string(),
-            destructive.into(),
-            after_a_crash.into(),
-            tool.description.clone(),
-        ]
+        let (text, destructive) = (
+            |key| tool[key].as_str().unwrap_or_default(),
+            if tool["destructive"] == true { "yes" } else { "no" },
+        );
+        [text("name"), text("access"), destructive, after_a_crash, text("description")].map(String::from)
     };
     table(["TOOL", "ACCESS", "DESTRUCTIVE", "AFTER A CRASH", "DESCRIPTION"], tools.iter().map(row))
+}
+
+pub(in crate::cli) fn spending(rows: &[Spending]) -> String {
+    if rows.is_empty() {
+        return "No run has spent tokens yet.".into();
+    }
+    let row = |Spending { account, lane, spent, balance }: &Spending| {
+        [
+            account.clone(),
+            lane.clone().unwrap_or("(all)".into()),
+            spent.run.map_or(format!("({} runs)", spent.runs), |run| run.to_string()),
+            spent.usage.input_tokens.to_string(),
+            spent.usage.output_tokens.to_string(),
+            spent.credits.to_string(),
+            balance.map(|balance| balance.to_string()).unwrap_or_default(),
+        ]
+    };
+    table(["ACCOUNT", "LANE", "RUN", "TOKENS IN", "TOKENS OUT", "CREDITS", "BALANCE"], rows.iter().map(row))
 }
 
 /// Not a table: whoever decides must see the arguments whole.

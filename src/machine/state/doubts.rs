@@ -18,6 +18,8 @@ pub(crate) struct Doubts {
 struct Doubt {
     tool: String,
     fingerprints: Vec<String>,
+    /// The first event of its run.
+    run_seq: u64,
     /// The event that made its outcome `unknown`. Until then it is only interrupted.
     unknown_since: Option<u64>,
 }
@@ -53,6 +55,10 @@ impl Doubts {
         self.by_call.values().filter(|doubt| doubt.unknown_since.is_some()).count()
     }
 
+    pub(super) fn oldest_run(&self) -> Option<u64> {
+        self.by_call.values().map(|doubt| doubt.run_seq).min()
+    }
+
     pub(crate) fn twin_of(&self, call: &Call, incidental: &[String]) -> Option<Twin> {
         // The usual case, in which nothing needs hashing.
         if self.by_call.is_empty() {
@@ -63,11 +69,14 @@ impl Doubts {
             .max()
     }
 
-    pub(super) fn follow(&mut self, id: CallId, call: &Call, event: &Event) {
+    pub(super) fn follow(&mut self, id: CallId, call: &Call, run_seq: u64, event: &Event) {
         match &event.kind {
             EventKind::CallInterrupted { incidental_args, .. } => {
                 let fingerprints = call.fingerprints(incidental_args).collect();
-                self.insert(id, Doubt { tool: call.tool.clone(), fingerprints, unknown_since: None });
+                self.insert(
+                    id,
+                    Doubt { tool: call.tool.clone(), fingerprints, run_seq, unknown_since: None },
+                );
             }
             EventKind::CallFinished { outcome: Outcome::Unknown, .. } => {
                 if let Some(doubt) = self.remove(id) {

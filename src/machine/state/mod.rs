@@ -14,6 +14,7 @@ pub(crate) use self::call::{Call, Interruption, Stage};
 pub(crate) use self::doubts::{Doubts, Twin};
 pub(crate) use self::run::{Batch, Run};
 pub(crate) use self::turns::{Phase, Turns};
+use crate::limits;
 use crate::record::{CallId, Ending, Event, EventKind, RunId, Source, Subject, Timestamp, Usage, Verdict};
 
 /// An event that cannot follow the ones before it.
@@ -40,6 +41,8 @@ pub(crate) struct LaneState {
     pub(crate) context_from: Option<u64>,
     /// Of the system prompt and tools in the last request.
     pub(crate) context_digest: String,
+    /// It is a copy with unfinished work, and nobody has released it.
+    pub(crate) held: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -70,6 +73,16 @@ impl LaneState {
         batch.into_iter().flat_map(|batch| &batch.calls).map(|(&id, call)| (id, call))
     }
 
+    /// The oldest event that unfinished work, an unresolved unknown or the model's context needs.
+    pub(crate) fn needed_from(&self) -> Option<u64> {
+        self.runs
+            .iter()
+            .map(|run| run.first_seq)
+            .chain(self.doubts.oldest_run())
+            .chain(self.context_from)
+            .min()
+    }
+
     pub(crate) fn apply(&mut self, event: &Event) -> Result<(), Misfit> {
         if event.seq != self.seq + 1 {
             return Err(Misfit("it does not follow the event before it"));
@@ -77,6 +90,7 @@ impl LaneState {
         match event.kind.subject() {
             Subject::Run(run) => self.apply_to_run(run, event)?,
             Subject::Call(call) => self.apply_to_call(call, event)?,
+            Subject::Lane => self.held = matches!(event.kind, EventKind::LaneHeld { .. }),
         }
         self.seq = event.seq;
         self.updated_at = event.at;
@@ -84,8 +98,8 @@ impl LaneState {
     }
 
     fn apply_to_run(&mut self, id: RunId, event: &Event) -> Result<(), Misfit> {
-        if let &EventKind::RunSubmitted { capability, ref origin, ref task, .. } = &event.kind {
-            self.runs.push_back(Run::new(id, capability, origin.clone(), task.clone()));
+        if let Some(run) = Run::submitted_by(event) {
+            self.runs.push_back(run);
             return Ok(());
         }
         let position = self.runs.iter().position(|run| run.id == id).ok_or(Misfit("its run is not open"))?;
@@ -103,12 +117,13 @@ impl LaneState {
             EventKind::ContextSet { digest, .. } => self.context_digest.clone_from(digest),
             &EventKind::Compacted { keep_from, usage, .. } => {
                 self.context_from = Some(keep_from);
-                self.usage += usage;
+                self.spend(position, usage);
             }
-            &EventKind::ResponseStored { usage, .. } => self.usage += usage,
+            &EventKind::ResponseStored { usage, .. } => self.spend(position, usage),
             EventKind::RunEnded { ending, .. } => {
                 self.runs.remove(position);
                 self.ended_runs += 1;
+                self.held &= !self.runs.is_empty();
                 self.last_ending = Some(ending.clone());
                 if *ending == Ending::Cancelled {
                     self.inbox.retain(|unread| unread.run != Some(id));
@@ -119,13 +134,19 @@ impl LaneState {
         Ok(())
     }
 
+    fn spend(&mut self, position: usize, usage: Usage) {
+        self.usage += usage;
+        self.runs[position].usage += usage;
+    }
+
     fn apply_to_call(&mut self, id: CallId, event: &Event) -> Result<(), Misfit> {
         // These may come long after the call's batch has ended.
         match &event.kind {
             EventKind::NoteAdded { text, .. } => {
                 // A lane that has had no prompt has no model to tell.
-                self.inbox
-                    .extend(self.context_from.map(|_| Unread { run: None, text: text.as_str().into() }));
+                if self.context_from.is_some() && self.inbox.len() < limits::UNRESOLVED_IN_LANE {
+                    self.inbox.push_back(Unread { run: None, text: text.as_str().into() });
+                }
                 return Ok(());
             }
             EventKind::CallDecided { decision, .. } if self.doubts.is_unknown(id) => {
@@ -137,22 +158,24 @@ impl LaneState {
             }
             _ => {}
         }
-        let (cancelled, turns, batch, index) = (self.runs.iter_mut())
-            .find_map(|run| {
-                let batch = run.batch.as_mut()?;
-                batch
-                    .calls
-                    .get_index_of(&id)
-                    .map(|index| (run.cut_short.is_some(), &mut run.turns, batch, index))
-            })
-            .ok_or(Misfit("its call is not in an open batch"))?;
+        let found =
+            self.runs.iter_mut().find_map(|run| Some((run.batch.as_ref()?.calls.get_index_of(&id)?, run)));
+        let Some((index, Run { batch: Some(batch), turns, cut_short, usage: spent, first_seq, .. })) = found
+        else {
+            return Err(Misfit("its call is not in an open batch"));
+        };
         let call = &mut batch.calls[index];
         if let Some(turns) = turns {
             turns.follow_call(&call.tool, &event.kind);
         }
         match (&event.kind, &call.stage) {
-            (EventKind::CallStarted { .. }, _) if cancelled => return Err(Misfit("its run was cancelled")),
-            (&EventKind::UsageRecorded { usage, .. }, Stage::Finished { .. }) => self.usage += usage,
+            (EventKind::CallStarted { .. }, _) if cut_short.is_some() || self.held => {
+                return Err(Misfit("its run was cancelled, or its lane held"));
+            }
+            (&EventKind::UsageRecorded { usage, .. }, Stage::Finished { .. }) => {
+                self.usage += usage;
+                *spent += usage;
+            }
             (EventKind::CallPlaced { .. }, Stage::Finished { added_tools, .. }) if index == batch.placed => {
                 batch.placed += 1;
                 self.added_tools.extend(added_tools.iter().cloned());
@@ -162,7 +185,7 @@ impl LaneState {
                 if let EventKind::CallFinished { output, .. } = &event.kind {
                     batch.result_bytes += output.bytes();
                 }
-                self.doubts.follow(id, call, event);
+                self.doubts.follow(id, call, *first_seq, event);
             }
         }
         Ok(())

@@ -4,11 +4,14 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Misfit, Phase, Turns};
-use crate::record::{CallId, Capability, Ending, Event, EventKind, FailureCause, Mode, Reason, RunId, Task};
+use crate::record::{CallId, Capability, Ending, Event, EventKind, FailureCause, Mode, Reason, RunId, Usage};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Run {
     pub(crate) id: RunId,
+    pub(crate) first_seq: u64,
+    pub(crate) prepaid: bool,
+    pub(crate) usage: Usage,
     pub(crate) capability: Capability,
     pub(crate) origin: Option<String>,
     pub(crate) preapproved: bool,
@@ -34,19 +37,26 @@ pub(crate) struct Batch {
 }
 
 impl Run {
-    pub(super) fn new(id: RunId, capability: Capability, origin: Option<String>, task: Option<Task>) -> Self {
-        let turns = task.map(|task| Box::new(Turns::new(task)));
-        Self {
-            id,
+    /// The run that this event submits, if it does.
+    pub(super) fn submitted_by(event: &Event) -> Option<Self> {
+        let &EventKind::RunSubmitted { run, capability, ref origin, ref task, prepaid, .. } = &event.kind
+        else {
+            return None;
+        };
+        Some(Self {
+            id: run,
+            first_seq: event.seq,
+            prepaid,
+            usage: Usage::default(),
             capability,
-            origin,
+            origin: origin.clone(),
             preapproved: false,
             started: false,
             stopping: false,
             cut_short: None,
             batch: None,
-            turns,
-        }
+            turns: task.clone().map(|task| Box::new(Turns::new(task))),
+        })
     }
 
     pub(crate) fn is_cut_short(&self) -> bool {

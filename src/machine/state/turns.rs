@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Misfit;
 use crate::record::json::Fingerprint;
 use crate::record::{
-    Discard, Event, EventKind, Finish, Outcome, PlannedCall, Reason, Source, Task, Timestamp, Usage,
+    Discard, Event, EventKind, Finish, Outcome, PlannedCall, Reason, Source, Task, Timestamp,
 };
 
 /// The most batches in one round of a loop that is noticed.
@@ -20,7 +20,7 @@ pub(crate) struct Turns {
     pub(crate) started_at: Timestamp,
     pub(crate) steps: u32,
     pub(crate) tool_calls: u64,
-    pub(crate) usage: Usage,
+
     /// Which of the agent's models is asked.
     pub(crate) model: usize,
     /// Since the last response.
@@ -98,7 +98,7 @@ impl Turns {
             started_at: Timestamp::default(),
             steps: 0,
             tool_calls: 0,
-            usage: Usage::default(),
+
             model: 0,
             setbacks: Setbacks::default(),
             withheld: BTreeSet::new(),
@@ -127,14 +127,13 @@ impl Turns {
                     Source::LoopReminder => self.repetition.reminded = true,
                     Source::OutputReminder => self.output_reminders += 1,
                     Source::GateReminder => self.gate_reminders += 1,
-                    Source::Prompt | Source::Note => {}
+                    Source::Prompt | Source::Note | Source::Cancellation => {}
                 }
             }
-            (Phase::Ready, EventKind::ContextSet { .. }) | (Phase::Sampling, EventKind::TextDelta { .. }) => {
-            }
-            (Phase::Ready, &EventKind::Compacted { forced, usage, .. }) => {
+            (Phase::Ready, EventKind::ContextSet { .. } | EventKind::ImagesWithheld { .. })
+            | (Phase::Sampling, EventKind::TextDelta { .. }) => {}
+            (Phase::Ready, &EventKind::Compacted { forced, .. }) => {
                 self.setbacks.compacted |= forced;
-                self.usage += usage;
             }
             (Phase::Ready, EventKind::ToolWithheld { tool, .. }) => {
                 self.withheld.insert(tool.clone());
@@ -153,10 +152,9 @@ impl Turns {
                     Discard::Shutdown | Discard::Cancel => {}
                 }
             }
-            (Phase::Sampling, &EventKind::ResponseStored { finish, usage, .. }) => {
+            (Phase::Sampling, &EventKind::ResponseStored { finish, .. }) => {
                 (self.phase, self.setbacks) = (Phase::Answered(finish), Setbacks::default());
                 self.steps += 1;
-                self.usage += usage;
             }
             (Phase::Answered(_), EventKind::BatchPlanned { calls, .. }) => {
                 self.phase = Phase::Ready;
@@ -170,7 +168,6 @@ impl Turns {
 
     pub(super) fn follow_call(&mut self, tool: &str, kind: &EventKind) {
         match *kind {
-            EventKind::UsageRecorded { usage, .. } => self.usage += usage,
             EventKind::CallFinished { outcome: Outcome::Ok, .. } if !self.succeeded_tools.contains(tool) => {
                 self.succeeded_tools.insert(tool.into());
             }

@@ -43,7 +43,8 @@ impl Transcript {
         });
         let (keep_from, pruned_before) =
             (self.marks[keep].seq, if prunes { self.marks[prune].seq } else { 0 });
-        (lead.is_some() || prunes).then_some(EventKind::Compacted {
+        // A summary that was paid for is recorded even if it is of no use.
+        (lead.is_some() || prunes || cut.usage.total() > 0).then_some(EventKind::Compacted {
             run,
             keep_from,
             lead,
@@ -51,6 +52,26 @@ impl Transcript {
             forced,
             usage: cut.usage,
         })
+    }
+
+    /// Whether there is more than a lead and the newest turn.
+    pub(in crate::machine) fn can_be_cut(&self) -> bool {
+        self.marks.iter().position(|mark| mark.seq != LEAD).is_some_and(|first| self.newest_turn() > first)
+    }
+
+    pub(in crate::machine) fn has_images(&self) -> bool {
+        self.messages.iter().any(
+            |message| matches!(message, Message::Tool { results } if results.iter().any(fitting::has_image)),
+        )
+    }
+
+    pub(super) fn drop_images(&mut self) {
+        for message in Arc::make_mut(&mut self.messages) {
+            if let Message::Tool { results } = message {
+                results.iter_mut().filter(|result| fitting::has_image(result)).for_each(fitting::drop_images);
+            }
+        }
+        self.prefix_changed();
     }
 
     /// The first message that the model has not answered, or the calls that it is the result of.

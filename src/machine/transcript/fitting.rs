@@ -65,6 +65,19 @@ pub(super) fn prune(result: &mut ToolResult) -> bool {
     worth_it
 }
 
+/// An error is not, since it may be the notice that an outcome is unknown.
 pub(super) fn is_worth_pruning(result: &ToolResult) -> bool {
-    weight_of_output(&result.output) > LEAST_BYTES / 2
+    !result.output.is_error && weight_of_output(&result.output) > LEAST_BYTES / 2
+}
+
+pub(super) fn has_image(result: &ToolResult) -> bool {
+    result.output.content.iter().any(|part| matches!(part, Content::Image { .. }))
+}
+
+pub(super) fn drop_images(result: &mut ToolResult) {
+    let text = format!(
+        "{}\n[A picture is left out here, because the model's provider refuses it.]",
+        result.output.to_text()
+    );
+    result.output = Arc::new(Output { is_error: result.output.is_error, ..Output::text(text) });
 }

@@ -81,6 +81,7 @@ impl Transcript {
                 self.newest = Default::default();
             }
             EventKind::ContextSet { .. } => self.prefix_changed(),
+            EventKind::ImagesWithheld { .. } => self.drop_images(),
             EventKind::Compacted { keep_from, lead, pruned_before, .. } => {
                 self.compact(*keep_from, lead.as_ref(), *pruned_before)
             }

@@ -16,6 +16,7 @@ enum Next {
     Retry(Duration),
     Compact,
     Withhold(String),
+    DropImages,
     FallBack,
     Fail(FailureCause),
 }
@@ -40,7 +41,8 @@ impl Machine {
         let (agent, setbacks) = (scene.agent, &scene.turns.setbacks);
         let has_fallback = scene.turns.model + 1 < agent.models.len();
         let next = match &error.fault {
-            Fault::Overflow if !setbacks.overflowed => Next::Compact,
+            Fault::Overflow if !setbacks.overflowed && scene.transcript.can_be_cut() => Next::Compact,
+            Fault::ImageRefused if scene.transcript.has_images() => Next::DropImages,
             Fault::ToolRefused(tool) if self.preamble.tools.iter().any(|offered| offered.name == *tool) => {
                 Next::Withhold(tool.clone())
             }
@@ -62,6 +64,7 @@ impl Machine {
         });
         match next {
             Next::Withhold(tool) => self.emit(EventKind::ToolWithheld { run, tool }),
+            Next::DropImages => self.emit(EventKind::ImagesWithheld { run }),
             Next::Fail(cause) => self.end_run(run, Ending::failed(kind_of(&error), cause, message), None),
             Next::Retry(_) | Next::Compact | Next::FallBack => {}
         }

@@ -65,6 +65,12 @@ impl Endpoint {
             // It is not quoted, because the likely mistake is to have pasted the key.
             return invalid("api_key_env must be the name of an environment variable, not the key itself");
         }
+        if ["/chat/completions", "/messages"]
+            .iter()
+            .any(|path| self.base_url.trim_end_matches('/').ends_with(path))
+        {
+            return invalid("base_url is the root of the API, which usually ends in /v1");
+        }
         if self.temperature.is_some_and(|temperature| !temperature.is_finite() || temperature < 0.0) {
             return invalid("temperature must be a number, and at least 0");
         }

@@ -142,6 +142,12 @@ impl Report {
         if let (None | Some(400 | 422), Some(tool)) = (status, self.refused_tool(names)) {
             return Fault::ToolRefused(tool.clone());
         }
+        // llama.cpp answers 500 when its model takes no images.
+        if (matches!(status, Some(400 | 415 | 422)) && ["image", "multimodal"].iter().any(says))
+            || says(&"image input is not supported")
+        {
+            return Fault::ImageRefused;
+        }
         let passing = match status {
             Some(status) => matches!(status, 408 | 409 | 429 | 500..),
             None => !LASTING_TYPES.iter().any(says),
@@ -234,6 +240,12 @@ mod tests {
         }
         let echo = json!({"message": "bad role", "input": "my prompt is too long"});
         assert_eq!(fault(422, &[], echo), Fault::Terminal);
+    }
+
+    #[test]
+    fn a_refused_picture_is_told_from_other_bad_requests() {
+        assert_eq!(fault(400, &[], json!({"message": "Could not process image"})), Fault::ImageRefused);
+        assert_eq!(fault(401, &[], json!({"message": "No access to image models"})), Fault::Terminal);
     }
 
     #[test]

@@ -17,3 +17,17 @@ mod transport;
 pub use self::anthropic::Anthropic;
 pub use self::endpoint::Endpoint;
 pub use self::openai::OpenAi;
+pub(crate) use self::transport::connector;
+
+/// A batch's results as the messages that an OpenAI client appends to its conversation.
+pub(crate) fn openai_results(results: &[super::ToolResult]) -> Vec<serde_json::Value> {
+    let mut messages = Vec::new();
+    openai::request::push_results(results, &mut messages);
+    messages
+}
+
+/// The same for an Anthropic client.
+pub(crate) fn anthropic_results(results: &[super::ToolResult]) -> Vec<serde_json::Value> {
+    let blocks: Vec<_> = results.iter().map(anthropic::request::result).collect();
+    vec![serde_json::json!({"role": "user", "content": blocks})]
+}

@@ -21,7 +21,7 @@ const ERROR_BYTES: usize = 256 << 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build")]
-pub(super) fn connector(url: &Url) -> Result<reqwest::Client, String> {
+pub(crate) fn connector(url: &Url) -> Result<reqwest::Client, String> {
     // reqwest panics without a default. This fails only if the program has chosen its own.
     _ = rustls::crypto::ring::default_provider().install_default();
     let mut builder = reqwest::Client::builder()

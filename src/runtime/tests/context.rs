@@ -110,7 +110,7 @@ async fn results_are_cut_to_fit_and_the_model_can_read_the_rest() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_request_over_nine_tenths_of_the_window_is_compacted_once_and_then_fails_or_goes_on() {
+async fn a_request_over_nine_tenths_of_the_window_is_compacted_or_else_fails_or_goes_on() {
     let mut model = Puppet::new(big_turns(12));
     model.window = Some(2000);
     let rig = model.rig_with(|agent| agent, with_big).await;
@@ -118,7 +118,7 @@ async fn a_request_over_nine_tenths_of_the_window_is_compacted_once_and_then_fai
     assert!(model.requests().iter().all(|request| tokens(request) <= 1800));
     let (before, long) = (rig.count("compacted").await, "word ".repeat(2000));
     assert_eq!(failure(&rig.ask(&long).await), "terminal context_overflow");
-    assert_eq!(rig.count("compacted").await, before + 1);
+    assert_eq!(rig.count("compacted").await, before);
     assert_eq!(rig.ask("shorter").await.status, RunStatus::Completed);
     assert_eq!(model.rig(Agent::continuing_on_overflow).await.ask(&long).await.status, RunStatus::Completed);
 }
@@ -157,4 +157,36 @@ async fn each_request_extends_the_last_until_a_change_drops_signed_reasoning() {
     rig.setup = Box::new(move |relane, _| relane.model("default", same.clone()));
     rig.crash().await.ask("with no tools").await;
     assert_eq!(model.last_seen()[1], r#"model: opaque "plain", call safe"#);
+}
+
+struct Idle;
+
+#[async_trait]
+impl Compaction for Idle {
+    fn trigger(&self) -> Trigger {
+        Trigger::Overflow
+    }
+
+    async fn compact(&self, _: History) -> Result<Cut, ModelError> {
+        Ok(Cut::default().with_summary("", Usage::new(100, 0)))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_forced_compaction_that_does_not_help_fails_the_run_and_is_paid_for() {
+    let mut model = Puppet::new(big_turns(12));
+    model.window = Some(2000);
+    let report = model.rig_with(|agent| agent.with_compaction(Idle), with_big).await.ask("go").await;
+    assert_eq!(
+        (failure(&report).as_str(), report.usage.input_tokens),
+        ("terminal context_overflow", u64::from(report.steps) * 10 + 100)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_picture_that_the_provider_refuses_is_not_sent_again() {
+    let model =
+        Puppet::new([use_tool("big", json!({})), Reply::Fail(ModelError::image_refused("not a PNG"))]);
+    assert_eq!(model.rig_with(|agent| agent, with_big).await.ask("go").await.status, RunStatus::Completed);
+    assert!(model.last_seen()[2].contains("A picture is left out"));
 }

@@ -36,6 +36,7 @@ async fn a_cancel_acts_at_any_point_and_the_next_prompt_works() {
             (RunStatus::Cancelled, None, None, 1)
         );
         assert_eq!(rig.ask("next").await.answer.as_deref(), Some("done"));
+        assert!(model.last_seen().iter().nth_back(1).unwrap().contains("The run was cancelled"));
         assert!(
             !model.last_seen().concat().contains("meant for")
                 && !model.last_seen().concat().contains("so far")

@@ -17,9 +17,10 @@ mod scheduling;
 mod settling;
 mod simulation;
 mod turns;
+mod upkeep;
 
 use crate::journal::Journal;
-use crate::machine::state::LaneState;
+
 use crate::machine::{Changes, Machine};
 use crate::record::LaneName;
 
@@ -30,7 +31,8 @@ pub(super) async fn audit(journal: &Journal, lane: &LaneName, machine: &Machine,
         return;
     }
     assert_eq!(&journal.load(lane).await.unwrap().state, machine.state());
-    let (mut events, mut folded) = (journal.events(lane, 0), LaneState::default());
+    let mut folded = journal.base(lane).await.unwrap().state;
+    let mut events = journal.events(lane, folded.seq);
     while let Some(event) = events.next().await.unwrap() {
         folded.apply(&event).unwrap();
     }

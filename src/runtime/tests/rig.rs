@@ -115,14 +115,16 @@ impl Store for Spy {
         self.world.pass("commit").await;
         self.inner.commit(commit).await?;
 
-        let journal = Journal::open(Arc::new(self.inner.clone())).await?;
+        let journal = Journal::open(Arc::new(self.inner.clone())).await.unwrap();
         let after = self.world.0.lock().stored_seq.get(lane.as_str()).copied().unwrap_or(0);
+        let after = after.max(journal.base(&lane).await.unwrap().state.seq);
         let (mut events, mut parts) = (journal.events(&lane, after), Vec::new());
-        while let Some(event) = events.next().await? {
+        while let Some(event) = events.next().await.unwrap() {
             parts.push(self.world.describe(&event));
             self.world.0.lock().stored_seq.insert(lane.to_string(), event.seq);
         }
-        let slots = journal.scratch(&lane).await?.into_values().flat_map(|scratch| scratch.into_slots());
+        let slots =
+            journal.scratch(&lane).await.unwrap().into_values().flat_map(|scratch| scratch.into_slots());
         let now = BTreeSet::from_iter(slots.map(|slot| match slot {
             Slot::Checkpoint => "checkpoint".into(),
             Slot::Memo(name) | Slot::Step(name) => name,
@@ -178,7 +180,11 @@ impl Rig {
         let relane = builder.open_store(Spy { inner: store.clone(), world: world.clone() }).await.unwrap();
         let lane = relane.lane("main").unwrap();
         let seen = Arc::<Lock<Vec<Update>>>::default();
-        let (mut updates, log, outside) = (lane.subscribe(0).await.unwrap(), seen.clone(), world.0.clone());
+        let (mut updates, log, outside) = (
+            lane.subscribe(lane.first_event().await.unwrap() - 1).await.unwrap(),
+            seen.clone(),
+            world.0.clone(),
+        );
         tokio::spawn(async move {
             while let Ok(update) = updates.next().await {
                 let mut outside = outside.lock();

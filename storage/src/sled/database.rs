@@ -17,7 +17,7 @@ pub(super) struct Database {
     mark: Mark,
     batches: u64,
     // Last, so that the lock outlives sled.
-    _folder: Folder,
+    folder: Folder,
 }
 
 impl Database {
@@ -38,10 +38,24 @@ impl Database {
                     path.display()
                 )));
             }
-            let mut database = Self { sled, mark, batches, _folder: folder };
+            let mut database = Self { sled, mark, batches, folder };
             database.prove_sync()?;
             Ok(database)
         })
+    }
+
+    pub(super) fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
+    /// Goes on with `copy`, which is in the folder's spare and holds all that this does.
+    pub(super) fn replace_with(self, copy: Self) -> Result<Self> {
+        let Self { sled, mark, folder, .. } = self;
+        drop((sled, mark, copy));
+        folder.swap_with_spare()?;
+        let database = Self::open(folder)?;
+        database.folder.remove_spare()?;
+        Ok(database)
     }
 
     /// Also makes durable what a killed process had written and not synced, before anyone reads it.
@@ -57,7 +71,10 @@ impl Database {
 
     /// Writes the commits as one atomic batch, and syncs once.
     pub(super) fn write<'a>(&mut self, commits: impl IntoIterator<Item = &'a Commit>) -> Result<()> {
-        let writes: BTreeMap<_, _> = commits.into_iter().flat_map(Commit::writes).collect();
+        self.write_entries(commits.into_iter().flat_map(Commit::writes).collect())
+    }
+
+    pub(super) fn write_entries(&mut self, writes: BTreeMap<&[u8], Option<&[u8]>>) -> Result<()> {
         let mut batch = sled::Batch::default();
         for (key, value) in writes {
             values::write(&self.sled, &mut batch, key, value)?;

@@ -6,22 +6,33 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
 use super::failed_on;
 use crate::{Result, StoreError};
 
 const DATABASE: &str = "sled";
 const UNFINISHED_DATABASE: &str = "sled.creating";
+/// A compaction's own store folder. After the swap it holds the old database.
+const SPARE: &str = "compacting";
 const FORMAT_FILE: &str = "FORMAT";
 const FORMAT_NAME: &str = "relane sled store format";
 const FORMAT_VERSION: u32 = 1;
 
 /// A child process between fork and exec still holds the locks of a store that its parent has closed.
 const LOCK_TRIES: u32 = 20;
+/// sled's own threads may hold its files for a moment after it is dropped.
+const SLED_LOCK_TRIES: u32 = 1000;
 const LOCK_RETRY: Duration = Duration::from_millis(5);
 
 pub(super) fn has_store(root: &Path) -> bool {
     // What cannot be examined counts as present, so that opening it reports the cause.
     root.join(DATABASE).try_exists().unwrap_or(true)
+}
+
+pub(super) fn bytes(root: &Path) -> io::Result<u64> {
+    // sled may remove a file meanwhile.
+    Ok(fs::read_dir(root.join(DATABASE))?.filter_map(|entry| Some(entry.ok()?.metadata().ok()?.len())).sum())
 }
 
 /// A folder that this process has to itself.
@@ -35,8 +46,38 @@ impl Folder {
         create_private(root).map_err(failed_on(root))?;
         let path = root.join("lock");
         let lock = File::options().create(true).append(true).open(&path).map_err(failed_on(&path))?;
-        wait_for_lock(&lock, root)?;
-        Ok(Self { root: root.into(), _lock: lock })
+        wait_for_lock(&lock, root, LOCK_TRIES)?;
+        let folder = Self { root: root.into(), _lock: lock };
+        folder.remove_spare()?;
+        Ok(folder)
+    }
+
+    pub(super) fn spare(&self) -> PathBuf {
+        self.root.join(SPARE)
+    }
+
+    pub(super) fn remove_spare(&self) -> Result<()> {
+        let spare = self.spare();
+        if spare.exists() { fs::remove_dir_all(&spare).map_err(failed_on(&spare)) } else { Ok(()) }
+    }
+
+    /// Puts the spare's database in place of ours, in one step. Both must be closed, and hold the same.
+    pub(super) fn swap_with_spare(&self) -> Result<()> {
+        let (ours, theirs) = (self.root.join(DATABASE), self.spare().join(DATABASE));
+        for database in [&ours, &theirs] {
+            self.wait_for_sled(database)?;
+        }
+        renameat_with(CWD, &ours, CWD, &theirs, RenameFlags::EXCHANGE)
+            .map_err(|error| failed_on(&ours)(error.into()))?;
+        sync(&self.root).map_err(failed_on(&self.root))
+    }
+
+    /// sled takes a lock of its own, and gives up at once if that is still held.
+    fn wait_for_sled(&self, database: &Path) -> Result<()> {
+        let path = database.join("db");
+        let log = File::open(&path).map_err(|error| missing(&path, error))?;
+        wait_for_lock(&log, &self.root, SLED_LOCK_TRIES)?;
+        log.unlock().map_err(failed_on(&path))
     }
 
     /// The database's folder, safe for sled to open. If there is none yet, `create` fills a new one.
@@ -47,11 +88,7 @@ impl Folder {
         }
         check_format(&path.join(FORMAT_FILE))?;
         remove_unfinished_snapshots(&path).map_err(failed_on(&path))?;
-        // sled takes a lock of its own, and gives up at once if that is still held.
-        let log = path.join("db");
-        let log = File::open(&log).map_err(|error| missing(&log, error))?;
-        wait_for_lock(&log, &self.root)?;
-        log.unlock().map_err(failed_on(&path))?;
+        self.wait_for_sled(&path)?;
         Ok(path)
     }
 
@@ -74,8 +111,8 @@ impl Folder {
     }
 }
 
-fn wait_for_lock(file: &File, root: &Path) -> Result<()> {
-    for _ in 0..LOCK_TRIES {
+fn wait_for_lock(file: &File, root: &Path, tries: u32) -> Result<()> {
+    for _ in 0..tries {
         match file.try_lock() {
             Ok(()) => return Ok(()),
             Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_RETRY),

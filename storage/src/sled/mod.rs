@@ -1,5 +1,6 @@
 //! The store on sled. `docs/storage.md` lists what sled does, and what each file here does about it.
 
+mod copy;
 mod database;
 mod folder;
 mod mark;
@@ -7,7 +8,7 @@ mod real_sync;
 mod values;
 mod worker;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread::JoinHandle;
 
@@ -24,6 +25,7 @@ use crate::{Commit, Fence, Page, Result, Scan, Store, StoreError};
 /// and reads only between batches, so a reader never sees half a commit or an unsynced one.
 #[derive(Debug)]
 pub struct SledStore {
+    path: PathBuf,
     requests: mpsc::Sender<Request>,
     worker: Option<JoinHandle<()>>,
 }
@@ -39,12 +41,29 @@ impl SledStore {
             .name("relane-store".into())
             .spawn(move || Worker::new(database).run(&inbox))
             .map_err(|error| StoreError::Failed(format!("cannot start its thread: {error}")))?;
-        Ok(Self { requests, worker: Some(worker) })
+        Ok(Self { path: path.as_ref().into(), requests, worker: Some(worker) })
     }
 
     /// Whether `path` holds a store.
     pub fn exists(path: impl AsRef<Path>) -> bool {
         folder::has_store(path.as_ref())
+    }
+
+    /// Makes a store in `path` that equals this one at the moment when this returns. Commits go on
+    /// meanwhile. After an error or a kill, what is in `path` is incomplete.
+    pub async fn copy_to(&self, path: impl Into<PathBuf>) -> Result<()> {
+        let path = path.into();
+        self.ask(|reply| Request::Copy(Some(path), reply)).await
+    }
+
+    /// Gives freed space back, by swapping in a fresh copy. Commits wait only while that is opened.
+    pub async fn compact(&self) -> Result<()> {
+        self.ask(|reply| Request::Copy(None, reply)).await
+    }
+
+    /// The size of its files.
+    pub fn bytes(&self) -> Result<u64> {
+        folder::bytes(&self.path).map_err(failed_on(&self.path))
     }
 
     async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T> {

@@ -13,6 +13,12 @@ const HEAD: u8 = b'h';
 /// Its further pieces. They are kept apart so that heads stay in the order of their keys.
 const TAIL: u8 = b't';
 
+const BAD_CHECKSUM: &str = "fails its checksum";
+
+pub(super) fn is_bad_checksum(error: &StoreError) -> bool {
+    matches!(error, StoreError::Damaged(what) if what.ends_with(BAD_CHECKSUM))
+}
+
 pub(super) fn head_key(key: &[u8]) -> Vec<u8> {
     [&[HEAD], key].concat()
 }
@@ -71,7 +77,7 @@ pub(super) fn read(tree: &sled::Tree, key: &[u8], head: &[u8]) -> Result<Vec<u8>
         }
     }
     if checksum(key, &value) != expected {
-        return Err(StoreError::Damaged(format!("the value of {} fails its checksum", key.escape_ascii())));
+        return Err(StoreError::Damaged(format!("the value of {} {BAD_CHECKSUM}", key.escape_ascii())));
     }
     Ok(value)
 }

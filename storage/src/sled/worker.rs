@@ -1,12 +1,14 @@
 //! The store's thread, which turns all waiting commits into one write. It has no timer: a group is
 //! whatever arrived during the previous sync.
 
-use std::sync::mpsc::Receiver;
+use std::path::PathBuf;
+use std::sync::mpsc::{Receiver, TryRecvError};
 
 use tokio::sync::oneshot;
 
-use super::catching_panics;
+use super::copy::Copying;
 use super::database::Database;
+use super::{catching_panics, values};
 use crate::fence::Owners;
 use crate::{Commit, Fence, Page, Result, Scan, StoreError};
 
@@ -23,12 +25,16 @@ pub(super) enum Request {
     Commit(Commit, Reply<()>),
     Get(Vec<u8>, Reply<Option<Vec<u8>>>),
     Scan(Scan, Reply<Page>),
+    /// Without a folder, the copy replaces the store.
+    Copy(Option<PathBuf>, Reply<()>),
     Close(Reply<()>),
 }
 
 pub(super) struct Worker {
     database: Database,
     owners: Owners,
+    /// With whether it is to replace the store.
+    copying: Option<(Copying, bool, Reply<()>)>,
     group: Vec<(Commit, Reply<()>)>,
     group_bytes: usize,
     /// Once set, nothing is served: sled may show data that is not on disk, or have lost an intent.
@@ -37,12 +43,26 @@ pub(super) struct Worker {
 
 impl Worker {
     pub(super) fn new(database: Database) -> Self {
-        Self { database, owners: Owners::default(), group: Vec::new(), group_bytes: 0, failure: None }
+        Self {
+            database,
+            owners: Owners::default(),
+            copying: None,
+            group: Vec::new(),
+            group_bytes: 0,
+            failure: None,
+        }
     }
 
     pub(super) fn run(mut self, inbox: &Receiver<Request>) {
-        while let Ok(first) = inbox.recv() {
-            for request in std::iter::once(first).chain(inbox.try_iter()).take(GROUP_REQUESTS) {
+        loop {
+            let first = match inbox.try_recv() {
+                Err(TryRecvError::Empty) if self.copying.is_some() => None,
+                first => match first.or_else(|_| inbox.recv()) {
+                    Ok(first) => Some(first),
+                    Err(_) => return,
+                },
+            };
+            for request in first.into_iter().chain(inbox.try_iter()).take(GROUP_REQUESTS) {
                 if let Some(closing) = self.serve(request) {
                     self.write_group();
                     drop(self);
@@ -50,6 +70,44 @@ impl Worker {
                 }
             }
             self.write_group();
+            if let Some((copy, reply)) = self.copy_a_page() {
+                match self.database.replace_with(copy) {
+                    Ok(database) => self.database = database,
+                    Err(failure) => return refuse_all(&failure, reply, inbox),
+                }
+                answer(reply, Ok(()));
+            }
+        }
+    }
+
+    /// Gives a finished copy that is to replace the store.
+    fn copy_a_page(&mut self) -> Option<(Database, Reply<()>)> {
+        let (mut copying, replaces, reply) = self.copying.take()?;
+        match self.read(|database| database.scan(&copying.rest)).and_then(|page| copying.take(&page)) {
+            Ok(false) => self.copying = Some((copying, replaces, reply)),
+            Ok(true) if replaces => return Some((copying.target, reply)),
+            ended => self.end_copy(copying, reply, ended.map(drop)),
+        }
+        None
+    }
+
+    fn end_copy(&self, copying: Copying, reply: Reply<()>, result: Result<()>) {
+        // Closed first, so that the caller can open it.
+        drop(copying);
+        answer(reply, result.and(self.database.folder().remove_spare()));
+    }
+
+    fn start_copy(&mut self, path: Option<PathBuf>, reply: Reply<()>) {
+        if self.copying.is_some() {
+            return answer(
+                reply,
+                Err(StoreError::Failed("another backup or compaction is under way".into())),
+            );
+        }
+        let replaces = path.is_none();
+        match self.healthy().and_then(|()| Copying::start(&path.unwrap_or(self.database.folder().spare()))) {
+            Ok(copying) => self.copying = Some((copying, replaces, reply)),
+            Err(failure) => answer(reply, Err(failure)),
         }
     }
 
@@ -69,6 +127,7 @@ impl Worker {
             }
             Request::Get(key, reply) => answer(reply, self.read(|database| database.get(&key))),
             Request::Scan(scan, reply) => answer(reply, self.read(|database| database.scan(&scan))),
+            Request::Copy(path, reply) => self.start_copy(path, reply),
             Request::Close(reply) => return Some(reply),
         }
         None
@@ -79,8 +138,11 @@ impl Worker {
     }
 
     fn read<T>(&mut self, read: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
+        // One value that fails its checksum costs only those who need it. After sled's own error, all is suspect.
         let read = self.healthy().and_then(|()| catching_panics(|| read(&self.database)));
-        read.inspect_err(|failure| self.failure = Some(failure.clone()))
+        read.inspect_err(|failure| {
+            self.failure = Some(failure.clone()).filter(|failure| !values::is_bad_checksum(failure))
+        })
     }
 
     fn add_to_group(&mut self, commit: Commit, reply: Reply<()>) {
@@ -101,11 +163,37 @@ impl Worker {
         let commits = self.group.iter().map(|(commit, _)| commit);
         self.failure = self.healthy().and_then(|()| catching_panics(|| self.database.write(commits))).err();
         let result = self.healthy();
+        // A copy that fails, as on a full disk, does no harm to the store.
+        let followed = self
+            .copying
+            .as_mut()
+            .map(|(copying, ..)| copying.follow(self.group.iter().map(|(commit, _)| commit)));
+        if let Some(Err(failure)) = followed
+            && let Some((copying, _, reply)) = self.copying.take()
+        {
+            self.end_copy(copying, reply, Err(failure));
+        }
         for (_, reply) in self.group.drain(..) {
             answer(reply, result.clone());
         }
         self.group_bytes = 0;
         self.database.collect_garbage();
+    }
+}
+
+/// For when there is no database any more.
+fn refuse_all(failure: &StoreError, first: Reply<()>, inbox: &Receiver<Request>) {
+    answer(first, Err(failure.clone()));
+    for request in inbox {
+        match request {
+            Request::Acquire(_, reply) => answer(reply, Err(failure.clone())),
+            Request::Get(_, reply) => answer(reply, Err(failure.clone())),
+            Request::Scan(_, reply) => answer(reply, Err(failure.clone())),
+            Request::Release(_, reply) | Request::Commit(_, reply) | Request::Copy(_, reply) => {
+                answer(reply, Err(failure.clone()))
+            }
+            Request::Close(reply) => return answer(reply, Ok(())),
+        }
     }
 }
 

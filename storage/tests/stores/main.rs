@@ -3,6 +3,7 @@
 
 mod conformance;
 mod memory_faults;
+mod sled_copies;
 mod sled_folder;
 
 use relane_storage::{Commit, Store};

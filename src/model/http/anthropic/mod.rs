@@ -1,6 +1,6 @@
 //! Anthropic's Messages protocol.
 
-mod request;
+pub(super) mod request;
 mod response;
 
 #[cfg(test)]

@@ -96,7 +96,7 @@ fn block(part: &Part, context: &Context) -> Option<Value> {
     }
 }
 
-fn result(ToolResult { id, output, .. }: &ToolResult) -> Value {
+pub(in crate::model::http) fn result(ToolResult { id, output, .. }: &ToolResult) -> Value {
     let blocks = content::of_result(output).into_iter().map(|part| match part {
         Content::Text { text: said } => text(&said),
         Content::Image { media_type, data } => {

@@ -1,7 +1,7 @@
 //! OpenAI's chat completions, as its many imitators speak it too.
 
 mod calls;
-mod request;
+pub(super) mod request;
 mod response;
 #[cfg(test)]
 mod tests;

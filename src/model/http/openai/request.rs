@@ -75,7 +75,7 @@ fn own_fields(opaque: &Opaque, context: &Context) -> Map<String, Value> {
 }
 
 /// A tool's message holds only text, and nothing may come between two. So images follow the last.
-fn push_results(results: &[ToolResult], messages: &mut Vec<Value>) {
+pub(in crate::model::http) fn push_results(results: &[ToolResult], messages: &mut Vec<Value>) {
     let mut images = Vec::new();
     for ToolResult { id, output, .. } in results {
         let mut lines = Vec::new();

@@ -103,7 +103,7 @@ pub(super) fn check(
         }
     }
     let kinds = || journals.iter().flatten().map(|event| &event.kind);
-    let submitted = kinds().filter(|kind| KeyUse::in_event(kind).is_some()).count();
+    let submitted = journals.iter().flatten().filter_map(KeyUse::in_event).count();
     require!(submitted == scenario.submissions.len(), "{submitted} runs were made of the keyed submissions");
     for &(decided, verdict) in &ledger.acknowledged_decisions {
         let stored = |kind: &EventKind| matches!(kind, EventKind::CallDecided { call, decision } if (*call, decision.verdict) == (decided, verdict));

@@ -1,0 +1,40 @@
+//! Taking up every unfinished lane at the start. What is done about each call is logged as it is stored.
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use crate::cli::config::Config;
+use crate::{Error, Lane, Relane, Result};
+
+const LANES_AT_ONCE: usize = 128;
+
+pub(super) async fn restore(relane: &Relane, config: &Config) -> Result<()> {
+    let lanes = relane.unfinished_lanes().await?;
+    let restored = stream::iter(&lanes).map(|lane| async move {
+        match restore_lane(lane, config).await {
+            Err(error) if error.is_damage() || matches!(error, Error::Rejected(_)) => {
+                tracing::error!(lane = lane.name(), %error, "a lane cannot go on");
+                Ok(false)
+            }
+            restored => restored,
+        }
+    });
+    let restored: Vec<bool> = restored.buffer_unordered(LANES_AT_ONCE).try_collect().await?;
+    let resumed = restored.iter().filter(|&&resumed| resumed).count();
+    tracing::info!(resumed, not_resumed = lanes.len() - resumed, "restored the unfinished lanes");
+    Ok(())
+}
+
+async fn restore_lane(lane: &Lane, config: &Config) -> Result<bool> {
+    let state = lane.state().await?;
+    let foreign =
+        state.runs.iter().find_map(|run| config.check_may_continue(run.id, run.origin.as_deref()).err());
+    if foreign.is_some() {
+        // Or the next request to this lane would set it going with the wrong tools.
+        lane.hold("its run was started with the settings of another folder").await?;
+    }
+    if state.held || foreign.is_some() {
+        tracing::warn!(lane = lane.name(), "a lane is held until someone releases it");
+        return Ok(false);
+    }
+    lane.resume().await.map(|_| true)
+}

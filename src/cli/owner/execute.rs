@@ -1,0 +1,159 @@
+//! The owner's answer to work that starts tools.
+
+use super::Standing;
+use super::answer::{Answer, Stop};
+use crate::cli::exit::Failure;
+use crate::cli::protocol::{Item, Settings, Work};
+use crate::journal::Lanes;
+use crate::{Batch, Error, Lane, Rejection, RunId, RunReport, Update};
+
+impl Answer<'_> {
+    pub(super) async fn execute(&mut self, settings: Option<Settings>, work: Work) -> Result<(), Stop> {
+        let desk = self.desk.as_owner()?;
+        if let Some(warning) = self.compare(settings)?.filter(|_| !matches!(work, Work::Finish { .. })) {
+            self.send(Item::Note(warning)).await?;
+        }
+        let runs = match work {
+            Work::Submit { lane, batch, key, preapproved, capability } => {
+                let (lane, batch) = (desk.lane(&lane)?, Batch::from_json(&batch)?);
+                let batch = if preapproved { batch.preapproved() } else { batch };
+                self.behind_others(&lane, lane.submit(batch.with_key(key).with_capability(capability)))
+                    .await?
+            }
+            Work::Ask { lane, prompt } => {
+                let lane = desk.lane(&lane)?;
+                self.behind_others(&lane, lane.send(prompt)).await?
+            }
+            Work::Resume { lane: None } => self.resume_all().await?,
+            Work::Resume { lane: Some(lane) } => {
+                let lane = desk.existing_lane(&lane).await?;
+                self.runs_to_continue(&lane).await?;
+                lane.resume().await?.into_iter().map(|run| (lane.clone(), run)).collect()
+            }
+            Work::Finish { lane, run, updates } => {
+                return self.finish(&desk.lane(&lane)?, run, updates).await;
+            }
+        };
+        self.send_all(
+            runs.into_iter().map(|(lane, run)| Item::RunId { lane: desk.shown(lane.name().to_owned()), run }),
+        )
+        .await
+    }
+
+    /// Refuses a command whose tools would not run as it expects, or gives it a warning.
+    fn compare(&self, theirs: Option<Settings>) -> Result<Option<String>, Stop> {
+        let Some(ours) = &self.owner.0.config else {
+            self.owner.0.yielded.cancel();
+            return Err(Error::ShuttingDown.into());
+        };
+        let our_file = ours.file().map(|file| file.to_string_lossy().into_owned());
+        match (self.owner.0.standing, theirs) {
+            (Standing::Command, Some(theirs)) if theirs.digest == ours.digest => {
+                Ok(theirs.environment.and_then(|environment| environment.difference_from_ours()))
+            }
+            (Standing::Command, _) => Err(Stop::OtherConfig),
+            (Standing::Daemon, Some(Settings { file: Some(file), .. }))
+                if Some(&file) != our_file.as_ref() =>
+            {
+                let ours = our_file.unwrap_or_else(|| "no settings file".into());
+                Err(Rejection::Conflict(format!("this store's daemon runs with {ours}, and not with {file}"))
+                    .into())
+            }
+            (Standing::Daemon, Some(Settings { file: Some(file), .. })) if ours.has_changed() => Ok(Some(
+                format!("{file} has changed since the daemon started. Restart it for that to count."),
+            )),
+            (Standing::Daemon, _) => Ok(None),
+        }
+    }
+
+    /// One lane that cannot go on does not keep the others back.
+    async fn resume_all(&mut self) -> Result<Vec<(Lane, RunId)>, Stop> {
+        let (mut runs, mut first_error) = (Vec::new(), None);
+        for lane in self.desk.lanes(Lanes::Unfinished, "", usize::MAX).await? {
+            match async {
+                self.runs_to_continue(&lane).await?;
+                lane.resume().await
+            }
+            .await
+            {
+                Ok(resumed) => runs.extend(resumed.into_iter().map(|run| (lane.clone(), run))),
+                Err(error) if error.is_damage() || matches!(error, Error::Rejected(_)) => {
+                    self.send(Item::Note(format!(
+                        "Lane {} cannot go on: {error}",
+                        self.desk.shown(lane.name().to_owned())
+                    )))
+                    .await?;
+                    first_error.get_or_insert(error);
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        if let Some(error) = first_error {
+            self.send(Item::Setback(Failure::from(error).exit)).await?;
+        }
+        Ok(runs)
+    }
+
+    /// Submits a run, and gives it after the unfinished runs that are ahead of it.
+    async fn behind_others(
+        &mut self,
+        lane: &Lane,
+        submit: impl Future<Output = Result<RunId, Error>>,
+    ) -> Result<Vec<(Lane, RunId)>, Error> {
+        let unfinished = self.runs_to_continue(lane).await?;
+        let run = submit.await?;
+        let ahead = unfinished.into_iter().take_while(|&earlier| earlier != run);
+        Ok(ahead.chain([run]).map(|run| (lane.clone(), run)).collect())
+    }
+
+    /// A daemon has checked every lane when it started.
+    async fn runs_to_continue(&mut self, lane: &Lane) -> Result<Vec<RunId>, Error> {
+        let unfinished = lane.unfinished_runs().await?;
+        if let Some(config) =
+            self.owner.0.config.as_ref().filter(|_| self.owner.0.standing == Standing::Command)
+        {
+            unfinished
+                .iter()
+                .try_for_each(|(run, origin)| config.check_may_continue(*run, origin.as_deref()))?;
+        }
+        Ok(unfinished.into_iter().map(|(run, _)| run).collect())
+    }
+
+    async fn finish(&mut self, lane: &Lane, run: RunId, updates: bool) -> Result<(), Stop> {
+        // The run may have been submitted to an earlier owner.
+        if self.runs_to_continue(lane).await?.contains(&run) {
+            lane.resume().await?;
+            let state = lane.state().await?;
+            if let Some(at) = state.current().and_then(|run| run.turns.as_ref()?.setbacks.retry_at) {
+                self.send(Item::Note(format!("The run asks its model again at {at}."))).await?;
+            }
+        }
+        if !updates {
+            return tokio::select! {
+                report = lane.wait(run) => self.send_run(report?).await,
+                () = self.connection.hung_up() => Err(Stop::HungUp),
+            };
+        }
+        let mut sent = lane.first_seq(run).await? - 1;
+        let (mut feed, mut waiting, mut report) =
+            (lane.subscribe(sent).await?, std::pin::pin!(lane.wait(run)), None::<RunReport>);
+        // The report comes after the last of its events, or the end of an answer would go unprinted.
+        loop {
+            if let Some(report) = report.take_if(|report| report.last_seq <= sent) {
+                return self.send_run(report).await;
+            }
+            tokio::select! {
+                biased;
+                settled = &mut waiting, if report.is_none() => report = Some(settled?),
+                () = self.connection.hung_up() => return Err(Stop::HungUp),
+                update = feed.next() => {
+                    let update = update?;
+                    if let Update::Event(event) = &update {
+                        sent = event.seq;
+                    }
+                    self.send(Item::Update(update)).await?;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+use axum::extract::{Path, Query};
+use axum::{Extension, Json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Answer, parse};
+use crate::server::Desk;
+use crate::{CallId, Decision, LaneSummary, Rejection, RunId, Verdict};
+
+/// The decision is on stable storage.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Decided {
+    lane: String,
+    call: CallId,
+    verdict: Verdict,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Denial {
+    /// What to tell the model.
+    reason: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Resolving {
+    #[serde(rename = "as")]
+    resolution: Resolution,
+    /// What to give the model as the call's output.
+    output: Option<String>,
+}
+
+/// Only a held call can be retried.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Resolution {
+    Succeeded,
+    Failed,
+    Retry,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Which {
+    /// By default the lane's oldest unfinished run. Name it, and the request is safe to repeat.
+    run: Option<RunId>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Ending {
+    lane: String,
+    /// The run that is to end. Null if there was no such unfinished run.
+    run: Option<RunId>,
+}
+
+async fn decide(desk: &Desk, call: CallId, verdict: Verdict, note: Option<String>) -> Answer<Decided> {
+    let lane = desk.decide(call, Decision { note, ..Decision::new(verdict, "") }).await?;
+    Ok(Json(Decided { lane: desk.shown(lane.name().to_owned()), call, verdict }))
+}
+
+pub(super) async fn approve(Extension(desk): Extension<Desk>, Path(call): Path<CallId>) -> Answer<Decided> {
+    decide(&desk, call, Verdict::Approve, None).await
+}
+
+pub(super) async fn deny(
+    Extension(desk): Extension<Desk>,
+    Path(call): Path<CallId>,
+    body: String,
+) -> Answer<Decided> {
+    decide(&desk, call, Verdict::Deny, parse::<Denial>(&body)?.reason).await
+}
+
+pub(super) async fn resolve(
+    Extension(desk): Extension<Desk>,
+    Path(call): Path<CallId>,
+    body: String,
+) -> Answer<Decided> {
+    let Resolving { resolution, output } = parse(&body)?;
+    let verdict = match resolution {
+        Resolution::Succeeded => Verdict::Succeeded,
+        Resolution::Failed => Verdict::Failed,
+        Resolution::Retry if output.is_none() => Verdict::Retry,
+        Resolution::Retry => {
+            return Err(Rejection::Invalid("a retried call makes its own output".into()).into());
+        }
+    };
+    decide(&desk, call, verdict, output).await
+}
+
+pub(super) async fn cancel(
+    Extension(desk): Extension<Desk>,
+    Path(lane): Path<String>,
+    Query(which): Query<Which>,
+) -> Answer<Ending> {
+    let handle = desk.as_owner()?.existing_lane(&lane).await?;
+    let run = match which.run {
+        Some(run) => handle.cancel_run(run).await?.then_some(run),
+        None => handle.cancel().await?,
+    };
+    Ok(Json(Ending { lane, run }))
+}
+
+pub(super) async fn stop(
+    Extension(desk): Extension<Desk>,
+    Path(lane): Path<String>,
+    Query(which): Query<Which>,
+) -> Answer<Ending> {
+    let handle = desk.as_owner()?.existing_lane(&lane).await?;
+    let run = match which.run {
+        Some(run) => handle.stop_run(run).await?.then_some(run),
+        None => handle.stop().await?,
+    };
+    Ok(Json(Ending { lane, run }))
+}
+
+pub(super) async fn release(
+    Extension(desk): Extension<Desk>,
+    Path(lane): Path<String>,
+) -> Answer<LaneSummary> {
+    let lane = desk.as_owner()?.existing_lane(&lane).await?;
+    lane.release(&desk.signature("")).await?;
+    lane.resume().await?;
+    Ok(Json(desk.shown(lane.summary().await?)))
+}
