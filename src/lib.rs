@@ -76,7 +76,7 @@ pub use self::record::{
     SettledBy, Source, Task, Timestamp, Usage, Verdict,
 };
 pub use self::runtime::{Approver, BeforeTool, Builder, Lane, Lifecycle, Relane, Subscription, Update};
-pub use self::tool::{CallInfo, FnTool, Invocation, Tool, ToolError, tool};
+pub use self::tool::{CallInfo, FnTool, Invocation, Tool, ToolError, Toolset, tool};
 
 /// The tools that come with relane.
 #[cfg(feature = "tools")]

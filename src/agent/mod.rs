@@ -31,7 +31,7 @@ pub use self::compaction::{Compaction, History, KeepMessages, KeepTokens, PruneR
 pub use self::prompt::Prompt;
 use crate::error::{Rejection, check_name, suggestion};
 use crate::model::{Message, Model};
-use crate::policy::{AgentRules, ModelRules};
+use crate::policy::{AgentRules, ModelRules, matches};
 pub use crate::policy::{Cut, Trigger};
 use crate::record::{Bounds, Capability, Mode, RunId};
 
@@ -113,7 +113,7 @@ impl Agent {
         self
     }
 
-    /// Limits it to these tools.
+    /// Limits it to these tools. A name that ends in `*` stands for all that start with it.
     pub fn with_tools(mut self, tools: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.rules.tools = Some(tools.into_iter().map(Into::into).collect());
         self
@@ -191,7 +191,8 @@ impl Agent {
         self
     }
 
-    /// What the machine needs of it, if all that it names exists.
+    /// What the machine needs of it, if all that it names exists. Among `tools`, `NAME*` stands for any that
+    /// start with NAME.
     pub(crate) fn rules(
         &self,
         models: &BTreeMap<String, Arc<dyn Model>>,
@@ -209,8 +210,12 @@ impl Agent {
                 rules.unusable.or_else(|| Some(format!("model {name:?}: {}", model.unusable()?)));
         }
         let required = rules.must_call.iter().map(|(tool, _)| tool);
-        if let Some(tool) =
-            rules.tools.iter().flatten().chain(required.clone()).find(|tool| !tools.contains(tool.as_str()))
+        if let Some(tool) = rules
+            .tools
+            .iter()
+            .flatten()
+            .chain(required.clone())
+            .find(|tool| !tools.iter().any(|known| matches(known, tool) || matches(tool, known)))
         {
             return Err(invalid(format!(
                 "there is no tool {tool:?}{}",

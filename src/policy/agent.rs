@@ -58,8 +58,12 @@ impl AgentRules {
     }
 
     pub(crate) fn may_use(&self, tool: &str) -> bool {
-        self.tools.as_ref().is_none_or(|tools| tools.contains(tool))
+        self.tools.as_ref().is_none_or(|tools| tools.iter().any(|pattern| matches(pattern, tool)))
     }
+}
+
+pub(crate) fn matches(pattern: &str, tool: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == tool, |start| tool.starts_with(start))
 }
 
 /// When a [`Compaction`](crate::agent::Compaction) is consulted, besides when a request would not fit.

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub(crate) use self::agent::{AgentRules, ModelRules, READ_RESULT};
+pub(crate) use self::agent::{AgentRules, ModelRules, READ_RESULT, matches};
 pub use self::agent::{Cut, Trigger};
 pub use self::spec::{Access, ToolSpec};
 use crate::error::{Rejection, check_name, suggestion};

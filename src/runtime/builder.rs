@@ -3,6 +3,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use futures_util::{FutureExt, TryFutureExt};
 use relane_storage::{SledStore, Store, StoreError};
 use tokio::sync::{Semaphore, watch};
@@ -18,7 +19,7 @@ use crate::limits;
 use crate::model::Model;
 use crate::policy::{Approval, KnownTool, OnRepeat, OnUnknown, READ_RESULT, Rules, ToolSpec};
 use crate::record::{Capability, Output};
-use crate::tool::{CallInfo, Context, Tool, ToolError};
+use crate::tool::{CallInfo, Context, Tool, ToolError, Toolset};
 
 /// Sets up a [`Relane`].
 #[must_use]
@@ -28,6 +29,7 @@ pub struct Builder {
     models: BTreeMap<String, Arc<dyn Model>>,
     agents: BTreeMap<String, Agent>,
     hooks: Hooks,
+    toolsets: Vec<Box<dyn Toolset>>,
     secrets: Vec<String>,
     max_processes: usize,
 }
@@ -40,6 +42,7 @@ impl Builder {
             models: BTreeMap::new(),
             agents: BTreeMap::new(),
             hooks: Hooks::default(),
+            toolsets: Vec::new(),
             secrets: Vec::new(),
             max_processes: 128,
         }
@@ -56,6 +59,12 @@ impl Builder {
             let spec = tool.spec();
             self.tools.insert(spec.name.clone(), (spec, tool));
         }
+        self
+    }
+
+    /// Adds tools that are found when the executor opens. They replace none that was added by itself.
+    pub fn toolset(mut self, toolset: impl Toolset) -> Self {
+        self.toolsets.push(Box::new(toolset));
         self
     }
 
@@ -197,7 +206,7 @@ impl Builder {
 
     /// The store is opened last, so that a bad set-up creates nothing.
     async fn build(self, store: impl Future<Output = Result<Arc<dyn Store>>>) -> Result<Relane> {
-        let Self { mut rules, tools, models, mut agents, hooks, secrets, max_processes } = self;
+        let Self { mut rules, tools, models, mut agents, hooks, toolsets, secrets, max_processes } = self;
         for (what, limit) in [("concurrency", rules.lane_concurrency), ("max_processes", max_processes)] {
             if !(1..=limits::CALLS_IN_BATCH).contains(&limit) {
                 return Err(Rejection::Invalid(format!(
@@ -215,10 +224,21 @@ impl Builder {
             implementations.insert(spec.name.clone(), tool);
             rules.tools.insert(spec.name.clone(), KnownTool::new(spec)?);
         }
+        for tool in join_all(toolsets.iter().map(|set| set.tools())).await.into_iter().flatten() {
+            match KnownTool::new(tool.spec()) {
+                Ok(known) if !implementations.contains_key(&known.spec.name) => {
+                    implementations.insert(known.spec.name.clone(), tool);
+                    rules.tools.insert(known.spec.name.clone(), known);
+                }
+                Ok(known) => tracing::warn!(tool = known.spec.name, "a second tool of this name is left out"),
+                Err(error) => tracing::warn!(%error, "a tool is left out"),
+            }
+        }
         if models.contains_key(agent::DEFAULT) {
             agents.entry(agent::DEFAULT.into()).or_insert_with(|| Agent::new(agent::DEFAULT));
         }
-        let tool_names = implementations.keys().map(String::as_str).collect();
+        let patterns: Vec<String> = toolsets.iter().map(|set| set.prefix() + "*").collect();
+        let tool_names = implementations.keys().chain(&patterns).map(String::as_str).collect();
         for (name, agent) in &agents {
             rules.agents.insert(name.clone(), agent.rules(&models, &tool_names)?);
         }
@@ -231,6 +251,7 @@ impl Builder {
         let secrets = models.values().filter_map(|model| model.secret_variable()).chain(secrets).collect();
         Ok(Relane::new(Shared {
             journal,
+            toolsets,
             secrets,
             models,
             agents,

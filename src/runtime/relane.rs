@@ -159,6 +159,7 @@ impl Relane {
     pub async fn shutdown(&self, grace: Duration) {
         self.drain(grace).await;
         self.shared().enter(Phase::Halted(Error::ShuttingDown));
+        futures_util::future::join_all(self.shared().toolsets.iter().map(|set| set.close())).await;
         self.shared().journal.close().await;
     }
 

@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::journal::Journal;
 use crate::model::Model;
 use crate::policy::Rules;
-use crate::tool::Tool;
+use crate::tool::{Tool, Toolset};
 
 pub(super) struct Shared {
     pub(super) journal: Journal,
@@ -23,6 +23,7 @@ pub(super) struct Shared {
     pub(super) agents: BTreeMap<String, Agent>,
     /// The environment variables that hold the models' keys, and the like.
     pub(super) secrets: Arc<[String]>,
+    pub(super) toolsets: Vec<Box<dyn Toolset>>,
     pub(super) hooks: Hooks,
     pub(super) processes: Arc<Semaphore>,
     /// One permit, for the call that is suspected of killing the process.

@@ -11,6 +11,7 @@ mod memos;
 #[cfg(feature = "tools")]
 pub(crate) mod program;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -23,6 +24,19 @@ pub(crate) use self::memos::MemoMessage;
 use crate::machine::Finding;
 use crate::policy::ToolSpec;
 use crate::record::Output;
+
+/// Tools that are not known until something is asked, such as a server's.
+#[async_trait::async_trait]
+pub trait Toolset: Send + Sync + 'static {
+    /// What all of its tools' names start with. An agent may name such a tool even while it is missing.
+    fn prefix(&self) -> String;
+
+    /// Asked once, when the executor opens, side by side with the other sets. A failure costs only these tools.
+    async fn tools(&self) -> Vec<Arc<dyn Tool>>;
+
+    /// Asked at a shutdown, once no call is running.
+    async fn close(&self) {}
+}
 
 /// Something that a call can run. [`tool`] makes one from a closure.
 #[async_trait::async_trait]
