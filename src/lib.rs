@@ -79,8 +79,11 @@ pub use self::runtime::{Approver, BeforeTool, Builder, Lane, Lifecycle, Relane, 
 pub use self::tool::{CallInfo, FnTool, Invocation, Tool, ToolError, Toolset, tool};
 
 /// The tools that come with relane.
-#[cfg(feature = "tools")]
 pub mod tools {
+    #[cfg(feature = "tools")]
     pub use crate::tool::builtin::Workspace;
+    #[cfg(feature = "tools")]
     pub use crate::tool::command::CommandTool;
+    #[cfg(feature = "lua")]
+    pub use crate::tool::lua::lua;
 }

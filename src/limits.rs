@@ -38,3 +38,9 @@ pub(crate) const CONTEXT_TOKENS: u64 = 16 << 20;
 pub(crate) const OUTPUT_RETRIES: u32 = 3;
 /// Interrupted requests in a row, or batches of one run in which a crash left an unknown.
 pub(crate) const CRASHES_IN_RUN: u32 = 5;
+
+pub(crate) const NESTED_CALLS_IN_BATCH: usize = 10_000;
+pub(crate) const NESTED_ARGUMENT_BYTES_IN_BATCH: usize = 128 << 20;
+pub(crate) const NESTED_DEPTH: usize = 8;
+pub(crate) const SUBAGENT_DEPTH: usize = 3;
+pub(crate) const SUBAGENTS_IN_RUN: u32 = 32;

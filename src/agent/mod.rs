@@ -31,7 +31,7 @@ pub use self::compaction::{Compaction, History, KeepMessages, KeepTokens, PruneR
 pub use self::prompt::Prompt;
 use crate::error::{Rejection, check_name, suggestion};
 use crate::model::{Message, Model};
-use crate::policy::{AgentRules, ModelRules, matches};
+use crate::policy::{AgentRules, Hidden, LUA, ModelRules, matches};
 pub use crate::policy::{Cut, Trigger};
 use crate::record::{Bounds, Capability, Mode, RunId};
 
@@ -44,6 +44,7 @@ type Gate = Box<dyn Fn(Answer) -> BoxFuture<'static, Result<(), String>> + Send 
 #[must_use]
 pub struct Agent {
     pub(crate) name: String,
+    pub(crate) description: String,
     models: Vec<String>,
     output_schema: Option<Value>,
     rules: AgentRules,
@@ -71,6 +72,7 @@ impl Agent {
         let rules = AgentRules {
             system: "".into(),
             tools: None,
+            hidden: Hidden::Nothing,
             models: Vec::new(),
             unusable: None,
             capability: Capability::Full,
@@ -87,6 +89,7 @@ impl Agent {
         };
         Self {
             name: name.into(),
+            description: String::new(),
             models: vec![DEFAULT.into()],
             output_schema: None,
             rules,
@@ -116,6 +119,24 @@ impl Agent {
     /// Limits it to these tools. A name that ends in `*` stands for all that start with it.
     pub fn with_tools(mut self, tools: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.rules.tools = Some(tools.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Sets what other agents are told of it, for choosing a subagent.
+    pub fn with_description(mut self, description: impl Into<String>) -> Self {
+        self.description = description.into();
+        self
+    }
+
+    /// Takes the tools that need no approval off the model's list, and describes them in the `lua` tool instead.
+    pub fn in_code_mode(mut self) -> Self {
+        self.rules.hidden = Hidden::Ungated;
+        self
+    }
+
+    /// The same, for these tools.
+    pub fn in_code_mode_for(mut self, tools: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.rules.hidden = Hidden::Named(tools.into_iter().map(Into::into).collect());
         self
     }
 
@@ -209,10 +230,15 @@ impl Agent {
             rules.unusable =
                 rules.unusable.or_else(|| Some(format!("model {name:?}: {}", model.unusable()?)));
         }
+        if !matches!(rules.hidden, Hidden::Nothing) && !tools.contains(LUA) {
+            return Err(invalid("code mode needs the `lua` tool".into()));
+        }
+        let hidden = if let Hidden::Named(hidden) = &rules.hidden { Some(hidden) } else { None };
         let required = rules.must_call.iter().map(|(tool, _)| tool);
         if let Some(tool) = rules
             .tools
             .iter()
+            .chain(hidden)
             .flatten()
             .chain(required.clone())
             .find(|tool| !tools.iter().any(|known| matches(known, tool) || matches(tool, known)))

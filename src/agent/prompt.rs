@@ -22,7 +22,13 @@ pub struct Prompt {
 impl Prompt {
     /// A prompt for the agent named `default`.
     pub fn new(text: impl Into<Arc<str>>) -> Self {
-        let task = Task { agent: super::DEFAULT.into(), prompt: text.into(), bounds: Bounds::default() };
+        let task = Task {
+            agent: super::DEFAULT.into(),
+            prompt: text.into(),
+            bounds: Bounds::default(),
+            depth: 0,
+            within: Vec::new(),
+        };
         Self { task, steer: false, key: None, preapproved: false, capability: Capability::Full }
     }
 

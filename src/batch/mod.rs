@@ -33,6 +33,10 @@ impl Call {
         self
     }
 
+    pub(crate) fn plan(self, now: Timestamp) -> PlannedCall {
+        PlannedCall { call: CallId::mint(now), id: self.id, tool: self.tool, args: Arc::new(self.args) }
+    }
+
     /// About how many bytes it takes, if it is within the limits.
     fn check(&self) -> Result<usize, Rejection> {
         check_name("the tool's name", &self.tool)?;
@@ -128,9 +132,7 @@ impl Batch {
         self.check()?;
         let digest = self.key.as_ref().map(|_| self.digest());
         let Self { mode, calls, truncated, key, preapproved, capability } = self;
-        let plan =
-            |Call { id, tool, args }| PlannedCall { call: CallId::mint(now), id, tool, args: Arc::new(args) };
-        let calls = calls.into_iter().map(plan).collect();
+        let calls = calls.into_iter().map(|call| call.plan(now)).collect();
         Ok(Submission {
             run: RunId::mint(now),
             key: key.zip(digest),

@@ -28,7 +28,9 @@ impl Exit {
         };
         match run.status {
             status if !status.has_ended() => Self::Waiting,
-            _ if run.results.iter().any(CallReport::is_unresolved) => Self::Unknown,
+            _ if run.results.iter().flat_map(CallReport::with_nested).any(CallReport::is_unresolved) => {
+                Self::Unknown
+            }
             // A tool's error went back to the model, which has dealt with it.
             RunStatus::Completed | RunStatus::Stopped if run.agent.is_some() => Self::Ok,
             RunStatus::Completed if run.results.iter().all(succeeded) => Self::Ok,

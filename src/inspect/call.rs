@@ -10,8 +10,8 @@ use serde_json::Value;
 use super::Need;
 use crate::journal::DecisionRecord;
 use crate::record::{
-    CallId, Content, Event, EventKind, Outcome, Output, PlannedCall, Reason, SettledBy, Timestamp, Verdict,
-    display_as_json_name,
+    CallId, Content, Event, EventKind, Outcome, Output, PlannedCall, Reason, SettledBy, Timestamp, Usage,
+    Verdict, display_as_json_name, is_default,
 };
 
 /// Where a call stands, and its result if it has one.
@@ -61,6 +61,15 @@ pub struct CallReport {
     /// The memos of an unfinished or unknown call, and its steps as `step:NAME`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub memos: BTreeMap<String, Value>,
+    /// The calls that it has made, in the order of its requests.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nested: Vec<CallReport>,
+    /// Whether its subagent waits for a person.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub subagent_waits: bool,
+    /// The tokens that it spent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: Usage,
 }
 
 /// Where a call stands.
@@ -90,6 +99,11 @@ impl CallReport {
         self.outcome == Some(Outcome::Unknown) && !self.decisions.iter().any(resolves)
     }
 
+    /// It, and all calls below it, parents first.
+    pub(crate) fn with_nested(&self) -> Box<dyn Iterator<Item = &Self> + '_> {
+        Box::new(std::iter::once(self).chain(self.nested.iter().flat_map(Self::with_nested)))
+    }
+
     pub(crate) fn planned(planned: PlannedCall) -> Self {
         let PlannedCall { call, id, tool, args } = planned;
         Self {
@@ -111,6 +125,9 @@ impl CallReport {
             repeats: None,
             decisions: Vec::new(),
             memos: BTreeMap::new(),
+            nested: Vec::new(),
+            subagent_waits: false,
+            usage: Usage::default(),
         }
     }
 
@@ -128,14 +145,18 @@ impl CallReport {
             EventKind::CallStarted { attempt, .. } => {
                 (self.state, self.attempts, self.reason) = (CallState::EffectPending, attempt, None);
                 self.started_at.get_or_insert(event.at);
+                self.subagent_waits = false;
             }
             EventKind::CallInterrupted { reason, .. } => self.reason = Some(reason),
+            EventKind::SubagentWaiting { waiting, .. } => self.subagent_waits = waiting,
+            EventKind::UsageRecorded { usage, .. } => self.usage += usage,
             EventKind::CallHeld { .. } => self.needs = Some(Need::Resolution),
             EventKind::CallFinished { outcome, reason, settled_by, output, memos, .. } => {
                 (self.state, self.outcome, self.finished_at) =
                     (CallState::OutcomeReady, Some(outcome), Some(event.at));
                 (self.reason, self.settled_by, self.memos, self.needs) = (reason, settled_by, memos, None);
                 self.show(Arc::unwrap_or_clone(output));
+                self.subagent_waits = false;
             }
             EventKind::CallPlaced { .. } => self.state = CallState::Completed,
             _ => {}
@@ -143,7 +164,7 @@ impl CallReport {
     }
 
     pub(super) fn stop_waiting(&mut self) {
-        self.needs = None;
+        (self.needs, self.subagent_waits) = (None, false);
         if self.state == CallState::AwaitingApproval {
             self.state = CallState::Planned;
         }

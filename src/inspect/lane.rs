@@ -108,7 +108,8 @@ display_as_json_name!(LaneStatus, Need);
 pub(crate) fn summarize(lane: &LaneName, state: &LaneState, driven: bool) -> LaneSummary {
     let cancelled = state.current().is_some_and(|run| run.is_cut_short());
     let waiting = state.open_calls().filter(|(_, call)| call.needs_a_person() && !cancelled).count();
-    let under_way = state.open_calls().any(|(_, call)| call.is_under_way());
+    let under_way = state.open_calls().any(|(_, call)| call.is_under_way() && !call.leans_on_others());
+    let subagent_waits = state.open_calls().any(|(_, call)| call.subagent_waits && !cancelled);
     let sampling = state
         .current()
         .and_then(|run| run.turns.as_ref())
@@ -116,7 +117,7 @@ pub(crate) fn summarize(lane: &LaneName, state: &LaneState, driven: bool) -> Lan
     let status = match state.runs.is_empty() {
         true => LaneStatus::Idle,
         false if state.held => LaneStatus::Held,
-        false if waiting > 0 && !under_way => LaneStatus::Waiting,
+        false if (waiting > 0 || subagent_waits) && !under_way => LaneStatus::Waiting,
         false if driven => LaneStatus::Running,
         false if under_way || sampling => LaneStatus::Interrupted,
         false => LaneStatus::Paused,

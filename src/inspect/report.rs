@@ -147,12 +147,11 @@ pub(crate) async fn read_run(
         let Some(event) = events.next().await?.filter(|event| event.seq <= *seqs.end()) else { break };
         fold.apply(event);
     }
-    let mut report = fold.finish();
 
     let is_open = |call: &CallReport| call.state == CallState::EffectPending;
     let scratch =
-        if report.results.iter().any(is_open) { journal.scratch(lane).await? } else { BTreeMap::new() };
-    for call in &mut report.results {
+        if fold.calls.values().any(is_open) { journal.scratch(lane).await? } else { BTreeMap::new() };
+    for call in fold.calls.values_mut() {
         if let Some(scratch) = scratch.get(&call.call).filter(|_| is_open(call)) {
             call.memos = scratch.readable_memos();
             call.show(scratch.checkpoint().cloned().unwrap_or_default());
@@ -161,12 +160,14 @@ pub(crate) async fn read_run(
             call.decisions = journal.decisions(call.call).await?;
         }
     }
-    Ok(report)
+    Ok(fold.finish())
 }
 
 struct Fold {
     report: RunReport,
+    /// Nested ones too, each after its parent.
     calls: IndexMap<CallId, CallReport>,
+    parents: BTreeMap<CallId, CallId>,
     /// Of the newest request, and whether that gave a response without calls.
     text: (String, bool),
 }
@@ -198,7 +199,7 @@ impl Fold {
             held: false,
             credits: 0,
         };
-        Self { report, calls: IndexMap::new(), text: Default::default() }
+        Self { report, calls: IndexMap::new(), parents: BTreeMap::new(), text: Default::default() }
     }
 
     fn apply(&mut self, event: Event) {
@@ -206,7 +207,16 @@ impl Fold {
         match event.kind.subject() {
             Subject::Run(run) if run == self.report.run => self.apply_to_run(event),
             Subject::Call(call) => match (self.calls.get_mut(&call), &event.kind) {
-                (Some(_), &EventKind::UsageRecorded { usage, .. }) => self.report.usage += usage,
+                (Some(call), &EventKind::UsageRecorded { usage, .. }) => {
+                    self.report.usage += usage;
+                    call.apply(event);
+                }
+                (Some(_), EventKind::NestedPlanned { calls, .. }) => {
+                    self.parents.extend(calls.iter().map(|planned| (planned.call, call)));
+                    self.calls.extend(
+                        calls.iter().map(|planned| (planned.call, CallReport::planned(planned.clone()))),
+                    );
+                }
                 (Some(call), _) => call.apply(event),
                 (None, _) => return,
             },
@@ -265,15 +275,32 @@ impl Fold {
         }
     }
 
-    fn finish(self) -> RunReport {
-        let mut report = RunReport { results: self.calls.into_values().collect(), ..self.report };
-        let under_way = |call: &CallReport| call.state == CallState::EffectPending && call.needs.is_none();
-        if report.held
-            || (report.results.iter().any(|call| call.needs.is_some())
-                && !report.results.iter().any(under_way))
-        {
-            report.status = RunStatus::Waiting;
+    fn finish(mut self) -> RunReport {
+        let mut results = Vec::new();
+        while let Some((id, mut call)) = self.calls.pop() {
+            call.nested.reverse();
+            match self.parents.get(&id).and_then(|parent| self.calls.get_mut(parent)) {
+                // A nested result has no place in the transcript to wait for.
+                Some(parent) if call.outcome.is_some() => {
+                    parent.nested.push(CallReport { state: CallState::Completed, ..call })
+                }
+                Some(parent) => parent.nested.push(call),
+                None => results.push(call),
+            }
         }
-        report
+        results.reverse();
+        let all = || results.iter().flat_map(CallReport::with_nested);
+        let waits = |call: &CallReport| call.needs.is_some() || call.subagent_waits;
+        let at_work = |call: &CallReport| {
+            call.state == CallState::EffectPending
+                && !waits(call)
+                && call.nested.iter().all(|nested| nested.outcome.is_some())
+        };
+        let is_waiting = self.report.held || (all().any(waits) && !all().any(at_work));
+        RunReport {
+            status: if is_waiting { RunStatus::Waiting } else { self.report.status },
+            results,
+            ..self.report
+        }
     }
 }

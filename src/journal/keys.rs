@@ -10,6 +10,7 @@ pub(super) const STATES: &[u8] = b"L";
 pub(super) const UNFINISHED: &[u8] = b"U";
 pub(super) const NOTICES: &[u8] = b"N";
 pub(super) const USAGE: &[u8] = b"B";
+const DOUBTS: &[u8] = b"X";
 const BASES: &[u8] = b"P";
 const ACCOUNTS: &[u8] = b"A";
 const LOTS: &[u8] = b"C";
@@ -30,6 +31,14 @@ pub(super) fn state(lane: &LaneName) -> Vec<u8> {
 
 pub(super) fn unfinished(lane: &LaneName) -> Vec<u8> {
     in_lane(UNFINISHED, lane, &[])
+}
+
+pub(super) fn doubts_in_family(lane: &LaneName) -> Vec<u8> {
+    in_lane(DOUBTS, &lane.root(), &[])
+}
+
+pub(super) fn doubt(lane: &LaneName, call: CallId) -> Vec<u8> {
+    [&doubts_in_family(lane)[..], &call.to_bytes()].concat()
 }
 
 pub(super) fn base(lane: &LaneName) -> Vec<u8> {

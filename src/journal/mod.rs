@@ -46,6 +46,14 @@ struct ScratchRecord {
     entry: ScratchEntry,
 }
 
+/// A call in doubt, for the other lanes of its family to find.
+#[derive(Serialize, Deserialize)]
+struct DoubtRecord {
+    lane: String,
+    call: CallId,
+    fingerprints: Vec<String>,
+}
+
 /// A decision, and when it was made.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
@@ -140,13 +148,31 @@ impl Journal {
         Ok(transcript)
     }
 
+    /// The newest call in doubt with one of these fingerprints, in any other lane of the family.
+    pub(crate) async fn twin_among_kin(
+        &self,
+        lane: &LaneName,
+        fingerprints: &[String],
+    ) -> Result<Option<CallId>> {
+        let mut twin = None;
+        for (_, value) in self.scan_all(Scan::prefix(keys::doubts_in_family(lane))).await? {
+            let doubt: DoubtRecord = codec::decode(&value, format_args!("a doubt near lane {lane}"))?;
+            if doubt.lane != lane.as_str()
+                && doubt.fingerprints.iter().any(|theirs| fingerprints.contains(theirs))
+            {
+                twin = Some(doubt.call);
+            }
+        }
+        Ok(twin)
+    }
+
     /// The lane of a call, and the event that planned it.
     pub(crate) async fn find_call(
         &self,
         call: CallId,
         within: Option<&LaneName>,
     ) -> Result<Option<(LaneName, Event)>> {
-        let plans_it = |kind: &EventKind| matches!(kind, EventKind::BatchPlanned { calls, .. } if calls.iter().any(|planned| planned.call == call));
+        let plans_it = |kind: &EventKind| kind.planned().iter().any(|planned| planned.call == call);
         self.find_origin(call.minted_at(), within, plans_it).await
     }
 

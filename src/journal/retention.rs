@@ -154,7 +154,7 @@ impl Journal {
 fn index_of(lane: &LaneName, event: &Event, last_seq: u64) -> Option<Vec<u8>> {
     match &event.kind {
         EventKind::RunSubmitted { run, .. } => Some(keys::origin(run.minted_at(), lane, last_seq)),
-        EventKind::BatchPlanned { calls, .. } => {
+        EventKind::BatchPlanned { calls, .. } | EventKind::NestedPlanned { calls, .. } => {
             Some(keys::origin(calls.first()?.call.minted_at(), lane, last_seq))
         }
         EventKind::CallDecided { call, .. } => Some(keys::decision(*call, event.seq)),

@@ -1,11 +1,12 @@
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use relane_storage::{Commit, Fence, Result, Store};
 
-use super::{CommitRecord, DecisionRecord, Journal, Pruning, ScratchRecord, UsageRow, keys};
-use crate::machine::state::LaneState;
+use super::{CommitRecord, DecisionRecord, DoubtRecord, Journal, Pruning, ScratchRecord, UsageRow, keys};
+use crate::machine::state::{Call, LaneState, Stage};
 use crate::machine::{Changes, KeyUse};
-use crate::record::{Event, EventKind, LaneName, codec};
+use crate::record::{CallId, Event, EventKind, LaneName, Replay, codec};
 
 /// Restoring a lane reads about this much of its journal, besides the open batch.
 const TAIL_BYTES: usize = 64 << 10;
@@ -20,6 +21,7 @@ pub(crate) struct LaneWriter {
     lane: LaneName,
     fence: Fence,
     marked_unfinished: bool,
+    shared_doubts: BTreeSet<CallId>,
     snapshot_seq: u64,
     snapshot_bytes: usize,
     tail_bytes: usize,
@@ -34,6 +36,7 @@ impl LaneWriter {
             store: journal.store.clone(),
             lane: lane.clone(),
             fence,
+            shared_doubts: stored.state.doubts.calls().collect(),
             marked_unfinished: !stored.state.runs.is_empty(),
             snapshot_seq: stored.snapshot_seq,
             snapshot_bytes: stored.snapshot_bytes,
@@ -65,6 +68,7 @@ impl LaneWriter {
             self.tail_bytes += record.len();
             commit.put(keys::commit(&self.lane, state.seq), record);
             changes.events.iter().for_each(|event| self.index(&mut commit, event, state.seq));
+            changes.events.iter().for_each(|event| self.share_doubt(&mut commit, event, state));
             self.mark_unfinished(&mut commit, !state.runs.is_empty());
             self.snapshot_if_due(&mut commit, &changes.events, state);
         }
@@ -96,7 +100,7 @@ impl LaneWriter {
             EventKind::RunSubmitted { run, .. } => {
                 commit.put(keys::origin(run.minted_at(), &self.lane, last_seq), [])
             }
-            EventKind::BatchPlanned { calls, .. } => {
+            EventKind::BatchPlanned { calls, .. } | EventKind::NestedPlanned { calls, .. } => {
                 if let Some(first) = calls.first() {
                     commit.put(keys::origin(first.call.minted_at(), &self.lane, last_seq), []);
                 }
@@ -115,6 +119,22 @@ impl LaneWriter {
                 commit.put(keys::decision(*call, event.seq), codec::encode(&record));
             }
             _ => {}
+        }
+    }
+
+    /// A replay-safe call that is only interrupted is left out, since it is about to run again.
+    fn share_doubt(&mut self, commit: &mut Commit, event: &Event, state: &LaneState) {
+        let Some(call) = event.kind.call() else { return };
+        let is_unsafe = || matches!(state.call(call), Some((_, Call { stage: Stage::Interrupted(cut), .. })) if cut.replay != Replay::Safe);
+        match state.doubts.fingerprints_of(call).filter(|_| state.doubts.is_unknown(call) || is_unsafe()) {
+            Some(fingerprints) => {
+                let record =
+                    DoubtRecord { lane: self.lane.to_string(), call, fingerprints: fingerprints.into() };
+                commit.put(keys::doubt(&self.lane, call), codec::encode(&record));
+                self.shared_doubts.insert(call);
+            }
+            None if self.shared_doubts.remove(&call) => commit.delete(keys::doubt(&self.lane, call)),
+            None => {}
         }
     }
 

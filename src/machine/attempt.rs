@@ -32,7 +32,7 @@ impl Machine {
             self.schedule().twin_settled();
         }
         let live = self.schedule().live_mut(index);
-        (live.swept, live.delayed) = (None, false);
+        (live.swept, live.delayed, live.closing) = (None, false, false);
         self.emit(EventKind::CallStarted { call: id, attempt, replay, spawns });
         self.begin_job(index, Job::Execute);
     }
@@ -42,7 +42,15 @@ impl Machine {
         let step_in_doubt =
             situation.scratch.is_some_and(|scratch| scratch.steps_in_doubt().next().is_some());
         let aborted_for = situation.run.cut_reason().unwrap_or(Reason::Shutdown);
+        let nested = &situation.call.nested;
         match end {
+            AttemptEnd::Returned(output) if nested.unfinished > 0 => {
+                self.schedule().live_mut(index).returned = Some(output);
+                self.close_nested(index);
+            }
+            AttemptEnd::Returned(output) if nested.has_unknown => {
+                self.cut_short(index, call, Reason::NestedUnknown, None, Some(output))
+            }
             AttemptEnd::Returned(output) if !step_in_doubt => {
                 self.finish(index, call, CallResult::returned(output))
             }
@@ -73,7 +81,8 @@ impl Machine {
 
     pub(super) fn interrupt(&mut self, id: CallId, reason: Reason, detail: Option<String>) {
         let Some((_, call)) = self.state.call(id) else { return };
-        let advanced = self.scratch.get(&id).is_some_and(|scratch| scratch.advanced_in(call.attempts));
+        let advanced = self.scratch.get(&id).is_some_and(|scratch| scratch.advanced_in(call.attempts))
+            || call.nested.advanced_in == call.attempts;
         let tool = self.rules.tools.get(&call.tool).map(|tool| &tool.spec);
         let only_waits = tool.is_some_and(|tool| tool.only_waits);
         let incidental_args = tool.map(|tool| tool.incidental_args.clone()).unwrap_or_default();

@@ -41,6 +41,9 @@ impl Machine {
         }
         if let Some(index) = self.position(call) {
             self.schedule().reconsider(index);
+            // A parent that was interrupted waits for this.
+            let parent = self.state.call(call).and_then(|(_, call)| self.position(call.parent?.0));
+            parent.into_iter().for_each(|parent| self.schedule().reconsider(parent));
             if matches!(self.schedule().live(index).job(), Some((Job::Consult, _))) {
                 self.changes.effects.push(Effect::Abort(call));
             }

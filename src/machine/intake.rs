@@ -106,9 +106,14 @@ impl Machine {
                 return self.steer(steered, task.prompt, key);
             }
             (Work::Prompt { mut task, .. }, _) => {
-                let prepaid = self.admit_a_run(funds)?;
+                let prepaid = self.admit_a_run(if task.depth > 0 { Funds::Unlimited } else { funds })?;
                 let agent = self.rules.usable_agent(&task.agent)?;
-                task.bounds = task.bounds.or(agent.bounds).or(Bounds::default().with_steps(DEFAULT_STEPS));
+                let bounds = if task.depth > 0 {
+                    task.bounds.tightest(agent.bounds)
+                } else {
+                    task.bounds.or(agent.bounds)
+                };
+                task.bounds = bounds.or(Bounds::default().with_steps(DEFAULT_STEPS));
                 let (capability, (key, digest)) = (capability.min(agent.capability), key.unzip());
                 self.emit(EventKind::RunSubmitted {
                     run,

@@ -1,5 +1,6 @@
 //! What the machine asks of the runtime, and what it hears back.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,9 @@ use serde_json::Value;
 use super::Notice;
 use crate::model::{ModelError, Request, Response};
 use crate::policy::Cut;
-use crate::record::{CallId, Decision, Event, Output, Reason, RunId, ScratchEntry, Slot};
+use crate::record::{
+    Bounds, CallId, Capability, Decision, Event, Output, Reason, RunId, ScratchEntry, Slot, Usage,
+};
 
 /// One commit, and what to do once it is stored.
 #[derive(Debug, Default)]
@@ -39,6 +42,12 @@ pub(crate) enum Effect {
         thought: Thought,
     },
     StopThinking,
+    /// Answers the request for nested calls that an attempt made at this position.
+    Answer {
+        ticket: Ticket,
+        position: u32,
+        results: NestedResults,
+    },
 }
 
 /// Work between batches. None of it has an effect, so it can be dropped or repeated.
@@ -90,10 +99,14 @@ pub(crate) enum Job {
     /// Wait out a request that may still be on its way.
     Delay(Duration),
     Probe,
+    /// Look for a call in doubt with these arguments in the other lanes of the family.
+    AskKin,
+    /// Cancel the call's subagent, and wait for its end.
+    Recall,
 }
 
 /// Tells one job of a call from its earlier and later ones.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Ticket {
     pub(crate) call: CallId,
     pub(super) number: u64,
@@ -107,10 +120,37 @@ pub(crate) struct Target {
     pub(crate) tool: String,
     pub(crate) args: Arc<Value>,
     pub(crate) attempt: u32,
+    /// For [`Job::AskKin`].
+    pub(crate) fingerprints: Vec<String>,
+    /// For a call that runs a subagent.
+    pub(crate) grant: Option<Arc<Grant>>,
+}
+
+/// The most that a subagent may have: what is left to the run that starts it.
+#[derive(Debug)]
+pub(crate) struct Grant {
+    pub(crate) capability: Capability,
+    pub(crate) preapproved: bool,
+    pub(crate) depth: usize,
+    pub(crate) within: Vec<BTreeSet<String>>,
+    pub(crate) bounds: Bounds,
+}
+
+/// The results in the order of the request, or why the attempt cannot go on.
+pub(crate) type NestedResults = Result<Vec<Arc<Output>>, Refusal>;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Refusal {
+    pub(crate) message: String,
+    pub(crate) is_unknown: bool,
 }
 
 #[derive(Debug)]
 pub(crate) enum Report {
+    /// The newest twin.
+    Kin(Option<CallId>),
+    /// With what the subagent has spent.
+    Recalled(Usage),
     Prepared(Preparation),
     /// `None` leaves the question to a person.
     Consulted(Option<Decision>),

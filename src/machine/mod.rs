@@ -13,6 +13,7 @@
 //! | `screening` | whether a planned call may start |
 //! | `attempt` | the intent, and what an attempt's end means |
 //! | `recovery` | what becomes of an interrupted call |
+//! | `nesting`, `subagents` | what a call's own calls may do, and what they mean for it |
 //! | `decisions` | what a person's verdict does |
 //! | `memos` | what an attempt may store for itself |
 //! | `results` | what the model is told, and in which order |
@@ -23,6 +24,7 @@ mod intake;
 mod io;
 mod memos;
 mod moves;
+mod nesting;
 mod notices;
 mod recovery;
 mod results;
@@ -30,6 +32,7 @@ mod runs;
 mod schedule;
 mod screening;
 pub(crate) mod state;
+mod subagents;
 mod transcript;
 mod turn;
 
@@ -40,7 +43,8 @@ pub(crate) use self::decisions::judge_late_decision;
 pub(crate) use self::intake::{Funds, KeyUse, Submission, Work};
 pub use self::io::Finding;
 pub(crate) use self::io::{
-    AttemptEnd, Changes, Conclusion, Effect, Job, Preparation, Report, Target, Thought, Ticket,
+    AttemptEnd, Changes, Conclusion, Effect, Grant, Job, NestedResults, Preparation, Report, Target, Thought,
+    Ticket,
 };
 pub(crate) use self::memos::MemoRequest;
 pub(crate) use self::notices::Notice;
@@ -128,7 +132,9 @@ impl Machine {
 
     /// Whether the lane must stay in memory, to act on the next decision or report.
     pub(crate) fn is_engaged(&self) -> bool {
-        self.is_busy() || (self.drive == Drive::Active && !self.state.runs.is_empty())
+        self.is_busy()
+            || self.schedule.as_ref().is_some_and(Schedule::has_jobs)
+            || (self.drive == Drive::Active && !self.state.runs.is_empty())
     }
 
     /// Whether a report or a retry is outstanding. If none is, only a command or a deadline moves the lane.
@@ -144,6 +150,7 @@ impl Machine {
             self.enforce_deadline();
             let moved_on = if self.take_on_batch() {
                 self.move_calls();
+                self.release_idle_parents();
                 self.end_batch_if_placed()
             } else {
                 self.converse()
@@ -176,6 +183,9 @@ impl Machine {
             panic!("the machine made event {} of the wrong kind: {misfit}", event.seq);
         }
         self.transcript.iter_mut().for_each(|transcript| transcript.apply(&event));
+        if self.state.context_from.is_none() && matches!(event.kind, EventKind::RunEnded { .. }) {
+            self.transcript = None;
+        }
         self.changes.notices.extend(self.notice_of(&event));
         self.changes.events.push(event);
     }

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::results::CallResult;
 use super::schedule::{Live, Schedule};
 use super::state::{Batch, Call, Doubts, Run, Stage};
-use super::{Drive, Effect, Job, Machine, Report, Target, Ticket, recovery, screening};
-use crate::policy::{KnownTool, Rules};
+use super::{Drive, Effect, Job, Machine, Report, Target, Ticket, nesting, recovery, screening, subagents};
+use crate::policy::{KnownTool, LUA, Rules};
 use crate::record::{CallId, EventKind, Mode, Scratch, Timestamp};
 
 /// A call's next step.
@@ -18,6 +18,10 @@ pub(super) enum Move {
         repeats: Option<CallId>,
     },
     Hold,
+    /// End its nested calls first.
+    Close,
+    /// Its tool had returned, and its nested calls have now ended too.
+    Return,
     /// Store an intent and run the tool, once admitted.
     Start,
     Run(Job),
@@ -37,13 +41,21 @@ pub(super) struct Situation<'a> {
     pub(super) added_tools: &'a BTreeSet<String>,
     pub(super) behind_exclusive: bool,
     pub(super) now: Timestamp,
+    /// What this process knows of the call that made it.
+    pub(super) parent: Option<&'a Live>,
+    /// Whether the lane has subagents, or is one.
+    pub(super) has_kin: bool,
 }
 
 impl Situation<'_> {
     /// The call's tool, if this lane has it.
     pub(super) fn tool(&self) -> Option<&KnownTool> {
         let agent = self.run.agent().and_then(|agent| self.rules.agents.get(agent));
-        self.rules.available(&self.call.tool, self.added_tools, agent)
+        let is_script_in_script = self.call.tool == LUA
+            && self.call.parent.is_some_and(|(parent, _)| self.batch.calls[&parent].tool == LUA);
+        self.rules
+            .available(&self.call.tool, self.added_tools, agent)
+            .filter(|_| self.run.inherits(&self.call.tool) && !is_script_in_script)
     }
 
     pub(super) fn permits(&self, tool: &KnownTool) -> bool {
@@ -51,14 +63,26 @@ impl Situation<'_> {
     }
 
     fn next_move(&self, index: usize) -> Move {
-        let early =
-            self.batch.mode == Mode::Sequential && index > self.batch.placed && !self.run.is_cut_short();
+        let early = self.batch.mode == Mode::Sequential
+            && (self.batch.placed + 1..self.batch.width).contains(&index)
+            && !self.run.is_cut_short();
         match &self.call.stage {
             _ if early => Move::Wait,
+            Stage::Planned | Stage::AwaitingApproval { .. }
+                if let Some(next) = nesting::as_its_parent_allows(self) =>
+            {
+                next
+            }
             Stage::Planned => screening::screen(self),
             Stage::AwaitingApproval { repeats, .. } => screening::await_approval(self, *repeats),
             Stage::Denied(decision) => Move::Finish(CallResult::denied(decision)),
-            Stage::Interrupted(interruption) => recovery::recover(self, interruption),
+            Stage::Interrupted(interruption) => nesting::after_its_calls(
+                self,
+                subagents::after_recall(self, recovery::recover(self, interruption)),
+            ),
+            Stage::Running { .. } if self.live.returned.is_some() && self.call.nested.unfinished == 0 => {
+                Move::Return
+            }
             Stage::Running { .. } | Stage::Finished { .. } => Move::Wait,
         }
     }
@@ -81,6 +105,10 @@ impl Machine {
             added_tools: &self.state.added_tools,
             behind_exclusive: schedule.is_behind_exclusive(index),
             now: self.now,
+            parent: call
+                .parent
+                .and_then(|(parent, _)| Some(schedule.live(batch.calls.get_index_of(&parent)?))),
+            has_kin: self.state.has_subagents || run.depth() > 0,
         };
         Some((id, situation))
     }
@@ -112,15 +140,25 @@ impl Machine {
         };
         let (has_slot, has_run) = (situation.live.has_slot(), situation.call.attempts > 0);
         let next = match (self.drive, situation.next_move(index)) {
-            (Drive::Active, next) | (Drive::Draining, next @ Move::Run(Job::Sweep)) => next,
+            (Drive::Active, next) | (Drive::Draining, next @ (Move::Run(Job::Sweep) | Move::Return)) => next,
+            (Drive::Draining, next @ Move::Finish(_))
+                if situation.parent.is_some_and(|parent| parent.returned.is_some()) =>
+            {
+                next
+            }
             (_, next) if situation.run.is_cut_short() => next,
             _ => Move::Wait,
         };
         match next {
-            Move::Run(Job::Consult) => {
+            Move::Run(job @ (Job::Consult | Job::Recall)) => {
                 self.vacate(index, call);
-                self.begin_job(index, Job::Consult);
+                self.begin_job(index, job);
             }
+            Move::Close => {
+                self.close_nested(index);
+                self.vacate(index, call);
+            }
+            Move::Return => self.returned_late(index),
             Move::Start | Move::Run(_) if !has_slot => {
                 self.schedule().live_mut(index).validated = true;
                 self.schedule().queue_for_slot(index, has_run);
@@ -130,6 +168,8 @@ impl Machine {
             Move::Finish(result) => self.finish(index, call, result),
             Move::RequestApproval { repeats } => {
                 self.emit(EventKind::ApprovalRequested { call, repeats });
+                // The wait may be long, so the family is asked again after it.
+                self.schedule().live_mut(index).kin_twin = None;
                 self.schedule().reconsider(index);
             }
             Move::Hold => {
@@ -158,7 +198,9 @@ impl Machine {
 
     pub(super) fn begin_job(&mut self, index: usize, job: Job) {
         self.tickets += 1;
-        let Some((id, Situation { run, call, .. })) = self.situation(index) else { return };
+        let Some((id, situation)) = self.situation(index) else { return };
+        let Situation { run, call, .. } = situation;
+        let incidental = situation.tool().map_or(&[][..], |tool| &tool.spec.incidental_args);
         let ticket = Ticket { call: id, number: self.tickets };
         let target = Target {
             ticket,
@@ -166,6 +208,12 @@ impl Machine {
             tool: call.tool.clone(),
             args: call.args().clone(),
             attempt: call.attempts,
+            fingerprints: if job == Job::AskKin {
+                call.fingerprints(incidental).collect()
+            } else {
+                Vec::new()
+            },
+            grant: subagents::grant(&situation),
         };
         if job == Job::Probe {
             self.emit(EventKind::ProbeStarted { call: id });
@@ -201,6 +249,8 @@ impl Machine {
             Report::Swept { sure } => self.schedule().live_mut(index).swept = Some(sure),
             Report::Delayed => self.schedule().live_mut(index).delayed = true,
             Report::Probed(finding) => self.probed(index, finding),
+            Report::Kin(twin) => self.schedule().live_mut(index).kin_twin = Some(twin),
+            Report::Recalled(usage) => self.schedule().live_mut(index).recalled = Some(usage),
             Report::Aborted => {}
         }
     }

@@ -27,21 +27,26 @@ pub(super) fn recover(situation: &Situation, interruption: &Interruption) -> Mov
 
     let tool = situation.tool().filter(|tool| situation.permits(tool) && live.context_error.is_none());
     let tool = tool.map(|tool| &tool.spec);
+    let has_unknown_nested = call.nested.has_unknown || interruption.reason == Reason::NestedUnknown;
     let all_stopped = live.swept != Some(false);
     // Both must agree: the tool may have been redefined since the intent was stored.
     let safe = interruption.replay == Replay::Safe
         && tool.is_some_and(|tool| tool.replay == Replay::Safe)
         && scratch.is_none_or(|scratch| scratch.steps_in_doubt().next().is_none())
-        && all_stopped;
-    // Replaying after a timeout or a panic would only repeat it.
+        && all_stopped
+        && !has_unknown_nested; // Replaying after a timeout or a panic would only repeat it.
     let accidental = matches!(interruption.reason, Reason::Crash | Reason::Shutdown | Reason::LostConnection);
     let exhausted = call.strikes >= limits::STRIKES
         || (call.attempts >= limits::ATTEMPTS && !tool.is_some_and(|tool| tool.only_waits));
 
     match tool {
         // If it has taken a step, a fresh call would take that step again. So that is no plain error.
-        _ if safe && !accidental && !scratch.is_some_and(Scratch::has_steps) => failed(),
+        _ if safe && !accidental && !scratch.is_some_and(Scratch::has_steps) && !call.nested.had_effects => {
+            failed()
+        }
         _ if run.is_cut_short() => unknown(),
+        // It is the nested call that a probe or a person must settle, and that had its chance.
+        _ if has_unknown_nested => unknown(),
         Some(_) if retry_ordered => Move::Start,
         None if retry_ordered => unknown(),
         Some(_) if (safe && accidental) || (interruption.proven_undone && all_stopped) => {

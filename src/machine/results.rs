@@ -9,7 +9,7 @@ use super::Machine;
 use super::state::{Call, Interruption, Stage};
 use crate::limits;
 use crate::record::{
-    CallId, Decision, EventKind, Mode, Outcome, Output, Reason, Scratch, SettledBy, Verdict,
+    CallId, Content, Decision, EventKind, Mode, Outcome, Output, Reason, Scratch, SettledBy, Usage, Verdict,
 };
 
 #[derive(Debug)]
@@ -47,6 +47,11 @@ impl CallResult {
         Self::new(Outcome::NotRun, Some(reason), Output::text(text))
     }
 
+    pub(super) fn with_usage(mut self, usage: Usage) -> Self {
+        self.output.usage = Some(usage).filter(|usage| usage.total() > 0);
+        self
+    }
+
     /// For a call of a run that was cut short.
     pub(super) fn never_started(reason: Reason) -> Self {
         Self::not_run(reason, in_words(reason))
@@ -74,8 +79,8 @@ impl CallResult {
     ) -> Self {
         let step = scratch.and_then(|scratch| scratch.steps_in_doubt().next());
         let notice = format!(
-            "[This call ({id}) was interrupted{}: {}.{}{} Any output above may be incomplete, and the external outcome is \
-             unknown. Check whether it took effect before repeating it.]",
+            "[This call was interrupted{}: {}.{}{} Any output above may be incomplete, and the external outcome is \
+             unknown. Check whether it took effect before repeating it. Its id is {id}.]",
             step.map(|name| format!(" in step {name:?}")).unwrap_or_default(),
             cause(interruption),
             if call.attempts > 1 {
@@ -112,6 +117,8 @@ fn in_words(reason: Reason) -> &'static str {
     match reason {
         Reason::Bound => "the run reached one of its bounds",
         Reason::Loop => "the run was ended for repeating the same calls",
+        Reason::NestedUnknown => "a call that it made has an unknown outcome",
+        Reason::ParentEnded => "the call that made it had ended",
         Reason::Cancel => "the run was cancelled",
         Reason::Shutdown => "relane was shut down",
         Reason::Timeout => "it timed out",
@@ -125,7 +132,11 @@ fn in_words(reason: Reason) -> &'static str {
 
 fn cause(interruption: &Interruption) -> String {
     let cause = in_words(interruption.reason);
-    interruption.detail.as_ref().map_or_else(|| cause.into(), |detail| format!("{cause} ({detail})"))
+    interruption
+        .detail
+        .as_ref()
+        .filter(|detail| *detail != cause)
+        .map_or_else(|| cause.into(), |detail| format!("{cause} ({detail})"))
 }
 
 pub(super) fn resolution_note(call: CallId, tool: &str, decision: &Decision) -> String {
@@ -137,20 +148,31 @@ pub(super) fn resolution_note(call: CallId, tool: &str, decision: &Decision) -> 
 impl Machine {
     /// Stores the outcome of a call of the current batch, and places every result that no longer has an
     /// unfinished call before it.
-    pub(super) fn finish(&mut self, index: usize, call: CallId, result: CallResult) {
+    pub(super) fn finish(&mut self, index: usize, call: CallId, mut result: CallResult) {
+        if result.outcome != Outcome::Ok
+            && let Some(account) = self.account_of_nested(call)
+        {
+            // Before the notice that ends an unknown result.
+            let notices = usize::from(result.reason.is_some()).min(result.output.content.len());
+            result
+                .output
+                .content
+                .insert(result.output.content.len() - notices, Content::Text { text: account });
+        }
         let was_in_doubt =
             self.state.call(call).is_some_and(|(_, call)| matches!(call.stage, Stage::Interrupted(_)));
         self.store_result(call, result);
         self.vacate(index, call);
         self.schedule().finished(index);
+        self.tell_parent(index);
         if was_in_doubt {
             self.schedule().twin_settled();
         }
         while let Some(batch) = self.state.current().and_then(|run| run.batch.as_ref()) {
             let (next, sequential) = (batch.placed, batch.mode == Mode::Sequential);
-            match batch.calls.get_index(next) {
+            match batch.calls.get_index(next).filter(|_| next < batch.width) {
                 Some((&call, state)) if state.is_finished() => self.emit(EventKind::CallPlaced { call }),
-                _ if sequential => return self.schedule().reconsider(next),
+                Some(_) if sequential => return self.schedule().reconsider(next),
                 _ => return,
             }
         }

@@ -53,7 +53,7 @@ impl Machine {
     /// Starts nothing more. Running calls and requests go on, unless `interrupt` is set.
     pub(crate) fn drain(&mut self, interrupt: bool) {
         self.drive = Drive::Draining;
-        self.abort_jobs(|job| job != Job::Sweep && (interrupt || job != Job::Execute));
+        self.abort_jobs(|job| !matches!(job, Job::Sweep | Job::Recall) && (interrupt || job != Job::Execute));
         if interrupt && self.mind.is_thinking() {
             self.abandon_thought(Discard::Shutdown);
         }
@@ -140,11 +140,14 @@ impl Machine {
         let Some((run, batch)) = self.state.current().and_then(|run| Some((run, run.batch.as_ref()?))) else {
             return false;
         };
-        if batch.placed < batch.calls.len() {
+        if batch.placed < batch.width {
             return false;
         }
-        let terminate =
-            batch.calls.values().all(|call| matches!(call.stage, Stage::Finished { terminate: true, .. }));
+        let terminate = batch
+            .calls
+            .values()
+            .take(batch.width)
+            .all(|call| matches!(call.stage, Stage::Finished { terminate: true, .. }));
         let ending = run.turns.is_none().then(|| run.cut_short.clone().unwrap_or(Ending::Completed));
         let run = run.id;
         self.schedule = None;
@@ -160,11 +163,13 @@ impl Machine {
 
     pub(super) fn end_run(&mut self, run: RunId, ending: Ending, output: Option<Value>) {
         self.mind = Mind::default();
-        let charge = self.state.run(run).filter(|run| run.usage.total() > 0).map(|run| Charge {
-            usage: run.usage,
-            credits: run.usage.total().div_ceil(self.rules.tokens_per_credit),
-            prepaid: run.prepaid,
-        });
+        // A subagent's tokens are charged with the run that started it.
+        let charge =
+            self.state.run(run).filter(|run| run.usage.total() > 0 && run.depth() == 0).map(|run| Charge {
+                usage: run.usage,
+                credits: run.usage.total().div_ceil(self.rules.tokens_per_credit),
+                prepaid: run.prepaid,
+            });
         self.emit(EventKind::RunEnded { run, ending, output, charge });
     }
 }

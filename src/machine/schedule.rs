@@ -2,11 +2,13 @@
 //!
 //! Calls are named by their position. Each operation is logarithmic, so a wide batch costs no more per call.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::io::Refusal;
 use super::state::Batch;
 use super::{Job, Ticket};
 use crate::policy::Rules;
+use crate::record::{CallId, Output, Usage};
 
 #[derive(Debug)]
 pub(super) struct Schedule {
@@ -17,10 +19,13 @@ pub(super) struct Schedule {
     queue: BTreeSet<(bool, usize)>,
     /// These wait for the fate of an identical call.
     behind_twin: BTreeSet<usize>,
-    unfinished_exclusive: BTreeSet<usize>,
+    /// By their parent, since only siblings keep an order. A nested call must not wait for what waits for it.
+    unfinished_exclusive: BTreeSet<(Option<CallId>, usize)>,
     free_slots: usize,
     slots: usize,
     jobs: usize,
+    /// The calls whose job only waits for other calls, or for a subagent that waits for a person.
+    blocked: BTreeSet<usize>,
     pub(super) context_ready: bool,
 }
 
@@ -37,6 +42,19 @@ pub(super) struct Live {
     pub(super) context_error: Option<String>,
     /// Set once its processes were swept: whether that surely got them all.
     pub(super) swept: Option<bool>,
+    parent: Option<CallId>,
+    /// The attempt of its parent that has asked for it. A stored plan alone starts nothing.
+    pub(super) claimed: Option<Ticket>,
+    /// The requests that its attempt waits for, each with its number of unfinished calls.
+    pub(super) awaited: BTreeMap<u32, usize>,
+    /// Why its attempt may make no further calls.
+    pub(super) barred: Option<Refusal>,
+    /// It is to end, once its nested calls have. Those that have not started do not.
+    pub(super) closing: bool,
+    pub(super) returned: Option<Output>,
+    /// Set once the other lanes of the family were asked: the twin that one of them has.
+    pub(super) kin_twin: Option<Option<CallId>>,
+    pub(super) recalled: Option<Usage>,
 }
 
 impl Live {
@@ -51,23 +69,45 @@ impl Live {
 
 impl Schedule {
     pub(super) fn new(batch: &Batch, rules: &Rules) -> Self {
-        let is_exclusive = |tool: &str| rules.tools.get(tool).is_some_and(|tool| tool.spec.exclusive);
-        let calls: Vec<Live> = batch
-            .calls
-            .values()
-            .map(|call| Live { exclusive: is_exclusive(&call.tool), ..Live::default() })
-            .collect();
-        let unfinished = (0..calls.len()).filter(|&index| !batch.calls[index].is_finished());
-        Self {
-            unfinished_exclusive: unfinished.clone().filter(|&index| calls[index].exclusive).collect(),
-            stale: unfinished.collect(),
+        let (calls, stale, queue, behind_twin, unfinished_exclusive, blocked) = Default::default();
+        let (slots, context_ready) = (rules.lane_concurrency, !rules.has_context);
+        let mut schedule = Self {
             calls,
-            queue: BTreeSet::new(),
-            behind_twin: BTreeSet::new(),
-            free_slots: rules.lane_concurrency,
-            slots: rules.lane_concurrency,
+            stale,
+            queue,
+            behind_twin,
+            unfinished_exclusive,
+            blocked,
+            free_slots: slots,
+            slots,
             jobs: 0,
-            context_ready: !rules.has_context,
+            context_ready,
+        };
+        schedule.catch_up(batch, rules);
+        schedule
+    }
+
+    /// Takes in the calls that were added to the batch.
+    pub(super) fn catch_up(&mut self, batch: &Batch, rules: &Rules) {
+        for index in self.calls.len()..batch.calls.len() {
+            let call = &batch.calls[index];
+            let (exclusive, parent) = (
+                rules.tools.get(&call.tool).is_some_and(|tool| tool.spec.exclusive),
+                call.parent.map(|(parent, _)| parent),
+            );
+            self.calls.push(Live { exclusive, parent, ..Live::default() });
+            if !call.is_finished() {
+                self.stale.insert(index);
+                self.unfinished_exclusive.extend(exclusive.then_some((parent, index)));
+            }
+        }
+    }
+
+    pub(super) fn set_blocked(&mut self, index: usize, blocked: bool) {
+        if blocked && self.calls[index].job.is_some() {
+            self.blocked.insert(index);
+        } else {
+            self.blocked.remove(&index);
         }
     }
 
@@ -80,6 +120,10 @@ impl Schedule {
     }
 
     pub(super) fn is_busy(&self) -> bool {
+        self.jobs > self.blocked.len()
+    }
+
+    pub(super) fn has_jobs(&self) -> bool {
         self.jobs > 0
     }
 
@@ -131,12 +175,17 @@ impl Schedule {
     }
 
     pub(super) fn is_behind_exclusive(&self, index: usize) -> bool {
-        self.calls[index].exclusive && self.unfinished_exclusive.first().is_some_and(|&first| first < index)
+        self.calls[index].exclusive && self.first_exclusive_beside(index).is_some_and(|first| first < index)
+    }
+
+    fn first_exclusive_beside(&self, index: usize) -> Option<usize> {
+        let parent = self.calls[index].parent;
+        self.unfinished_exclusive.range((parent, 0)..=(parent, usize::MAX)).next().map(|&(_, first)| first)
     }
 
     pub(super) fn finished(&mut self, index: usize) {
-        if self.unfinished_exclusive.remove(&index) {
-            self.stale.extend(self.unfinished_exclusive.first());
+        if self.unfinished_exclusive.remove(&(self.calls[index].parent, index)) {
+            self.stale.extend(self.first_exclusive_beside(index));
         }
     }
 
@@ -147,6 +196,8 @@ impl Schedule {
 
     pub(super) fn end_job(&mut self, index: usize) {
         self.jobs -= usize::from(self.calls[index].job.take().is_some());
+        (self.calls[index].awaited, self.calls[index].barred) = Default::default();
+        self.blocked.remove(&index);
         self.stale.insert(index);
     }
 }

@@ -3,9 +3,9 @@
 use super::moves::{Move, Situation};
 use super::results::CallResult;
 use super::state::Twin;
-use super::{Job, Machine, Preparation};
+use super::{Job, Machine, Preparation, subagents};
 use crate::limits;
-use crate::policy::{Approval, OnRepeat, ToolSpec};
+use crate::policy::{OnRepeat, ToolSpec};
 use crate::record::{CallId, EventKind, Reason, json};
 
 /// Asked again just before the intent, since a twin may have become unknown while the call queued.
@@ -29,13 +29,16 @@ pub(super) fn screen(situation: &Situation) -> Move {
     if let Some(complaint) = (!live.validated).then(|| tool.complaint(call.args())).flatten() {
         return not_run(Reason::InvalidArguments, format!("its arguments are invalid: {complaint}"));
     }
+    if let Some(why) = subagents::past_a_limit(situation) {
+        return not_run(Reason::Forbidden, why);
+    }
     if rules.has_before_hook && !call.prepared {
         return Move::Run(Job::Prepare);
     }
     if let Some(guarded) = guard_against_repeat(situation, &tool.spec) {
         return guarded;
     }
-    if needs_approval(rules.approval, &tool.spec) && !call.approved && !run.preapproved {
+    if rules.needs_approval(&tool.spec) && !call.approved && !run.preapproved {
         return Move::RequestApproval { repeats: None };
     }
     if let Some(error) = &live.context_error {
@@ -44,27 +47,24 @@ pub(super) fn screen(situation: &Situation) -> Move {
     if situation.behind_exclusive { Move::Wait } else { Move::Start }
 }
 
-fn needs_approval(policy: Approval, tool: &ToolSpec) -> bool {
-    match policy {
-        Approval::Never => false,
-        Approval::Destructive => tool.destructive,
-        Approval::Always => true,
-    }
-}
-
 fn guard_against_repeat(situation: &Situation, tool: &ToolSpec) -> Option<Move> {
     let policy = tool.on_repeat.unwrap_or(situation.rules.on_repeat);
-    match (policy, situation.doubts.twin_of(situation.call, &tool.incidental_args)?) {
-        (OnRepeat::Allow, _) => None,
-        (_, Twin::Unsettled(_)) => Some(Move::WaitForTwin),
-        (_, Twin::Unknown { since, .. }) if since <= situation.call.repeat_approved_up_to => None,
-        (OnRepeat::Ask, Twin::Unknown { call, .. }) => Some(Move::RequestApproval { repeats: Some(call) }),
-        (OnRepeat::Refuse, Twin::Unknown { call, .. }) => {
-            let why =
-                format!("it repeats call {call}, whose outcome is unknown. A person must resolve that first");
-            Some(Move::Finish(CallResult::not_run(Reason::Repeat, &why)))
-        }
+    let Situation { call, live, .. } = *situation;
+    let twin = match situation.doubts.twin_of(call, &tool.incidental_args) {
+        _ if policy == OnRepeat::Allow => return None,
+        Some(Twin::Unsettled(_)) => return Some(Move::WaitForTwin),
+        Some(Twin::Unknown { since, call: twin }) if since > call.repeat_approved_up_to => twin,
+        _ if !situation.has_kin => return None,
+        _ => match live.kin_twin {
+            None => return Some(Move::Run(Job::AskKin)),
+            Some(twin) => twin.filter(|&twin| Some(twin) != call.repeat_approved_of)?,
+        },
+    };
+    if policy == OnRepeat::Ask {
+        return Some(Move::RequestApproval { repeats: Some(twin) });
     }
+    let why = format!("it repeats call {twin}, whose outcome is unknown. A person must resolve that first");
+    Some(Move::Finish(CallResult::not_run(Reason::Repeat, &why)))
 }
 
 pub(super) fn await_approval(situation: &Situation, repeats: Option<CallId>) -> Move {

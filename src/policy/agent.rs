@@ -9,8 +9,22 @@ use crate::record::{Bounds, Capability, Mode, Usage};
 /// The tool that reads the part of a result that did not fit into a request.
 pub(crate) const READ_RESULT: &str = "read_result";
 
+/// The tool that runs a subagent.
+pub(crate) const AGENT: &str = "agent";
+/// The tool that runs a script.
+pub(crate) const LUA: &str = "lua";
+
+/// Which tools an agent reaches only through scripts.
+#[derive(Debug, Clone)]
+pub(crate) enum Hidden {
+    Nothing,
+    Ungated,
+    Named(BTreeSet<String>),
+}
+
 #[derive(Debug, Clone)]
 pub(crate) struct AgentRules {
+    pub(crate) hidden: Hidden,
     pub(crate) system: Arc<str>,
     /// `None` for all of them.
     pub(crate) tools: Option<BTreeSet<String>>,
@@ -58,7 +72,8 @@ impl AgentRules {
     }
 
     pub(crate) fn may_use(&self, tool: &str) -> bool {
-        self.tools.as_ref().is_none_or(|tools| tools.iter().any(|pattern| matches(pattern, tool)))
+        let is_code_mode = !matches!(self.hidden, Hidden::Nothing);
+        (is_code_mode && tool == LUA) || self.tools.as_ref().is_none_or(|tools| is_among(tools, tool))
     }
 }
 
@@ -110,4 +125,8 @@ impl Cut {
     pub fn with_summary(self, summary: impl Into<String>, usage: Usage) -> Self {
         Self { summary: Some(summary.into()), usage, ..self }
     }
+}
+
+pub(crate) fn is_among(patterns: &BTreeSet<String>, tool: &str) -> bool {
+    patterns.iter().any(|pattern| matches(pattern, tool))
 }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub(crate) use self::agent::{AgentRules, ModelRules, READ_RESULT, matches};
+pub(crate) use self::agent::{AGENT, AgentRules, Hidden, LUA, ModelRules, READ_RESULT, is_among, matches};
 pub use self::agent::{Cut, Trigger};
 pub use self::spec::{Access, ToolSpec};
 use crate::error::{Rejection, check_name, suggestion};
@@ -126,6 +126,14 @@ impl Rules {
     ) -> impl Iterator<Item = &ToolSpec> {
         let available = self.tools.keys().filter_map(move |name| self.available(name, added, agent));
         available.map(|tool| &tool.spec).filter(move |tool| self.permits(run, tool))
+    }
+
+    pub(crate) fn needs_approval(&self, tool: &ToolSpec) -> bool {
+        match self.approval {
+            Approval::Never => false,
+            Approval::Destructive => tool.destructive,
+            Approval::Always => true,
+        }
     }
 
     /// The named agent, if this process can run it.

@@ -129,6 +129,10 @@ pub enum Reason {
     Killed,
     /// The tool returned while one of its steps had no result.
     UnfinishedStep,
+    /// A call that it made, or that its subagent made, has an unknown outcome.
+    NestedUnknown,
+    /// The call that made it ended first.
+    ParentEnded,
 }
 
 /// Who supplied the outcome of a call that did not reach its own end.

@@ -139,6 +139,12 @@ pub enum EventKind {
     /// A new process took over a batch that had calls under way.
     #[non_exhaustive]
     BatchResumed { run: RunId },
+    /// The running `call` has made calls of its own, as its request with this `position`.
+    #[non_exhaustive]
+    NestedPlanned { call: CallId, position: u32, calls: Vec<PlannedCall> },
+    /// The call's subagent now waits for a person, or no longer does.
+    #[non_exhaustive]
+    SubagentWaiting { call: CallId, waiting: bool },
     /// The `before_tool` hooks let the call through, with new `args` if they changed them.
     #[non_exhaustive]
     CallPrepared {
@@ -291,10 +297,20 @@ impl EventKind {
             | Self::ProbeStarted { call }
             | Self::ProbeAnswered { call, .. }
             | Self::CallHeld { call }
+            | Self::NestedPlanned { call, .. }
+            | Self::SubagentWaiting { call, .. }
             | Self::CallFinished { call, .. }
             | Self::UsageRecorded { call, .. }
             | Self::CallPlaced { call }
             | Self::NoteAdded { call, .. } => Subject::Call(call),
+        }
+    }
+
+    /// The calls that this plans.
+    pub(crate) fn planned(&self) -> &[PlannedCall] {
+        match self {
+            Self::BatchPlanned { calls, .. } | Self::NestedPlanned { calls, .. } => calls,
+            _ => &[],
         }
     }
 

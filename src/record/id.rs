@@ -9,6 +9,7 @@ use ulid::Ulid;
 
 use super::Timestamp;
 use crate::error::{Rejection, check_name};
+use crate::limits;
 
 macro_rules! ulid_id {
     ($(#[$doc:meta])* $name:ident, $what:literal) => {
@@ -123,6 +124,7 @@ impl de::Visitor<'_> for UlidVisitor {
     }
 }
 
+const CHILD: &str = "/~";
 pub(crate) const DEFAULT_ACCOUNT: &str = "default";
 
 /// A lane's name. It has no control characters, so a zero byte can end it in a key.
@@ -131,12 +133,40 @@ pub(crate) struct LaneName(Arc<str>);
 
 impl LaneName {
     pub(crate) fn new(name: &str) -> Result<Self, Rejection> {
-        check_name("the lane's name", name)?;
-        Ok(Self(name.into()))
+        let lane = Self(name.into());
+        // What subagents add to a name does not count against its limit.
+        let root = lane.ancestors().take(limits::SUBAGENT_DEPTH).last();
+        check_name("the lane's name", root.as_ref().map_or(name, |(root, _)| root.as_str()))?;
+        Ok(lane)
     }
 
     pub(crate) fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// The lane of the subagent that this lane's `call` runs.
+    pub(crate) fn child(&self, call: CallId) -> Self {
+        Self(format!("{self}{CHILD}{call}").into())
+    }
+
+    /// For a subagent's lane, the lane and call that run it.
+    pub(crate) fn parent(&self) -> Option<(Self, CallId)> {
+        let (parent, call) = self.0.rsplit_once(CHILD)?;
+        Some((Self(parent.into()), call.parse().ok()?)).filter(|_| !parent.is_empty())
+    }
+
+    /// Its parent, then that one's, and so on.
+    pub(crate) fn ancestors(&self) -> impl Iterator<Item = (Self, CallId)> {
+        std::iter::successors(self.parent(), |(lane, _)| lane.parent())
+    }
+
+    pub(crate) fn root(&self) -> Self {
+        self.ancestors().last().map_or_else(|| self.clone(), |(root, _)| root)
+    }
+
+    /// What the names of its subagents' lanes start with.
+    pub(crate) fn descendants(&self) -> String {
+        format!("{self}{CHILD}")
     }
 
     /// `@acme/main` belongs to the account `acme`. A lane whose name has no such start is the default account's.

@@ -1,5 +1,6 @@
 //! What an agent's run is given, and how any run ends.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +20,12 @@ pub struct Task {
     pub prompt: Arc<str>,
     /// What the run may spend. A later change of settings does not move these.
     pub bounds: Bounds,
+    /// How many agents or batches are above it. Only a subagent has any.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub depth: usize,
+    /// For a subagent, the tools of each agent above it that has only some. It can use no others.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub within: Vec<BTreeSet<String>>,
 }
 
 /// What an agent's run may spend. Only steps are bounded by default, at 32.
@@ -59,6 +66,16 @@ impl Bounds {
     /// Sets [`tokens`](Self::tokens).
     pub fn with_tokens(self, tokens: u64) -> Self {
         Self { tokens: Some(tokens), ..self }
+    }
+
+    pub(crate) fn tightest(self, other: Self) -> Self {
+        let least = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).min();
+        Self {
+            steps: least(self.steps, other.steps),
+            deadline_ms: least(self.deadline_ms, other.deadline_ms),
+            tool_calls: least(self.tool_calls, other.tool_calls),
+            tokens: least(self.tokens, other.tokens),
+        }
     }
 
     pub(crate) fn or(self, other: Self) -> Self {

@@ -18,7 +18,7 @@ use crate::journal::LaneWriter;
 use crate::limits;
 use crate::machine::{Conclusion, Machine, Report, Submission, Ticket};
 use crate::record::{LaneName, RunId, Timestamp};
-use crate::tool::MemoMessage;
+use crate::tool::Message;
 
 /// How long an idle lane stays in memory, in case its next batch is about to come.
 const LINGER: Duration = Duration::from_secs(1);
@@ -64,7 +64,7 @@ impl Post {
 
 enum Input {
     Command(Command),
-    Memo(MemoMessage),
+    Attempt(Message),
     Report(Ticket, Report),
     Conclusion(u64, Conclusion),
     Alarm,
@@ -78,7 +78,7 @@ struct Actor<'a> {
     machine: Machine,
     writer: LaneWriter,
     jobs: Jobs,
-    memos: mpsc::Receiver<MemoMessage>,
+    memos: mpsc::Receiver<Message>,
     conclusions: mpsc::Receiver<(u64, Conclusion)>,
     phase: watch::Receiver<Phase>,
     draining: bool,
@@ -129,7 +129,7 @@ impl Actor<'_> {
             biased;
             Ok(()) = self.phase.changed() => Some(Input::PhaseChanged),
             Some(Letter { command, .. }) = self.post.inbox.recv() => Some(Input::Command(command)),
-            Some(message) = self.memos.recv() => Some(Input::Memo(message)),
+            Some(message) = self.memos.recv() => Some(Input::Attempt(message)),
             Some((ticket, report)) = self.jobs.next_report() => Some(Input::Report(ticket, report)),
             Some((number, conclusion)) = self.conclusions.recv() => Some(Input::Conclusion(number, conclusion)),
             () = async { tokio::time::sleep(nap.unwrap_or_default()).await }, if nap.is_some() => Some(Input::Alarm),
@@ -148,7 +148,7 @@ impl Actor<'_> {
         }
         for _ in 0..MEMOS_IN_MAILBOX {
             let Ok(message) = self.memos.try_recv() else { break };
-            self.take(Input::Memo(message)).await?;
+            self.take(Input::Attempt(message)).await?;
         }
         loop {
             while let Some((ticket, report)) = self.jobs.try_next_report() {
@@ -169,7 +169,15 @@ impl Actor<'_> {
             Input::Alarm => {}
             Input::Conclusion(number, conclusion) => self.machine.conclude(number, conclusion),
             Input::Report(ticket, report) => self.machine.report(ticket, report),
-            Input::Memo(MemoMessage { ticket, request, reply }) => {
+            Input::Attempt(Message::Nest { ticket, position, calls, reply }) => {
+                self.jobs.await_nested(ticket, position, reply);
+                self.machine.nest(ticket, position, calls);
+            }
+            Input::Command(Command::SubagentWaits(call, waiting, reply)) => {
+                self.machine.subagent_waits(call, waiting);
+                self.post.answer_later(reply, Ok::<_, Error>(()));
+            }
+            Input::Attempt(Message::Memo { ticket, request, reply }) => {
                 self.post.answer_later(reply, self.machine.memo(ticket, request));
             }
             Input::Command(Command::Submit(submission, reply)) => {

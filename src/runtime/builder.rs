@@ -11,13 +11,14 @@ use tokio::sync::{Semaphore, watch};
 use super::hooks::Hooks;
 use super::read_result::read_result;
 use super::shared::{Phase, Shared};
+use super::subagent::Subagents;
 use super::{Approver, BeforeTool, Lifecycle, Relane};
 use crate::agent::{self, Agent};
 use crate::error::{Rejection, Result};
 use crate::journal::Journal;
 use crate::limits;
 use crate::model::Model;
-use crate::policy::{Approval, KnownTool, OnRepeat, OnUnknown, READ_RESULT, Rules, ToolSpec};
+use crate::policy::{AGENT, Approval, KnownTool, OnRepeat, OnUnknown, READ_RESULT, Rules, ToolSpec};
 use crate::record::{Capability, Output};
 use crate::tool::{CallInfo, Context, Tool, ToolError, Toolset};
 
@@ -237,6 +238,11 @@ impl Builder {
         if models.contains_key(agent::DEFAULT) {
             agents.entry(agent::DEFAULT.into()).or_insert_with(|| Agent::new(agent::DEFAULT));
         }
+        let subagents = Arc::new(Subagents::new(&agents));
+        if !agents.is_empty() && !implementations.contains_key(AGENT) {
+            rules.tools.insert(AGENT.into(), KnownTool::new(subagents.spec())?);
+            implementations.insert(AGENT.into(), subagents.clone());
+        }
         let patterns: Vec<String> = toolsets.iter().map(|set| set.prefix() + "*").collect();
         let tool_names = implementations.keys().chain(&patterns).map(String::as_str).collect();
         for (name, agent) in &agents {
@@ -249,7 +255,7 @@ impl Builder {
             implementations.insert(READ_RESULT.into(), Arc::new(tool));
         }
         let secrets = models.values().filter_map(|model| model.secret_variable()).chain(secrets).collect();
-        Ok(Relane::new(Shared {
+        let relane = Relane::new(Shared {
             journal,
             toolsets,
             secrets,
@@ -264,6 +270,8 @@ impl Builder {
             pruning: Default::default(),
             mailboxes: Default::default(),
             phase: watch::Sender::new(Phase::Open),
-        }))
+        });
+        let _ = subagents.shared.set(Arc::downgrade(relane.shared()));
+        Ok(relane)
     }
 }

@@ -3,19 +3,19 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::{JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span, info_span};
 
-use super::attempt;
 use super::shared::Shared;
 use super::thinking::Thinker;
-use crate::machine::{Conclusion, Effect, Job, Report, Target, Ticket};
+use super::{attempt, subagent};
+use crate::machine::{Conclusion, Effect, Job, NestedResults, Report, Target, Ticket};
 use crate::process;
 use crate::record::{CallId, Event, EventKind, LaneName, RunId};
-use crate::tool::{CallInfo, Context, Invocation, Link, MemoMessage, Tool};
+use crate::tool::{CallInfo, Context, Invocation, Link, Message, Tool};
 
 type Permits = Vec<OwnedSemaphorePermit>;
 /// Resolved by the first call of a batch that is about to run. A failure holds for the whole batch.
@@ -24,10 +24,11 @@ type BatchContext = Arc<OnceCell<Result<Option<Context>, String>>>;
 pub(super) struct Jobs {
     shared: Arc<Shared>,
     lane: LaneName,
-    memos: mpsc::Sender<MemoMessage>,
+    memos: mpsc::Sender<Message>,
     tasks: JoinSet<(Ticket, Report, Permits)>,
     aborts: HashMap<CallId, CancellationToken>,
     permits: HashMap<CallId, Permits>,
+    awaiting: HashMap<Ticket, HashMap<u32, oneshot::Sender<NestedResults>>>,
     context: BatchContext,
     conclusions: mpsc::Sender<(u64, Conclusion)>,
     thought: Option<AbortOnDropHandle<()>>,
@@ -39,14 +40,15 @@ impl Jobs {
     pub(super) fn new(
         shared: Arc<Shared>,
         lane: LaneName,
-        memos: mpsc::Sender<MemoMessage>,
+        memos: mpsc::Sender<Message>,
         conclusions: mpsc::Sender<(u64, Conclusion)>,
     ) -> Self {
-        let (tasks, aborts, permits, context, thought, run_span, batch_span) = Default::default();
+        let (awaiting, tasks, aborts, permits, context, thought, run_span, batch_span) = Default::default();
         Self {
             shared,
             lane,
             memos,
+            awaiting,
             tasks,
             aborts,
             permits,
@@ -69,6 +71,15 @@ impl Jobs {
         }
     }
 
+    pub(super) fn await_nested(
+        &mut self,
+        ticket: Ticket,
+        position: u32,
+        reply: oneshot::Sender<NestedResults>,
+    ) {
+        self.awaiting.entry(ticket).or_default().insert(position, reply);
+    }
+
     fn run_span(&mut self, run: RunId) -> Span {
         self.run_span
             .get_or_insert_with(|| (run, info_span!(parent: None, "run", lane = %self.lane, %run)))
@@ -89,6 +100,13 @@ impl Jobs {
                     Thinker { shared, lane, run, agent, model, number, conclusions }.think(thought);
                 self.thought =
                     Some(AbortOnDropHandle::new(tokio::spawn(thinking.instrument(self.run_span(run)))));
+            }
+            Effect::Answer { ticket, position, results } => {
+                let reply = self.awaiting.get_mut(&ticket).and_then(|requests| requests.remove(&position));
+                if self.awaiting.get(&ticket).is_some_and(HashMap::is_empty) {
+                    self.awaiting.remove(&ticket);
+                }
+                let _ = reply.map(|reply| reply.send(results));
             }
             Effect::StopThinking => self.thought = None,
         }
@@ -138,6 +156,9 @@ impl Jobs {
             Err(Err(_runtime_shutting_down)) => return None,
         };
         self.aborts.remove(&ticket.call);
+        if !self.awaiting.is_empty() {
+            self.awaiting.remove(&ticket);
+        }
         if matches!(report, Report::Admitted(Ok(()))) {
             self.permits.insert(ticket.call, permits);
         }
@@ -150,7 +171,7 @@ pub(super) struct Work {
     pub(super) shared: Arc<Shared>,
     pub(super) call: CallInfo,
     pub(super) abort: CancellationToken,
-    memos: mpsc::Sender<MemoMessage>,
+    memos: mpsc::Sender<Message>,
     context: BatchContext,
 }
 
@@ -160,6 +181,10 @@ impl Work {
         match job {
             Job::Execute => Report::Executed(attempt::execute(self).await),
             Job::Sweep => Report::Swept { sure: process::sweep(self.call.id()).await },
+            Job::AskKin => {
+                self.unless_aborted(Box::pin(subagent::ask_kin(&self.shared, &self.call)), Report::Kin).await
+            }
+            Job::Recall => Report::Recalled(Box::pin(subagent::recall(&self.shared, &self.call)).await),
             Job::Prepare => self.unless_aborted(hooks.prepare(self.call.clone()), Report::Prepared).await,
             Job::Consult => self.unless_aborted(hooks.consult(&self.call), Report::Consulted).await,
             Job::Admit { process, suspect } => {

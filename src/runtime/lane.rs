@@ -7,7 +7,7 @@ use crate::agent::Prompt;
 use crate::batch::Batch;
 use crate::error::{Rejection, Result, check_name};
 use crate::inspect::{self, LaneStatus, LaneSummary, Pending, RunReport};
-use crate::journal::EventReader;
+use crate::journal::{EventReader, Lanes};
 use crate::machine::Submission;
 use crate::machine::state::LaneState;
 use crate::policy::ToolSpec;
@@ -59,13 +59,30 @@ impl Lane {
     }
 
     async fn enqueue(&self, submission: Submission) -> Result<(RunId, Option<u64>)> {
+        if self.is_subagents() {
+            return Err(Rejection::Invalid(format!(
+                "lane {} is a subagent's, and takes no other work",
+                self.name
+            ))
+            .into());
+        }
         self.shared().ask(&self.name, |reply| Command::Submit(submission, reply)).await
     }
 
     /// Recovers the lane's interrupted calls and carries its work on. Gives its unfinished runs, oldest
-    /// first, without waiting for them.
+    /// first, without waiting for them. A subagent's lane is resumed through its parent, and gives none.
     pub async fn resume(&self) -> Result<Vec<RunId>> {
-        self.shared().ask(&self.name, Command::Resume).await
+        let runs = self.shared().ask(&self.name.root(), Command::Resume).await?;
+        Ok(if self.is_subagents() { Vec::new() } else { runs })
+    }
+
+    pub(crate) fn is_subagents(&self) -> bool {
+        self.name.parent().is_some()
+    }
+
+    /// The lane whose run has started this subagent, or that of one above it. Otherwise this lane.
+    pub(crate) fn root(&self) -> Self {
+        Self::new(self.relane.clone(), self.name.root())
     }
 
     /// Waits until the run has ended or cannot go on by itself: because it, or a run ahead of it, waits for
@@ -160,11 +177,17 @@ impl Lane {
         self.shared().ask(&self.name, |reply| Command::Hold(why.into(), reply)).await
     }
 
-    /// Lets a [held](LaneStatus::Held) lane go on when it is next resumed, and gives whether it was held. First
+    /// Lets a [held](LaneStatus::Held) lane and its subagents go on when it is next resumed, and gives whether it was held. First
     /// make sure that its unfinished work has not run elsewhere since the copy was made.
     pub async fn release(&self, by: &str) -> Result<bool> {
         check_name("the name of whoever decides", by)?;
-        self.shared().ask(&self.name, |reply| Command::Release(by.into(), reply)).await
+        let mut was_held = false;
+        let subagents =
+            self.shared().journal.lanes(Lanes::Unfinished, &self.name.descendants(), "", usize::MAX).await?;
+        for lane in subagents.iter().chain([&self.name]) {
+            was_held |= self.shared().ask(lane, |reply| Command::Release(by.into(), reply)).await?;
+        }
+        Ok(was_held)
     }
 
     pub(crate) async fn state(&self) -> Result<LaneState> {
@@ -175,8 +198,18 @@ impl Lane {
         &self.name
     }
 
-    /// Its calls that wait for a person, in source order.
+    /// Its calls that wait for a person, in source order, and then those of its subagents.
     pub async fn pending(&self) -> Result<Vec<Pending>> {
+        let mut pending = self.own_pending().await?;
+        for lane in
+            self.shared().journal.lanes(Lanes::Unfinished, &self.name.descendants(), "", usize::MAX).await?
+        {
+            pending.extend(Self::new(self.relane.clone(), lane).own_pending().await?);
+        }
+        Ok(pending)
+    }
+
+    pub(crate) async fn own_pending(&self) -> Result<Vec<Pending>> {
         let journal = &self.shared().journal;
         let state = journal.load(&self.name).await?.state;
         Ok(inspect::pending_in(&self.name, &state, &journal.scratch(&self.name).await?))

@@ -26,6 +26,7 @@ pub(super) enum Command {
     Cancel(Option<RunId>, Reply<Option<RunId>>),
     Stop(Option<RunId>, Reply<Option<RunId>>),
     Decide(CallId, Decision, Reply<()>),
+    SubagentWaits(CallId, bool, Reply<()>),
     Hold(String, Reply<()>),
     Release(String, Reply<bool>),
     Prune(Box<Pruning>, Reply<()>),

@@ -11,6 +11,7 @@ mod mailbox;
 mod read_result;
 mod relane;
 mod shared;
+mod subagent;
 mod telemetry;
 #[cfg(test)]
 mod tests;

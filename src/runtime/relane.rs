@@ -49,7 +49,7 @@ impl Relane {
 
     /// Whether it takes no more work.
     pub(crate) fn is_closing(&self) -> bool {
-        *self.shared().phase.borrow() != Phase::Open
+        self.shared().is_closing()
     }
 
     /// A handle on the lane of this name. The lane exists once something is submitted to it.
@@ -66,7 +66,7 @@ impl Relane {
         Ok(summaries)
     }
 
-    /// The lanes that have a run that has not ended.
+    /// The lanes that have a run that has not ended, those of subagents included.
     pub async fn unfinished_lanes(&self) -> Result<Vec<Lane>> {
         let names = self.journal().lanes(Lanes::Unfinished, "", "", usize::MAX).await?;
         Ok(names.into_iter().map(|name| Lane::new(self.clone(), name)).collect())
@@ -74,7 +74,8 @@ impl Relane {
 
     /// [Resumes](Lane::resume) every unfinished lane, and gives their runs without waiting for them.
     pub async fn resume(&self) -> Result<Vec<(Lane, RunId)>> {
-        let lanes = self.unfinished_lanes().await?;
+        let mut lanes = self.unfinished_lanes().await?;
+        lanes.retain(|lane| !lane.is_subagents());
         let resumed = futures_util::future::join_all(lanes.iter().map(Lane::resume)).await;
         let mut runs = Vec::new();
         for (lane, resumed) in lanes.iter().zip(resumed) {
@@ -87,7 +88,7 @@ impl Relane {
     pub async fn pending(&self) -> Result<Vec<Pending>> {
         let mut pending = Vec::new();
         for lane in self.unfinished_lanes().await? {
-            pending.extend(lane.pending().await?);
+            pending.extend(lane.own_pending().await?);
         }
         Ok(pending)
     }
@@ -106,6 +107,10 @@ impl Relane {
                 judge_late_decision(refusal, earlier.iter().map(|record| &record.decision))?;
             }
             decided => decided?,
+        }
+        // Its parents would hear of this by themselves, but a caller that waits for them next must not be too early.
+        for (parent, call) in lane.ancestors() {
+            shared.ask(&parent, |reply| Command::SubagentWaits(call, false, reply)).await?;
         }
         Ok(Lane::new(self.clone(), lane))
     }
@@ -137,6 +142,12 @@ impl Relane {
         now: Timestamp,
         pruned: &mut Pruned,
     ) -> Result<()> {
+        // A parent that is replayed must find its subagent's run.
+        if let Some((parent, call)) = lane.parent()
+            && self.journal().load(&parent).await?.state.call(call).is_some()
+        {
+            return Ok(());
+        }
         let commit = |step| self.shared().ask(lane, |reply| Command::Prune(Box::new(step), reply));
         while let Some(step) = self.journal().prune_events(lane, now.minus(retention.events), pruned).await? {
             commit(step).await?;

@@ -69,6 +69,10 @@ impl Shared {
         });
     }
 
+    pub(super) fn is_closing(&self) -> bool {
+        *self.phase.borrow() != Phase::Open
+    }
+
     pub(super) fn halt_cause(&self) -> Option<Error> {
         match &*self.phase.borrow() {
             Phase::Halted(cause) => Some(cause.clone()),

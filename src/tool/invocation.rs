@@ -2,13 +2,14 @@ use std::any::Any;
 use std::ffi::OsStr;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::{Notify, mpsc};
 use tokio_util::sync::CancellationToken;
 
-use super::{MemoMessage, ToolError};
+use super::{Message, ToolError};
 use crate::machine::{MemoRequest, Target};
 use crate::record::{CallId, LaneName, Output, RunId, json};
 use crate::sync::Lock;
@@ -74,7 +75,7 @@ pub struct Invocation(pub(super) Arc<Attempt>);
 
 /// The ways from an attempt back to its lane.
 pub(crate) struct Link {
-    pub(crate) memos: mpsc::Sender<MemoMessage>,
+    pub(crate) memos: mpsc::Sender<Message>,
     pub(crate) publish: Box<dyn Fn(Arc<Output>) + Send + Sync>,
     pub(crate) stop: CancellationToken,
     pub(crate) secrets: Arc<[String]>,
@@ -86,6 +87,8 @@ pub(super) struct Attempt {
     pub(super) link: Link,
     progress: Lock<Progress>,
     checkpoint_waiting: Notify,
+    /// How many requests for nested calls it has made.
+    pub(super) requests: AtomicU32,
 }
 
 #[derive(Default)]
@@ -164,6 +167,7 @@ impl Invocation {
             link,
             progress: Lock::default(),
             checkpoint_waiting: Notify::new(),
+            requests: AtomicU32::new(0),
         }))
     }
 

@@ -6,13 +6,13 @@ use tokio::sync::oneshot;
 
 use super::{Invocation, ToolError};
 use crate::error::{Rejection, Result};
-use crate::machine::{MemoRequest, Ticket};
-use crate::record::{Kept, StepResult};
+use crate::machine::{MemoRequest, NestedResults, Ticket};
+use crate::record::{Kept, PlannedCall, StepResult};
 
-pub(crate) struct MemoMessage {
-    pub(crate) ticket: Ticket,
-    pub(crate) request: MemoRequest,
-    pub(crate) reply: oneshot::Sender<Result<Option<Kept>>>,
+/// What an attempt asks of its lane.
+pub(crate) enum Message {
+    Memo { ticket: Ticket, request: MemoRequest, reply: oneshot::Sender<Result<Option<Kept>>> },
+    Nest { ticket: Ticket, position: u32, calls: Vec<PlannedCall>, reply: oneshot::Sender<NestedResults> },
 }
 
 impl Invocation {
@@ -97,7 +97,7 @@ impl Invocation {
 
     pub(super) async fn send(&self, request: MemoRequest) -> Result<Option<Kept>> {
         let (reply, answer) = oneshot::channel();
-        let message = MemoMessage { ticket: self.target.ticket, request, reply };
+        let message = Message::Memo { ticket: self.target.ticket, request, reply };
         self.0.link.memos.send(message).await.map_err(|_| Rejection::AttemptEnded)?;
         answer.await.map_err(|_| Rejection::AttemptEnded)?
     }

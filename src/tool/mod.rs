@@ -7,7 +7,10 @@ pub(crate) mod command;
 mod error;
 mod function;
 mod invocation;
+#[cfg(feature = "lua")]
+pub(crate) mod lua;
 mod memos;
+mod nested;
 #[cfg(feature = "tools")]
 pub(crate) mod program;
 
@@ -20,7 +23,7 @@ pub use self::error::ToolError;
 pub use self::function::{FnTool, tool};
 pub use self::invocation::{CallInfo, Invocation};
 pub(crate) use self::invocation::{Context, Link};
-pub(crate) use self::memos::MemoMessage;
+pub(crate) use self::memos::Message;
 use crate::machine::Finding;
 use crate::policy::ToolSpec;
 use crate::record::Output;

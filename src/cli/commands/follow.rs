@@ -99,7 +99,11 @@ impl Watcher<'_> {
                 Some(Item::Update(update)) => {
                     let asks = matches!(
                         update,
-                        Update::Event(Event { kind: EventKind::ApprovalRequested { .. }, .. })
+                        Update::Event(Event {
+                            kind: EventKind::ApprovalRequested { .. }
+                                | EventKind::SubagentWaiting { waiting: true, .. },
+                            ..
+                        })
                     );
                     if let (Some(narrator), Update::Event(event)) = (&mut narrator, &update) {
                         self.screen.suspend(|| narrator.tell(event))?;

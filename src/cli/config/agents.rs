@@ -15,6 +15,9 @@ pub(super) struct AgentTable {
     tools: Option<Vec<String>>,
     capability: Capability,
     mode: Mode,
+    code_mode: bool,
+    code_tools: Option<Vec<String>>,
+    description: String,
     max_steps: Option<u64>,
     max_tool_calls: Option<u64>,
     max_tokens: Option<u64>,
@@ -64,10 +67,16 @@ impl AgentTable {
             .with_system(self.system.as_str())
             .with_capability(self.capability)
             .with_mode(self.mode)
+            .with_description(&self.description)
             .with_bounds(self.deadline.map_or(bounds, |span| bounds.with_deadline(span.0)));
         agent = with(agent, &self.model, Agent::with_model);
         agent = with(agent, &self.fallbacks, Agent::with_fallback);
         agent = with(agent, &self.tools, Agent::with_tools);
+        agent = match (self.code_mode, &self.code_tools) {
+            (false, _) => agent,
+            (true, None) => agent.in_code_mode(),
+            (true, Some(tools)) => agent.in_code_mode_for(tools),
+        };
         agent = with(agent, self.retries, Agent::with_retries);
         agent = with(agent, self.loop_limit, Agent::with_loop_limit);
         agent = with(agent, self.gate_retries, Agent::with_gate_retries);

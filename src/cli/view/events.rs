@@ -9,7 +9,7 @@ const VALUE_WIDTH: usize = 80;
 pub(in crate::cli) fn line(event: &Event) -> String {
     let Ok(Value::Object(mut fields)) = serde_json::to_value(&event.kind) else { return String::new() };
     match &event.kind {
-        EventKind::BatchPlanned { calls, .. } => {
+        EventKind::BatchPlanned { calls, .. } | EventKind::NestedPlanned { calls, .. } => {
             fields["calls"] = calls.iter().map(|call| call.tool.as_str()).collect()
         }
         EventKind::CallFinished { output, .. } => fields["output"] = output.to_text().into(),

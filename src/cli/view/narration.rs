@@ -66,6 +66,10 @@ impl<'a> Narrator<'a> {
                     .map(|planned| (planned.call, CallReport::planned(planned.clone())))
                     .collect();
             }
+            EventKind::NestedPlanned { call, calls, .. } if self.calls.contains_key(call) => {
+                self.calls
+                    .extend(calls.iter().map(|planned| (planned.call, CallReport::planned(planned.clone()))));
+            }
             kind => {
                 let Some(call) = kind.call().and_then(|call| self.calls.get_mut(&call)) else {
                     return Ok(());

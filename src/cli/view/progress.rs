@@ -64,6 +64,12 @@ impl<'a> Progress<'a> {
                 self.total = self.screen.add(total.with_prefix(self.lane.clone()));
                 self.total.tick();
             }
+            EventKind::NestedPlanned { call, calls, .. } if self.calls.contains_key(call) => {
+                self.calls.extend(
+                    calls.iter().map(|planned| (planned.call, (CallReport::planned(planned.clone()), None))),
+                );
+                self.total.inc_length(calls.len() as u64);
+            }
             // Between batches the screen is the model's.
             EventKind::BatchEnded { run, .. } if *run == self.run => {
                 self.total.finish_and_clear();

@@ -11,19 +11,22 @@ use crate::{CallReport, Need, Outcome, RunReport, RunStatus};
 const ARGS_WIDTH: usize = 100;
 
 pub(in crate::cli) fn run(run: &RunReport) -> String {
-    let row = |call: &CallReport| {
+    let row = |(depth, call): (usize, &CallReport)| {
         let took = call.started_at.zip(call.finished_at).map(|(start, end)| text::duration(end.since(start)));
         let id = call.id.clone().unwrap_or_else(|| "-".into());
         [
             call.call.to_string(),
             id,
-            call.tool.clone(),
+            format!("{}{}", "└ ".repeat(depth), call.tool),
             standing(call),
             call.attempts.to_string(),
             took.unwrap_or_else(|| "-".into()),
         ]
     };
-    let calls = table(["CALL", "ID", "TOOL", "OUTCOME", "ATTEMPTS", "TIME"], run.results.iter().map(row));
+    let calls = table(
+        ["CALL", "ID", "TOOL", "OUTCOME", "ATTEMPTS", "TIME"],
+        tree(&run.results, 0).into_iter().map(row),
+    );
     let outputs: String = run.results.iter().map(output).collect();
     let quote = |who: &str, said: Option<&str>| {
         said.map(|said| format!("{who}{}\n\n", text::indented(said))).unwrap_or_default()
@@ -32,6 +35,11 @@ pub(in crate::cli) fn run(run: &RunReport) -> String {
     let calls = if run.results.is_empty() { String::new() } else { format!("\n{calls}") };
     let steering: String = run.steering.iter().map(|text| quote("steering", Some(text))).collect();
     format!("{prompt}{steering}{outputs}{answer}{}{calls}", heading(run))
+}
+
+/// Each call with its depth, parents first.
+pub(super) fn tree(calls: &[CallReport], depth: usize) -> Vec<(usize, &CallReport)> {
+    calls.iter().flat_map(|call| [(depth, call)].into_iter().chain(tree(&call.nested, depth + 1))).collect()
 }
 
 /// Where the run stands, and why.
@@ -59,6 +67,7 @@ pub(in crate::cli) fn standing(call: &CallReport) -> String {
     let standing = match (call.outcome, call.needs) {
         (Some(outcome), _) => outcome.to_string(),
         (None, Some(Need::Resolution)) => "held".into(),
+        (None, _) if call.subagent_waits => "its subagent waits".into(),
         (None, _) => call.state.to_string(),
     };
     match (call.settled_by, call.reason) {
@@ -123,6 +132,7 @@ pub(in crate::cli) fn next_steps(run: &RunReport, relane: &str) -> Vec<String> {
                     "{tool} is held. Find out whether it took effect, then:\n  {relane} resolve {id} --as succeeded|failed|retry"
                 )
             }
+            (None, _) if call.subagent_waits => format!("A subagent waits for a person:\n  {relane} pending"),
             (None, _) if call.is_unresolved() => {
                 format!(
                     "{tool} may or may not have taken effect. Once you know:\n  {relane} resolve {id} --as succeeded|failed"
@@ -131,7 +141,8 @@ pub(in crate::cli) fn next_steps(run: &RunReport, relane: &str) -> Vec<String> {
             (None, _) => return None,
         })
     };
-    let mut steps: Vec<String> = run.results.iter().filter_map(step).collect();
+    let mut steps: Vec<String> =
+        run.results.iter().flat_map(CallReport::with_nested).filter_map(step).collect();
     if steps.len() > MOST {
         let more = steps.drain(MOST..).len();
         steps.push(format!("There are {more} more like these."));

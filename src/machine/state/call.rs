@@ -1,5 +1,6 @@
 //! One call's life, as a table of stage and event.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -7,7 +8,9 @@ use serde_json::Value;
 
 use super::Misfit;
 use crate::record::json::Fingerprint;
-use crate::record::{CallId, Decision, Event, EventKind, PlannedCall, Reason, Replay, Timestamp, Verdict};
+use crate::record::{
+    CallId, Decision, Event, EventKind, Outcome, Output, PlannedCall, Reason, Replay, Timestamp, Verdict,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Call {
@@ -25,6 +28,32 @@ pub(crate) struct Call {
     /// It was under way when a new process took over.
     pub(crate) recovered: bool,
     pub(crate) stage: Stage,
+    /// The call of another lane of its family that a person let it repeat.
+    pub(crate) repeat_approved_of: Option<CallId>,
+    /// The call that made it, and the position of that request.
+    pub(crate) parent: Option<(CallId, u32)>,
+    /// A nested call's result, for as long as its parent may ask for it again.
+    pub(crate) kept_result: Option<(Outcome, Arc<Output>)>,
+    pub(crate) nested: Nested,
+    pub(crate) subagent_waits: bool,
+}
+
+/// The calls that a call has made.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Nested {
+    pub(crate) requests: BTreeMap<u32, Vec<CallId>>,
+    pub(crate) unfinished: usize,
+    /// One that is not replay-safe has started.
+    pub(crate) had_effects: bool,
+    pub(crate) has_unknown: bool,
+    /// The parent's attempt during which the last one finished.
+    pub(crate) advanced_in: u32,
+}
+
+impl Nested {
+    pub(crate) fn calls(&self) -> impl Iterator<Item = CallId> {
+        self.requests.values().flatten().copied()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -62,8 +91,13 @@ impl Interruption {
 }
 
 impl Call {
-    pub(super) fn new(planned: &PlannedCall) -> Self {
+    pub(super) fn new(planned: &PlannedCall, parent: Option<(CallId, u32)>) -> Self {
         Self {
+            parent,
+            repeat_approved_of: None,
+            kept_result: None,
+            nested: Nested::default(),
+            subagent_waits: false,
             caller_id: planned.id.clone(),
             tool: planned.tool.clone(),
             issued_args: planned.args.clone(),
@@ -80,6 +114,15 @@ impl Call {
 
     pub(crate) fn args(&self) -> &Arc<Value> {
         self.rewritten_args.as_ref().unwrap_or(&self.issued_args)
+    }
+
+    pub(crate) fn was_issued_as(&self, planned: &PlannedCall) -> bool {
+        self.tool == planned.tool && self.issued_args == planned.args
+    }
+
+    /// Whether it only waits for other calls, which say for themselves where they stand.
+    pub(crate) fn leans_on_others(&self) -> bool {
+        self.nested.unfinished > 0 || self.subagent_waits
     }
 
     /// Both forms count, or a hook that adds a nonce would hide every repeat.
@@ -132,7 +175,7 @@ impl Call {
                     // An approval holds for the arguments that were shown, and no others.
                     self.rewritten_args.clone_from(args);
                     self.approved = false;
-                    self.repeat_approved_up_to = 0;
+                    (self.repeat_approved_up_to, self.repeat_approved_of) = (0, None);
                 }
             }
             (Stage::Planned, &EventKind::ApprovalRequested { repeats, .. }) => {
@@ -144,7 +187,7 @@ impl Call {
             ) if decision.verdict == Verdict::Approve => {
                 self.approved = true;
                 if repeats.is_some() {
-                    self.repeat_approved_up_to = asked_seq;
+                    (self.repeat_approved_up_to, self.repeat_approved_of) = (asked_seq, repeats);
                 }
                 self.stage = Stage::Planned;
             }
@@ -157,7 +200,7 @@ impl Call {
                 Stage::Planned | Stage::Interrupted(_),
                 &EventKind::CallStarted { attempt, replay, spawns, .. },
             ) if attempt == self.attempts + 1 => {
-                self.attempts = attempt;
+                (self.attempts, self.subagent_waits) = (attempt, false);
                 self.stage = Stage::Running { replay, spawns };
             }
             (
@@ -194,7 +237,16 @@ impl Call {
                 interruption.resolution = Some(decision.clone());
             }
             (Stage::Finished { .. }, _) => return Err(Misfit("its call already has an outcome")),
-            (_, EventKind::CallFinished { output, .. }) => {
+            (Stage::Running { .. }, EventKind::NestedPlanned { position, calls, .. })
+                if !self.nested.requests.contains_key(position) =>
+            {
+                self.nested.requests.insert(*position, calls.iter().map(|planned| planned.call).collect());
+                self.nested.unfinished += calls.len();
+            }
+            (_, &EventKind::SubagentWaiting { waiting, .. }) => self.subagent_waits = waiting,
+            (_, EventKind::CallFinished { outcome, output, .. }) if self.nested.unfinished == 0 => {
+                (self.kept_result, self.subagent_waits) =
+                    (self.parent.map(|_| (*outcome, output.clone())), false);
                 self.stage =
                     Stage::Finished { added_tools: output.added_tools.clone(), terminate: output.terminate };
             }

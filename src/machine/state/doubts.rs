@@ -55,6 +55,14 @@ impl Doubts {
         self.by_call.values().filter(|doubt| doubt.unknown_since.is_some()).count()
     }
 
+    pub(crate) fn calls(&self) -> impl Iterator<Item = CallId> {
+        self.by_call.keys().copied()
+    }
+
+    pub(crate) fn fingerprints_of(&self, call: CallId) -> Option<&[String]> {
+        self.by_call.get(&call).map(|doubt| doubt.fingerprints.as_slice())
+    }
+
     pub(super) fn oldest_run(&self) -> Option<u64> {
         self.by_call.values().map(|doubt| doubt.run_seq).min()
     }

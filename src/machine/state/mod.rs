@@ -15,6 +15,7 @@ pub(crate) use self::doubts::{Doubts, Twin};
 pub(crate) use self::run::{Batch, Run};
 pub(crate) use self::turns::{Phase, Turns};
 use crate::limits;
+use crate::policy::AGENT;
 use crate::record::{CallId, Ending, Event, EventKind, RunId, Source, Subject, Timestamp, Usage, Verdict};
 
 /// An event that cannot follow the ones before it.
@@ -43,6 +44,7 @@ pub(crate) struct LaneState {
     pub(crate) context_digest: String,
     /// It is a copy with unfinished work, and nobody has released it.
     pub(crate) held: bool,
+    pub(crate) has_subagents: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -121,6 +123,10 @@ impl LaneState {
             }
             &EventKind::ResponseStored { usage, .. } => self.spend(position, usage),
             EventKind::RunEnded { ending, .. } => {
+                if self.runs[position].turns.as_ref().is_some_and(|turns| turns.task.depth > 0) {
+                    // Nobody asks a subagent again, so its context is no longer live.
+                    self.context_from = None;
+                }
                 self.runs.remove(position);
                 self.ended_runs += 1;
                 self.held &= !self.runs.is_empty();
@@ -160,7 +166,10 @@ impl LaneState {
         }
         let found =
             self.runs.iter_mut().find_map(|run| Some((run.batch.as_ref()?.calls.get_index_of(&id)?, run)));
-        let Some((index, Run { batch: Some(batch), turns, cut_short, usage: spent, first_seq, .. })) = found
+        let Some((
+            index,
+            Run { batch: Some(batch), turns, cut_short, usage: spent, first_seq, subagents, .. },
+        )) = found
         else {
             return Err(Misfit("its call is not in an open batch"));
         };
@@ -176,7 +185,9 @@ impl LaneState {
                 self.usage += usage;
                 *spent += usage;
             }
-            (EventKind::CallPlaced { .. }, Stage::Finished { added_tools, .. }) if index == batch.placed => {
+            (EventKind::CallPlaced { .. }, Stage::Finished { added_tools, .. })
+                if index == batch.placed && index < batch.width =>
+            {
                 batch.placed += 1;
                 self.added_tools.extend(added_tools.iter().cloned());
             }
@@ -186,6 +197,12 @@ impl LaneState {
                     batch.result_bytes += output.bytes();
                 }
                 self.doubts.follow(id, call, *first_seq, event);
+                if call.tool == AGENT && matches!(event.kind, EventKind::CallStarted { attempt: 1, .. }) {
+                    (*subagents, self.has_subagents) = (*subagents + 1, true);
+                    // What its subagent does is not seen here, and a fresh call would do it again.
+                    call.nested.had_effects = true;
+                }
+                batch.follow_nesting(index, &event.kind);
             }
         }
         Ok(())

@@ -4,13 +4,18 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Misfit, Phase, Turns};
-use crate::record::{CallId, Capability, Ending, Event, EventKind, FailureCause, Mode, Reason, RunId, Usage};
+use crate::policy::{LUA, READ_RESULT, is_among};
+use crate::record::{
+    CallId, Capability, Ending, Event, EventKind, FailureCause, Mode, Outcome, Reason, Replay, RunId, Usage,
+    json,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Run {
     pub(crate) id: RunId,
     pub(crate) first_seq: u64,
     pub(crate) prepaid: bool,
+    pub(crate) subagents: u32,
     pub(crate) usage: Usage,
     pub(crate) capability: Capability,
     pub(crate) origin: Option<String>,
@@ -29,11 +34,44 @@ pub(crate) struct Batch {
     pub(crate) mode: Mode,
     pub(crate) truncated: bool,
     pub(crate) resumed: bool,
-    /// In source order.
+    /// Its own in source order, and then the nested ones.
     pub(crate) calls: IndexMap<CallId, Call>,
+    /// How many are its own.
+    pub(crate) width: usize,
+    pub(crate) nested_argument_bytes: usize,
     /// How many of the calls have their result in the transcript.
     pub(crate) placed: usize,
     pub(crate) result_bytes: usize,
+}
+
+impl Batch {
+    /// What an event about the call at `index` means for its parent and its nested calls.
+    pub(super) fn follow_nesting(&mut self, index: usize, kind: &EventKind) {
+        if let &EventKind::NestedPlanned { call, position, ref calls } = kind {
+            self.nested_argument_bytes +=
+                calls.iter().filter_map(|planned| json::size(&planned.args)).sum::<usize>();
+            self.calls.extend(
+                calls.iter().map(|planned| (planned.call, Call::new(planned, Some((call, position))))),
+            );
+        }
+        if matches!(kind, EventKind::CallFinished { .. }) {
+            for nested in Vec::from_iter(self.calls[index].nested.calls()) {
+                self.calls[&nested].kept_result = None;
+            }
+        }
+        let (had_effects, parent) = (self.calls[index].nested.had_effects, self.calls[index].parent);
+        let Some(parent) = parent.and_then(|(parent, _)| self.calls.get_mut(&parent)) else { return };
+        match *kind {
+            EventKind::CallStarted { replay, .. } => parent.nested.had_effects |= replay != Replay::Safe,
+            EventKind::CallFinished { outcome, .. } => {
+                parent.nested.unfinished -= 1;
+                parent.nested.had_effects |= had_effects;
+                parent.nested.has_unknown |= outcome == Outcome::Unknown;
+                parent.nested.advanced_in = parent.attempts;
+            }
+            _ => {}
+        }
+    }
 }
 
 impl Run {
@@ -47,6 +85,7 @@ impl Run {
             id: run,
             first_seq: event.seq,
             prepaid,
+            subagents: 0,
             usage: Usage::default(),
             capability,
             origin: origin.clone(),
@@ -72,6 +111,16 @@ impl Run {
         })
     }
 
+    /// Whether the agents above it, if any, have this tool. A script can do only what its run can.
+    pub(crate) fn inherits(&self, tool: &str) -> bool {
+        let mut above = self.turns.iter().flat_map(|turns| &turns.task.within);
+        [LUA, READ_RESULT].contains(&tool) || above.all(|tools| is_among(tools, tool))
+    }
+
+    pub(crate) fn depth(&self) -> usize {
+        self.turns.as_ref().map_or(0, |turns| turns.task.depth)
+    }
+
     pub(crate) fn agent(&self) -> Option<&str> {
         self.turns.as_ref().map(|turns| turns.task.agent.as_str())
     }
@@ -93,17 +142,26 @@ impl Run {
             }
             (&EventKind::BatchPlanned { mode, truncated, ref calls, .. }, None, turns) => {
                 turns.iter_mut().try_for_each(|turns| turns.apply(event))?;
-                let calls = calls.iter().map(|planned| (planned.call, Call::new(planned))).collect();
-                self.batch =
-                    Some(Batch { mode, truncated, resumed: false, calls, placed: 0, result_bytes: 0 });
+                let (width, calls) = (
+                    calls.len(),
+                    calls.iter().map(|planned| (planned.call, Call::new(planned, None))).collect(),
+                );
+                self.batch = Some(Batch {
+                    mode,
+                    truncated,
+                    resumed: false,
+                    calls,
+                    width,
+                    nested_argument_bytes: 0,
+                    placed: 0,
+                    result_bytes: 0,
+                });
             }
             (EventKind::BatchResumed { .. }, Some(batch), _) => {
                 batch.resumed = true;
                 batch.calls.values_mut().skip(batch.placed).for_each(Call::mark_recovered);
             }
-            (&EventKind::BatchEnded { terminate, .. }, Some(batch), turns)
-                if batch.placed == batch.calls.len() =>
-            {
+            (&EventKind::BatchEnded { terminate, .. }, Some(batch), turns) if batch.placed == batch.width => {
                 self.batch = None;
                 turns.iter_mut().filter(|_| terminate).for_each(|turns| turns.phase = Phase::Terminated);
             }

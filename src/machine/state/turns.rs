@@ -168,6 +168,7 @@ impl Turns {
 
     pub(super) fn follow_call(&mut self, tool: &str, kind: &EventKind) {
         match *kind {
+            EventKind::NestedPlanned { ref calls, .. } => self.tool_calls += calls.len() as u64,
             EventKind::CallFinished { outcome: Outcome::Ok, .. } if !self.succeeded_tools.contains(tool) => {
                 self.succeeded_tools.insert(tool.into());
             }

@@ -5,6 +5,7 @@ mod next;
 mod preamble;
 mod response;
 mod setback;
+mod signature;
 
 use self::next::{Scene, Step};
 pub(super) use self::preamble::Preamble;

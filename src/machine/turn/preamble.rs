@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use super::signature::signature;
 use crate::machine::Machine;
 use crate::model::tokens::tokens_in;
-use crate::policy::{READ_RESULT, ToolSpec};
+use crate::policy::{Hidden, LUA, READ_RESULT, ToolSpec, is_among};
 use crate::record::json::{self, Fingerprint};
 use crate::record::{EventKind, OfferedTool, RunId};
 
@@ -43,10 +44,23 @@ impl Machine {
             description: tool.description.clone(),
             parameters: tool.parameters.clone(),
         };
-        let tools: Arc<[OfferedTool]> = (self.rules.offered(scene.run.capability, added, Some(scene.agent)))
-            .filter(|tool| !withheld.contains(&tool.name) && (has_cuts || tool.name != READ_RESULT))
-            .map(offer)
-            .collect();
+        let usable = (self.rules.offered(scene.run.capability, added, Some(scene.agent))).filter(|tool| {
+            !withheld.contains(&tool.name)
+                && (has_cuts || tool.name != READ_RESULT)
+                && scene.run.inherits(&tool.name)
+        });
+        let (hidden, shown): (Vec<_>, Vec<_>) = usable.partition(|tool| match &scene.agent.hidden {
+            _ if [LUA, READ_RESULT].contains(&tool.name.as_str()) => false,
+            Hidden::Nothing => false,
+            Hidden::Ungated => !self.rules.needs_approval(tool),
+            Hidden::Named(tools) => is_among(tools, &tool.name),
+        });
+        let mut tools: Vec<OfferedTool> = shown.into_iter().map(offer).collect();
+        if let Some(lua) = tools.iter_mut().find(|tool| tool.name == LUA && !hidden.is_empty()) {
+            lua.description += "\n\nThese tools can be called only from a script:";
+            lua.description.extend(hidden.into_iter().map(|tool| format!("\n- {}", signature(tool))));
+        }
+        let tools: Arc<[OfferedTool]> = tools.into();
         let system = scene.agent.system.clone();
         let (mut digest, mut bytes) = (Fingerprint::default(), system.len());
         digest.text(&system);

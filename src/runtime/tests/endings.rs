@@ -180,7 +180,7 @@ async fn failures_are_typed() {
 async fn a_tool_that_the_provider_refuses_is_left_out() {
     let model = Puppet::new([Reply::Fail(ModelError::tool_refused("bad schema", "b"))]);
     assert_eq!(model.rig(|agent| agent).await.ask("go").await.status, RunStatus::Completed);
-    assert_eq!(Vec::from_iter(model.requests().iter().map(|request| request.tools.len())), [3, 2]);
+    assert_eq!(Vec::from_iter(model.requests().iter().map(|request| request.tools.len())), [4, 3]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -8,14 +8,18 @@ mod endings;
 mod guards;
 mod hooks;
 mod memos;
+mod nesting;
 mod ownership;
 mod puppet;
 mod recovery;
 mod repeats;
 mod rig;
 mod scheduling;
+#[cfg(feature = "lua")]
+mod scripts;
 mod settling;
 mod simulation;
+mod subagents;
 mod turns;
 mod upkeep;
 

@@ -87,10 +87,9 @@ impl World {
     }
 
     fn describe(&self, event: &Event) -> String {
-        if let EventKind::BatchPlanned { calls, .. } = &event.kind {
-            let labels = calls.iter().map(|call| (call.call, call.id.clone().unwrap_or(call.tool.clone())));
-            self.0.lock().labels.extend(labels);
-        }
+        let labels =
+            event.kind.planned().iter().map(|call| (call.call, call.id.clone().unwrap_or(call.tool.clone())));
+        self.0.lock().labels.extend(labels);
         let name = serde_json::to_value(event).unwrap()["type"]
             .as_str()
             .unwrap()

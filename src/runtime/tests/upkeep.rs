@@ -113,7 +113,7 @@ async fn pruning_spares_unfinished_work_unknowns_and_context() {
     assert!(prune(&rig).await > first + 30);
     assert_eq!(books(&rig).await, (5, 4, 4));
     rig.crash().await.ask("five").await;
-    assert!(model.last_seen().ends_with(&["user: four", "model: done", "user: five"].map(String::from)));
+    assert_eq!(model.last_seen(), ["user: [Earlier messages are left out.]", "model: done", "user: five"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -15,7 +15,7 @@ use super::program::Surroundings;
 use super::{Tool, ToolError};
 
 /// A folder to work in, from which the built-in tools are made: `bash`, `read`, `list`, `search`, `write`,
-/// `edit`, `clock.now` and `sleep`.
+/// `edit`, `clock.now`, `sleep`, and with its feature `lua`.
 ///
 /// The file tools cannot leave the folder, even by a symbolic link. `bash` only starts there, and is no
 /// sandbox.
@@ -74,6 +74,8 @@ impl Workspace {
             time::now(),
             time::sleep(),
         ];
+        #[cfg(feature = "lua")]
+        let simple = simple.into_iter().chain([super::lua::lua()]);
         let simple = simple.into_iter().map(|tool| Arc::new(tool) as Arc<dyn Tool>);
         simple.chain([Arc::new(bash::Bash(shell)) as Arc<dyn Tool>]).collect()
     }

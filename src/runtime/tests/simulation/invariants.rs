@@ -7,8 +7,9 @@ use std::collections::{BTreeSet, HashMap};
 use serde_json::Value;
 
 use super::life::Ledger;
-use super::scenario::{LANES, Scenario};
+use super::scenario::Scenario;
 use crate::machine::KeyUse;
+use crate::record::LaneName;
 use crate::*;
 
 macro_rules! require {
@@ -33,13 +34,13 @@ pub(super) fn check_start(
 ) -> Result<(), String> {
     let (mut args, mut intent) = (&Value::Null, 0);
     for event in synced {
+        args = event
+            .kind
+            .planned()
+            .iter()
+            .find(|planned| planned.call == call.id())
+            .map_or(args, |planned| &planned.args);
         match &event.kind {
-            EventKind::BatchPlanned { calls, .. } => {
-                args = calls
-                    .iter()
-                    .find(|planned| planned.call == call.id())
-                    .map_or(args, |planned| &planned.args);
-            }
             kind if kind.call() != Some(call.id()) => {}
             EventKind::CallPrepared { args: Some(rewritten), .. } => args = rewritten,
             EventKind::CallStarted { attempt, .. } => intent = *attempt,
@@ -79,12 +80,22 @@ pub(super) fn check_sample(request: &model::Request, synced: &[Event]) -> Result
 pub(super) fn check(
     scenario: &Scenario,
     ledger: &Ledger,
-    journals: &[Vec<Event>],
+    journals: &[(LaneName, Vec<Event>)],
 ) -> Result<BTreeSet<String>, String> {
     let mut met = BTreeSet::new();
-    for (lane, journal) in LANES.into_iter().zip(journals) {
+    for (lane, journal) in journals {
+        if let Some((_, call)) = lane.parent() {
+            let parent_ended = journals.iter().flat_map(|(_, events)| events).any(
+                |event| matches!(event.kind, EventKind::CallFinished { call: ended, .. } if ended == call),
+            );
+            require!(
+                !parent_ended || journal.iter().any(|event| matches!(event.kind, EventKind::RunEnded { .. })),
+                "a subagent outlived its call"
+            );
+            met.insert("subagent".into());
+        }
         require!(
-            &ledger.published[lane] == journal,
+            lane.parent().is_some() || &ledger.published[lane.as_str()] == journal,
             "5: readers of {lane} saw other events than were stored"
         );
         let mut walk = Walk {
@@ -98,12 +109,20 @@ pub(super) fn check(
         journal.iter().try_for_each(|event| walk.step(event))?;
         if !walk.unplaced.is_empty() {
             require!(walk.calls.values().any(|call| call.waiting), "{lane} is stuck, and waits for nobody");
-            require!(walk.calls.values().all(|call| !call.running), "{lane} has a call that never ended");
+            require!(
+                walk.calls.values().all(|call| !call.running || call.is_parent()),
+                "{lane} has a call that never ended"
+            );
             met.insert("left waiting".into());
         }
     }
-    let kinds = || journals.iter().flatten().map(|event| &event.kind);
-    let submitted = journals.iter().flatten().filter_map(KeyUse::in_event).count();
+    let kinds = || journals.iter().flat_map(|(_, events)| events).map(|event| &event.kind);
+    let submitted = journals
+        .iter()
+        .filter(|(lane, _)| lane.parent().is_none())
+        .flat_map(|(_, events)| events)
+        .filter_map(KeyUse::in_event)
+        .count();
     require!(submitted == scenario.submissions.len(), "{submitted} runs were made of the keyed submissions");
     for &(decided, verdict) in &ledger.acknowledged_decisions {
         let stored = |kind: &EventKind| matches!(kind, EventKind::CallDecided { call, decision } if (*call, decision.verdict) == (decided, verdict));
@@ -138,22 +157,27 @@ struct Seen {
     outcome: Option<Outcome>,
 }
 
+impl Seen {
+    /// It has no effect of its own, and gives up its permit while it waits.
+    fn is_parent(&self) -> bool {
+        ["outer", "agent"].contains(&self.planned.tool.as_str())
+    }
+}
+
 impl Walk<'_> {
     fn step(&mut self, event: &Event) -> Result<(), String> {
         match &event.kind {
             &EventKind::BatchPlanned { run, ref calls, .. } => {
                 self.unplaced.insert(run, calls.iter().map(|planned| planned.call).collect());
-                for planned in calls.iter().cloned() {
-                    let (approved, asked_about_repeat, waiting, running, outcome) = Default::default();
-                    let seen = Seen { run, planned, approved, asked_about_repeat, waiting, running, outcome };
-                    self.calls.insert(seen.planned.call, seen);
-                }
+                self.plan(run, calls);
             }
+            EventKind::NestedPlanned { call, calls, .. } => self.plan(self.calls[call].run, calls),
             &EventKind::RunSubmitted { run, .. } => _ = self.unplaced.insert(run, Vec::new()),
             &EventKind::RunApproved { run } => _ = self.preapproved.insert(run),
             EventKind::RunEnded { run, ending, .. } => {
                 require!(
-                    self.unplaced.remove(run) == Some(vec![]),
+                    self.unplaced.remove(run) == Some(vec![])
+                        && self.calls.values().all(|call| call.run != *run || call.outcome.is_some()),
                     "4: a run ended with a call that has no result"
                 );
                 self.met.insert(RunStatus::from(ending).to_string());
@@ -185,8 +209,12 @@ impl Walk<'_> {
                     return Ok(());
                 };
                 call.running &= !matches!(kind, EventKind::CallInterrupted { .. });
-                call.waiting =
-                    matches!(kind, EventKind::ApprovalRequested { .. } | EventKind::CallHeld { .. });
+                call.waiting = matches!(
+                    kind,
+                    EventKind::ApprovalRequested { .. }
+                        | EventKind::CallHeld { .. }
+                        | EventKind::SubagentWaiting { waiting: true, .. }
+                );
                 call.approved |= matches!(kind, EventKind::CallDecided { decision, .. } if decision.verdict == Verdict::Approve);
                 if matches!(kind, EventKind::ApprovalRequested { repeats: Some(_), .. }) {
                     (call.asked_about_repeat, call.approved) = (true, false);
@@ -197,10 +225,20 @@ impl Walk<'_> {
         Ok(())
     }
 
+    fn plan(&mut self, run: RunId, calls: &[PlannedCall]) {
+        for planned in calls.iter().cloned() {
+            let (approved, asked_about_repeat, waiting, running, outcome) = Default::default();
+            self.calls.insert(
+                planned.call,
+                Seen { run, planned, approved, asked_about_repeat, waiting, running, outcome },
+            );
+        }
+    }
+
     fn started(&mut self, id: CallId, attempt: u32) -> Result<(), String> {
         let call = &self.calls[&id];
         let gated = match self.scenario.approval {
-            Approval::Destructive => call.planned.tool != "safe",
+            Approval::Destructive => call.planned.tool != "safe" && !call.is_parent(),
             policy => policy == Approval::Always,
         };
         require!(
@@ -215,7 +253,7 @@ impl Walk<'_> {
         let allowed =
             self.scenario.on_repeat == OnRepeat::Allow || (call.asked_about_repeat && call.approved);
         require!(!repeats || allowed, "an unknown call was repeated without a person's word");
-        let intents = self.calls.values().filter(|call| call.running).count();
+        let intents = self.calls.values().filter(|call| call.running && !call.is_parent()).count();
         require!(intents < self.scenario.concurrency, "9: an intent was stored without a permit");
         if attempt > 1 {
             self.met.insert("replayed".into());
@@ -231,7 +269,10 @@ impl Walk<'_> {
         (call.running, call.waiting) = (false, false);
         let (starts, effects) = (count(&self.ledger.starts, id), count(&self.ledger.effects, id));
         require!(outcome != Outcome::NotRun || starts == 0, "a call that started is said not to have run");
-        require!(outcome != Outcome::Ok || effects > 0, "a call without an effect is said to have succeeded");
+        require!(
+            outcome != Outcome::Ok || effects > 0 || call.is_parent(),
+            "a call without an effect is said to have succeeded"
+        );
         let allowed = 1 + count(&self.ledger.retries_ordered, id);
         require!(
             call.planned.tool == "safe" || effects <= allowed,

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::scenario::{LANES, Scenario, Submission, Work};
 use super::{invariants, tools};
-use crate::journal::Journal;
+use crate::journal::{Journal, Lanes};
 use crate::record::LaneName;
 use crate::sync::Lock;
 use crate::*;
@@ -72,7 +72,7 @@ impl History {
         if self.crashes.is_empty() && self.scenario.shutdown_at.is_some() {
             calm = calm.live(None);
         }
-        let journals = block_on(try_join_all(LANES.map(|lane| journal_of(&calm.store, lane)))).unwrap();
+        let journals = block_on(journals_of(&calm.store)).unwrap();
         let met = invariants::check(&self.scenario, &calm.ledger, &journals);
         (commits, met.unwrap_or_else(|violation| calm.fail(&violation)))
     }
@@ -124,6 +124,16 @@ fn block_on<T>(work: impl Future<Output = T>) -> T {
         .block_on(work)
 }
 
+/// Of every lane, those of subagents included.
+async fn journals_of(store: &MemoryStore) -> Result<Vec<(LaneName, Vec<Event>)>> {
+    let lanes =
+        Journal::open(Arc::new(store.after_power_cut())).await?.lanes(Lanes::All, "", "", usize::MAX).await?;
+    try_join_all(
+        lanes.into_iter().map(async |lane| Ok((lane.clone(), journal_of(store, lane.as_str()).await?))),
+    )
+    .await
+}
+
 async fn journal_of(store: &MemoryStore, lane: &str) -> Result<Vec<Event>> {
     let journal = Journal::open(Arc::new(store.after_power_cut())).await?;
     let (mut reader, mut events) = (journal.events(&LaneName::new(lane)?, 0), Vec::new());
@@ -165,7 +175,9 @@ impl Life {
 
     /// Checks that the request is stored, and has no stored response. Gives whether it was made before.
     pub(super) async fn requesting(&self, request: &model::Request) -> bool {
-        let synced = try_join_all(LANES.map(|lane| journal_of(&self.store, lane))).await.unwrap().concat();
+        let synced = Vec::from_iter(
+            journals_of(&self.store).await.unwrap().into_iter().flat_map(|(_, events)| events),
+        );
         let verdict = invariants::check_sample(request, &synced);
         self.ledger().violations.extend(verdict.err());
         !self.ledger().requests.insert((request.prompt.clone(), request.step))

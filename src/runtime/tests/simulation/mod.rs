@@ -129,3 +129,30 @@ fn every_request_is_valid_with_a_crash_at_each_commit_of_an_agent() {
         );
     }
 }
+
+#[test]
+fn every_invariant_holds_for_nested_calls_and_subagents_even_with_one_permit() {
+    let seeds = seeds(10);
+    let enough_to_meet_everything = seeds.clone().count() >= 10;
+    let met = simulate(
+        seeds,
+        |rng| {
+            let concurrency = rng.choice([1, 32]).unwrap();
+            Scenario::with_nesting(rng, concurrency)
+        },
+        1,
+    );
+    for expected in [
+        "subagent",
+        "replayed",
+        "unknown nested_unknown",
+        "unknown crash",
+        "cancelled",
+        "asked about a repeat",
+    ] {
+        assert!(
+            met.contains(expected) || !enough_to_meet_everything,
+            "no scenario reached {expected:?}: {met:?}"
+        );
+    }
+}

@@ -66,6 +66,27 @@ impl Scenario {
         }
     }
 
+    /// The same, where most calls make calls of their own, or start a subagent.
+    pub(super) fn with_nesting(rng: &mut Rng, concurrency: usize) -> Self {
+        let mut scenario = Self { concurrency, ..Self::generate(rng, 3) };
+        let kinds = rng.choose_multiple(KINDS, 2);
+        for (number, submission) in scenario.submissions.iter_mut().enumerate() {
+            let calls = (0..2).map(|index| match rng.u8(..5) {
+                0 => call(rng, &kinds, number, index),
+                1 | 2 => Call::new("agent", json!({"prompt": rng.u32(..).to_string()})).with_id("agent"),
+                _ => {
+                    let groups =
+                        [1, 2].map(|width| Vec::from_iter((0..width).map(|_| tool_and_args(rng, &kinds))));
+                    Call::new("outer", json!({"groups": groups})).with_id("outer")
+                }
+            });
+            let batch = Batch::parallel(Vec::from_iter(calls)).with_key(format!("batch {number}"));
+            submission.work = Work::Batch(if rng.bool() { batch.preapproved() } else { batch });
+        }
+        // The hook's stamp is no argument of the `agent` tool.
+        Self { hooks: false, ..scenario }
+    }
+
     /// The same, with prompts in place of most batches. A prompt is the seed of what its model does.
     pub(super) fn with_agents(rng: &mut Rng, size: usize) -> Self {
         let mut scenario = Self::generate(rng, size);

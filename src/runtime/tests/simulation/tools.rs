@@ -11,6 +11,7 @@ use crate::*;
 pub(super) const KINDS: [&str; 7] = ["safe", "unsafe", "probed", "held", "stepper", "exclusive", "patient"];
 
 pub(super) fn register(relane: Builder, life: &Life) -> Builder {
+    let relane = relane.tool(tool("outer", "", |_: Value, call| outer(call)).read_only());
     KINDS.into_iter().fold(relane, |relane, kind| {
         let (life, probe_life) = (life.clone(), life.clone());
         let made = tool(kind, "", move |_: Value, call| attempt(life.clone(), call));
@@ -24,6 +25,16 @@ pub(super) fn register(relane: Builder, life: &Life) -> Builder {
             _ => made,
         })
     })
+}
+
+/// Makes each group of calls in its arguments in turn, and carries on whatever becomes of them.
+async fn outer(call: Invocation) -> Result<Output, ToolError> {
+    for group in call.args()["groups"].as_array().unwrap() {
+        let nested =
+            |nested: &Value| Call::new(nested[0].as_str().unwrap(), nested[1].clone()).with_id("nested");
+        let _ = call.call_all(group.as_array().unwrap().iter().map(nested).collect()).await;
+    }
+    Ok(Output::text("done"))
 }
 
 async fn attempt(life: Life, call: Invocation) -> Result<Output, ToolError> {

@@ -1,0 +1,214 @@
+//! Calls that a running call makes. Each is an ordinary call of the batch, but for its place in the transcript.
+//!
+//! A request is known by its position in the attempt, so a replay finds the calls that it made before. No call
+//! ends before its nested calls have.
+
+use super::io::Refusal;
+use super::moves::{Move, Situation};
+use super::results::CallResult;
+use super::state::{Call, Stage};
+use super::{AttemptEnd, Drive, Effect, Job, Machine, Ticket};
+use crate::limits;
+use crate::record::{Bound, CallId, Ending, EventKind, Outcome, PlannedCall, Reason, json};
+
+/// How many nested calls a result lists.
+const LISTED: usize = 50;
+const LISTED_CHARS: usize = 120;
+
+/// For a call that has not started: `None` if it is free to go on.
+pub(super) fn as_its_parent_allows(situation: &Situation) -> Option<Move> {
+    let parent = situation.parent.filter(|_| !situation.run.is_cut_short())?;
+    let is_wanted =
+        situation.live.claimed.is_some_and(|claimed| parent.job() == Some((Job::Execute, claimed)));
+    if parent.closing || parent.barred.is_some() {
+        Some(Move::Finish(CallResult::never_started(Reason::ParentEnded)))
+    } else {
+        (!is_wanted && situation.call.stage == Stage::Planned).then_some(Move::Wait)
+    }
+}
+
+/// For an interrupted call, whose `next` move by the recovery table must wait for its nested calls.
+pub(super) fn after_its_calls(situation: &Situation, next: Move) -> Move {
+    let nested = || situation.call.nested.calls().map(|call| &situation.batch.calls[&call]);
+    match next {
+        _ if situation.call.nested.unfinished == 0 => next,
+        Move::Wait | Move::Run(Job::Sweep) => next,
+        // One of them may yet turn out unknown.
+        _ if nested().any(|call| call.attempts > 0 && !call.is_finished()) => Move::Wait,
+        // A replay would only come to wait for the same person.
+        Move::Start if nested().any(Call::needs_a_person) => Move::Wait,
+        Move::Start => next,
+        _ if situation.live.closing => Move::Wait,
+        _ => Move::Close,
+    }
+}
+
+fn refusal(message: impl Into<String>) -> Refusal {
+    Refusal { message: message.into(), is_unknown: false }
+}
+
+fn unknown() -> Refusal {
+    Refusal { message: "a call that it made has an unknown outcome".into(), is_unknown: true }
+}
+
+/// Whether the request is new.
+fn check_request(situation: &Situation, position: u32, calls: &[PlannedCall]) -> Result<bool, Refusal> {
+    let Situation { run, batch, call, live, .. } = *situation;
+    live.barred.clone().map_or(Ok(()), Err)?;
+    if let Some(stored) = call.nested.requests.get(&position) {
+        let same = stored.len() == calls.len()
+            && stored.iter().zip(calls).all(|(id, again)| batch.calls[id].was_issued_as(again));
+        let diverged = format!(
+            "the replay diverged: its request {} is not the one that it made before the restart",
+            position + 1
+        );
+        return if same { Ok(false) } else { Err(refusal(diverged)) };
+    }
+    let ancestors = std::iter::successors(Some(call), |call| Some(&batch.calls[&call.parent?.0]));
+    let bytes = calls.iter().map(|planned| json::size(&planned.args)).sum::<Option<usize>>();
+    if call.nested.has_unknown {
+        Err(unknown())
+    } else if run.is_cut_short() {
+        Err(refusal("the run is ending"))
+    } else if ancestors.count() > limits::NESTED_DEPTH {
+        Err(refusal(format!("calls may nest {} deep", limits::NESTED_DEPTH)))
+    } else if batch.calls.len() - batch.width + calls.len() > limits::NESTED_CALLS_IN_BATCH {
+        Err(refusal(format!("a batch may have {} nested calls", limits::NESTED_CALLS_IN_BATCH)))
+    } else if bytes.is_none_or(|bytes| {
+        bytes > limits::REQUEST_BYTES
+            || bytes + batch.nested_argument_bytes > limits::NESTED_ARGUMENT_BYTES_IN_BATCH
+    }) {
+        Err(refusal("the nested calls' arguments are too large, or nest too deeply"))
+    } else if calls.iter().any(|planned| planned.tool.len() > limits::NAME_BYTES) {
+        Err(refusal(format!("a tool's name may have {} bytes", limits::NAME_BYTES)))
+    } else {
+        Ok(true)
+    }
+}
+
+impl Machine {
+    /// The request is answered by an [`Effect::Answer`], unless the attempt ends first.
+    pub(crate) fn nest(&mut self, ticket: Ticket, position: u32, calls: Vec<PlannedCall>) {
+        let attempt = self.job_of(ticket).filter(|&(_, job)| job == Job::Execute);
+        let Some((index, (call, situation))) =
+            attempt.and_then(|(index, _)| Some((index, self.situation(index)?)))
+        else {
+            let results = Err(refusal("only a running attempt can make calls"));
+            return self.changes.effects.push(Effect::Answer { ticket, position, results });
+        };
+        match check_request(&situation, position, &calls) {
+            Ok(true) => self.plan_nested(call, position, calls),
+            Ok(false) => {}
+            Err(refusal) => {
+                self.schedule().live_mut(index).barred = Some(refusal.clone());
+                return self.changes.effects.push(Effect::Answer { ticket, position, results: Err(refusal) });
+            }
+        }
+        let unfinished: Vec<usize> = self.unfinished_nested(index, Some(position));
+        for &nested in &unfinished {
+            self.schedule().live_mut(nested).claimed = Some(ticket);
+            self.schedule().reconsider(nested);
+        }
+        self.schedule().live_mut(index).awaited.insert(position, unfinished.len());
+        // Its calls may need the very permits that it has.
+        self.vacate(index, call);
+        self.answer_if_finished(index, position);
+    }
+
+    fn plan_nested(&mut self, call: CallId, position: u32, calls: Vec<PlannedCall>) {
+        self.emit(EventKind::NestedPlanned { call, position, calls });
+        let Some((run, schedule)) = self.state.current().zip(self.schedule.as_mut()) else { return };
+        run.batch.iter().for_each(|batch| schedule.catch_up(batch, &self.rules));
+        let exceeded = run
+            .turns
+            .as_ref()
+            .and_then(|turns| turns.task.bounds.tool_calls.filter(|&bound| turns.tool_calls > bound));
+        if let Some(bound) = exceeded {
+            self.emit(EventKind::RunCutShort {
+                run: run.id,
+                ending: Ending::Bounded(Bound::ToolCalls(bound)),
+            });
+            self.wind_up();
+        }
+    }
+
+    /// The positions in the batch of the unfinished calls of one of its requests, or of all.
+    fn unfinished_nested(&self, index: usize, position: Option<u32>) -> Vec<usize> {
+        let Some((_, Situation { batch, call, .. })) = self.situation(index) else { return Vec::new() };
+        let requests = call.nested.requests.range(position.unwrap_or(0)..=position.unwrap_or(u32::MAX));
+        let nested = requests.flat_map(|(_, calls)| calls).filter_map(|id| batch.calls.get_full(id));
+        nested.filter(|(_, _, call)| !call.is_finished()).map(|(index, ..)| index).collect()
+    }
+
+    /// The call at `index` has just finished.
+    pub(super) fn tell_parent(&mut self, index: usize) {
+        let parent = self.situation(index).and_then(|(_, situation)| situation.call.parent);
+        let Some((parent, position)) =
+            parent.and_then(|(parent, position)| Some((self.position(parent)?, position)))
+        else {
+            return;
+        };
+        self.schedule().reconsider(parent);
+        if let Some(unfinished) = self.schedule().live_mut(parent).awaited.get_mut(&position) {
+            *unfinished -= 1;
+            self.answer_if_finished(parent, position);
+        }
+    }
+
+    fn answer_if_finished(&mut self, index: usize, position: u32) {
+        let Some((_, Situation { run, batch, call, live, .. })) = self.situation(index) else { return };
+        if let (Some(0), Some((_, ticket))) = (live.awaited.get(&position), live.job()) {
+            let results =
+                call.nested.requests[&position].iter().map(|id| match &batch.calls[id].kept_result {
+                    _ if run.is_cut_short() => Err(refusal("the run is ending")),
+                    Some((outcome, output)) if *outcome != Outcome::Unknown => Ok(output.clone()),
+                    _ => Err(unknown()),
+                });
+            let results = results.collect();
+            self.changes.effects.push(Effect::Answer { ticket, position, results });
+            self.schedule().live_mut(index).awaited.remove(&position);
+        }
+        let is_blocked = !self.schedule().live(index).awaited.is_empty();
+        self.schedule().set_blocked(index, is_blocked);
+    }
+
+    pub(super) fn close_nested(&mut self, index: usize) {
+        self.schedule().live_mut(index).closing = true;
+        for nested in self.unfinished_nested(index, None) {
+            self.schedule().reconsider(nested);
+            if let Some((Job::Consult, ticket)) = self.schedule().live(nested).job() {
+                self.changes.effects.push(Effect::Abort(ticket.call));
+            }
+        }
+    }
+
+    pub(super) fn returned_late(&mut self, index: usize) {
+        if let Some(output) = self.schedule().live_mut(index).returned.take() {
+            self.attempt_ended(index, AttemptEnd::Returned(output));
+            self.schedule().reconsider(index);
+        }
+    }
+
+    /// In a shutdown nothing more starts, so once the rest has finished they would wait for ever.
+    pub(super) fn release_idle_parents(&mut self) {
+        if self.drive == Drive::Draining && !self.schedule().is_busy() {
+            self.abort_jobs(|_| true);
+        }
+    }
+
+    /// What a call that did not end well had done by then.
+    pub(super) fn account_of_nested(&self, call: CallId) -> Option<String> {
+        let (run, call) = self.state.call(call).filter(|(_, call)| !call.nested.requests.is_empty())?;
+        let (calls, count) = (&run.batch.as_ref()?.calls, call.nested.calls().count());
+        let line = |id: CallId| {
+            let (call, outcome) =
+                (&calls[&id], calls[&id].kept_result.as_ref().map(|(outcome, _)| outcome.name()));
+            let args: String = call.args().to_string().chars().take(LISTED_CHARS).collect();
+            format!("\n{} {args}: {}", call.tool, outcome.unwrap_or_default())
+        };
+        let lines: String = call.nested.calls().skip(count.saturating_sub(LISTED)).map(line).collect();
+        let which =
+            if count > LISTED { format!(", of which these are the last {LISTED}") } else { String::new() };
+        Some(format!("[It made {count} calls{which}:{lines}]"))
+    }
+}

@@ -1,0 +1,68 @@
+//! A call that runs a subagent: what that may have, and how it is called back.
+
+use std::sync::Arc;
+
+use super::moves::{Move, Situation};
+use super::{Grant, Job, Machine};
+use crate::limits;
+use crate::policy::AGENT;
+use crate::record::{Bounds, CallId, EventKind};
+
+pub(super) fn past_a_limit(situation: &Situation) -> Option<String> {
+    match situation.run {
+        _ if situation.call.tool != AGENT => None,
+        run if run.depth() >= limits::SUBAGENT_DEPTH => {
+            Some(format!("subagents may nest {} deep", limits::SUBAGENT_DEPTH))
+        }
+        run if run.subagents >= limits::SUBAGENTS_IN_RUN => {
+            Some(format!("a run may start {} subagents", limits::SUBAGENTS_IN_RUN))
+        }
+        _ => None,
+    }
+}
+
+pub(super) fn grant(situation: &Situation) -> Option<Arc<Grant>> {
+    let run = Some(situation.run).filter(|_| situation.call.tool == AGENT)?;
+    let (mut within, mut bounds) = (Vec::new(), Bounds::default());
+    if let Some(turns) = &run.turns {
+        let own_tools = situation.rules.agents.get(&turns.task.agent).and_then(|agent| agent.tools.clone());
+        within.extend(turns.task.within.iter().cloned().chain(own_tools));
+        bounds.tokens = turns.task.bounds.tokens.map(|bound| bound.saturating_sub(run.usage.total()));
+        bounds.tool_calls = turns.task.bounds.tool_calls.map(|bound| bound.saturating_sub(turns.tool_calls));
+    }
+    Some(Arc::new(Grant {
+        capability: run.capability,
+        preapproved: run.preapproved,
+        depth: run.depth() + 1,
+        within,
+        bounds,
+    }))
+}
+
+/// An interrupted call that will not go back to its subagent cancels it first. The stored intent is all that
+/// this needs, so it works after a crash too.
+pub(super) fn after_recall(situation: &Situation, next: Move) -> Move {
+    match (next, situation.live.recalled) {
+        (next, _) if situation.call.tool != AGENT => next,
+        (Move::Finish(_) | Move::Hold, None) => Move::Run(Job::Recall),
+        (Move::Finish(result), Some(usage)) => Move::Finish(result.with_usage(usage)),
+        (next, _) => next,
+    }
+}
+
+impl Machine {
+    /// The call's subagent has come to wait for a person, or has been answered.
+    pub(crate) fn subagent_waits(&mut self, call: CallId, waiting: bool) {
+        if self
+            .state
+            .call(call)
+            .is_some_and(|(_, call)| call.subagent_waits != waiting && !call.is_finished())
+        {
+            self.emit(EventKind::SubagentWaiting { call, waiting });
+            if let Some(index) = self.position(call) {
+                self.vacate(index, call);
+                self.schedule().set_blocked(index, waiting);
+            }
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! The `agent` tool. Its subagent's lane and idempotency key follow from the call's id, so a replay attaches to
+//! the same run. Only that call ever sets the lane going, so a subagent cannot outrun its parent's cancel.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::Subscription;
+use super::feed::Update;
+use super::mailbox::Command;
+use super::shared::Shared;
+use crate::agent::{self, Agent, Prompt};
+use crate::error::{Error, Result};
+use crate::inspect::{self, RunReport, RunStatus};
+use crate::machine::{Grant, Work};
+use crate::policy::{AGENT, ToolSpec};
+use crate::record::{CallId, LaneName, Output, Reason, Replay, RunId, Timestamp, Usage};
+use crate::tool::{CallInfo, Invocation, Tool, ToolError};
+
+const KEY: &str = "subagent";
+
+pub(super) struct Subagents {
+    spec: ToolSpec,
+    pub(super) shared: OnceLock<Weak<Shared>>,
+}
+
+#[derive(Deserialize)]
+struct Args {
+    prompt: String,
+    agent: Option<String>,
+}
+
+impl Subagents {
+    pub(super) fn new(agents: &BTreeMap<String, Agent>) -> Self {
+        let described = agents.values().filter(|agent| !agent.description.is_empty());
+        let described: String =
+            described.map(|agent| format!("\n- {}: {}", agent.name, agent.description)).collect();
+        let description = format!(
+            "Give a task to a subagent, which sees nothing of this conversation, and get its answer.{described}"
+        );
+        let required =
+            if agents.contains_key(agent::DEFAULT) { json!(["prompt"]) } else { json!(["agent", "prompt"]) };
+        let parameters = json!({
+            "type": "object",
+            "properties": {
+                "agent": {"type": "string", "enum": Vec::from_iter(agents.keys())},
+                "prompt": {"type": "string", "description": "The whole task."},
+            },
+            "required": required,
+            "additionalProperties": false,
+        });
+        // Each of the subagent's own calls is approved and recovered by itself.
+        let spec = ToolSpec {
+            parameters,
+            replay: Replay::Safe,
+            destructive: false,
+            only_waits: true,
+            ..ToolSpec::new(AGENT, description)
+        };
+        Self { spec, shared: OnceLock::new() }
+    }
+}
+
+#[async_trait::async_trait]
+impl Tool for Subagents {
+    fn spec(&self) -> ToolSpec {
+        self.spec.clone()
+    }
+
+    async fn call(&self, call: Invocation) -> Result<Output, ToolError> {
+        let cut_short =
+            |reason, error: Error| ToolError { message: error.to_string(), cut_short: Some(reason) };
+        let shared = self.shared.get().and_then(Weak::upgrade).zip(call.target.grant.clone());
+        let (shared, grant) = shared.ok_or_else(|| cut_short(Reason::Shutdown, Error::ShuttingDown))?;
+        let Args { prompt, agent } = call.parse_args()?;
+        let lane = call.lane.child(call.id());
+        let prompt = agent.into_iter().fold(Prompt::new(prompt), Prompt::with_agent);
+        match see_through(&shared, &call, &lane, prompt, &grant).await {
+            Ok((report, false)) => Ok(result(&lane, report)),
+            Ok((report, true)) => {
+                call.progress(result(&lane, report));
+                Err(ToolError { message: format!("in lane {lane}"), cut_short: Some(Reason::NestedUnknown) })
+            }
+            Err(error @ Error::ShuttingDown) => Err(cut_short(Reason::Shutdown, error)),
+            // Refused before it ever started, so nothing has happened.
+            Err(Error::Rejected(refusal)) if call.attempt() == 1 => Err(refusal.into()),
+            Err(error) => Err(cut_short(Reason::LostConnection, error)),
+        }
+    }
+}
+
+/// Gives the subagent's ended run, and whether it has left an unknown.
+async fn see_through(
+    shared: &Arc<Shared>,
+    call: &Invocation,
+    lane: &LaneName,
+    prompt: Prompt,
+    grant: &Grant,
+) -> Result<(RunReport, bool)> {
+    let mut submission = prompt.into_submission(Timestamp::now())?;
+    // Without a digest of the grant, which shrinks between attempts.
+    submission.key = Some((KEY.into(), String::new()));
+    (submission.capability, submission.preapproved) = (grant.capability, grant.preapproved);
+    if let Work::Prompt { task, .. } = &mut submission.work {
+        (task.depth, task.within, task.bounds) = (grant.depth, grant.within.clone(), grant.bounds);
+    }
+    let (run, _) = shared.ask(lane, |reply| Command::Submit(submission, reply)).await?;
+    let tell_parent =
+        |waiting| shared.ask(&call.lane, move |reply| Command::SubagentWaits(call.id(), waiting, reply));
+    loop {
+        let report = settled(shared, lane, run).await?;
+        if report.status.has_ended() {
+            return Ok((report, shared.journal.load(lane).await?.state.doubts.len() > 0));
+        }
+        if shared.is_closing() {
+            return Err(Error::ShuttingDown);
+        }
+        let mut updates = Subscription::open(shared.clone(), lane.clone(), report.last_seq).await?;
+        tell_parent(true).await?;
+        while !matches!(updates.next().await?, Update::Event(_)) {}
+        tell_parent(false).await?;
+        // It may have been released.
+        shared.ask(lane, Command::Resume).await?;
+    }
+}
+
+async fn settled(shared: &Arc<Shared>, lane: &LaneName, run: RunId) -> Result<RunReport> {
+    let last_seq = shared.ask(lane, |reply| Command::Wait(run, reply)).await?;
+    let report = inspect::read_run(&shared.journal, lane, run, 1..=last_seq).await?;
+    Ok(RunReport { last_seq, ..report })
+}
+
+fn result(lane: &LaneName, report: RunReport) -> Output {
+    let answer = report.answer.unwrap_or_default();
+    let why = report
+        .failure
+        .map(|failure| failure.message)
+        .or(report.bound.map(|bound| format!("it reached its {bound}")));
+    let output = match (report.status, report.output) {
+        (RunStatus::Completed, Some(structured)) => Output::text(answer).with_details(structured),
+        (RunStatus::Completed, None) => Output::text(answer),
+        (status, _) => {
+            let (calls, why) = (report.results.len(), why.map(|why| format!(": {why}")).unwrap_or_default());
+            Output::error(
+                format!(
+                    "{answer}\n[The subagent in lane {lane} made {calls} calls, and ended as {status}{why}.]"
+                )
+                .trim_start(),
+            )
+        }
+    };
+    output.with_usage(report.usage)
+}
+
+/// Cancels the call's subagent, if it has one, and gives what that has spent.
+pub(super) async fn recall(shared: &Arc<Shared>, call: &CallInfo) -> Usage {
+    let lane = call.lane.child(call.id());
+    let recalled = async {
+        if let Some(run) = shared.ask(&lane, |reply| Command::Cancel(None, reply)).await? {
+            shared.ask(&lane, |reply| Command::Wait(run, reply)).await?;
+        }
+        Ok::<_, Error>(shared.journal.load(&lane).await?.state.usage)
+    };
+    recalled
+        .await
+        .inspect_err(|error| tracing::warn!(%lane, %error, "a subagent could not be cancelled"))
+        .unwrap_or_default()
+}
+
+/// Without an answer the call must not start, so this keeps asking.
+pub(super) async fn ask_kin(shared: &Shared, call: &CallInfo) -> Option<CallId> {
+    loop {
+        match shared.journal.twin_among_kin(&call.lane, &call.target.fingerprints).await {
+            Ok(twin) => return twin,
+            Err(error) => {
+                tracing::warn!(lane = %call.lane, %error, "cannot tell whether a call repeats an unknown one")
+            }
+        }
+        tokio::time::sleep(Duration::from_secs(5)).await;
+    }
+}
