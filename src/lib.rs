@@ -30,6 +30,7 @@
 //! | none | the executor, on sled or any [`storage::Store`] |
 //! | `tools` | the module `tools`: `bash`, the file tools, and tools that are other programs |
 //! | `providers` | in [`model`], models behind the OpenAI and Anthropic protocols |
+//! | `mcp` | in `tools`, the tools of MCP servers |
 //! | `cli` (default) | the `relane` binary |
 
 #![cfg_attr(
@@ -86,4 +87,6 @@ pub mod tools {
     pub use crate::tool::command::CommandTool;
     #[cfg(feature = "lua")]
     pub use crate::tool::lua::lua;
+    #[cfg(feature = "mcp")]
+    pub use crate::tool::mcp::McpServer;
 }

@@ -3,13 +3,19 @@
 //! A pid proves nothing after a restart, and is not even known when the intent is stored. So every process
 //! inherits two marks that follow from the call's id alone.
 
+#[cfg(feature = "mcp")]
+mod keeper;
 mod session;
 mod sweep;
+#[cfg(feature = "mcp")]
+mod watchdog;
 
 use std::ffi::OsStr;
 
 use tokio::process::Command;
 
+#[cfg(feature = "mcp")]
+pub(crate) use self::keeper::{Keeper, Pipes, Resident};
 pub(crate) use self::sweep::sweep;
 use crate::record::CallId;
 
@@ -49,7 +55,7 @@ pub(crate) fn command(program: &OsStr, call: CallId) -> Command {
     command
 }
 
-fn is_secret(name: &str, value: &str) -> bool {
+pub(crate) fn is_secret(name: &str, value: &str) -> bool {
     let name = name.to_ascii_uppercase();
     if name.starts_with("RELANE_") {
         return !name.starts_with(MARK_PREFIX);

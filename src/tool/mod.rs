@@ -9,6 +9,8 @@ mod function;
 mod invocation;
 #[cfg(feature = "lua")]
 pub(crate) mod lua;
+#[cfg(feature = "mcp")]
+pub(crate) mod mcp;
 mod memos;
 mod nested;
 #[cfg(feature = "tools")]

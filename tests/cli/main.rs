@@ -7,6 +7,7 @@ mod crashes;
 mod deciding;
 mod files;
 mod input;
+mod mcp;
 mod mock_model;
 mod project;
 mod providers;

@@ -10,6 +10,7 @@ use serde_json::Value;
 use toml::Spanned;
 
 use super::agents::AgentTable;
+use super::mcp::McpTable;
 use super::models::ModelTable;
 use super::serving::{RetentionTable, ServeTable, TokenTable};
 use crate::{Access, Approval, Capability, OnRepeat, OnUnknown, Replay, limits};
@@ -26,6 +27,8 @@ pub(super) struct File {
     pub(super) max_processes: Option<Count>,
     pub(super) pass_env: Vec<String>,
     pub(super) tools: BTreeMap<String, Spanned<ToolTable>>,
+    pub(super) mcp: BTreeMap<String, Spanned<McpTable>>,
+    pub(super) mcp_servers: Option<Spanned<String>>,
     pub(super) models: BTreeMap<String, Spanned<ModelTable>>,
     pub(super) agents: BTreeMap<String, Spanned<AgentTable>>,
     pub(super) tokens_per_credit: Option<NonZeroU64>,

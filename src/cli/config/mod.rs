@@ -2,10 +2,13 @@
 
 mod agents;
 mod file;
+mod mcp;
+mod mcp_json;
 mod mistakes;
 mod models;
 mod serving;
 mod tools;
+mod variables;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -13,6 +16,7 @@ use std::sync::Arc;
 
 use self::file::File;
 pub(super) use self::file::Span;
+use self::mcp::Servers;
 use self::mistakes::Source;
 use self::serving::ServeTable;
 use self::tools::ToolConfig;
@@ -28,6 +32,8 @@ use crate::tools::Workspace;
 use crate::{Builder, Rejection, Relane, Retention, RunId};
 
 pub(super) const DEFAULT_FILE: &str = "relane.toml";
+/// The built-in tools that are not the workspace's.
+const CALLERS: [&str; 2] = ["lua", "agent"];
 const FILE_MIB: usize = 4;
 const MODEL_EXAMPLE: &str = r#"[models.default]
 provider = "openai"                     # or "anthropic"; "scripted" only echoes, and needs nothing more
@@ -37,7 +43,8 @@ api_key_env = "OPENAI_API_KEY"
 
 pub(super) struct Config {
     file: File,
-    tools: BTreeMap<String, ToolConfig>,
+    tools: BTreeMap<String, Arc<ToolConfig>>,
+    servers: Servers,
     models: BTreeMap<String, Arc<dyn Model>>,
     /// The file's folder, to which its paths are relative.
     folder: PathBuf,
@@ -75,17 +82,21 @@ impl Config {
         let builtin = Workspace::open(&workspace)
             .map_err(|error| Failure::bad_input(workspace.display(), error))?
             .tools();
-        let builtin: Vec<String> = builtin.iter().map(|tool| tool.spec().name).collect();
-        let tools = std::mem::take(&mut file.tools).into_iter().map(|(name, table)| {
-            let (span, tool) = (table.span(), ToolConfig::check(&name, table.into_inner(), &builtin));
-            let tool = tool.map_err(|cause| source.mistake(span, format_args!("[tools.{name}]: {cause}")))?;
-            Ok((name, tool))
-        });
-        let tools = tools.collect::<Result<BTreeMap<_, _>, Failure>>()?;
+        let builtin: Vec<String> =
+            builtin.iter().map(|tool| tool.spec().name).chain(CALLERS.map(String::from)).collect();
         let mut digest = Fingerprint::default();
         digest.text(&text).text(&folder.to_string_lossy());
+        let servers = Servers::load(&mut file, &source, &folder, &workspace, &mut digest)?;
+        let tools = std::mem::take(&mut file.tools).into_iter().map(|(name, table)| {
+            let is_served = servers.prefixes().any(|prefix| name.starts_with(&prefix));
+            let (span, tool) =
+                (table.span(), ToolConfig::check(&name, table.into_inner(), &builtin, is_served));
+            let tool = tool.map_err(|cause| source.mistake(span, format_args!("[tools.{name}]: {cause}")))?;
+            Ok((name, Arc::new(tool)))
+        });
+        let tools = tools.collect::<Result<BTreeMap<_, _>, Failure>>()?;
         // Which account a tool charges must not depend on which command opened the store first.
-        for name in file.pass_env.iter().chain(tools.values().flat_map(ToolConfig::passed_variables)) {
+        for name in file.pass_env.iter().chain(tools.values().flat_map(|tool| tool.passed_variables())) {
             digest.text(&std::env::var_os(name).unwrap_or_default().to_string_lossy());
         }
         let mut models = BTreeMap::new();
@@ -101,7 +112,8 @@ impl Config {
                 .caller(name)
                 .map_err(|cause| source.mistake(table.span(), format_args!("[tokens.{name}]: {cause}")))?;
         }
-        let tool_names = builtin.iter().chain(tools.keys()).map(String::as_str).collect();
+        let served: Vec<String> = servers.prefixes().map(|prefix| prefix + "*").collect();
+        let tool_names = builtin.iter().chain(tools.keys()).chain(&served).map(String::as_str).collect();
         for (name, table) in &file.agents {
             table
                 .get_ref()
@@ -114,6 +126,7 @@ impl Config {
         Ok(Self {
             file,
             tools,
+            servers,
             models,
             folder,
             workspace,
@@ -134,6 +147,7 @@ impl Config {
 
     pub(super) fn has_changed(&self) -> bool {
         input::read_text(&self.origin, FILE_MIB).map_or(true, |text| text.replace("\r\n", "\n") != self.text)
+            || self.servers.file().is_some_and(|file| file.has_changed())
     }
 
     pub(super) fn folder(&self) -> &Path {
@@ -152,7 +166,9 @@ impl Config {
     /// The variables that hold tokens or models' keys.
     pub(super) fn secret_variables(&self) -> impl Iterator<Item = String> {
         let tokens = self.file.tokens.values().filter_map(|table| table.get_ref().token_env.clone());
-        tokens.chain(self.models.values().filter_map(|model| model.secret_variable()))
+        tokens
+            .chain(self.models.values().filter_map(|model| model.secret_variable()))
+            .chain(self.servers.secret_variables())
     }
 
     /// Reads the named tokens.
@@ -233,6 +249,9 @@ impl Config {
         for path in token_files.chain([store.join(super::token::FILE)]).filter(|path| path.exists()) {
             workspace = workspace.and_then(|workspace| workspace.protecting(path));
         }
+        if let Some(servers) = self.servers.file() {
+            workspace = workspace.map(|workspace| workspace.keeping_unchanged(&servers.path));
+        }
         let workspace = workspace
             .map_err(|error| Rejection::Invalid(format!("{}: {error}", self.workspace.display())))?;
         let mut builder = Relane::builder()
@@ -268,6 +287,7 @@ impl Config {
             }
             builder.spec_mut(name).into_iter().for_each(|spec| tool.declare(spec));
         }
+        builder = self.servers.add_to(builder, self, store);
         for (name, model) in &self.models {
             builder = builder.model(name, model.clone());
         }

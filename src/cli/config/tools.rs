@@ -1,4 +1,4 @@
-//! A `[tools.NAME]` table: a command tool, or changes to a built-in one.
+//! A `[tools.NAME]` table: a command tool, or changes to a built-in one or an MCP server's.
 
 use super::file::ToolTable;
 use super::set;
@@ -9,7 +9,12 @@ use crate::tools::CommandTool;
 pub(super) struct ToolConfig(ToolTable);
 
 impl ToolConfig {
-    pub(super) fn check(name: &str, table: ToolTable, builtin: &[String]) -> Result<Self, String> {
+    pub(super) fn check(
+        name: &str,
+        table: ToolTable,
+        builtin: &[String],
+        is_served: bool,
+    ) -> Result<Self, String> {
         check_name("its name", name).map_err(|rejection| rejection.to_string())?;
         let only_for_commands = [
             ("parameters", table.parameters.is_some()),
@@ -19,6 +24,16 @@ impl ToolConfig {
             ("pass_env", table.pass_env.is_some()),
         ];
         match (&table.command, only_for_commands.iter().find(|(_, given)| *given)) {
+            _ if table.timeout.is_some_and(|timeout| timeout.0.is_zero()) => {
+                Err("its timeout is zero".into())
+            }
+            (None, _) if is_served && (table.probe.is_some() || table.pass_env.is_some()) => {
+                Err(r#""probe" and "pass_env" cannot be set for the tool of an MCP server"#.into())
+            }
+            (None, _) if is_served => Ok(Self(table)),
+            (None, _) if name.contains("__") => {
+                Err("it needs a command, or an MCP server that is named like the start of its name".into())
+            }
             (None, _) if !builtin.iter().any(|known| known == name) => {
                 Err(r#"it is no built-in tool, so it needs a command, such as ["sh", "charge.sh"]"#.into())
             }
@@ -26,11 +41,12 @@ impl ToolConfig {
             (Some(_), _) if table.probe_delay.is_some() && table.probe.is_none() => {
                 Err("it has a probe_delay, but no probe".into())
             }
-            _ if table.timeout.is_some_and(|timeout| timeout.0.is_zero()) => {
-                Err("its timeout is zero".into())
-            }
             _ => Ok(Self(table)),
         }
+    }
+
+    pub(super) fn has_command(&self) -> bool {
+        self.0.command.is_some()
     }
 
     pub(super) fn passed_variables(&self) -> &[String] {

@@ -1,0 +1,221 @@
+//! The `[mcp.NAME]` tables, together with the servers of the `mcp_servers` file.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::file::{File, Span, Words};
+use super::mcp_json::ServersFile;
+use super::mistakes::Source;
+use super::variables::{self, Variables};
+use super::{Config, set};
+use crate::cli::exit::Failure;
+use crate::record::json::Fingerprint;
+use crate::tool::mcp::{check_address, prefix, warn_of_absence};
+use crate::tools::McpServer;
+use crate::{Builder, Tool, Toolset};
+
+const NAME_BYTES: usize = 128;
+/// A header holds a secret if its name has one of these.
+const SECRET_HEADERS: [&str; 5] = ["auth", "cookie", "key", "secret", "token"];
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table, such as [mcp.files]")]
+pub(super) struct McpTable {
+    pub(super) command: Option<Words>,
+    pub(super) cwd: Option<String>,
+    pub(super) env: BTreeMap<String, String>,
+    pub(super) pass_env: Vec<String>,
+    pub(super) url: Option<String>,
+    pub(super) headers: BTreeMap<String, String>,
+    pub(super) bearer_token_env: Option<String>,
+    pub(super) trust_annotations: bool,
+    pub(super) startup_timeout: Option<Span>,
+    pub(super) timeout: Option<Span>,
+    pub(super) disabled: Option<bool>,
+    /// Not in `relane.toml`, where `${…}` in a command belongs to the shell that it starts.
+    #[serde(skip)]
+    pub(super) expands_command: bool,
+    #[serde(skip)]
+    pub(super) unspoken_transport: Option<String>,
+}
+
+pub(super) fn may_be_in_name(c: char) -> bool {
+    c.is_alphanumeric() || matches!(c, '-' | '_')
+}
+
+impl McpTable {
+    pub(super) fn check(&self, name: &str) -> Result<(), String> {
+        if name.is_empty() || name.len() > NAME_BYTES || !name.chars().all(may_be_in_name) {
+            return Err(format!(r#"its name must be 1 to {NAME_BYTES} letters, digits, "-" or "_""#));
+        }
+        let for_programs = self.cwd.is_some() || !self.env.is_empty() || !self.pass_env.is_empty();
+        let for_http = self.bearer_token_env.is_some() || !self.headers.is_empty();
+        let is_zero = [self.timeout, self.startup_timeout].iter().flatten().any(|span| span.0.is_zero());
+        match (&self.command, &self.url) {
+            _ if self.disabled == Some(true) => Ok(()),
+            (Some(_), Some(_)) => Err("it has both a command and a url".into()),
+            (None, None) => Err("it needs a command or a url".into()),
+            (Some(_), _) if for_http => Err("headers and bearer_token_env need a url".into()),
+            (_, Some(_)) if for_programs => Err("cwd, env and pass_env need a command".into()),
+            _ if is_zero => Err("its timeout is zero".into()),
+            (_, Some(url)) if !url.contains("${") && self.unspoken_transport.is_none() => {
+                check_address(url, &self.headers).map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A table with neither a command nor a URL adds to the file's server of its name.
+    fn over(mut self, mut listed: Self) -> Self {
+        if self.command.is_some() || self.url.is_some() {
+            return self;
+        }
+        listed.env.append(&mut self.env);
+        listed.headers.append(&mut self.headers);
+        set(&mut listed.cwd, self.cwd.map(Some));
+        set(&mut listed.disabled, self.disabled.map(Some));
+        let Self { pass_env, bearer_token_env, trust_annotations, startup_timeout, timeout, .. } = self;
+        Self { pass_env, bearer_token_env, trust_annotations, startup_timeout, timeout, ..listed }
+    }
+
+    /// An error here depends on the environment or on another client's needs, so it costs only this server.
+    fn server(&self, name: &str, folder: &Path, variables: &mut Variables) -> Result<McpServer, String> {
+        if let Some(transport) = &self.unspoken_transport {
+            return Err(format!(
+                "its type is {transport:?}, and relane speaks only stdio and streamable HTTP"
+            ));
+        }
+        let mut server = match &self.command {
+            Some(Words(words)) if self.expands_command => {
+                let words = words.iter().map(|word| variables.expand(word));
+                McpServer::stdio(name, words.collect::<Result<Vec<_>, _>>()?)
+            }
+            Some(Words(words)) => McpServer::stdio(name, words),
+            None => McpServer::http(name, variables.expand(self.url.as_deref().unwrap_or_default())?),
+        };
+        let cwd = self.cwd.as_ref().map(|cwd| variables.expand(cwd)).transpose()?;
+        server = server.in_directory(cwd.map_or_else(|| folder.into(), |cwd| folder.join(cwd)));
+        for name in &self.pass_env {
+            server =
+                variables.get(name).into_iter().fold(server, |server, value| server.with_env(name, value));
+        }
+        for (name, value) in &self.env {
+            server = server.with_env(name, variables.expand(value)?);
+        }
+        for (name, value) in &self.headers {
+            server = server.with_header(name.to_lowercase(), variables.expand(value)?);
+        }
+        if let Some(name) = &self.bearer_token_env {
+            // Not quoted, in case the token itself was put there.
+            let token = variables.get(name).filter(|token| !token.trim().is_empty());
+            let token = token.ok_or("the variable that bearer_token_env names is not set")?;
+            server = server.with_header("authorization", format!("Bearer {}", token.trim()));
+        }
+        server = self.timeout.iter().fold(server, |server, span| server.with_timeout(span.0));
+        server = self.startup_timeout.iter().fold(server, |server, span| server.with_startup_timeout(span.0));
+        Ok(server.trusting_annotations(self.trust_annotations))
+    }
+}
+
+pub(super) struct Servers {
+    tables: BTreeMap<String, McpTable>,
+    file: Option<ServersFile>,
+}
+
+impl Servers {
+    pub(super) fn load(
+        settings: &mut File,
+        source: &Source,
+        folder: &Path,
+        workspace: &Path,
+        digest: &mut Fingerprint,
+    ) -> Result<Self, Failure> {
+        let mut variables = Variables::new(workspace);
+        let file = settings.mcp_servers.take().map(|path| {
+            let expanded =
+                variables.expand(path.get_ref()).map_err(|cause| source.mistake(path.span(), cause))?;
+            ServersFile::read(folder.join(expanded))
+        });
+        let file = file.transpose()?;
+        let mut tables = file.as_ref().map(|file| file.tables(folder)).transpose()?.unwrap_or_default();
+        for (name, table) in std::mem::take(&mut settings.mcp) {
+            let (span, table) =
+                (table.span(), table.into_inner().over(tables.remove(&name).unwrap_or_default()));
+            table
+                .check(&name)
+                .map_err(|cause| source.mistake(span, format_args!("[mcp.{name}]: {cause}")))?;
+            tables.insert(name, table);
+        }
+        // Made only to learn which variables they depend on.
+        for (name, table) in tables.iter().filter(|(_, table)| table.disabled != Some(true)) {
+            let _ = table.server(name, folder, &mut variables);
+        }
+        digest.text(file.as_ref().map_or("", |file| &file.text)).value(&serde_json::json!(variables.read));
+        Ok(Self { tables, file })
+    }
+
+    pub(super) fn file(&self) -> Option<&ServersFile> {
+        self.file.as_ref()
+    }
+
+    pub(super) fn prefixes(&self) -> impl Iterator<Item = String> {
+        self.tables.keys().map(|name| prefix(name))
+    }
+
+    /// The variables that hold the tokens of HTTP servers.
+    pub(super) fn secret_variables(&self) -> impl Iterator<Item = String> {
+        self.tables.values().flat_map(|table| {
+            let is_secret = |name: &str| SECRET_HEADERS.iter().any(|word| name.to_lowercase().contains(word));
+            let headers = table.headers.iter().filter(move |(name, _)| is_secret(name));
+            let named = headers.flat_map(|(_, value)| variables::named_in(value));
+            named.chain(table.bearer_token_env.as_deref()).map(String::from)
+        })
+    }
+
+    pub(super) fn add_to(&self, builder: Builder, config: &Config, store: &Path) -> Builder {
+        self.tables.iter().fold(builder, |builder, (name, table)| {
+            let absent = |why| Absent { name: name.clone(), why };
+            if table.disabled == Some(true) {
+                return builder.toolset(absent(None));
+            }
+            let mut server = match table.server(name, &config.folder, &mut Variables::new(&config.workspace))
+            {
+                Ok(server) => server.hiding_env(config.secret_variables()),
+                Err(why) => return builder.toolset(absent(Some(why))),
+            };
+            // Listing the tools must not create a store.
+            if store.join("sled").exists() {
+                server = server.tracked_in(store.join("servers").join(name));
+            }
+            for (tool, settings) in &config.tools {
+                if tool.starts_with(&prefix(name)) && !settings.has_command() {
+                    let settings = settings.clone();
+                    server = server.adjusting(tool, move |spec| settings.declare(spec));
+                }
+            }
+            builder.toolset(server)
+        })
+    }
+}
+
+/// A server that is not started. Agents may still name its tools.
+struct Absent {
+    name: String,
+    /// None if it is disabled.
+    why: Option<String>,
+}
+
+#[async_trait::async_trait]
+impl Toolset for Absent {
+    fn prefix(&self) -> String {
+        prefix(&self.name)
+    }
+
+    async fn tools(&self) -> Vec<Arc<dyn Tool>> {
+        self.why.iter().for_each(|why| warn_of_absence(&self.name, why));
+        Vec::new()
+    }
+}

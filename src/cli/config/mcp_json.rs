@@ -1,0 +1,119 @@
+//! An `mcpServers` file, as other clients keep it. It is theirs too, so keys that we do not know are ignored.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::FILE_MIB;
+use super::file::Words;
+use super::mcp::McpTable;
+use crate::cli::exit::Failure;
+use crate::cli::input;
+
+pub(super) struct ServersFile {
+    pub(super) path: PathBuf,
+    pub(super) text: String,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = r#"an object with "mcpServers""#)]
+struct Document {
+    #[serde(rename = "mcpServers", alias = "servers")]
+    servers: BTreeMap<String, Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = r#"an object with "command" or "url""#)]
+struct Entry {
+    command: Option<String>,
+    args: Option<Vec<Scalar>>,
+    env: Option<BTreeMap<String, Option<Scalar>>>,
+    cwd: Option<String>,
+    #[serde(alias = "serverUrl", alias = "httpUrl")]
+    url: Option<String>,
+    headers: Option<BTreeMap<String, Option<Scalar>>>,
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    disabled: Option<bool>,
+    enabled: Option<bool>,
+}
+
+/// People leave the quotes off a port or a flag.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+struct Scalar(String);
+
+impl TryFrom<Value> for Scalar {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        match value {
+            Value::String(text) => Ok(Self(text)),
+            Value::Number(_) | Value::Bool(_) => Ok(Self(value.to_string())),
+            _ => Err("expected a string"),
+        }
+    }
+}
+
+impl ServersFile {
+    pub(super) fn read(path: PathBuf) -> Result<Self, Failure> {
+        Ok(Self { text: input::read_text(&path, FILE_MIB)?, path })
+    }
+
+    pub(super) fn has_changed(&self) -> bool {
+        input::read_text(&self.path, FILE_MIB).map_or(true, |text| text != self.text)
+    }
+
+    /// `folder` is where its programs start.
+    pub(super) fn tables(&self, folder: &Path) -> Result<BTreeMap<String, McpTable>, Failure> {
+        // Editors allow comments and trailing commas in it.
+        let document: Document = serde_json_lenient::from_str(&self.text)
+            .map_err(|error| Failure::bad_input(self.path.display(), error))?;
+        let mut tables = BTreeMap::new();
+        for (given, entry) in document.servers {
+            let mistake = |cause: &dyn std::fmt::Display| {
+                Failure::bad_input(self.path.display(), format_args!("server {given:?}: {cause}"))
+            };
+            let entry: Entry = serde_path_to_error::deserialize(entry).map_err(|error| mistake(&error))?;
+            let table = entry.into_table(folder);
+            let name = given.replace(|c| !super::mcp::may_be_in_name(c), "_");
+            table.check(&name).map_err(|cause| mistake(&cause))?;
+            if tables.insert(name.clone(), table).is_some() {
+                return Err(mistake(&format_args!("the tools of another are also named {name}__…")));
+            }
+        }
+        Ok(tables)
+    }
+}
+
+impl Entry {
+    fn into_table(self, folder: &Path) -> McpTable {
+        let pairs = |pairs: Option<BTreeMap<String, Option<Scalar>>>| {
+            pairs.into_iter().flatten().filter_map(|(name, value)| Some((name, value?.0))).collect()
+        };
+        let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
+        let args: Vec<String> = self.args.into_iter().flatten().map(|arg| arg.0).collect();
+        let command = given(self.command).map(|command| {
+            // Some clients take a whole command line there.
+            if args.is_empty() && !command.contains(['"', '\'', '$']) && !folder.join(&command).exists() {
+                Words(command.split_whitespace().map(Into::into).collect())
+            } else {
+                Words([command].into_iter().chain(args).collect())
+            }
+        });
+        let is_spoken = |kind: &String| kind == "stdio" || kind.to_lowercase().ends_with("http");
+        let table = McpTable {
+            disabled: Some(self.disabled == Some(true) || self.enabled == Some(false)),
+            unspoken_transport: self.kind.filter(|kind| !is_spoken(kind)),
+            expands_command: true,
+            url: given(self.url),
+            ..McpTable::default()
+        };
+        match command {
+            Some(_) => McpTable { command, env: pairs(self.env), cwd: self.cwd, ..table },
+            None => McpTable { headers: pairs(self.headers), ..table },
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! A program that serves many calls, and so cannot carry the marks of any. It gets marks of its own.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::time::timeout;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{Mark, sweep, watchdog};
+use crate::record::{CallId, Timestamp};
+use crate::sync::Lock;
+
+const AFTER_SIGTERM: Duration = Duration::from_secs(1);
+
+/// Starts one program again and again, each time only once nothing is left of the time before.
+pub(crate) struct Keeper {
+    /// Holds a [`Claim`] for each start, by which a later process finds what this one left.
+    folder: Option<PathBuf>,
+    previous: Lock<Option<CallId>>,
+}
+
+pub(crate) struct Pipes {
+    pub(crate) stdin: ChildStdin,
+    pub(crate) stdout: ChildStdout,
+    pub(crate) stderr: ChildStderr,
+}
+
+/// A started program. Its descendants end with it, and it ends with this.
+pub(crate) struct Resident {
+    stop: CancellationToken,
+    ended: Shared<BoxFuture<'static, Option<ExitStatus>>>,
+    _stop_when_dropped: DropGuard,
+}
+
+impl Keeper {
+    pub(crate) fn new(folder: Option<PathBuf>) -> Self {
+        Self { folder, previous: Lock::default() }
+    }
+
+    pub(crate) async fn start(
+        &self,
+        program: &str,
+        prepare: impl FnOnce(&mut Command),
+    ) -> io::Result<(Resident, Pipes)> {
+        self.end_leftovers().await?;
+        let id = CallId::mint(Timestamp::now());
+        *self.previous.lock() = Some(id);
+        // Both come first, so that the program never runs unrecorded or unwatched.
+        let claim = self.folder.as_deref().map(|folder| Claim::new(folder, id)).transpose()?;
+        let watchdog = watchdog::start(&Mark::of(id))
+            .map_err(|error| io::Error::other(format!("its watchdog, /bin/sh, does not start: {error}")))?;
+
+        let mut command = super::command(program.as_ref(), id);
+        prepare(&mut command);
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let (Some(stdin), Some(stdout), Some(stderr)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        else {
+            return Err(io::Error::other("it has no pipes"));
+        };
+        let stop = CancellationToken::new();
+        let attending = tokio::spawn(attend(child, id, stop.clone(), watchdog, claim));
+        let ended = attending.map(|joined| joined.ok().flatten()).boxed().shared();
+        let resident = Resident { _stop_when_dropped: stop.clone().drop_guard(), stop, ended };
+        Ok((resident, Pipes { stdin, stdout, stderr }))
+    }
+
+    async fn end_leftovers(&self) -> io::Result<()> {
+        let survivor = || io::Error::other("a process of its last start cannot be ended");
+        let previous = *self.previous.lock();
+        if let Some(id) = previous
+            && !sweep(id).await
+        {
+            return Err(survivor());
+        }
+        for claim in self.folder.as_deref().map(Claim::abandoned).transpose()?.unwrap_or_default() {
+            if !sweep(claim.id).await {
+                return Err(survivor());
+            }
+            claim.remove();
+        }
+        Ok(())
+    }
+}
+
+impl Resident {
+    pub(crate) fn is_ending(&self) -> bool {
+        self.stop.is_cancelled()
+    }
+
+    /// Gives it `grace` to exit, and then ends it. Gives its status, if it exited by itself.
+    pub(crate) async fn end(&self, grace: Duration) -> Option<ExitStatus> {
+        let _ = timeout(grace, self.ended.clone()).await;
+        self.stop.cancel();
+        self.ended.clone().await
+    }
+}
+
+async fn attend(
+    mut child: Child,
+    id: CallId,
+    stop: CancellationToken,
+    mut watchdog: Child,
+    claim: Option<Claim>,
+) -> Option<ExitStatus> {
+    let status = stop.run_until_cancelled(child.wait()).await.and_then(Result::ok);
+    stop.cancel();
+    // It has an id only until it is reaped, so the group is still its own.
+    if let Some(group) = child.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) {
+        let _ = kill_process_group(group, Signal::TERM);
+        let _ = timeout(AFTER_SIGTERM, child.wait()).await;
+    }
+    // This also closes the pipes, which a descendant may be holding open.
+    if sweep(id).await {
+        claim.into_iter().for_each(Claim::remove);
+        let _ = watchdog.kill().await;
+    }
+    status
+}
+
+/// A file that is named after a start's mark, and locked while the process that made it lives.
+/// It is not synced, since no process survives the machine.
+struct Claim {
+    id: CallId,
+    path: PathBuf,
+    _locked: File,
+}
+
+impl Claim {
+    fn new(folder: &Path, id: CallId) -> io::Result<Self> {
+        let (path, draft) = (folder.join(id.to_string()), folder.join(format!("{id}.new")));
+        let create = || {
+            fs::create_dir_all(folder)?;
+            // Locked before it has its name, or it could be taken for abandoned.
+            let file = File::create(&draft)?;
+            file.lock()?;
+            fs::rename(&draft, &path).map(|()| file)
+        };
+        let file = create().map_err(|error| within(folder, &error))?;
+        Ok(Self { id, path, _locked: file })
+    }
+
+    fn abandoned(folder: &Path) -> io::Result<Vec<Self>> {
+        let entries = match fs::read_dir(folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.map_err(|error| within(folder, &error))?,
+        };
+        let take = |path: PathBuf| {
+            let (id, file) = (path.file_name()?.to_str()?.parse().ok()?, File::open(&path).ok()?);
+            // Shared, so that of two who look at once, each makes sure for itself.
+            file.try_lock_shared().ok().map(|()| Self { id, path, _locked: file })
+        };
+        Ok(entries.flatten().filter_map(|entry| take(entry.path())).collect())
+    }
+
+    fn remove(self) {
+        let _ = fs::remove_file(self.path);
+    }
+}
+
+fn within(folder: &Path, error: &io::Error) -> io::Error {
+    io::Error::other(format!("{}: {error}", folder.display()))
+}

@@ -1,0 +1,148 @@
+//! One tool of a server: its attempt, and its probe.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rmcp::model::{CallToolRequest, CallToolRequestParams, ClientRequest, GetExtensions, GetMeta};
+use tokio::time::timeout;
+
+use super::connection::Connection;
+use super::content;
+use super::inbox::Listener;
+use super::setback::Setback;
+use super::supply::Supply;
+use super::task::{Standing, Task};
+use crate::machine::Finding;
+use crate::policy::ToolSpec;
+use crate::record::{Output, Replay};
+use crate::tool::{Invocation, Tool, ToolError};
+
+const KEY_IN_META: &str = "relane/idempotency-key";
+const TASK_MEMO: &str = "task";
+/// The id of the task that we have asked the server to cancel.
+const CANCELLED_MEMO: &str = "cancelled_task";
+/// Within the minute that a probe has.
+const PATIENCE: Duration = Duration::from_secs(50);
+const PATIENCE_AFTER_CANCEL: Duration = Duration::from_secs(2);
+
+pub(super) struct McpTool {
+    pub(super) spec: ToolSpec,
+    /// What the server calls it.
+    pub(super) name: String,
+    pub(super) supply: Arc<Supply>,
+}
+
+impl McpTool {
+    async fn attempt(&self, call: &Invocation) -> Result<Output, Setback> {
+        let connection = tokio::select! {
+            biased;
+            () = call.cancelled() => Err("it was not ready in time".into()),
+            connection = self.supply.connection() => connection,
+        };
+        let connection = connection.map_err(Setback::Undelivered)?;
+        // A new attempt is allowed to send the call again, but need not while the last one's task lives.
+        if call.attempt() > 1
+            && let Some(id) = call.memo(TASK_MEMO).await.map_err(unstored)?
+        {
+            let task = Task { connection: &connection, call, id };
+            match task.look().await? {
+                Standing::Working(_) => return follow(task).await,
+                Standing::Ended(output) => return Ok(output),
+                Standing::Abandoned(_) => {}
+            }
+        }
+        self.send(&connection, call).await
+    }
+
+    async fn send(&self, connection: &Connection, call: &Invocation) -> Result<Output, Setback> {
+        let mut params = CallToolRequestParams::new(self.name.clone());
+        params.arguments = call.args().as_object().cloned();
+        let mut request = ClientRequest::CallToolRequest(CallToolRequest::new(params));
+        request.get_meta_mut().insert(KEY_IN_META.into(), call.idempotency_key().into());
+        let listening = Arc::new(call.clone());
+        request.extensions_mut().insert(Listener(Arc::downgrade(&listening)));
+
+        let answer = connection.ask(request, call.cancelled()).await?;
+        match (answer["resultType"].as_str(), answer["taskId"].as_str()) {
+            (None | Some("complete"), None) => content::output(answer),
+            (Some("task"), Some(id)) => {
+                call.set_memo(TASK_MEMO, id).await.map_err(unstored)?;
+                follow(Task { connection, call, id: id.into() }).await
+            }
+            // With a state to go on from, it may have done a part of the work.
+            (Some("input_required"), _) if answer["requestState"].is_string() => {
+                Err(Setback::Unclear("it stopped halfway for input, which relane cannot give".into()))
+            }
+            (Some("input_required"), _) => {
+                Err(Setback::Refused("it needs input, which relane cannot give".into()))
+            }
+            _ => Err(Setback::Unclear("its answer is no tool result".into())),
+        }
+    }
+
+    async fn fetch(&self, call: &Invocation) -> Result<Option<Output>, Setback> {
+        // Without an id nothing is proven: the request may have been served, and its answer lost.
+        let Some(id) = call.memo::<String>(TASK_MEMO).await.map_err(unstored)? else { return Ok(None) };
+        let cancelled = call.memo::<String>(CANCELLED_MEMO).await.map_err(unstored)?;
+        let patience = if cancelled.as_ref() == Some(&id) { PATIENCE_AFTER_CANCEL } else { PATIENCE };
+        let connection = self.supply.connection().await.map_err(Setback::Lost)?;
+        let task = Task { connection: &connection, call, id };
+        let outcome = timeout(patience, task.outcome()).await;
+        outcome.map_err(|_| Setback::Unclear(format!("task {:?} has not ended", task.id)))?.map(Some)
+    }
+
+    fn describe(&self, setback: &Setback) -> String {
+        let settings = self.supply.settings();
+        format!("MCP server {:?}: {}", settings.name, settings.quote(&setback.to_string()))
+    }
+}
+
+async fn follow(task: Task<'_>) -> Result<Output, Setback> {
+    tokio::select! {
+        biased;
+        outcome = task.outcome() => outcome,
+        () = task.call.cancelled() => {
+            let _ = tokio::join!(task.call.set_memo(CANCELLED_MEMO, &task.id), task.cancel());
+            // It may have ended first.
+            task.outcome().await
+        }
+    }
+}
+
+fn unstored(error: crate::Error) -> Setback {
+    Setback::Lost(format!("its task's id cannot be kept: {error}"))
+}
+
+#[async_trait::async_trait]
+impl Tool for McpTool {
+    fn spec(&self) -> ToolSpec {
+        self.spec.clone()
+    }
+
+    async fn call(&self, call: Invocation) -> Result<Output, ToolError> {
+        self.attempt(&call).await.or_else(|setback| {
+            let message = self.describe(&setback);
+            // An `Ok`, since only that still counts after a timeout or a cancel.
+            match setback {
+                Setback::Undelivered(_) if call.attempt() > 1 => Ok(Output::error(format!(
+                    "The call was interrupted, and could not be sent again. {message}"
+                ))),
+                Setback::Undelivered(_) => {
+                    Ok(Output::error(format!("The call was not delivered. {message}")))
+                }
+                Setback::Refused(_) => Ok(Output::error(message)),
+                Setback::Unclear(_) if self.spec.replay == Replay::Safe => Err(ToolError::new(message)),
+                Setback::Unclear(_) | Setback::Lost(_) => Err(ToolError::lost_connection(message)),
+            }
+        })
+    }
+
+    /// Never "did not happen": the protocol has no answer that would prove it.
+    async fn probe(&self, call: Invocation) -> Finding {
+        match self.fetch(&call).await {
+            Ok(Some(output)) => Finding::Happened(output),
+            Ok(None) => Finding::CannotTell,
+            Err(setback) => Finding::Failed(self.describe(&setback)),
+        }
+    }
+}

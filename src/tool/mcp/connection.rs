@@ -1,0 +1,201 @@
+//! One life of a server, or one session with it: from the handshake to its end.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use rmcp::model::{
+    ClientConfig, ClientRequest, ErrorCode, Implementation, PingRequest, ProtocolVersion, ServerResult,
+    TASKS_EXTENSION_ID, Tool,
+};
+use rmcp::service::{
+    ClientLifecycleMode, PeerRequestOptions, RequestHandle, RunningService, ServiceError,
+    serve_client_with_lifecycle,
+};
+use rmcp::transport::Transport;
+use rmcp::{Peer, RoleClient};
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::inbox::Inbox;
+use super::setback::Setback;
+use super::settings::{Place, Settings};
+use super::stdio::Program;
+use super::{http, listing};
+use crate::process::Keeper;
+use crate::sync::Lock;
+
+/// For a server to wind up, once it is told that we are leaving.
+const FAREWELL: Duration = Duration::from_secs(1);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+
+type Service = RunningService<RoleClient, ClientConfig>;
+
+pub(super) struct Connection {
+    peer: Peer<RoleClient>,
+    service: Lock<Option<Service>>,
+    program: Option<Program>,
+    pub(super) tools: Vec<Tool>,
+    left_unanswered: AtomicBool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Handshake {
+    /// `server/discover`, and `initialize` if that gets an error or silence.
+    Either,
+    Initialize,
+}
+
+pub(super) enum NotOpened {
+    /// The server was not asked anything.
+    Unstarted(String),
+    Failed(String),
+    TimedOut(String),
+}
+
+impl Connection {
+    pub(super) async fn open(
+        settings: &Arc<Settings>,
+        keeper: &Keeper,
+        handshake: Handshake,
+    ) -> Result<Self, NotOpened> {
+        let limit = settings.startup_timeout;
+        let (program, greeted) = match &settings.place {
+            Place::Program(words) => {
+                let started = Program::start(words, settings, keeper).await;
+                let (program, transport) = started.map_err(NotOpened::Unstarted)?;
+                (Some(program), timeout(limit, greet(transport, handshake)).await)
+            }
+            Place::Url(url) => {
+                let transport = http::transport(url, &settings.headers).map_err(NotOpened::Unstarted)?;
+                (None, timeout(limit, greet(transport, handshake)).await)
+            }
+        };
+        let (kind, why): (fn(String) -> NotOpened, _) = match greeted {
+            Ok(Ok((service, tools))) => {
+                let (peer, service) = (service.peer().clone(), Some(service).into());
+                return Ok(Self { peer, service, program, tools, left_unanswered: false.into() });
+            }
+            Ok(Err(setback)) => (NotOpened::Failed, setback.to_string()),
+            Err(_) => {
+                let limit = humantime::format_duration(limit);
+                (NotOpened::TimedOut, format!("it was not ready after {limit} (startup_timeout)"))
+            }
+        };
+        Err(kind(match program {
+            Some(program) => program.bury(&why).await,
+            None => why,
+        }))
+    }
+
+    /// Whether it speaks a revision that starts with `initialize`.
+    pub(super) fn is_old(&self) -> bool {
+        self.peer.peer_info().is_none_or(|info| info.protocol_version.has_initialize())
+    }
+
+    pub(super) fn may_make_tasks(&self) -> bool {
+        !self.is_old() || self.peer.peer_info().is_some_and(|info| info.capabilities.supports_tasks())
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.peer.is_transport_closed()
+            || self.program.as_ref().is_some_and(|program| program.process.is_ending())
+    }
+
+    /// Whether it may be useless without having closed: a program that hangs, or a session that has expired.
+    pub(super) fn is_doubtful(&self) -> bool {
+        if self.program.is_some() { self.left_unanswered.load(Ordering::Relaxed) } else { self.is_old() }
+    }
+
+    /// Asks something harmless, so that it is not a call that finds out.
+    pub(super) async fn answers(&self) -> bool {
+        let request = if self.is_old() {
+            ClientRequest::PingRequest(PingRequest::default())
+        } else {
+            listing::request(None)
+        };
+        let answered = match timeout(CHECK_TIMEOUT, self.peer.send_request(request)).await {
+            Ok(Ok(_)) => true,
+            Ok(Err(ServiceError::McpError(error))) => error.code == ErrorCode::METHOD_NOT_FOUND,
+            _ => false,
+        };
+        self.left_unanswered.store(!answered, Ordering::Relaxed);
+        answered
+    }
+
+    /// Sends a request once. If `stop` completes before the answer comes, the server is told to cancel it.
+    pub(super) async fn ask(
+        &self,
+        request: ClientRequest,
+        stop: impl Future<Output = ()>,
+    ) -> Result<Value, Setback> {
+        let queued = self.peer.send_cancellable_request(request, PeerRequestOptions::no_options()).await;
+        let setback = match queued {
+            Ok(handle) => match self.await_answer(handle, stop).await {
+                Some(Ok(result)) => return Ok(as_json(&result)),
+                Some(Err(setback)) => setback,
+                None => return Err(Setback::Lost("it was told to cancel the request".into())),
+            },
+            Err(_) => Setback::Undelivered("the connection closed".into()),
+        };
+        // A call is settled only once nothing of its server can act any more.
+        Err(match (&self.program, setback) {
+            (Some(program), Setback::Lost(why)) => Setback::Lost(program.bury(&why).await),
+            (Some(program), Setback::Undelivered(why)) => Setback::Undelivered(program.bury(&why).await),
+            (_, setback) => setback,
+        })
+    }
+
+    async fn await_answer(
+        &self,
+        mut handle: RequestHandle<RoleClient>,
+        stop: impl Future<Output = ()>,
+    ) -> Option<Result<ServerResult, Setback>> {
+        tokio::select! {
+            biased;
+            answer = &mut handle.rx => Some(answer.map_or(Err(Setback::closed()), |it| it.map_err(Setback::of))),
+            () = stop => {
+                self.left_unanswered.store(true, Ordering::Relaxed);
+                let _ = handle.cancel(None).await;
+                None
+            }
+        }
+    }
+
+    pub(super) async fn close(&self) {
+        let service = self.service.lock().take();
+        if let Some(mut service) = service {
+            let _ = timeout(FAREWELL, service.close()).await;
+        }
+        if let Some(program) = &self.program {
+            program.process.end(FAREWELL).await;
+        }
+    }
+}
+
+/// `rmcp` gives up on a whole result for one part that it does not know, so results are read as plain JSON.
+pub(super) fn as_json(result: &ServerResult) -> Value {
+    serde_json::to_value(result).unwrap_or_default()
+}
+
+async fn greet(
+    transport: impl Transport<RoleClient> + 'static,
+    handshake: Handshake,
+) -> Result<(Service, Vec<Tool>), Setback> {
+    let mut us = ClientConfig::default();
+    us.client_info = Implementation::new("relane", env!("CARGO_PKG_VERSION"));
+    us.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
+    us.capabilities.extensions.get_or_insert_default().insert(TASKS_EXTENSION_ID.into(), Default::default());
+    let mode = match handshake {
+        Handshake::Either => ClientLifecycleMode::Auto {
+            preferred_versions: vec![ProtocolVersion::LATEST],
+            legacy_version: None,
+        },
+        Handshake::Initialize => ClientLifecycleMode::Initialize,
+    };
+    let service = serve_client_with_lifecycle(us, Inbox::new(transport), mode).await;
+    let service = service.map_err(Setback::of_handshake)?;
+    // Also after a restart: rmcp learns from the list which arguments go into HTTP headers.
+    let tools = listing::fetch(service.peer()).await?;
+    Ok((service, tools))
+}

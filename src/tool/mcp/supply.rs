@@ -1,0 +1,110 @@
+//! Having a connection whenever a call needs one.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use tokio_util::sync::CancellationToken;
+
+use super::connection::{Connection, Handshake, NotOpened};
+use super::settings::Settings;
+use crate::process::Keeper;
+use crate::sync::Lock;
+
+/// `rmcp` waits ten seconds for an answer to `server/discover`. A limit below this leaves no time after that.
+const ROOM_FOR_SILENCE: Duration = Duration::from_secs(15);
+
+type Opening = Shared<BoxFuture<'static, Result<Arc<Connection>, String>>>;
+
+pub(super) struct Supply {
+    opener: Arc<Opener>,
+    current: Lock<Option<Opening>>,
+    closing: CancellationToken,
+}
+
+struct Opener {
+    settings: Arc<Settings>,
+    keeper: Keeper,
+    /// Spares a restart the discovery, which may cost ten seconds or a process.
+    was_old: AtomicBool,
+}
+
+impl Supply {
+    pub(super) fn new(settings: Settings) -> Self {
+        let opener = Opener {
+            keeper: Keeper::new(settings.tracking.clone()),
+            settings: Arc::new(settings),
+            was_old: false.into(),
+        };
+        Self { opener: Arc::new(opener), current: Lock::default(), closing: CancellationToken::new() }
+    }
+
+    pub(super) fn settings(&self) -> &Settings {
+        &self.opener.settings
+    }
+
+    /// Calls that come together share one start, and its failure.
+    pub(super) fn connection(&self) -> Opening {
+        let mut current = self.current.lock();
+        let mut last = None;
+        if let Some(opening) = &*current {
+            match opening.peek() {
+                None => return opening.clone(),
+                // One that other calls are using is not questioned: it may only be busy with them.
+                Some(Ok(open))
+                    if !open.is_closed() && (!open.is_doubtful() || Arc::strong_count(open) > 1) =>
+                {
+                    return opening.clone();
+                }
+                Some(opened) => last = opened.clone().ok(),
+            }
+        }
+        let renewing = self.closing.clone().run_until_cancelled_owned(self.opener.clone().renew(last));
+        let opening = renewing.map(|opened| opened.unwrap_or(Err("relane is shutting down".into())));
+        let opening = opening.boxed().shared();
+        // It goes on if the call that began it gives up, or a slow server would never come back.
+        tokio::spawn(opening.clone().map(drop));
+        current.insert(opening).clone()
+    }
+
+    pub(super) async fn close(&self) {
+        self.closing.cancel();
+        let current = self.current.lock().clone();
+        if let Some(opening) = current
+            && let Ok(connection) = opening.await
+        {
+            connection.close().await;
+        }
+    }
+}
+
+impl Opener {
+    async fn renew(self: Arc<Self>, last: Option<Arc<Connection>>) -> Result<Arc<Connection>, String> {
+        if let Some(last) = last {
+            if !last.is_closed() && last.answers().await {
+                return Ok(last);
+            }
+            last.close().await;
+        }
+        let opened = self.open().await;
+        self.was_old.store(opened.as_ref().is_ok_and(Connection::is_old), Ordering::Relaxed);
+        opened.map(Arc::new).map_err(|failure| {
+            let (NotOpened::Unstarted(why) | NotOpened::Failed(why) | NotOpened::TimedOut(why)) = failure;
+            self.settings.quote(&why)
+        })
+    }
+
+    async fn open(&self) -> Result<Connection, NotOpened> {
+        if !self.was_old.load(Ordering::Relaxed) {
+            match Connection::open(&self.settings, &self.keeper, Handshake::Either).await {
+                // Some old servers exit when they are asked anything before `initialize`.
+                Err(NotOpened::Failed(_)) => {}
+                Err(NotOpened::TimedOut(_)) if self.settings.startup_timeout < ROOM_FOR_SILENCE => {}
+                opened => return opened,
+            }
+        }
+        Connection::open(&self.settings, &self.keeper, Handshake::Initialize).await
+    }
+}
