@@ -29,16 +29,20 @@ use self::exit::{Exit, Failure};
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    start_logging(&cli);
+    let logs_json = start_logging(&cli);
     let exit = run(cli).unwrap_or_else(|failure| {
-        view::note(format_args!("relane: {}", failure.message));
+        if logs_json && tracing::enabled!(tracing::Level::ERROR) {
+            tracing::error!("{}", failure.message);
+        } else {
+            view::note(format_args!("relane: {}", failure.message));
+        }
         failure.exit
     });
     ExitCode::from(exit as u8)
 }
 
-/// A daemon logs more, and as JSON unless a person is watching.
-fn start_logging(cli: &Cli) {
+/// A daemon logs more, and as JSON unless a person is watching. Gives whether it is JSON.
+fn start_logging(cli: &Cli) -> bool {
     let serving = matches!(cli.command, Command::Serve { .. });
     let usual = if serving { LevelFilter::INFO } else { LevelFilter::WARN };
     let level = std::env::var("RELANE_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(usual);
@@ -46,11 +50,13 @@ fn start_logging(cli: &Cli) {
         .with_writer(std::io::stderr)
         .with_max_level(level)
         .log_internal_errors(false);
-    if serving && (cli.global.json || !std::io::stderr().is_terminal()) {
+    let as_json = serving && (cli.global.json || !std::io::stderr().is_terminal());
+    if as_json {
         logs.json().flatten_event(true).with_current_span(false).init();
     } else {
         logs.init();
     }
+    as_json
 }
 
 fn run(cli: Cli) -> Result<Exit, Failure> {

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
 use serde::de::DeserializeOwned;
@@ -105,8 +106,11 @@ pub(super) enum Operation {
         credits: u32,
         by: String,
     },
-    /// Without a retention, the owner's applies.
-    Prune(Option<Retention>),
+    /// `configured` is from the command's settings, and counts only if the owner's have no retention.
+    Prune {
+        older_than: Option<Duration>,
+        configured: Option<Retention>,
+    },
     Compact,
     Backup(PathBuf),
 }
@@ -226,7 +230,7 @@ impl Connection {
             self.send(request).await?;
             self.receive().await
         };
-        tokio::time::timeout(std::time::Duration::from_secs(2), exchange).await?
+        tokio::time::timeout(Duration::from_secs(2), exchange).await?
     }
 
     /// Completes when the other end has gone, which it need not announce.

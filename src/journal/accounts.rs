@@ -69,7 +69,7 @@ impl Journal {
             match self.get::<Lot>(&keys::lot(account, id), "a credit lot").await? {
                 Some(earlier) if earlier.credits == lot.credits => return Ok(()),
                 Some(earlier) => {
-                    return Err(Rejection::Invalid(format!(
+                    return Err(Rejection::Conflict(format!(
                         "lot {id:?} was already added, with {} credits",
                         earlier.credits
                     ))

@@ -29,10 +29,12 @@ pub(crate) struct Problem {
 impl Problem {
     pub(crate) fn new(status: StatusCode, detail: impl ToString) -> Self {
         let title = status.canonical_reason().unwrap_or_default();
+        // One code for every limit of size, whoever checks it.
+        let code = if status == StatusCode::PAYLOAD_TOO_LARGE { "too large" } else { title };
         Self {
             title,
             status: status.as_u16(),
-            code: title.to_lowercase().replace(' ', "_"),
+            code: code.to_lowercase().replace(' ', "_"),
             detail: detail.to_string(),
             first: None,
         }

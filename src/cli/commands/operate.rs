@@ -6,7 +6,6 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{Ended, decide, passively};
-use crate::Retention;
 use crate::cli::args::Global;
 use crate::cli::config::Config;
 use crate::cli::exit::Failure;
@@ -42,9 +41,7 @@ pub(super) async fn credit(
 pub(super) async fn prune(global: &Global, out: &Out, older_than: Option<Duration>) -> Ended {
     let configured =
         if global.url.is_none() { Config::load(global.config.as_deref())?.retention() } else { None };
-    let retention =
-        older_than.map(|events| Retention { events, ..configured.unwrap_or(Retention::new(events)) });
-    operate(global, out, Operation::Prune(retention.or(configured)), |done| {
+    operate(global, out, Operation::Prune { older_than, configured }, |done| {
         let held_back = match done["lanes_held_back"].as_u64() {
             Some(lanes @ 1..) => format!(
                 " {lanes} lanes keep older events, for unfinished work, an unknown or a model's context."

@@ -10,6 +10,9 @@ use crate::{Batch, Error, Lane, Rejection, RunId, RunReport, Update};
 impl Answer<'_> {
     pub(super) async fn execute(&mut self, settings: Option<Settings>, work: Work) -> Result<(), Stop> {
         let desk = self.desk.as_owner()?;
+        if self.owner.0.standing == Standing::Daemon {
+            self.owner.0.restored.cancelled().await;
+        }
         if let Some(warning) = self.compare(settings)?.filter(|_| !matches!(work, Work::Finish { .. })) {
             self.send(Item::Note(warning)).await?;
         }

@@ -44,12 +44,14 @@ struct Inner {
     credentials: Credentials,
     socket: Lock<Option<PathBuf>>,
     yielded: CancellationToken,
+    /// Set once a daemon has held the lanes that it must not resume.
+    restored: CancellationToken,
     backups: tokio::sync::Mutex<()>,
 }
 
 impl Inner {
     fn new(relane: Relane, config: Option<Arc<Config>>) -> Self {
-        let (credentials, socket, yielded, backups) = Default::default();
+        let (credentials, socket, yielded, restored, backups) = Default::default();
         Self {
             relane,
             standing: Standing::Command,
@@ -58,6 +60,7 @@ impl Inner {
             credentials,
             socket,
             yielded,
+            restored,
             backups,
         }
     }
@@ -154,6 +157,11 @@ impl Owner {
         let (ours, theirs) = UnixStream::pair()?;
         self.serve_locally(theirs);
         Ok(Connection::new(ours))
+    }
+
+    /// Until this, a daemon keeps commands that would start tools waiting.
+    pub(super) fn admit_work(&self) {
+        self.0.restored.cancel();
     }
 
     pub(super) fn is_busy(&self) -> bool {

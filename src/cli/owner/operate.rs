@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use relane_storage::{SledStore, StoreError};
+use relane_storage::{SledStore, Store, StoreError};
 use serde_json::{Value, json};
 
 use super::Owner;
 use crate::cli::protocol::Operation;
 use crate::server::Desk;
-use crate::{CallId, Pruned, Rejection, Relane, Result, Retention};
+use crate::{CallId, Error, Pruned, Rejection, Relane, Result, Retention};
 
 impl Owner {
     pub(super) async fn operate(&self, desk: &Desk, operation: Operation) -> Result<Value> {
@@ -20,8 +20,10 @@ impl Owner {
             Operation::Credit { account, id, credits, by } => Ok(
                 json!({"balance": desk.add_credits(&account, &id, credits, &by).await?, "account": account}),
             ),
-            Operation::Prune(retention) => {
-                let retention = retention.or_else(|| self.0.config.as_ref()?.retention());
+            Operation::Prune { older_than, configured } => {
+                let configured = self.0.config.as_ref().and_then(|config| config.retention()).or(configured);
+                let asked = |events| Retention { events, ..configured.unwrap_or(Retention::new(events)) };
+                let retention = older_than.map(asked).or(configured);
                 let missing = || {
                     Rejection::Invalid(
                         "say how old with --older-than, or with [retention] in the settings".into(),
@@ -45,6 +47,19 @@ impl Owner {
 
     pub(in crate::cli) fn store_bytes(&self) -> Option<u64> {
         self.sled().ok()?.0.bytes().ok()
+    }
+
+    /// Waits until the store serves nothing any more. Only a failed commit stops the executor, and a store that
+    /// has failed otherwise lets no lane get as far as one.
+    pub(in crate::cli) async fn store_failed(&self) -> Error {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if let Ok((store, _)) = self.sled()
+                && let Err(failure) = store.get(&[]).await
+            {
+                return failure.into();
+            }
+        }
     }
 
     /// Also removes the output files of the calls that are gone.
@@ -77,21 +92,29 @@ impl Owner {
         if draft.exists() {
             fs::remove_dir_all(&draft).map_err(failed)?;
         }
-        store.copy_to(&draft).await?;
-        let copy = Relane::builder().open(&draft).await?;
-        let unfinished = copy.unfinished_lanes().await?;
-        for lane in &unfinished {
-            match lane.hold("it is in a backup").await {
-                // A lane that cannot be read cannot run either.
-                Err(error) if error.is_damage() => {
-                    tracing::warn!(lane = lane.name(), %error, "a damaged lane was copied")
-                }
-                held => held?,
-            }
-        }
-        copy.shutdown(Duration::ZERO).await;
+        // Half a copy may be what has filled the disk.
+        let held_lanes =
+            copy_and_hold(store, &draft).await.inspect_err(|_| _ = fs::remove_dir_all(&draft))?;
         fs::rename(&draft, folder).map_err(failed)?;
         File::open(folder.join("..")).and_then(|parent| parent.sync_all()).map_err(failed)?;
-        Ok(json!({"backup": folder.to_string_lossy(), "held_lanes": unfinished.len()}))
+        Ok(json!({"backup": folder.to_string_lossy(), "held_lanes": held_lanes}))
     }
+}
+
+/// Gives how many lanes were unfinished.
+async fn copy_and_hold(store: &SledStore, draft: &Path) -> Result<usize> {
+    store.copy_to(draft).await?;
+    let copy = Relane::builder().open(draft).await?;
+    let unfinished = copy.unfinished_lanes().await?;
+    for lane in &unfinished {
+        match lane.hold("it is in a backup").await {
+            // A lane that cannot be read cannot run either.
+            Err(error) if error.is_damage() => {
+                tracing::warn!(lane = lane.name(), %error, "a damaged lane was copied")
+            }
+            held => held?,
+        }
+    }
+    copy.shutdown(Duration::ZERO).await;
+    Ok(unfinished.len())
 }

@@ -57,6 +57,7 @@ pub(super) async fn serve(global: &Global, out: &Out, listen: Option<String>) ->
         let address = listener.local_addr().map_err(|error| Failure::bad_input(listen, error))?;
         let service = prepare(global, config, &owner, tokens)?;
         restore::restore(owner.relane(), config).await?;
+        owner.admit_work();
 
         let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
         let http = axum::serve(listener, server::router(service, tunnel::route(owner.clone())));
@@ -71,6 +72,7 @@ pub(super) async fn serve(global: &Global, out: &Out, listen: Option<String>) ->
         })?;
         tokio::select! {
             cause = owner.relane().stopped() => Err(Failure::from(cause)),
+            cause = owner.store_failed() => Err(Failure::from(cause)),
             () = notify::deliver(owner.relane(), config) => Ok(()),
             () = keep_pruning(&owner, config.retention()) => Ok(()),
         }

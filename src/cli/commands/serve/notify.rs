@@ -23,7 +23,11 @@ pub(super) async fn deliver(relane: &Relane, config: &Config) {
     loop {
         pause = match deliver_all(relane, config, &command.0).await {
             Ok(true) => POLL,
-            Ok(false) | Err(_) => (pause * 2).min(LONGEST_PAUSE),
+            Ok(false) => (pause * 2).min(LONGEST_PAUSE),
+            Err(error) => {
+                tracing::error!(%error, "notices cannot be delivered");
+                LONGEST_PAUSE
+            }
         };
         sleep(pause).await;
     }
