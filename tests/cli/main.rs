@@ -4,6 +4,7 @@
 mod asking;
 mod command_tools;
 mod crashes;
+mod daemon;
 mod deciding;
 mod files;
 mod input;

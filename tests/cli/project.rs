@@ -58,13 +58,16 @@ impl Project {
         self.read("ledger").lines().filter(|noted| *noted == line).count()
     }
 
-    /// `arguments` are split at spaces.
+    /// `arguments` are split at spaces. `RELANE_TEST_BINARY` may name another build to test.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_relane"));
+        let binary = std::env::var_os("RELANE_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_relane").into());
+        let mut command = Command::new(binary);
         command
             .args(arguments.split(' '))
             .current_dir(self.0.path())
             .env_remove("RELANE_STORE")
+            .env_remove("RELANE_URL")
+            .env_remove("RELANE_TOKEN")
             .env("USER", "ops");
         command.env_remove("SUDO_USER").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command

@@ -1,0 +1,47 @@
+//! `relane serve`, over HTTP and through the other commands.
+
+mod access;
+mod commands;
+mod events;
+mod harness;
+mod http;
+mod kills;
+mod metering;
+mod outsiders;
+mod restarts;
+mod upkeep;
+mod watching;
+
+use serde_json::{Value, json};
+
+use self::harness::{Client, Daemon, each, text};
+use crate::project::{Project, Running, bash, wait_until};
+
+/// `[[pay]]` makes the model run a command, which notes "paid" in the ledger.
+const SCRIPT: &str = r#"
+    [[scenario]]
+    marker = "[[pay]]"
+    [[scenario.turns]]
+    events = [{ type = "tool_use", name = "bash", input = { command = "echo paid >> ledger; sh gate paid" } }]"#;
+
+fn with_model(config: &str) -> Project {
+    let project = Project::with_config(&format!(
+        "{config}\n[models.default]\nprovider = \"scripted\"\nscript = \"script.toml\""
+    ));
+    project.write("script.toml", SCRIPT);
+    project
+}
+
+fn instant() -> Value {
+    json!([{"tool": "clock.now"}])
+}
+
+/// A call that notes `name` in the ledger, and then waits for the file of that name.
+fn gated(name: &str) -> Value {
+    bash(&format!("echo {name} >> ledger; sh gate {name}"))
+}
+
+/// A call that is not replay-safe, so it needs approval, and notes `name` in the ledger.
+fn noting(name: &str) -> Value {
+    bash(&format!("echo {name} >> ledger"))
+}
