@@ -79,12 +79,20 @@ impl Owner {
 
     /// The copy gets its name only once it is whole, and its unfinished lanes are held.
     async fn backup(&self, folder: &Path) -> Result<Value> {
-        let (store, _) = self.sled()?;
+        let (store, home) = self.sled()?;
         let failed = |error| StoreError::Failed(format!("{}: {error}", folder.display()));
         if folder.file_name().is_none()
             || (folder.exists() && !fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none()))
         {
             return Err(Rejection::Invalid(format!("{} exists; name a new folder", folder.display())).into());
+        }
+        // Compaction deletes folders there.
+        if folder
+            .ancestors()
+            .find_map(|above| above.canonicalize().ok())
+            .is_some_and(|real| real.starts_with(home))
+        {
+            return Err(Rejection::Invalid(format!("{} is inside the store", folder.display())).into());
         }
         let _turn =
             self.0.backups.try_lock().map_err(|_| Rejection::Busy("another backup is under way".into()))?;

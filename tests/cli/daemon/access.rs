@@ -63,7 +63,7 @@ fn only_the_health_check_is_open_and_the_store_is_private() {
     let closed = routes(&daemon, &run, &call).into_iter().filter(|(_, path)| path != "/healthz");
     for route in closed.chain([(false, "/v1/cli".into())]) {
         for token in ["", &daemon.token[1..]] {
-            let refusal = try_route(&daemon.with_token(token), &route).is_problem(401, "unauthorized");
+            let refusal = try_route(&daemon.with_token(token), &route).refused(401, "unauthorized");
             assert_eq!(refusal.headers["www-authenticate"], "Bearer");
         }
     }
@@ -85,7 +85,7 @@ fn a_viewer_sees_its_account_and_changes_nothing() {
     for route in routes(&daemon, &run, &call) {
         let answer = try_route(&vic, &route);
         if route.0 || route.1 == "/metrics" {
-            answer.is_problem(403, "forbidden");
+            answer.refused(403, "forbidden");
         } else {
             assert_eq!(answer.body, try_route(&ann, &route).body, "{route:?}");
         }
@@ -111,10 +111,10 @@ fn an_account_sees_only_its_own_lanes() {
         on_hers.filter(|(_, path)| !path.ends_with("main/batches") && !path.ends_with("main/messages"))
     {
         for other in [&bob, &dee] {
-            try_route(other, &route).is_problem(404, "not_found");
+            try_route(other, &route).refused(404, "not_found");
         }
     }
-    dee.get("/v1/lanes/@acme%2Fmain").is_problem(403, "forbidden");
+    dee.get("/v1/lanes/@acme%2Fmain").refused(403, "forbidden");
     dee.relane("show @acme/main", "").exits(2);
     for other in [&bob, &dee] {
         other.relane(&format!("approve {call}"), "").exits(2).says("there is no call");

@@ -28,7 +28,7 @@ fn every_cursor_gives_the_events_that_follow_it() {
         let resumed = daemon.request(Method::GET, &format!("{EVENTS}?follow=false&after=1"));
         assert_eq!(ids(Frames::of(resumed.header("Last-Event-ID", after)).unwrap()), rest);
     }
-    daemon.get(&format!("{EVENTS}?after={}", last + 1)).is_problem(409, "conflict");
+    daemon.get(&format!("{EVENTS}?after={}", last + 1)).refused(409, "conflict");
     assert_eq!(daemon.events("main"), project.relane("events main --json").lines());
 }
 
@@ -75,7 +75,7 @@ fn a_stalled_reader_holds_nothing_up_and_then_gets_all_or_is_told_of_pruning() {
     assert_eq!(Vec::from_iter(1..=frames.len() as u64), ids(frames.into_iter()));
 
     let first =
-        daemon.get(&format!("{EVENTS}?after=0")).is_problem(410, "pruned").body["first"].as_u64().unwrap();
-    daemon.get(&format!("{EVENTS}?after={}", first - 2)).is_problem(410, "pruned");
+        daemon.get(&format!("{EVENTS}?after=0")).refused(410, "pruned").body["first"].as_u64().unwrap();
+    daemon.get(&format!("{EVENTS}?after={}", first - 2)).refused(410, "pruned");
     assert_eq!(ids(daemon.stream(&format!("{EVENTS}?follow=false"))), Vec::from_iter(first..=last));
 }

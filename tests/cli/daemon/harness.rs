@@ -197,7 +197,7 @@ impl Answer {
     }
 
     #[track_caller]
-    pub fn is_problem(self, status: u16, code: &str) -> Self {
+    pub fn refused(self, status: u16, code: &str) -> Self {
         assert_eq!((self.status, self.body["code"].as_str()), (status, Some(code)), "{}", self.body);
         let kinds = Vec::from_iter(self.headers.get_all("content-type"));
         assert_eq!(kinds, ["application/problem+json"]);

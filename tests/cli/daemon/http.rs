@@ -20,8 +20,8 @@ fn a_key_gives_the_same_run_even_after_a_kill_and_refuses_other_content() {
     let daemon = Daemon::start(&project);
     assert_eq!(submit(&daemon), runs);
     assert_eq!(daemon.settled(&runs.1)["answer"], "I received: hello");
-    daemon.post_once("k", BATCHES, &json!([noting("b")])).unwrap().is_problem(409, "key_reused");
-    daemon.post_once("k", "/v1/lanes/main/messages", &message).unwrap().is_problem(409, "key_reused");
+    daemon.post_once("k", BATCHES, &json!([noting("b")])).unwrap().refused(409, "key_reused");
+    daemon.post_once("k", "/v1/lanes/main/messages", &message).unwrap().refused(409, "key_reused");
     assert_eq!(project.read("ledger"), "a\n");
 }
 
@@ -29,19 +29,19 @@ fn a_key_gives_the_same_run_even_after_a_kill_and_refuses_other_content() {
 fn every_refusal_is_a_problem_document_and_stores_nothing() {
     let project = Project::new();
     let (daemon, nobody) = (Daemon::start(&project), "01ARZ3NDEKTSV4RRFFQ69G5FAV");
-    daemon.post(BATCHES, "{").is_problem(400, "invalid");
-    daemon.post("/v1/lanes/main/batches?yse=true", instant()).is_problem(400, "bad_request");
-    daemon.post("/v1/lanes/a%00b/batches", instant()).is_problem(400, "invalid");
-    daemon.post("/v1/lanes/main/messages", json!({"text": "hi"})).is_problem(400, "no_model");
-    daemon.get("/v1/lanes/main/runs/nonsense").is_problem(400, "bad_request");
-    daemon.get(&format!("/v1/lanes/main/runs/{nobody}?wait=NaN")).is_problem(400, "invalid");
-    daemon.get("/v1/pending?after=nonsense").is_problem(400, "invalid");
-    daemon.get(&format!("/v1/lanes/main/runs/{nobody}?wait=1")).is_problem(404, "not_found");
-    daemon.post(&format!("/v1/calls/{nobody}/approve"), "").is_problem(404, "not_found");
-    daemon.get("/v2").is_problem(404, "not_found");
-    assert_eq!(daemon.get(BATCHES).is_problem(405, "method_not_allowed").headers["allow"], "POST");
-    daemon.post(BATCHES, " ".repeat((16 << 20) + 1)).is_problem(413, "too_large");
-    daemon.post_once(&"k".repeat(257), BATCHES, &instant()).unwrap().is_problem(413, "too_large");
+    daemon.post(BATCHES, "{").refused(400, "invalid");
+    daemon.post("/v1/lanes/main/batches?yse=true", instant()).refused(400, "bad_request");
+    daemon.post("/v1/lanes/a%00b/batches", instant()).refused(400, "invalid");
+    daemon.post("/v1/lanes/main/messages", json!({"text": "hi"})).refused(400, "no_model");
+    daemon.get("/v1/lanes/main/runs/nonsense").refused(400, "bad_request");
+    daemon.get(&format!("/v1/lanes/main/runs/{nobody}?wait=NaN")).refused(400, "invalid");
+    daemon.get("/v1/pending?after=nonsense").refused(400, "invalid");
+    daemon.get(&format!("/v1/lanes/main/runs/{nobody}?wait=1")).refused(404, "not_found");
+    daemon.post(&format!("/v1/calls/{nobody}/approve"), "").refused(404, "not_found");
+    daemon.get("/v2").refused(404, "not_found");
+    assert_eq!(daemon.get(BATCHES).refused(405, "method_not_allowed").headers["allow"], "POST");
+    daemon.post(BATCHES, " ".repeat((16 << 20) + 1)).refused(413, "too_large");
+    daemon.post_once(&"k".repeat(257), BATCHES, &instant()).unwrap().refused(413, "too_large");
     assert_eq!(daemon.get("/v1/lanes").ok(), json!({"lanes": [], "next": null}));
 }
 
@@ -51,7 +51,7 @@ fn a_full_lane_answers_429_until_a_cancel_makes_room() {
     let daemon = Daemon::start(&project);
     daemon.await_approval("main", noting("a"));
     let queued = Vec::from_iter((1..128).map(|_| daemon.submit("main", instant())));
-    assert_eq!(daemon.post(BATCHES, instant()).is_problem(429, "busy").headers["retry-after"], "1");
+    assert_eq!(daemon.post(BATCHES, instant()).refused(429, "busy").headers["retry-after"], "1");
 
     let cancel = format!("/v1/lanes/main/cancel?run={}", text(&daemon.get(&queued[5]).ok()["run"]));
     assert!(daemon.post(&cancel, "").ok()["run"].is_string());
@@ -70,7 +70,7 @@ fn results_come_as_messages_for_either_provider_once_the_batch_has_ended() {
     };
     let calls = [call("one", "sh gate open; printf fine"), call("two", "exit 3")];
     let run = daemon.submit("main", json!({"role": "assistant", "content": null, "tool_calls": calls}));
-    daemon.get(&format!("{run}/messages")).is_problem(409, "conflict");
+    daemon.get(&format!("{run}/messages")).refused(409, "conflict");
     assert_eq!(daemon.get(&format!("{run}?wait=0.01")).ok()["status"], "running");
     project.write("open", "");
 
@@ -109,7 +109,7 @@ fn a_denial_is_safe_to_repeat_and_cannot_be_reversed() {
     for _ in 0..2 {
         daemon.post(&format!("/v1/calls/{call}/deny"), json!({"reason": "not today"})).ok();
     }
-    daemon.post(&format!("/v1/calls/{call}/approve"), "").is_problem(409, "not_waiting");
+    daemon.post(&format!("/v1/calls/{call}/approve"), "").refused(409, "not_waiting");
     assert!(text(&daemon.settled(&run)["results"][0]["text"]).contains("not today"));
     assert_eq!(project.noted("a"), 0);
 }

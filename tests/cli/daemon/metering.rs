@@ -25,18 +25,18 @@ fn an_empty_balance_refuses_new_runs_but_not_retries_or_other_accounts() {
         |id, credits| daemon.post("/v1/accounts/default/credits", json!({"id": id, "credits": credits}));
     let send = |key| daemon.post_once(key, "/v1/lanes/main/messages", &json!({"text": "one two"})).unwrap();
     assert_eq!([lot("a", 2).ok()["balance"].take(), lot("a", 2).ok()["balance"].take()], [2, 2]);
-    lot("a", 9).is_problem(409, "conflict");
+    lot("a", 9).refused(409, "conflict");
 
     let overdrawing = send("first").run();
     assert_eq!(daemon.settled(&overdrawing)["status"], "completed");
     assert_eq!(daemon.get("/v1/usage").ok()["accounts"][0]["balance"], -1);
-    send("second").is_problem(402, "no_credit");
+    send("second").refused(402, "no_credit");
     project.run(instant()).exits(2).says("no credits left");
     assert_eq!(send("first").run(), overdrawing);
     assert_eq!(daemon.ask("@acme%2Fmain", "hi")["status"], "completed");
 
     assert_eq!(project.relane("credit default 1 --json").json()["balance"], 0);
-    send("second").is_problem(402, "no_credit");
+    send("second").refused(402, "no_credit");
     lot("b", 1).ok();
     send("second").run();
 }

@@ -54,7 +54,7 @@ fn sigterm_refuses_new_work_lets_a_call_finish_and_leaves_the_rest_for_the_next_
 
     daemon.process.signal(Signal::TERM);
     wait_until(|| daemon.get("/healthz").status == 503);
-    daemon.post("/v1/lanes/other/batches", instant()).is_problem(503, "shutting_down");
+    daemon.post("/v1/lanes/other/batches", instant()).refused(503, "shutting_down");
     project.write("a", "");
     daemon.process.finish().exits(0);
     assert_eq!(project.read("ledger"), "a\n");
@@ -64,7 +64,7 @@ fn sigterm_refuses_new_work_lets_a_call_finish_and_leaves_the_rest_for_the_next_
     assert_eq!(each(&daemon.settled(&first)["results"], "outcome"), json!(["ok", "ok"]));
     assert_eq!(daemon.settled(&queued)["status"], "completed");
     assert_eq!(project.read("ledger"), "a\nb\nc\n");
-    daemon.get("/v1/lanes/other").is_problem(404, "not_found");
+    daemon.get("/v1/lanes/other").refused(404, "not_found");
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn one_broken_lane_does_not_stop_the_others() {
     assert_eq!(each(&json!(daemon.logged("a lane cannot go on")), "lane"), json!(["broken"]));
     assert_eq!(each(&daemon.paged("/v1/lanes", "lanes"), "status"), json!(["waiting", "damaged", "waiting"]));
     assert_eq!(each(&daemon.paged("/v1/pending", "pending"), "lane"), json!(["a", "c"]));
-    daemon.post("/v1/lanes/broken/batches", instant()).is_problem(500, "damaged");
+    daemon.post("/v1/lanes/broken/batches", instant()).refused(500, "damaged");
     project.relane("prune --older-than 1ms").exits(0);
     project.relane("backup copy").exits(0);
     daemon.get("/metrics").ok();

@@ -29,13 +29,13 @@ fn pruning_keeps_unfinished_work_unknowns_context_and_keys() {
 
     assert_eq!(project.relane(PRUNE).json()["lanes_held_back"], 3);
     assert_eq!((kept(), files()), (before, 0));
-    daemon.get(&done).is_problem(404, "not_found");
+    daemon.get(&done).refused(404, "not_found");
     assert_eq!((submit(), project.noted("c")), (done, 1));
     assert_eq!(daemon.settled(&waiting)["status"], "waiting");
 
     daemon.post(&format!("/v1/calls/{call}/resolve"), json!({"as": "failed"})).ok();
     project.relane(PRUNE).exits(0);
-    daemon.get(&unknown).is_problem(404, "not_found");
+    daemon.get(&unknown).refused(404, "not_found");
 }
 
 #[test]
@@ -84,6 +84,7 @@ fn kill_during(project: &Project, mut daemon: Daemon, command: &str, is_midway: 
     let mut command = project.command(&format!("{command} --url {}", daemon.url));
     let running = Running::of(&mut command, "");
     wait_until(|| is_midway(&daemon));
+    // Frozen first, so that the command is gone before the port is free.
     daemon.process.signal(rustix::process::Signal::STOP);
     running.kill();
 }
@@ -121,6 +122,7 @@ fn a_backup_appears_only_when_it_is_whole() {
     let daemon = Daemon::start(&project);
     let runs = working_beside(&daemon, || _ = project.relane(&backup).exits(0));
     project.relane(&backup).exits(2).says("exists");
+    project.relane("backup .relane/sled/copy").exits(2).says("inside the store");
     assert!(!project.path("copy.relane-partial").exists() && !project.path("copy/token").exists());
     let original = daemon.events("busy");
     daemon.kill();
@@ -168,6 +170,7 @@ fn pruning_leaves_whole_lanes_beside_work_and_after_a_kill() {
     kill_during(&project, daemon, PRUNE, |daemon| daemon.get(&runs[0]).status == 404);
 
     let daemon = Daemon::start(&project);
+    assert_eq!([&runs[0], &runs[199]].map(|run| daemon.get(run).status), [404, 200]);
     let prune = || _ = project.relane(PRUNE).exits(0);
     // A run may be pruned as soon as it has ended, so this work does not read its results.
     std::thread::scope(|threads| {
@@ -179,6 +182,6 @@ fn pruning_leaves_whole_lanes_beside_work_and_after_a_kill() {
     for (lane, run) in lanes.iter().zip(&runs) {
         let events = daemon.events(lane);
         assert!(events[0]["seq"] != 1 && events[events.len() - 1]["type"] == "run_ended");
-        daemon.get(run).is_problem(404, "not_found");
+        daemon.get(run).refused(404, "not_found");
     }
 }
