@@ -22,6 +22,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use self::args::{Cli, Command};
 use self::exit::{Exit, Failure};
@@ -50,11 +52,13 @@ fn start_logging(cli: &Cli) -> bool {
         .with_writer(std::io::stderr)
         .with_max_level(level)
         .log_internal_errors(false);
+    // Libraries log URLs with their keys, and text from servers as it is.
+    let ours = Targets::new().with_target("relane", level);
     let as_json = serving && (cli.global.json || !std::io::stderr().is_terminal());
     if as_json {
-        logs.json().flatten_event(true).with_current_span(false).init();
+        logs.json().flatten_event(true).with_current_span(false).finish().with(ours).init();
     } else {
-        logs.init();
+        logs.finish().with(ours).init();
     }
     as_json
 }

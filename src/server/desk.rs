@@ -125,7 +125,7 @@ impl Desk {
             let Some(last) = lanes.last() else { return Ok(pending) };
             after = self.shown(last.name().to_owned());
             for lane in lanes {
-                match lane.pending().await {
+                match lane.own_pending().await {
                     Err(error) if error.is_damage() => {
                         tracing::warn!(lane = lane.name(), %error, "a lane is left out")
                     }

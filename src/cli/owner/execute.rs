@@ -29,7 +29,7 @@ impl Answer<'_> {
             }
             Work::Resume { lane: None } => self.resume_all().await?,
             Work::Resume { lane: Some(lane) } => {
-                let lane = desk.existing_lane(&lane).await?;
+                let lane = desk.existing_lane(&lane).await?.root();
                 self.runs_to_continue(&lane).await?;
                 lane.resume().await?.into_iter().map(|run| (lane.clone(), run)).collect()
             }
@@ -72,7 +72,13 @@ impl Answer<'_> {
     /// One lane that cannot go on does not keep the others back.
     async fn resume_all(&mut self) -> Result<Vec<(Lane, RunId)>, Stop> {
         let (mut runs, mut first_error) = (Vec::new(), None);
-        for lane in self.desk.lanes(Lanes::Unfinished, "", usize::MAX).await? {
+        for lane in self
+            .desk
+            .lanes(Lanes::Unfinished, "", usize::MAX)
+            .await?
+            .into_iter()
+            .filter(|lane| !lane.is_subagents())
+        {
             match async {
                 self.runs_to_continue(&lane).await?;
                 lane.resume().await

@@ -150,7 +150,8 @@ async fn twenty_unsafe_appends_killed_at_every_commit_never_append_twice() {
         store.fail_after(commit, fault);
         let first = builder(&ledger).open_store(store.clone()).await.unwrap();
         if first.lane("main").unwrap().run(script(source)).await.is_ok() {
-            assert!(commit > 40); break;
+            assert!(commit > 40);
+            break;
         }
         let second = builder(&ledger).open_store(store.after_power_cut()).await.unwrap();
         let result = second.lane("main").unwrap().run(script(source)).await.unwrap().results.remove(0);

@@ -174,7 +174,7 @@ pub(super) async fn list_pending(
         let last: CallId = last.parse().map_err(|_| paging.bad_cursor())?;
         pending.extend(
             desk.lane(lane)?
-                .pending()
+                .own_pending()
                 .await?
                 .into_iter()
                 .filter(|call| call.call > last)

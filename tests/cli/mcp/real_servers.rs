@@ -75,6 +75,20 @@ fn everything_over_http() -> Scenario {
 }
 
 impl Scenario {
+    fn through_lua(&self) {
+        let line = |(tool, args, _): &(&str, Value, &str)| {
+            format!("print(json.encode(tools[{tool:?}](json.decode[==[{args}]==])))\n")
+        };
+        let result =
+            self.project.call("lua", json!({"script": String::from_iter(self.steps.iter().map(line))}));
+        assert_eq!(result["outcome"], "ok", "{result}");
+        let printed = Vec::from_iter(result["text"].as_str().unwrap().lines());
+        assert_eq!(printed.len(), self.steps.len());
+        for (printed, (.., expected)) in printed.iter().zip(&self.steps) {
+            assert!(printed.contains(expected), "{printed}");
+        }
+    }
+
     fn through_a_batch(&self) -> Ran {
         let calls = self.steps.iter().map(|(tool, args, _)| call(tool, args.clone()));
         let ran = self.project.run(in_turn(calls)).exits(0);
@@ -110,5 +124,13 @@ fn the_everything_server_works_through_a_batch_over_either_transport() {
         let ran = scenario.through_a_batch();
         assert_eq!(ran.each("attachments")[0][0]["media_type"], "image/png");
         assert!(ran.each("details")[1]["temperature"].is_number());
+    }
+}
+
+#[test]
+#[ignore = "needs the real MCP servers"]
+fn every_server_works_through_lua() {
+    for scenario in [filesystem, git, everything, everything_over_http] {
+        scenario().through_lua();
     }
 }

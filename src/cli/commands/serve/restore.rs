@@ -8,7 +8,9 @@ use crate::{Error, Lane, Relane, Result};
 const LANES_AT_ONCE: usize = 128;
 
 pub(super) async fn restore(relane: &Relane, config: &Config) -> Result<()> {
-    let lanes = relane.unfinished_lanes().await?;
+    let mut lanes = relane.unfinished_lanes().await?;
+    // Their parents resume them.
+    lanes.retain(|lane| !lane.is_subagents());
     let restored = stream::iter(&lanes).map(|lane| async move {
         match restore_lane(lane, config).await {
             Err(error) if error.is_damage() || matches!(error, Error::Rejected(_)) => {
