@@ -73,7 +73,7 @@ pub use self::machine::Finding;
 pub use self::policy::{Access, Approval, OnRepeat, OnUnknown, ToolSpec};
 pub use self::record::{
     Bound, Bounds, CallId, Capability, Charge, Content, Decision, Discard, Ending, Event, EventKind,
-    FailureCause, FailureKind, Mode, Outcome, Output, PlannedCall, Reason, Replay, RunFailure, RunId,
+    FailureCause, FailureKind, Ground, Mode, Outcome, Output, PlannedCall, Reason, Replay, RunFailure, RunId,
     SettledBy, Source, Task, Timestamp, Usage, Verdict,
 };
 pub use self::runtime::{Approver, BeforeTool, Builder, Lane, Lifecycle, Relane, Subscription, Update};

@@ -44,3 +44,6 @@ pub(crate) const NESTED_ARGUMENT_BYTES_IN_BATCH: usize = 128 << 20;
 pub(crate) const NESTED_DEPTH: usize = 8;
 pub(crate) const SUBAGENT_DEPTH: usize = 3;
 pub(crate) const SUBAGENTS_IN_RUN: u32 = 32;
+
+/// Of a lane that is imported or forked, which is stored in one commit.
+pub(crate) const COPY_BYTES: usize = 512 << 20;

@@ -7,7 +7,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
 use super::config::Span;
-use crate::{CallId, Capability, RunId};
+use crate::{Capability, Outcome, Timestamp};
 
 pub(super) const DEFAULT_STORE: &str = ".relane";
 
@@ -54,6 +54,9 @@ pub(super) enum Command {
     Resume {
         /// Only this lane
         lane: Option<String>,
+        /// Only say what would become of each interrupted call, and why
+        #[arg(long)]
+        dry_run: bool,
     },
     /// Run as a daemon, with an HTTP API
     Serve {
@@ -63,8 +66,8 @@ pub(super) enum Command {
     },
     /// List the lanes
     Lanes,
-    /// Print a lane's runs, with their calls and results
-    Show { lane: String },
+    /// Print a lane's transcript and calls, or one call, or the calls that match filters
+    Show(Show),
     /// Print a lane's journal
     Events {
         lane: String,
@@ -76,7 +79,47 @@ pub(super) enum Command {
         follow: bool,
     },
     /// List the calls that wait for a person
-    Pending,
+    Pending {
+        /// Also those that have ended as unknown, and are not resolved
+        #[arg(long, alias = "unknowns")]
+        unknown: bool,
+    },
+    /// Print a lane's timeline, commit by commit
+    Replay {
+        lane: String,
+        /// Print the lane's state after this event instead
+        #[arg(long, value_name = "SEQ", value_parser = value_parser!(u64).range(1..))]
+        at: Option<u64>,
+        /// Print the last request to the model instead, as of --at
+        #[arg(long)]
+        request: bool,
+    },
+    /// Check every record and invariant
+    Verify,
+    /// Copy what can be read of a damaged store to a new folder
+    Salvage { folder: PathBuf },
+    /// Print a lane and its subagents as JSON Lines
+    Export { lane: String },
+    /// Store an exported lane. It starts nothing until it is released
+    Import {
+        /// - reads standard input
+        file: PathBuf,
+        /// The new lane's name [default: the one that it had]
+        #[arg(long, alias = "lane", value_name = "NEW")]
+        to: Option<String>,
+    },
+    /// Make a new lane from an earlier point of this one
+    Fork {
+        lane: String,
+        /// The last event to copy. The rest of its commit comes too
+        #[arg(long, value_name = "SEQ", value_parser = value_parser!(u64).range(1..))]
+        at: u64,
+        /// The new lane's name
+        #[arg(long, value_name = "NEW")]
+        to: String,
+    },
+    /// Print a script with which the scripted model repeats a lane's runs
+    Scenario { lane: String },
     /// Let a waiting call run
     Approve(Deciding),
     /// Refuse a waiting call
@@ -103,14 +146,14 @@ pub(super) enum Command {
         lane: String,
         /// This run, which may be a queued one
         #[arg(long)]
-        run: Option<RunId>,
+        run: Option<String>,
     },
     /// End a lane's current run once its present turn is over
     Stop {
         lane: String,
         /// This run, which may be a queued one
         #[arg(long)]
-        run: Option<RunId>,
+        run: Option<String>,
     },
     /// Let a copied lane's unfinished work go on
     Release { lane: String },
@@ -211,9 +254,37 @@ pub(super) struct Submitting {
 }
 
 #[derive(Debug, Args)]
+pub(super) struct Show {
+    /// A lane, or a call's id or enough of its start [default: every lane's calls]
+    #[arg(value_name = "LANE|CALL")]
+    pub(super) subject: Option<String>,
+    #[command(flatten)]
+    pub(super) filter: Filter,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Args, serde::Serialize, serde::Deserialize)]
+pub(super) struct Filter {
+    /// Only calls of this tool
+    #[arg(long)]
+    pub(super) tool: Option<String>,
+    /// Only calls with this outcome
+    #[arg(long, value_parser = outcome())]
+    pub(super) outcome: Option<Outcome>,
+    /// Only calls that were planned since this time, such as 2h or 2026-01-31T03:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub(super) since: Option<Timestamp>,
+    /// Only calls that were planned by this time
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub(super) until: Option<Timestamp>,
+}
+
+#[derive(Debug, Args)]
 pub(super) struct Deciding {
-    /// The call's id, as `pending` or `show` prints it
-    pub(super) call: CallId,
+    /// The call's id, or enough of its start
+    pub(super) call: String,
+    /// Needed only if the call waits in a lane and in its copy
+    #[arg(long)]
+    pub(super) lane: Option<String>,
     /// Who decides [default: your user name]
     #[arg(long, value_name = "NAME")]
     pub(super) by: Option<String>,
@@ -246,4 +317,17 @@ fn capability() -> impl TypedValueParser<Value = Capability> {
 
 fn age(text: &str) -> Result<Duration, String> {
     Span::try_from(serde_json::Value::from(text)).map(|span| span.0)
+}
+
+fn outcome() -> impl TypedValueParser<Value = Outcome> {
+    PossibleValuesParser::new(["ok", "error", "not_run", "unknown"])
+        .try_map(|name| serde_json::from_value(name.into()))
+}
+
+fn time(text: &str) -> Result<Timestamp, &'static str> {
+    let moment = humantime::parse_rfc3339_weak(text)
+        .or_else(|_| humantime::parse_rfc3339_weak(&format!("{text} 00:00:00")));
+    (moment.map(Timestamp::from).ok())
+        .or(age(text).map(|age| Timestamp::now().minus(age)).ok())
+        .ok_or("expected an age such as 2h, or a time in UTC")
 }

@@ -16,15 +16,20 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::UnixStream;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
+use super::args::Filter;
 use super::environment::Environment;
 use super::exit::{Exit, Failure};
+use crate::inspect::{Moment, Passage, Sampled};
+use crate::journal::{Line, Verified};
 use crate::limits;
+use crate::machine::Forecast;
 use crate::machine::MemoRequest;
 use crate::record::Kept;
 use crate::server::Spending;
 use crate::{
     CallId, Capability, Decision, LaneSummary, Pending, Prompt, Retention, RunId, RunReport, Update,
 };
+use crate::{CallReport, Event};
 
 /// The owner's first frame. The rest is private to a version.
 pub(super) const GREETING: &str = concat!("relane ", env!("CARGO_PKG_VERSION"));
@@ -68,8 +73,24 @@ pub(super) enum Request {
     Pending {
         lane: Option<String>,
     },
+    Inspect(Inspection),
+    /// Answered with the whole id.
+    Complete {
+        start: String,
+        of_run: bool,
+    },
+    Import {
+        text: String,
+        to: Option<String>,
+    },
+    Fork {
+        lane: String,
+        at: u64,
+        to: String,
+    },
     Decide {
         call: CallId,
+        lane: Option<String>,
         decision: Decision,
     },
     /// If told to `wait`, it is answered with the run once that has ended.
@@ -87,6 +108,20 @@ pub(super) enum Request {
         credential: String,
         request: MemoRequest,
     },
+}
+
+/// Each is answered with a list that only ever grows at its end, so a new owner can go on where one left off.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) enum Inspection {
+    Story { lane: String },
+    Call { call: CallId },
+    Calls { lane: Option<String>, filter: Filter },
+    Unresolved,
+    Commits { lane: String },
+    Moment { lane: String, at: u64 },
+    Request { lane: String, at: Option<u64> },
+    Export { lane: String },
+    Verify,
 }
 
 /// What a command expects its tools to run with.
@@ -123,6 +158,8 @@ pub(super) enum Work {
     Ask { lane: String, prompt: Prompt },
     /// Answered with the unfinished runs.
     Resume { lane: Option<String> },
+    /// It starts nothing, but depends on the settings as much.
+    Forecast { lane: Option<String> },
     /// Answered with the run once it has ended or waits, after its updates if those are wanted.
     Finish { lane: String, run: RunId, updates: bool },
 }
@@ -157,6 +194,16 @@ pub(super) enum Item {
     Pending(Pending),
     Memo(Option<Kept>),
     Spending(Spending),
+    /// With how deep among subagents it is.
+    Passage(usize, Passage),
+    /// With its lane.
+    Call(String, CallReport),
+    Commit(Vec<Event>),
+    Moment(Moment),
+    Sampled(Sampled),
+    Exported(Line),
+    Verified(Verified),
+    Forecast(Forecast),
     /// Some lane could not be resumed, so the command is to end with this.
     Setback(Exit),
     Value(Value),
@@ -201,8 +248,10 @@ impl Connection {
     }
 
     /// A request may come from anyone with a token, so it has a limit.
-    pub(super) async fn receive_request(&mut self) -> io::Result<Request> {
-        self.0.codec_mut().set_max_frame_length(2 * limits::REQUEST_BYTES);
+    pub(super) async fn receive_request(&mut self, is_operator: bool) -> io::Result<Request> {
+        self.0.codec_mut().set_max_frame_length(
+            limits::REQUEST_BYTES + if is_operator { limits::COPY_BYTES } else { limits::REQUEST_BYTES },
+        );
         let request = self.receive().await;
         self.0.codec_mut().set_max_frame_length(REPLY_BYTES);
         request

@@ -107,7 +107,7 @@ impl Session {
     }
 
     pub(super) fn request(&self, request: Request) -> Replies<'_> {
-        Replies { session: self, request, connection: None, told_why_waiting: false }
+        Replies { session: self, request, connection: None, told_why_waiting: false, given: (0, 0) }
     }
 
     /// All of the replies, from one owner.
@@ -181,7 +181,7 @@ impl Session {
                 return Ok(Some(connection));
             }
             let creates = matches!(request, Request::Execute { work, .. } if work.submits())
-                || matches!(request, Request::Operate(Operation::Credit { .. }));
+                || matches!(request, Request::Operate(Operation::Credit { .. }) | Request::Import { .. });
             let opened = if creates || self.has_store() {
                 Owner::open(&self.store, self.config.clone(), Standing::Command).await
             } else {
@@ -220,15 +220,20 @@ pub(super) struct Replies<'a> {
     request: Request,
     connection: Option<Connection>,
     told_why_waiting: bool,
+    /// How many items were handed out, and how many of those the present owner has yet to repeat.
+    given: (usize, usize),
 }
 
 impl Replies<'_> {
-    /// Runs and events go on from where they were. Anything else starts over with a new owner.
+    /// Runs, events and inspections go on from where they were. Anything else starts over with a new owner.
     pub(super) async fn next(&mut self) -> Result<Option<Item>, Failure> {
         loop {
             let item = match self.step().await? {
                 Step::Item(item) => item,
-                Step::StartedOver => continue,
+                Step::StartedOver => {
+                    self.given.1 = self.given.0;
+                    continue;
+                }
                 Step::Done => return Ok(None),
             };
             match (&mut self.request, &item) {
@@ -236,8 +241,13 @@ impl Replies<'_> {
                     *after = Some(event.seq)
                 }
                 (Request::Runs { after, .. }, Item::Run(run)) => *after = run.first_seq,
+                (Request::Inspect(_), _) if self.given.1 > 0 => {
+                    self.given.1 -= 1;
+                    continue;
+                }
                 _ => {}
             }
+            self.given.0 += 1;
             return Ok(Some(item));
         }
     }

@@ -7,9 +7,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::CallReport;
+use crate::error::Result;
+use crate::journal::Journal;
 use crate::machine::state::{LaneState, Phase, Stage};
 use crate::record::{
-    CallId, LaneName, Output, Reason, RunId, Scratch, Timestamp, Usage, display_as_json_name,
+    CallId, LaneName, Outcome, Output, Reason, RunId, Scratch, Timestamp, Usage, display_as_json_name,
 };
 
 /// Where a lane stands.
@@ -77,6 +80,9 @@ pub struct Pending {
     pub needs: Need,
     /// Since when.
     pub since: Timestamp,
+    /// Set for a call that is not held, but has ended as unknown. It cannot be retried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
     /// The call with an unknown outcome that it would repeat.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repeats: Option<CallId>,
@@ -135,6 +141,37 @@ pub(crate) fn summarize(lane: &LaneName, state: &LaneState, driven: bool) -> Lan
     }
 }
 
+/// The calls that have ended as unknown, and that nobody has resolved.
+pub(crate) async fn unresolved_in(journal: &Journal, lane: &LaneName) -> Result<Vec<Pending>> {
+    let (state, mut unresolved) = (journal.load(lane).await?.state, Vec::new());
+    for (call, run_seq) in state.doubts.unknowns() {
+        let run = journal
+            .events(lane, run_seq.saturating_sub(1))
+            .next()
+            .await?
+            .and_then(|submitted| submitted.kind.run());
+        let Some((run, report)) = run.zip(super::read_call(journal, lane, call).await?) else { continue };
+        let CallReport { id, tool, args, outcome, reason, text, memos, finished_at, .. } = report;
+        let (needs, since) = (Need::Resolution, finished_at.unwrap_or_default());
+        unresolved.push(Pending {
+            lane: lane.to_string(),
+            run,
+            call,
+            id,
+            tool,
+            args,
+            needs,
+            since,
+            outcome,
+            repeats: None,
+            reason,
+            text: Some(text),
+            memos,
+        });
+    }
+    Ok(unresolved)
+}
+
 pub(crate) fn pending_in(
     lane: &LaneName,
     state: &LaneState,
@@ -159,6 +196,7 @@ pub(crate) fn pending_in(
             args: call.args().clone(),
             needs,
             since,
+            outcome: None,
             repeats,
             reason,
             text: scratch.and_then(Scratch::checkpoint).map(Output::to_text),

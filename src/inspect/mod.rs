@@ -2,10 +2,17 @@
 
 mod call;
 mod lane;
+mod moment;
+mod recorder;
 mod report;
+mod story;
+mod tree;
 
 pub use self::call::{CallReport, CallState};
 pub use self::lane::{LaneStatus, LaneSummary, Need, Pending};
-pub(crate) use self::lane::{pending_in, summarize};
+pub(crate) use self::lane::{pending_in, summarize, unresolved_in};
+pub(crate) use self::moment::{Moment, Sampled, moment, request_at};
+pub(crate) use self::recorder::Recorder;
 pub use self::report::{RunReport, RunStatus};
 pub(crate) use self::report::{find_run, read_run};
+pub(crate) use self::story::{Passage, Story, read_call};

@@ -1,20 +1,19 @@
 //! A run's result, folded from its events. So it never says more than is on stable storage.
 
-use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{CallReport, CallState, Need};
+use super::tree::CallTree;
+use super::{CallReport, CallState};
 use crate::error::{Rejection, Result};
 use crate::journal::Journal;
 use crate::record::{
-    Bound, CallId, Ending, Event, EventKind, LaneName, Outcome, RunFailure, RunId, StoredPart, Subject,
-    Timestamp, Usage, display_as_json_name, is_default,
+    Bound, Ending, Event, EventKind, LaneName, RunFailure, RunId, StoredPart, Subject, Timestamp, Usage,
+    display_as_json_name, is_default,
 };
 
 /// Where a run stands, and its results so far.
@@ -141,6 +140,17 @@ pub(crate) async fn read_run(
     run: RunId,
     seqs: RangeInclusive<u64>,
 ) -> Result<RunReport> {
+    fold_run(journal, lane, run, seqs, true).await
+}
+
+/// Unless it is to be `up_to_date`, it has nothing from after those events.
+pub(super) async fn fold_run(
+    journal: &Journal,
+    lane: &LaneName,
+    run: RunId,
+    seqs: RangeInclusive<u64>,
+    up_to_date: bool,
+) -> Result<RunReport> {
     let mut fold = Fold::new(lane, run);
     let mut events = journal.events(lane, seqs.start().saturating_sub(1));
     while !fold.report.status.has_ended() {
@@ -148,26 +158,15 @@ pub(crate) async fn read_run(
         fold.apply(event);
     }
 
-    let is_open = |call: &CallReport| call.state == CallState::EffectPending;
-    let scratch =
-        if fold.calls.values().any(is_open) { journal.scratch(lane).await? } else { BTreeMap::new() };
-    for call in fold.calls.values_mut() {
-        if let Some(scratch) = scratch.get(&call.call).filter(|_| is_open(call)) {
-            call.memos = scratch.readable_memos();
-            call.show(scratch.checkpoint().cloned().unwrap_or_default());
-        } else if call.outcome == Some(Outcome::Unknown) {
-            // It may have been resolved long after the run ended.
-            call.decisions = journal.decisions(call.call).await?;
-        }
+    if up_to_date {
+        fold.calls.bring_up_to_date(journal, lane).await?;
     }
     Ok(fold.finish())
 }
 
 struct Fold {
     report: RunReport,
-    /// Nested ones too, each after its parent.
-    calls: IndexMap<CallId, CallReport>,
-    parents: BTreeMap<CallId, CallId>,
+    calls: CallTree,
     /// Of the newest request, and whether that gave a response without calls.
     text: (String, bool),
 }
@@ -199,28 +198,20 @@ impl Fold {
             held: false,
             credits: 0,
         };
-        Self { report, calls: IndexMap::new(), parents: BTreeMap::new(), text: Default::default() }
+        Self { report, calls: CallTree::default(), text: Default::default() }
     }
 
     fn apply(&mut self, event: Event) {
         let seq = event.seq;
         match event.kind.subject() {
             Subject::Run(run) if run == self.report.run => self.apply_to_run(event),
-            Subject::Call(call) => match (self.calls.get_mut(&call), &event.kind) {
-                (Some(call), &EventKind::UsageRecorded { usage, .. }) => {
+            Subject::Call(call) if self.calls.get(call).is_some() => {
+                if let EventKind::UsageRecorded { usage, .. } = event.kind {
                     self.report.usage += usage;
-                    call.apply(event);
                 }
-                (Some(_), EventKind::NestedPlanned { calls, .. }) => {
-                    self.parents.extend(calls.iter().map(|planned| (planned.call, call)));
-                    self.calls.extend(
-                        calls.iter().map(|planned| (planned.call, CallReport::planned(planned.clone()))),
-                    );
-                }
-                (Some(call), _) => call.apply(event),
-                (None, _) => return,
-            },
-            Subject::Run(_) => return,
+                self.calls.apply(event);
+            }
+            Subject::Call(_) | Subject::Run(_) => return,
             Subject::Lane => return self.report.held = matches!(event.kind, EventKind::LaneHeld { .. }),
         }
         self.report.last_seq = seq;
@@ -247,18 +238,6 @@ impl Fold {
             }
             EventKind::Compacted { usage, .. } => report.usage += usage,
             EventKind::RunStarted { .. } => report.status = RunStatus::Running,
-            EventKind::RunApproved { .. } => {
-                let waived =
-                    |call: &&mut CallReport| call.needs == Some(Need::Approval) && call.repeats.is_none();
-                self.calls.values_mut().filter(waived).for_each(CallReport::stop_waiting);
-            }
-            EventKind::CancelRequested { .. } | EventKind::RunCutShort { .. } => {
-                self.calls.values_mut().for_each(CallReport::stop_waiting)
-            }
-            EventKind::BatchPlanned { calls, .. } => {
-                self.calls
-                    .extend(calls.into_iter().map(|planned| (planned.call, CallReport::planned(planned))));
-            }
             EventKind::BatchEnded { terminate, .. } => report.terminate = terminate,
             EventKind::RunEnded { ending, output, charge, .. } => {
                 (report.credits, report.held) = (charge.map_or(0, |charge| charge.credits), false);
@@ -271,24 +250,12 @@ impl Fold {
                     _ => {}
                 }
             }
-            _ => {}
+            _ => self.calls.apply(event),
         }
     }
 
-    fn finish(mut self) -> RunReport {
-        let mut results = Vec::new();
-        while let Some((id, mut call)) = self.calls.pop() {
-            call.nested.reverse();
-            match self.parents.get(&id).and_then(|parent| self.calls.get_mut(parent)) {
-                // A nested result has no place in the transcript to wait for.
-                Some(parent) if call.outcome.is_some() => {
-                    parent.nested.push(CallReport { state: CallState::Completed, ..call })
-                }
-                Some(parent) => parent.nested.push(call),
-                None => results.push(call),
-            }
-        }
-        results.reverse();
+    fn finish(self) -> RunReport {
+        let results = self.calls.finish();
         let all = || results.iter().flat_map(CallReport::with_nested);
         let waits = |call: &CallReport| call.needs.is_some() || call.subagent_waits;
         let at_work = |call: &CallReport| {

@@ -10,20 +10,23 @@ pub(super) const STATES: &[u8] = b"L";
 pub(super) const UNFINISHED: &[u8] = b"U";
 pub(super) const NOTICES: &[u8] = b"N";
 pub(super) const USAGE: &[u8] = b"B";
-const DOUBTS: &[u8] = b"X";
+pub(super) const DOUBTS: &[u8] = b"X";
 const BASES: &[u8] = b"P";
 const ACCOUNTS: &[u8] = b"A";
 const LOTS: &[u8] = b"C";
 const DEBTS: &[u8] = b"Q";
-const COMMITS: &[u8] = b"J";
+pub(super) const COMMITS: &[u8] = b"J";
 const SCRATCH: &[u8] = b"M";
 const IDEMPOTENCY: &[u8] = b"K";
 const DECISIONS: &[u8] = b"D";
-const ORIGINS: &[u8] = b"O";
+pub(super) const ORIGINS: &[u8] = b"O";
 
 fn in_lane(prefix: &[u8], lane: &LaneName, rest: &[u8]) -> Vec<u8> {
     [prefix, lane.as_str().as_bytes(), &[0], rest].concat()
 }
+
+/// The kinds of record that follow from no journal.
+pub(super) const BOOKS: [&[u8]; 5] = [ACCOUNTS, LOTS, DEBTS, USAGE, NOTICES];
 
 pub(super) fn state(lane: &LaneName) -> Vec<u8> {
     in_lane(STATES, lane, &[])
@@ -100,12 +103,12 @@ pub(super) fn idempotency(lane: &LaneName, key: &str) -> Vec<u8> {
     in_lane(IDEMPOTENCY, lane, key.as_bytes())
 }
 
-pub(super) fn decisions_on(call: CallId) -> Vec<u8> {
-    [DECISIONS, &call.to_bytes()].concat()
+pub(super) fn decisions_on(lane: &LaneName, call: CallId) -> Vec<u8> {
+    in_lane(DECISIONS, lane, &call.to_bytes())
 }
 
-pub(super) fn decision(call: CallId, seq: u64) -> Vec<u8> {
-    [&decisions_on(call)[..], &seq.to_be_bytes()].concat()
+pub(super) fn decision(lane: &LaneName, call: CallId, seq: u64) -> Vec<u8> {
+    [&decisions_on(lane, call)[..], &seq.to_be_bytes()].concat()
 }
 
 pub(super) fn origins_at(minted_at: Timestamp, within: Option<&LaneName>) -> Vec<u8> {

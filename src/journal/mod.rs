@@ -5,10 +5,14 @@
 //! wide batch never rewrites its state.
 
 mod accounts;
+mod copying;
+mod export;
 mod keys;
+mod lookup;
 mod notices;
 mod reader;
 mod retention;
+mod verify;
 mod writer;
 
 use std::collections::BTreeMap;
@@ -20,16 +24,17 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::accounts::{Lot, UsageRow};
+pub(crate) use self::copying::LaneCopy;
+pub(crate) use self::export::{Line, parse_export};
 pub(crate) use self::reader::EventReader;
 pub(crate) use self::retention::Pruning;
 pub use self::retention::{Pruned, Retention};
+pub(crate) use self::verify::Verified;
 pub(crate) use self::writer::LaneWriter;
 use crate::error::{Error, Rejection, Result};
 use crate::machine::state::LaneState;
 use crate::machine::{KeyUse, Transcript};
-use crate::record::{
-    CallId, Decision, Event, EventKind, LaneName, Scratch, ScratchEntry, Slot, Timestamp, codec,
-};
+use crate::record::{CallId, Decision, LaneName, Scratch, ScratchEntry, Slot, Timestamp, codec};
 
 /// One commit's events.
 #[derive(Serialize, Deserialize)]
@@ -39,8 +44,8 @@ struct CommitRecord<K> {
     events: Vec<(Timestamp, bool, K)>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct ScratchRecord {
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct ScratchRecord {
     call: CallId,
     slot: Slot,
     entry: ScratchEntry,
@@ -166,16 +171,6 @@ impl Journal {
         Ok(twin)
     }
 
-    /// The lane of a call, and the event that planned it.
-    pub(crate) async fn find_call(
-        &self,
-        call: CallId,
-        within: Option<&LaneName>,
-    ) -> Result<Option<(LaneName, Event)>> {
-        let plans_it = |kind: &EventKind| kind.planned().iter().any(|planned| planned.call == call);
-        self.find_origin(call.minted_at(), within, plans_it).await
-    }
-
     /// The memos and checkpoints of the lane's unfinished calls.
     pub(crate) async fn scratch(&self, lane: &LaneName) -> Result<BTreeMap<CallId, Scratch>> {
         let mut scratch = BTreeMap::<_, Scratch>::new();
@@ -210,30 +205,12 @@ impl Journal {
     }
 
     /// Oldest first.
-    pub(crate) async fn decisions(&self, call: CallId) -> Result<Vec<DecisionRecord>> {
-        let stored = self.scan_all(Scan::prefix(keys::decisions_on(call))).await?;
+    pub(crate) async fn decisions(&self, lane: &LaneName, call: CallId) -> Result<Vec<DecisionRecord>> {
+        let stored = self.scan_all(Scan::prefix(keys::decisions_on(lane, call))).await?;
         stored
             .iter()
             .map(|(_, bytes)| Ok(codec::decode(bytes, format_args!("a decision on call {call}"))?))
             .collect()
-    }
-
-    /// Finds the event that introduced an id, among the few commits that minted ids in its millisecond.
-    pub(crate) async fn find_origin(
-        &self,
-        minted_at: Timestamp,
-        within: Option<&LaneName>,
-        introduces: impl Fn(&EventKind) -> bool,
-    ) -> Result<Option<(LaneName, Event)>> {
-        for (key, _) in self.scan_all(Scan::prefix(keys::origins_at(minted_at, within))).await? {
-            let (lane, last_seq) = keys::origin_in(&key)?;
-            let Some(record) = self.store.get(&keys::commit(&lane, last_seq)).await? else { continue };
-            if let Some(event) = reader::decode_commit(&lane, &record)?.find(|event| introduces(&event.kind))
-            {
-                return Ok(Some((lane, event)));
-            }
-        }
-        Ok(None)
     }
 
     async fn get<T: DeserializeOwned>(&self, key: &[u8], what: &str) -> Result<Option<T>> {

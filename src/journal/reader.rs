@@ -13,7 +13,8 @@ pub(crate) struct EventReader {
     lane: LaneName,
     /// The last event that was fetched.
     fetched: u64,
-    ready: VecDeque<Event>,
+    /// Each with whether it is the last of its commit.
+    ready: VecDeque<(Event, bool)>,
     /// Doubles with each page: most readers want a few commits, and some want all.
     commits_per_page: usize,
     more: bool,
@@ -34,14 +35,30 @@ impl EventReader {
     }
 
     pub(crate) async fn next(&mut self) -> Result<Option<Event>> {
-        if self.ready.is_empty() && self.more {
-            // A caller that goes on after an error must not get the events beyond a gap.
-            let fetched = self.fetched;
-            self.fetch()
-                .await
-                .inspect_err(|_| (self.fetched, self.more, self.ready) = (fetched, true, VecDeque::new()))?;
+        self.fill().await?;
+        Ok(self.ready.pop_front().map(|(event, _)| event))
+    }
+
+    /// The events that were stored together with the next one, from that one on.
+    pub(crate) async fn next_commit(&mut self) -> Result<Option<Vec<Event>>> {
+        self.fill().await?;
+        let last = self.ready.iter().position(|&(_, is_last)| is_last);
+        Ok(last.map(|last| self.ready.drain(..=last).map(|(event, _)| event).collect()))
+    }
+
+    async fn fill(&mut self) -> Result<()> {
+        while self.ready.is_empty() && self.more {
+            let (fetched, commits) = (self.fetched, self.commits_per_page);
+            if let Err(error) = self.fetch().await {
+                // With smaller pages, all that comes before the damage is still read.
+                (self.fetched, self.more, self.ready, self.commits_per_page) =
+                    (fetched, true, VecDeque::new(), 1);
+                if commits == 1 || !error.is_damage() {
+                    return Err(error);
+                }
+            }
         }
-        Ok(self.ready.pop_front())
+        Ok(())
     }
 
     pub(super) fn bytes_read(&self) -> usize {
@@ -52,7 +69,7 @@ impl EventReader {
         let scan = Scan::prefix(keys::commits_of(&self.lane)).after(&keys::commit(&self.lane, self.fetched));
         let page = self.store.scan(scan.limit(self.commits_per_page)).await?;
         self.commits_per_page = self.commits_per_page.saturating_mul(2);
-        self.more = page.more;
+        self.more = page.more && !page.entries.is_empty();
         let skip_through = self.fetched;
         for (_, record) in page.entries {
             self.bytes_read += record.len();
@@ -61,8 +78,9 @@ impl EventReader {
                 if event.seq != self.fetched {
                     return Err(self.explain_gap().await?);
                 }
-                self.ready.push_back(event);
+                self.ready.push_back((event, false));
             }
+            self.ready.back_mut().into_iter().for_each(|(_, is_last)| *is_last = true);
         }
         Ok(())
     }

@@ -44,7 +44,7 @@ pub struct Pruned {
 }
 
 /// Where a lane's kept events start from.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Base {
     pub(crate) state: LaneState,
     /// The last `context_set` that was pruned.
@@ -104,7 +104,10 @@ impl Journal {
                 })?;
                 pruning.writes.extend(index_of(lane, &event, last).map(|key| (key, None)));
                 match event.kind {
-                    EventKind::RunEnded { run, charge: Some(charge), .. } => {
+                    // A copied run has no row, as it was charged where it ran.
+                    EventKind::RunEnded { run, charge: Some(charge), .. }
+                        if self.store.get(&keys::usage(lane, Some(run))).await?.is_some() =>
+                    {
                         earlier_runs.get_or_insert_default().add(&UsageRow::of_run(run, event.at, charge));
                     }
                     EventKind::ContextSet { .. } => base.context = Some(event),
@@ -151,13 +154,13 @@ impl Journal {
 }
 
 /// The key that was written for an event, and goes with it. `last_seq` names its commit.
-fn index_of(lane: &LaneName, event: &Event, last_seq: u64) -> Option<Vec<u8>> {
+pub(super) fn index_of(lane: &LaneName, event: &Event, last_seq: u64) -> Option<Vec<u8>> {
     match &event.kind {
         EventKind::RunSubmitted { run, .. } => Some(keys::origin(run.minted_at(), lane, last_seq)),
         EventKind::BatchPlanned { calls, .. } | EventKind::NestedPlanned { calls, .. } => {
             Some(keys::origin(calls.first()?.call.minted_at(), lane, last_seq))
         }
-        EventKind::CallDecided { call, .. } => Some(keys::decision(*call, event.seq)),
+        EventKind::CallDecided { call, .. } => Some(keys::decision(lane, *call, event.seq)),
         EventKind::RunEnded { run, charge: Some(_), .. } => Some(keys::usage(lane, Some(*run))),
         _ => None,
     }

@@ -3,7 +3,9 @@ use std::sync::Arc;
 
 use relane_storage::{Commit, Fence, Result, Store};
 
-use super::{CommitRecord, DecisionRecord, DoubtRecord, Journal, Pruning, ScratchRecord, UsageRow, keys};
+use super::{
+    CommitRecord, DecisionRecord, DoubtRecord, Journal, LaneCopy, Pruning, ScratchRecord, UsageRow, keys,
+};
 use crate::machine::state::{Call, LaneState, Stage};
 use crate::machine::{Changes, KeyUse};
 use crate::record::{CallId, Event, EventKind, LaneName, Replay, codec};
@@ -63,8 +65,7 @@ impl LaneWriter {
             commit.put(keys::notice(&self.lane, notice.seq), codec::encode(notice));
         }
         if let Some(first) = changes.events.first() {
-            let events = changes.events.iter().map(|event| (event.at, event.recovery, &event.kind)).collect();
-            let record = codec::encode(&CommitRecord { first_seq: first.seq, events });
+            let record = encode_commit(first.seq, &changes.events);
             self.tail_bytes += record.len();
             commit.put(keys::commit(&self.lane, state.seq), record);
             changes.events.iter().for_each(|event| self.index(&mut commit, event, state.seq));
@@ -73,6 +74,36 @@ impl LaneWriter {
             self.snapshot_if_due(&mut commit, &changes.events, state);
         }
         if commit.is_empty() { Ok(()) } else { self.store.commit(commit).await }
+    }
+
+    /// Stores a whole lane in one commit. Its runs were charged where they ran, and are not charged again.
+    pub(super) async fn create(mut self, copy: LaneCopy, state: &LaneState) -> Result<()> {
+        let mut commit = Commit::new(self.fence.clone());
+        for events in &copy.commits {
+            let (Some(first), Some(last)) = (events.first(), events.last()) else { continue };
+            commit.put(keys::commit(&self.lane, last.seq), encode_commit(first.seq, events));
+            for event in events.iter().filter(|event| !matches!(event.kind, EventKind::RunEnded { .. })) {
+                self.index(&mut commit, event, last.seq);
+            }
+            events.iter().for_each(|event| self.share_doubt(&mut commit, event, state));
+        }
+        for memo in copy
+            .memos
+            .iter()
+            .filter(|memo| state.call(memo.call).is_some_and(|(_, call)| !call.is_finished()))
+        {
+            commit.put(keys::scratch(&self.lane, memo.call, &memo.slot), codec::encode(memo));
+        }
+        for (key, used) in &copy.keys {
+            commit.put(keys::idempotency(&self.lane, key), codec::encode(used));
+        }
+        if copy.base.state.seq > 0 {
+            commit.put(keys::base(&self.lane), codec::encode(&copy.base));
+        }
+        self.mark_unfinished(&mut commit, !state.runs.is_empty());
+        commit.put(keys::state(&self.lane), codec::encode(state));
+        self.store.commit(commit).await?;
+        self.release().await
     }
 
     pub(crate) async fn prune(&mut self, pruning: Pruning) -> Result<()> {
@@ -116,7 +147,7 @@ impl LaneWriter {
             }
             EventKind::CallDecided { call, decision } => {
                 let record = DecisionRecord { decision: decision.clone(), at: event.at };
-                commit.put(keys::decision(*call, event.seq), codec::encode(&record));
+                commit.put(keys::decision(&self.lane, *call, event.seq), codec::encode(&record));
             }
             _ => {}
         }
@@ -165,4 +196,11 @@ impl LaneWriter {
         self.snapshot_bytes = snapshot.len();
         commit.put(keys::state(&self.lane), snapshot);
     }
+}
+
+fn encode_commit(first_seq: u64, events: &[Event]) -> Vec<u8> {
+    codec::encode(&CommitRecord {
+        first_seq,
+        events: events.iter().map(|event| (event.at, event.recovery, &event.kind)).collect(),
+    })
 }

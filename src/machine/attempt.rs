@@ -22,7 +22,7 @@ impl Machine {
             return self.begin_job(index, Job::Admit { process: spawns, suspect });
         }
 
-        let attempt = call.attempts + 1;
+        let (attempt, ground) = (call.attempts + 1, self.ground(id));
         if attempt > 1 {
             // A step is still in doubt here only if a probe or a person has said that it did not happen.
             let steps = situation.scratch.into_iter().flat_map(|scratch| scratch.steps_in_doubt());
@@ -33,7 +33,7 @@ impl Machine {
         }
         let live = self.schedule().live_mut(index);
         (live.swept, live.delayed, live.closing) = (None, false, false);
-        self.emit(EventKind::CallStarted { call: id, attempt, replay, spawns });
+        self.emit(EventKind::CallStarted { call: id, attempt, replay, spawns, ground });
         self.begin_job(index, Job::Execute);
     }
 
@@ -87,7 +87,8 @@ impl Machine {
         let only_waits = tool.is_some_and(|tool| tool.only_waits);
         let incidental_args = tool.map(|tool| tool.incidental_args.clone()).unwrap_or_default();
         let strikes = match reason {
-            _ if advanced || only_waits => 0,
+            Reason::Crash | Reason::Shutdown if only_waits => 0,
+            _ if advanced => 0,
             Reason::Shutdown => call.strikes,
             _ => call.strikes + 1,
         };

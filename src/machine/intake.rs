@@ -140,6 +140,10 @@ impl Machine {
                 self.emit(EventKind::BatchPlanned { run, mode, truncated, calls });
             }
         }
+        if self.state.held {
+            // A run's report is folded from its first event on.
+            self.emit(EventKind::LaneHeld { why: "it was not released yet".into() });
+        }
         Ok(run)
     }
 

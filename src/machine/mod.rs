@@ -15,11 +15,14 @@
 //! | `recovery` | what becomes of an interrupted call |
 //! | `nesting`, `subagents` | what a call's own calls may do, and what they mean for it |
 //! | `decisions` | what a person's verdict does |
+//! | `forecast`, `fork` | what resuming would do; what a fork does with unfinished work |
 //! | `memos` | what an attempt may store for itself |
 //! | `results` | what the model is told, and in which order |
 
 mod attempt;
 mod decisions;
+mod forecast;
+mod fork;
 mod intake;
 mod io;
 mod memos;
@@ -40,6 +43,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(crate) use self::decisions::judge_late_decision;
+pub(crate) use self::forecast::Forecast;
 pub(crate) use self::intake::{Funds, KeyUse, Submission, Work};
 pub use self::io::Finding;
 pub(crate) use self::io::{
@@ -142,6 +146,11 @@ impl Machine {
         self.schedule.as_ref().is_some_and(Schedule::is_busy)
             || self.mind.is_thinking()
             || self.retry_at().is_some()
+    }
+
+    /// What was decided so far, without taking any further step.
+    pub(crate) fn into_changes(self) -> (Changes, LaneState) {
+        (self.changes, self.state)
     }
 
     /// Takes every step that the inputs so far allow.

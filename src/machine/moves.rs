@@ -78,7 +78,7 @@ impl Situation<'_> {
             Stage::Denied(decision) => Move::Finish(CallResult::denied(decision)),
             Stage::Interrupted(interruption) => nesting::after_its_calls(
                 self,
-                subagents::after_recall(self, recovery::recover(self, interruption)),
+                subagents::after_recall(self, recovery::next_move(self, interruption)),
             ),
             Stage::Running { .. } if self.live.returned.is_some() && self.call.nested.unfinished == 0 => {
                 Move::Return
@@ -173,14 +173,17 @@ impl Machine {
                 self.schedule().reconsider(index);
             }
             Move::Hold => {
-                self.emit(EventKind::CallHeld { call });
+                self.emit(EventKind::CallHeld { call, ground: self.ground(call) });
                 self.vacate(index, call);
             }
             Move::WaitForTwin => {
                 self.schedule().wait_for_twin(index);
                 self.vacate(index, call);
             }
-            Move::Wait => self.vacate(index, call),
+            Move::Wait => {
+                self.schedule().live_mut(index).kin_twin = None;
+                self.vacate(index, call);
+            }
         }
     }
 
@@ -242,7 +245,9 @@ impl Machine {
             Report::Consulted(decision) => self.consulted(index, ticket.call, decision),
             Report::Admitted(Ok(())) => {
                 self.schedule().context_ready = true;
-                self.schedule().live_mut(index).admitted = true;
+                // The wait may have been long, so the family is asked again.
+                let live = self.schedule().live_mut(index);
+                (live.admitted, live.kin_twin) = (true, None);
             }
             Report::Admitted(Err(error)) => self.schedule().live_mut(index).context_error = Some(error),
             Report::Executed(end) => self.attempt_ended(index, end),

@@ -148,7 +148,13 @@ impl Machine {
         else {
             return;
         };
-        self.schedule().reconsider(parent);
+        // Looking at a parent takes as long as it has calls, so that is not done for each that never started.
+        let had_started = self.situation(index).is_some_and(|(_, situation)| situation.call.attempts > 0);
+        if had_started
+            || self.situation(parent).is_some_and(|(_, situation)| situation.call.nested.unfinished == 0)
+        {
+            self.schedule().reconsider(parent);
+        }
         if let Some(unfinished) = self.schedule().live_mut(parent).awaited.get_mut(&position) {
             *unfinished -= 1;
             self.answer_if_finished(parent, position);

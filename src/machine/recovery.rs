@@ -1,74 +1,105 @@
 //! What becomes of a call whose effect may or may not have happened.
 
+use std::time::Duration;
+
 use super::moves::{Move, Situation};
 use super::results::{CallResult, brief};
-use super::state::Interruption;
+use super::state::{Interruption, Stage};
 use super::{Finding, Job, Machine};
 use crate::limits;
 use crate::policy::{OnUnknown, ToolSpec};
-use crate::record::{EventKind, Reason, Replay, Scratch, Verdict};
+use crate::record::{CallId, Decision, EventKind, Ground, Reason, Replay, Scratch, Verdict};
 
 /// The recovery table of `docs/guarantees.md`. The first row that fits applies.
-pub(super) fn recover(situation: &Situation, interruption: &Interruption) -> Move {
+pub(super) fn recover(situation: &Situation, interruption: &Interruption) -> (Step, Option<Ground>) {
     let Situation { rules, run, call, live, scratch, .. } = *situation;
-    let unknown = || Move::Finish(CallResult::unknown(situation.id, call, interruption, scratch));
-    let failed = || Move::Finish(CallResult::cut_short(interruption, scratch));
-
     let retry_ordered = match &interruption.resolution {
         Some(decision) if decision.verdict != Verdict::Retry => {
-            return Move::Finish(CallResult::resolved(decision));
+            return (Step::Resolved(decision.clone()), Some(Ground::Resolved));
         }
-        None if interruption.held && !run.is_cut_short() => return Move::Wait,
+        None if interruption.held && !run.is_cut_short() => return (Step::Wait, None),
         resolution => resolution.is_some(),
     };
     if interruption.spawns && live.swept.is_none() {
-        return Move::Run(Job::Sweep);
+        return (Step::Sweep, None);
     }
-
     let tool = situation.tool().filter(|tool| situation.permits(tool) && live.context_error.is_none());
     let tool = tool.map(|tool| &tool.spec);
-    let has_unknown_nested = call.nested.has_unknown || interruption.reason == Reason::NestedUnknown;
     let all_stopped = live.swept != Some(false);
-    // Both must agree: the tool may have been redefined since the intent was stored.
-    let safe = interruption.replay == Replay::Safe
-        && tool.is_some_and(|tool| tool.replay == Replay::Safe)
-        && scratch.is_none_or(|scratch| scratch.steps_in_doubt().next().is_none())
-        && all_stopped
-        && !has_unknown_nested; // Replaying after a timeout or a panic would only repeat it.
+    let has_unknown_nested = call.nested.has_unknown || interruption.reason == Reason::NestedUnknown;
+    let unsafe_because = match tool {
+        None => Some(Ground::ToolMissing),
+        Some(_) if !all_stopped => Some(Ground::ProcessesMayLive),
+        // Both must agree: the tool may have been redefined since the intent was stored.
+        Some(_) if interruption.replay != Replay::Safe => Some(Ground::NotSafe),
+        Some(tool) if tool.replay != Replay::Safe => Some(Ground::NoLongerSafe),
+        Some(_) if scratch.is_some_and(|scratch| scratch.steps_in_doubt().next().is_some()) => {
+            Some(Ground::InsideStep)
+        }
+        Some(_) => has_unknown_nested.then_some(Ground::NestedUnknown),
+    };
+    let safe = unsafe_because.is_none();
+    // Replaying after a timeout or a panic would only repeat it.
     let accidental = matches!(interruption.reason, Reason::Crash | Reason::Shutdown | Reason::LostConnection);
+    let may_restart = (safe && accidental) || (interruption.proven_undone && all_stopped);
     let exhausted = call.strikes >= limits::STRIKES
         || (call.attempts >= limits::ATTEMPTS && !tool.is_some_and(|tool| tool.only_waits));
-
-    match tool {
-        // If it has taken a step, a fresh call would take that step again. So that is no plain error.
-        _ if safe && !accidental && !scratch.is_some_and(Scratch::has_steps) && !call.nested.had_effects => {
-            failed()
-        }
-        _ if run.is_cut_short() => unknown(),
+    let had_effects = scratch.is_some_and(Scratch::has_steps) || call.nested.had_effects;
+    let (step, ground) = match tool {
+        _ if safe && !accidental && !had_effects => (Step::Fail, Ground::WouldFailAgain),
+        _ if run.is_cut_short() => (Step::Unknown, Ground::RunCutShort),
         // It is the nested call that a probe or a person must settle, and that had its chance.
-        _ if has_unknown_nested => unknown(),
-        Some(_) if retry_ordered => Move::Start,
-        None if retry_ordered => unknown(),
-        Some(_) if (safe && accidental) || (interruption.proven_undone && all_stopped) => {
-            if exhausted {
-                unknown()
-            } else {
-                Move::Start
-            }
+        _ if has_unknown_nested => (Step::Unknown, Ground::NestedUnknown),
+        Some(_) if retry_ordered => (Step::Replay, Ground::RetryOrdered),
+        None if retry_ordered => (Step::Unknown, Ground::ToolMissing),
+        Some(_) if may_restart && exhausted => (Step::Unknown, Ground::TooManyAttempts),
+        Some(_) if may_restart => {
+            (Step::Replay, if interruption.proven_undone { Ground::ProbeSaysUndone } else { Ground::Safe })
         }
         Some(tool) if may_probe(tool, interruption) => {
             let delay = interruption.at.plus(tool.probe_delay).since(situation.now).min(tool.probe_delay);
-            Move::Run(if delay.is_zero() || live.delayed { Job::Probe } else { Job::Delay(delay) })
+            (Step::Probe(Some(delay).filter(|delay| !delay.is_zero() && !live.delayed)), Ground::HasProbe)
         }
-        _ => match rules
-            .tools
-            .get(&call.tool)
-            .and_then(|tool| tool.spec.on_unknown)
-            .unwrap_or(rules.on_unknown)
-        {
-            OnUnknown::Hold => Move::Hold,
-            OnUnknown::Continue => unknown(),
-        },
+        _ => {
+            let policy =
+                rules.tools.get(&call.tool).and_then(|tool| tool.spec.on_unknown).unwrap_or(rules.on_unknown);
+            let was_probed = interruption.probes_started > 0 && all_stopped;
+            let ground = if was_probed {
+                Ground::ProbeCannotTell
+            } else {
+                unsafe_because.unwrap_or(Ground::HadEffects)
+            };
+            (if policy == OnUnknown::Hold { Step::Hold } else { Step::Unknown }, ground)
+        }
+    };
+    (step, Some(ground))
+}
+
+#[derive(Debug)]
+pub(super) enum Step {
+    Wait,
+    Sweep,
+    Replay,
+    /// After this delay.
+    Probe(Option<Duration>),
+    Hold,
+    Resolved(Decision),
+    Fail,
+    Unknown,
+}
+
+pub(super) fn next_move(situation: &Situation, interruption: &Interruption) -> Move {
+    match recover(situation, interruption).0 {
+        Step::Wait => Move::Wait,
+        Step::Sweep => Move::Run(Job::Sweep),
+        Step::Replay => Move::Start,
+        Step::Probe(delay) => Move::Run(delay.map_or(Job::Probe, Job::Delay)),
+        Step::Hold => Move::Hold,
+        Step::Resolved(decision) => Move::Finish(CallResult::resolved(&decision)),
+        Step::Fail => Move::Finish(CallResult::cut_short(interruption, situation.scratch)),
+        Step::Unknown => {
+            Move::Finish(CallResult::unknown(situation.id, situation.call, interruption, situation.scratch))
+        }
     }
 }
 
@@ -77,6 +108,15 @@ fn may_probe(tool: &ToolSpec, interruption: &Interruption) -> bool {
 }
 
 impl Machine {
+    /// For the event that carries out what [`recover`] has just decided, if the call is an interrupted one.
+    pub(super) fn ground(&self, call: CallId) -> Option<Ground> {
+        let Stage::Interrupted(interruption) = &self.state.call(call)?.1.stage else { return None };
+        if interruption.reason == Reason::Forked {
+            return Some(Ground::Forked);
+        }
+        recover(&self.situation(self.position(call)?)?.1, interruption).1
+    }
+
     pub(super) fn probed(&mut self, index: usize, finding: Finding) {
         let Some((call, situation)) = self.situation(index) else { return };
         let happened = match finding {

@@ -118,6 +118,7 @@ fn in_words(reason: Reason) -> &'static str {
         Reason::Bound => "the run reached one of its bounds",
         Reason::Loop => "the run was ended for repeating the same calls",
         Reason::NestedUnknown => "a call that it made has an unknown outcome",
+        Reason::Forked => "the lane was forked here, and the call goes on only in the original",
         Reason::ParentEnded => "the call that made it had ended",
         Reason::Cancel => "the run was cancelled",
         Reason::Shutdown => "relane was shut down",
@@ -196,6 +197,7 @@ impl Machine {
             settled_by,
             output: Arc::new(output),
             memos,
+            ground: self.ground(call).filter(|_| settled_by != Some(SettledBy::Probe)),
         });
         if let Some(usage) = usage {
             self.emit(EventKind::UsageRecorded { call, usage });

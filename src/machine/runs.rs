@@ -34,9 +34,9 @@ impl Machine {
         }
     }
 
-    /// For a copy of a lane, before anything has resumed it.
-    pub(crate) fn hold(&mut self, why: String) {
-        if self.drive == Drive::Passive && !self.state.runs.is_empty() && !self.state.held {
+    /// For a copy of a lane, before anything has resumed it. One that may have lost whole runs is held `even_idle`.
+    pub(crate) fn hold(&mut self, why: String, even_idle: bool) {
+        if self.drive == Drive::Passive && (even_idle || !self.state.runs.is_empty()) && !self.state.held {
             self.emit(EventKind::LaneHeld { why });
         }
     }

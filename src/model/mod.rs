@@ -28,6 +28,11 @@ pub trait Model: Send + Sync + 'static {
     /// Text that is pushed to `stream` on the way must be the start of the response's text parts, joined.
     async fn sample(&self, request: Request, stream: TextStream) -> Result<Response, ModelError>;
 
+    /// What it would send for `request`, without credentials, for `relane replay` to show.
+    fn body(&self, _request: &Request) -> Option<serde_json::Value> {
+        None
+    }
+
     /// How many tokens a request may have, if that is known.
     fn context_window(&self) -> Option<u64> {
         None
@@ -49,6 +54,10 @@ pub trait Model: Send + Sync + 'static {
 impl<M: Model + ?Sized> Model for Arc<M> {
     async fn sample(&self, request: Request, stream: TextStream) -> Result<Response, ModelError> {
         M::sample(self, request, stream).await
+    }
+
+    fn body(&self, request: &Request) -> Option<serde_json::Value> {
+        M::body(self, request)
     }
 
     fn context_window(&self) -> Option<u64> {

@@ -133,6 +133,8 @@ pub enum Reason {
     NestedUnknown,
     /// The call that made it ended first.
     ParentEnded,
+    /// It was unfinished where its lane was forked, and goes on only in the original.
+    Forked,
 }
 
 /// Who supplied the outcome of a call that did not reach its own end.

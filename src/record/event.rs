@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    CallId, Capability, Charge, Decision, Discard, Ending, Finish, Mode, OfferedTool, Outcome, Output,
-    PlannedCall, Reason, Replay, RunId, SettledBy, Source, StoredPart, Task, Timestamp, Usage, is_default,
+    CallId, Capability, Charge, Decision, Discard, Ending, Finish, Ground, Mode, OfferedTool, Outcome,
+    Output, PlannedCall, Reason, Replay, RunId, SettledBy, Source, StoredPart, Task, Timestamp, Usage,
+    is_default,
 };
 
 /// One entry of a lane's journal. Nobody sees it before it is on stable storage.
@@ -166,7 +167,8 @@ pub enum EventKind {
         #[serde(flatten)]
         decision: Decision,
     },
-    /// The intent: an attempt starts once this is stored, and may start processes if it `spawns`.
+    /// The intent: an attempt starts once this is stored, and may start processes if it `spawns`. Here and
+    /// below, `ground` is why an interrupted call was treated so.
     #[non_exhaustive]
     CallStarted {
         call: CallId,
@@ -175,6 +177,8 @@ pub enum EventKind {
         replay: Replay,
         #[serde(default, skip_serializing_if = "is_default")]
         spawns: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        ground: Option<Ground>,
     },
     /// The attempt did not reach its own end. `strikes` counts such attempts since the last progress.
     #[non_exhaustive]
@@ -200,7 +204,11 @@ pub enum EventKind {
     },
     /// The interrupted call waits for a person to say what happened.
     #[non_exhaustive]
-    CallHeld { call: CallId },
+    CallHeld {
+        call: CallId,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        ground: Option<Ground>,
+    },
     /// The call has its outcome, and will never run again. An unknown one keeps its `memos`.
     #[non_exhaustive]
     CallFinished {
@@ -213,6 +221,8 @@ pub enum EventKind {
         output: Arc<Output>,
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         memos: BTreeMap<String, Value>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        ground: Option<Ground>,
     },
     /// The call spent tokens.
     #[non_exhaustive]
@@ -296,7 +306,7 @@ impl EventKind {
             | Self::CallInterrupted { call, .. }
             | Self::ProbeStarted { call }
             | Self::ProbeAnswered { call, .. }
-            | Self::CallHeld { call }
+            | Self::CallHeld { call, .. }
             | Self::NestedPlanned { call, .. }
             | Self::SubagentWaiting { call, .. }
             | Self::CallFinished { call, .. }

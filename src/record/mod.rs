@@ -4,6 +4,7 @@
 mod call;
 pub(crate) mod codec;
 mod event;
+mod ground;
 mod id;
 pub(crate) mod json;
 mod output;
@@ -15,6 +16,7 @@ mod time;
 pub use self::call::{Capability, Decision, Mode, Outcome, PlannedCall, Reason, Replay, SettledBy, Verdict};
 pub(crate) use self::event::Subject;
 pub use self::event::{Event, EventKind};
+pub use self::ground::Ground;
 pub use self::id::{CallId, RunId};
 pub(crate) use self::id::{DEFAULT_ACCOUNT, LaneName};
 pub use self::output::{Content, Output, Usage};

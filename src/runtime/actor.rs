@@ -205,7 +205,7 @@ impl Actor<'_> {
                 self.post.answer_later(reply, self.machine.decide(call, decision));
             }
             Input::Command(Command::Hold(why, reply)) => {
-                self.machine.hold(why);
+                self.machine.hold(why, false);
                 self.post.answer_later(reply, Ok::<_, Error>(()));
             }
             Input::Command(Command::Release(by, reply)) => {

@@ -5,13 +5,13 @@ use super::shared::Shared;
 use super::{Relane, Subscription};
 use crate::agent::Prompt;
 use crate::batch::Batch;
-use crate::error::{Rejection, Result, check_name};
+use crate::error::{Error, Rejection, Result, check_name};
 use crate::inspect::{self, LaneStatus, LaneSummary, Pending, RunReport};
 use crate::journal::{EventReader, Lanes};
-use crate::machine::Submission;
 use crate::machine::state::LaneState;
+use crate::machine::{Forecast, Machine, Submission, judge_late_decision};
 use crate::policy::ToolSpec;
-use crate::record::{Capability, Event, LaneName, RunId, Timestamp};
+use crate::record::{CallId, Capability, Decision, Event, LaneName, RunId, Timestamp};
 
 /// One named line of work, with its own journal. It has one run at a time, and queues the others.
 #[derive(Clone)]
@@ -121,6 +121,38 @@ impl Lane {
     /// Stops one run, even a queued one. Gives whether it was still unfinished.
     pub async fn stop_run(&self, run: RunId) -> Result<bool> {
         Ok(self.shared().ask(&self.name, |reply| Command::Stop(Some(run), reply)).await?.is_some())
+    }
+
+    /// Like [`Relane::decide`], for a call that a copy of this lane has too.
+    pub async fn decide(&self, call: CallId, decision: Decision) -> Result<()> {
+        let shared = self.shared();
+        match shared.ask(&self.name, |reply| Command::Decide(call, decision, reply)).await {
+            Err(Error::Rejected(refusal)) => {
+                let earlier = shared.journal.decisions(&self.name, call).await?;
+                return Ok(judge_late_decision(refusal, earlier.iter().map(|record| &record.decision))?);
+            }
+            decided => decided?,
+        }
+        // Its parents would hear of this by themselves, but a caller that waits for them next must not be too early.
+        for (parent, call) in self.name.ancestors() {
+            shared.ask(&parent, |reply| Command::SubagentWaits(call, false, reply)).await?;
+        }
+        Ok(())
+    }
+
+    /// What resuming would do about each interrupted call. A lane that is at work has none.
+    pub(crate) async fn forecast(&self) -> Result<Vec<Forecast>> {
+        let shared = self.shared();
+        if shared.mailboxes.is_engaged(&self.name) {
+            return Ok(Vec::new());
+        }
+        let mut machine = Machine::restore(
+            shared.rules.clone(),
+            self.state().await?,
+            shared.journal.scratch(&self.name).await?,
+        );
+        machine.set_time(Timestamp::now());
+        Ok(machine.forecast(self.name()))
     }
 
     /// Where the run stands now.

@@ -7,7 +7,7 @@ use super::{Builder, Lane};
 use crate::error::{Error, Rejection, Result};
 use crate::inspect::{LaneSummary, Pending};
 use crate::journal::{Journal, Lanes, Pruned, Retention};
-use crate::machine::judge_late_decision;
+
 use crate::record::{CallId, Decision, LaneName, RunId, Timestamp};
 
 /// The executor: one store, its tools, and any number of lanes. Clones are handles on the same one.
@@ -98,21 +98,33 @@ impl Relane {
     ///
     /// The same verdict twice changes nothing, and a contrary one is refused.
     pub async fn decide(&self, call: CallId, decision: Decision) -> Result<Lane> {
-        let shared = self.shared();
-        let origin = shared.journal.find_call(call, None).await?;
-        let (lane, _) = origin.ok_or(Rejection::NoSuchCall(call))?;
-        match shared.ask(&lane, |reply| Command::Decide(call, decision, reply)).await {
-            Err(Error::Rejected(refusal)) => {
-                let earlier = shared.journal.decisions(call).await?;
-                judge_late_decision(refusal, earlier.iter().map(|record| &record.decision))?;
+        let lane = self.lane_to_decide_in(call, self.journal().lanes_with(call).await?).await?;
+        lane.decide(call, decision).await.map(|()| lane)
+    }
+
+    /// Of the lanes that have a call, the one where it is still in question.
+    pub(crate) async fn lane_to_decide_in(&self, call: CallId, lanes: Vec<LaneName>) -> Result<Lane> {
+        let mut in_question = Vec::new();
+        for lane in lanes.iter().filter(|_| lanes.len() > 1) {
+            let state = self.journal().load(lane).await?.state;
+            if state.doubts.is_unknown(call)
+                || state.call(call).is_some_and(|(_, call)| call.needs_a_person())
+            {
+                in_question.push(lane);
             }
-            decided => decided?,
         }
-        // Its parents would hear of this by themselves, but a caller that waits for them next must not be too early.
-        for (parent, call) in lane.ancestors() {
-            shared.ask(&parent, |reply| Command::SubagentWaits(call, false, reply)).await?;
+        if let [one, other, ..] = in_question[..] {
+            return Err(Rejection::Conflict(format!(
+                "call {call} waits in both {one} and {other}; name the lane"
+            ))
+            .into());
         }
-        Ok(Lane::new(self.clone(), lane))
+        Ok(self.lane_named(in_question.pop().or(lanes.first()).ok_or(Rejection::NoSuchCall(call))?.clone()))
+    }
+
+    /// Keeps pruning away while a whole journal is read.
+    pub(crate) async fn without_pruning(&self) -> impl Drop {
+        self.shared().pruning.lock().await
     }
 
     /// Removes what is older than `retention` allows, in steps that are each atomic. A lane keeps everything from

@@ -78,28 +78,26 @@ impl Tool for Subagents {
         let Args { prompt, agent } = call.parse_args()?;
         let lane = call.lane.child(call.id());
         let prompt = agent.into_iter().fold(Prompt::new(prompt), Prompt::with_agent);
-        match see_through(&shared, &call, &lane, prompt, &grant).await {
+        let ended = match start(&shared, &lane, prompt, &grant).await {
+            // Refused before it ever started, so nothing has happened.
+            Err(Error::Rejected(refusal)) if call.attempt() == 1 => return Err(refusal.into()),
+            Err(error) => Err(error),
+            Ok(run) => see_through(&shared, &call, &lane, run).await,
+        };
+        match ended {
             Ok((report, false)) => Ok(result(&lane, report)),
             Ok((report, true)) => {
                 call.progress(result(&lane, report));
                 Err(ToolError { message: format!("in lane {lane}"), cut_short: Some(Reason::NestedUnknown) })
             }
             Err(error @ Error::ShuttingDown) => Err(cut_short(Reason::Shutdown, error)),
-            // Refused before it ever started, so nothing has happened.
-            Err(Error::Rejected(refusal)) if call.attempt() == 1 => Err(refusal.into()),
+
             Err(error) => Err(cut_short(Reason::LostConnection, error)),
         }
     }
 }
 
-/// Gives the subagent's ended run, and whether it has left an unknown.
-async fn see_through(
-    shared: &Arc<Shared>,
-    call: &Invocation,
-    lane: &LaneName,
-    prompt: Prompt,
-    grant: &Grant,
-) -> Result<(RunReport, bool)> {
+async fn start(shared: &Arc<Shared>, lane: &LaneName, prompt: Prompt, grant: &Grant) -> Result<RunId> {
     let mut submission = prompt.into_submission(Timestamp::now())?;
     // Without a digest of the grant, which shrinks between attempts.
     submission.key = Some((KEY.into(), String::new()));
@@ -107,7 +105,16 @@ async fn see_through(
     if let Work::Prompt { task, .. } = &mut submission.work {
         (task.depth, task.within, task.bounds) = (grant.depth, grant.within.clone(), grant.bounds);
     }
-    let (run, _) = shared.ask(lane, |reply| Command::Submit(submission, reply)).await?;
+    Ok(shared.ask(lane, |reply| Command::Submit(submission, reply)).await?.0)
+}
+
+/// Gives the subagent's ended run, and whether it has left an unknown.
+async fn see_through(
+    shared: &Arc<Shared>,
+    call: &Invocation,
+    lane: &LaneName,
+    run: RunId,
+) -> Result<(RunReport, bool)> {
     let tell_parent =
         |waiting| shared.ask(&call.lane, move |reply| Command::SubagentWaits(call.id(), waiting, reply));
     loop {

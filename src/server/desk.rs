@@ -1,9 +1,15 @@
 //! The executor as one caller may use it. Every route and every command goes through here.
 
+use std::collections::BTreeSet;
+
 use super::access::{Caller, Role};
+use crate::inspect;
 use crate::journal::Lanes;
+use crate::machine::Forecast;
 use crate::record::{DEFAULT_ACCOUNT, LaneName};
-use crate::{CallId, Decision, Lane, LaneSummary, Pending, Rejection, Relane, Result, RunReport};
+use crate::{
+    CallId, Decision, Event, EventKind, Lane, LaneSummary, Pending, Rejection, Relane, Result, RunReport,
+};
 
 /// Sorts after every lane of a named account, and before any other that starts with a letter.
 const PAST_ACCOUNTS: &str = "@\u{10ffff}";
@@ -32,7 +38,7 @@ macro_rules! in_lane {
     )*};
 }
 
-in_lane!(RunReport, LaneSummary, Pending);
+in_lane!(RunReport, LaneSummary, Pending, Forecast);
 
 impl InLane for String {
     fn lane_mut(&mut self) -> &mut String {
@@ -52,7 +58,7 @@ impl Desk {
         item
     }
 
-    pub(super) fn sees(&self, lane: &LaneName) -> bool {
+    pub(crate) fn sees(&self, lane: &LaneName) -> bool {
         let is_ours = lane.as_str().starts_with(&self.prefix)
             && lane.as_str().starts_with('@') != self.prefix.is_empty();
         is_ours || self.caller.account.is_none()
@@ -138,14 +144,59 @@ impl Desk {
         }
     }
 
-    /// The lane of a call. Another account's call does not exist.
-    pub(crate) async fn lane_of(&self, call: CallId) -> Result<Lane> {
-        let found = self.relane.journal().find_call(call, None).await?.filter(|(lane, _)| self.sees(lane));
-        Ok(self.relane.lane_named(found.ok_or(Rejection::NoSuchCall(call))?.0))
+    /// The lane of a call, which needs naming only if a copy has it too. Another account's call does not exist.
+    pub(crate) async fn lane_of(&self, call: CallId, named: Option<&str>) -> Result<Lane> {
+        let named = named.map(|name| self.lane(name)).transpose()?;
+        let mut lanes = self.relane.journal().lanes_with(call).await?;
+        lanes.retain(|lane| self.sees(lane) && named.as_ref().is_none_or(|named| named.lane_name() == lane));
+        self.relane.lane_to_decide_in(call, lanes).await
     }
 
-    pub(crate) async fn decide(&self, call: CallId, decision: Decision) -> Result<Lane> {
-        self.as_owner()?.lane_of(call).await?;
-        self.relane.decide(call, Decision { by: self.signature(&decision.by), ..decision }).await
+    pub(crate) async fn decide(&self, call: CallId, lane: Option<&str>, decision: Decision) -> Result<Lane> {
+        let lane = self.as_owner()?.lane_of(call, lane).await?;
+        lane.decide(call, Decision { by: self.signature(&decision.by), ..decision }).await.map(|()| lane)
+    }
+
+    /// The whole id of the one call, or else of the one run, that starts with `start`.
+    pub(crate) async fn complete_id(&self, start: &str, of_run: bool) -> Result<String> {
+        let (start, what) = (start.to_ascii_uppercase(), if of_run { "run" } else { "call" });
+        let padded = |with: &str| {
+            format!("{start}{}", with.repeat(26usize.saturating_sub(start.len()))).parse::<CallId>()
+        };
+        let missing = || Rejection::Invalid(format!("there is no {what} whose id starts with {start:?}"));
+        let (low, high) =
+            padded("0").ok().zip(padded("Z").ok()).filter(|_| !start.is_empty()).ok_or_else(missing)?;
+        let mut found = BTreeSet::new();
+        let visit = |lane: &LaneName, event: Event| {
+            let ids = match event.kind {
+                EventKind::RunSubmitted { run, .. } if of_run => vec![run.to_string()],
+                kind => kind
+                    .planned()
+                    .iter()
+                    .filter(|_| !of_run)
+                    .map(|planned| planned.call.to_string())
+                    .collect(),
+            };
+            found.extend(ids.into_iter().filter(|id| id.starts_with(&start) && self.sees(lane)));
+            found.len() < 2
+        };
+        self.relane.journal().visit_origins(low.minted_at(), high.minted_at(), None, visit).await?;
+        match (found.pop_first(), found.pop_first()) {
+            (Some(one), Some(other)) => Err(Rejection::Invalid(format!(
+                "{start} starts more than one {what}'s id, such as {one} and {other}"
+            ))
+            .into()),
+            (only, _) => Ok(only.ok_or_else(missing)?),
+        }
+    }
+
+    pub(crate) async fn unresolved(&self) -> Result<Vec<Pending>> {
+        let (journal, mut unresolved) = (self.relane.journal(), Vec::new());
+        for lane in journal.lanes_in_doubt().await?.iter().filter(|lane| self.sees(lane)) {
+            unresolved.extend(
+                inspect::unresolved_in(journal, lane).await?.into_iter().map(|call| self.shown(call)),
+            );
+        }
+        Ok(unresolved)
     }
 }

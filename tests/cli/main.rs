@@ -7,6 +7,7 @@ mod crashes;
 mod daemon;
 mod deciding;
 mod files;
+mod history;
 mod input;
 mod mcp;
 mod mock_model;

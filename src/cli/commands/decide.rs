@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::show::complete;
 use super::{Ended, passively};
 use crate::cli::args::{Deciding, Global, Resolution};
 use crate::cli::exit::Failure;
@@ -37,9 +38,10 @@ pub(super) async fn decide(
     if verdict == Verdict::Retry && note.is_some() {
         return Err(Failure::bad_input("--output", "a retried call makes its own output"));
     }
-    let (call, by) = (deciding.call, deciding.by.unwrap_or_else(user_name));
-    let request = Request::Decide { call, decision: Decision { verdict, by, note } };
+    let decision = Decision { verdict, by: deciding.by.unwrap_or_else(user_name), note };
     passively(global, async |session| {
+        let call = complete(session, &deciding.call, false).await?;
+        let request = Request::Decide { call, lane: deciding.lane, decision };
         for lane in session.collect(request).await?.into_iter().filter_map(Item::lane) {
             out.print(&json!({"lane": lane.lane, "call": call, "verdict": verdict}), || {
                 format!("Stored: call {call} is to be {verdict}.")
@@ -64,9 +66,13 @@ pub(super) async fn end_run(
     session: &Session,
     out: &Out,
     lane: String,
-    run: Option<RunId>,
+    run: Option<String>,
     at_once: bool,
 ) -> Result<(), Failure> {
+    let run: Option<RunId> = match run {
+        Some(start) => Some(complete(session, &start, true).await?),
+        None => None,
+    };
     // The run is named first, so that a request that is sent twice cannot cancel the next one too.
     let summary =
         session.collect(Request::Lane { lane: lane.clone() }).await?.into_iter().find_map(Item::lane);

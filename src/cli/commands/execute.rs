@@ -64,6 +64,16 @@ fn key_for(submitting: &Submitting) -> Result<String, Failure> {
     Ok(key)
 }
 
+pub(super) async fn forecast(global: &Global, out: &Out, lane: Option<String>) -> Ended {
+    let session = open(global)?;
+    let items = session.collect(session.execute(Work::Forecast { lane })).await;
+    outstay_guests(&session).await;
+    let forecasts = items?
+        .into_iter()
+        .filter_map(|item| if let Item::Forecast(forecast) = item { Some(forecast) } else { None });
+    out.print_all(Vec::from_iter(forecasts), view::tables::forecasts).map(|()| Exit::Ok)
+}
+
 pub(super) async fn resume(global: &Global, out: &Out, lane: Option<String>) -> Ended {
     execute(&open(global)?, out, Work::Resume { lane }, Keyboard::find(false)).await
 }

@@ -169,8 +169,11 @@ impl Watcher<'_> {
                 Choice::No => Verdict::Deny,
                 Choice::Later => break,
             };
-            let request =
-                Request::Decide { call: call.call, decision: Decision::new(verdict, decide::user_name()) };
+            let request = Request::Decide {
+                call: call.call,
+                lane: Some(call.lane.clone()),
+                decision: Decision::new(verdict, decide::user_name()),
+            };
             match self.session.collect(request).await {
                 // Someone else was quicker.
                 Err(refusal) if refusal.exit == Exit::BadInput => {

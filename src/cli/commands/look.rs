@@ -1,38 +1,16 @@
-//! `lanes`, `show`, `events` and `pending`.
+//! `lanes`, `events` and `pending`.
 
 use std::time::Duration;
 
 use crate::cli::exit::Failure;
-use crate::cli::protocol::{Item, Request};
+use crate::cli::protocol::{Inspection, Item, Request};
 use crate::cli::session::Session;
 use crate::cli::view::{self, Out};
-use crate::{LaneStatus, LaneSummary, Pending, Update};
+use crate::{Pending, Update};
 
 pub(super) async fn lanes(session: &Session, out: &Out) -> Result<(), Failure> {
     let lanes = session.collect(Request::Lanes).await?.into_iter().filter_map(Item::lane);
     out.print_all(Vec::from_iter(lanes), view::tables::lanes)
-}
-
-pub(super) async fn show(session: &Session, out: &Out, lane: String) -> Result<(), Failure> {
-    let (mut replies, mut separator) = (session.request(Request::Runs { lane: lane.clone(), after: 0 }), "");
-    while !out.is_closed()
-        && let Some(Item::Run(run)) = replies.next().await?
-    {
-        out.print(&run, || format!("{separator}{}", view::runs::run(&run)))?;
-        separator = "\n";
-    }
-    let summary = session.collect(Request::Lane { lane }).await?.into_iter().find_map(Item::lane);
-    if let Some(LaneSummary {
-        lane, status: status @ (LaneStatus::Interrupted | LaneStatus::Paused), ..
-    }) = summary
-    {
-        view::note(format_args!(
-            "\nThe lane is {status}. Go on with:\n  {} resume {}",
-            out.relane,
-            view::shell_word(&lane)
-        ));
-    }
-    Ok(())
 }
 
 pub(super) async fn events(
@@ -54,8 +32,13 @@ pub(super) async fn events(
     Ok(())
 }
 
-pub(super) async fn pending(session: &Session, out: &Out) -> Result<(), Failure> {
-    out.print_all(waiting_calls(session, None).await?, |pending| view::tables::pending(pending, &out.relane))
+pub(super) async fn pending(session: &Session, out: &Out, with_unknowns: bool) -> Result<(), Failure> {
+    let mut pending = waiting_calls(session, None).await?;
+    let unresolved = session.collect(Request::Inspect(Inspection::Unresolved));
+    if with_unknowns {
+        pending.extend(unresolved.await?.into_iter().filter_map(Item::pending));
+    }
+    out.print_all(pending, |pending| view::tables::pending(pending, &out.relane))
 }
 
 pub(super) async fn waiting_calls(session: &Session, lane: Option<String>) -> Result<Vec<Pending>, Failure> {

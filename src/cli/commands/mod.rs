@@ -3,16 +3,20 @@ mod decide;
 mod demo;
 mod execute;
 mod follow;
+mod history;
 mod inside;
 mod look;
 mod operate;
 mod serve;
 mod setup;
+mod show;
+mod verify;
 
 use std::time::Duration;
 
 use super::args::{Cli, Command, Global};
 use super::exit::{Exit, Failure};
+use super::protocol::Request;
 use super::session::Session;
 use super::view::{self, Out};
 use crate::Verdict;
@@ -24,15 +28,32 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
     match command {
         Command::Run(run) => execute::run(global, out, run).await,
         Command::Ask(ask) => execute::ask(global, out, ask).await,
-        Command::Resume { lane } => execute::resume(global, out, lane).await,
+        Command::Resume { lane, dry_run: false } => execute::resume(global, out, lane).await,
+        Command::Resume { lane, dry_run: true } => execute::forecast(global, out, lane).await,
         Command::Lanes => passively(global, async |session| look::lanes(session, out).await).await,
-        Command::Show { lane } => {
-            passively(global, async |session| look::show(session, out, lane).await).await
+        Command::Show(what) => passively(global, async |session| show::show(session, out, what).await).await,
+        Command::Replay { lane, at, request } => history::replay(global, out, lane, at, request).await,
+        Command::Verify => verify::verify(global, out).await,
+        Command::Salvage { folder } => verify::salvage(global, out, &folder).await,
+        Command::Export { lane } => {
+            passively(global, async |session| history::export(session, out, lane).await).await
+        }
+        Command::Scenario { lane } => {
+            passively(global, async |session| history::scenario(session, out, lane).await).await
+        }
+        Command::Import { file, to } => history::import(global, out, &file, to).await,
+        Command::Fork { lane, at, to } => {
+            passively(global, async |session| {
+                history::create(session, out, Request::Fork { lane, at, to }).await
+            })
+            .await
         }
         Command::Events { lane, after, follow } => {
             passively(global, async |session| look::events(session, out, lane, after, follow).await).await
         }
-        Command::Pending => passively(global, async |session| look::pending(session, out).await).await,
+        Command::Pending { unknown } => {
+            passively(global, async |session| look::pending(session, out, unknown).await).await
+        }
         Command::Approve(deciding) => decide::decide(global, out, deciding, Verdict::Approve, None).await,
         Command::Deny { deciding, reason } => {
             decide::decide(global, out, deciding, Verdict::Deny, reason).await

@@ -150,6 +150,10 @@ impl Config {
             || self.servers.file().is_some_and(|file| file.has_changed())
     }
 
+    pub(super) fn model(&self, name: &str) -> Option<&Arc<dyn Model>> {
+        self.models.get(name)
+    }
+
     pub(super) fn folder(&self) -> &Path {
         &self.folder
     }

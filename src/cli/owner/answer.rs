@@ -34,7 +34,7 @@ pub(super) struct Answer<'a> {
 
 pub(super) async fn serve(owner: Owner, mut connection: Connection, desk: Desk) -> io::Result<()> {
     connection.send(&GREETING).await?;
-    let request = connection.receive_request().await?;
+    let request = connection.receive_request(desk.as_operator().is_ok()).await?;
     let last = match (Answer { owner: &owner, desk: &desk, connection: &mut connection }).to(request).await {
         Ok(()) => Reply::Done,
         Err(Stop::Error(Error::ShuttingDown)) => Reply::Closing,
@@ -89,7 +89,15 @@ impl Answer<'_> {
                 let pending = desk.lane(&lane)?.pending().await?;
                 self.send_all(pending.into_iter().map(|call| Item::Pending(desk.shown(call)))).await
             }
-            Request::Decide { call, decision } => self.summarize(&desk.decide(call, decision).await?).await,
+            Request::Inspect(inspection) => self.inspect(inspection).await,
+            Request::Complete { start, of_run } => {
+                self.send(Item::Value(desk.complete_id(&start, of_run).await?.into())).await
+            }
+            Request::Import { text, to } => self.import(&text, to).await,
+            Request::Fork { lane, at, to } => self.fork(&lane, at, &to).await,
+            Request::Decide { call, lane, decision } => {
+                self.summarize(&desk.decide(call, lane.as_deref(), decision).await?).await
+            }
             Request::Cancel { lane, run, wait } => {
                 let lane = desk.as_owner()?.lane(&lane)?;
                 lane.cancel_run(run).await?;
@@ -166,7 +174,7 @@ impl Answer<'_> {
         Ok(())
     }
 
-    async fn summarize(&mut self, lane: &Lane) -> Result<(), Stop> {
+    pub(super) async fn summarize(&mut self, lane: &Lane) -> Result<(), Stop> {
         self.send(Item::Lane(self.desk.shown(lane.summary().await?))).await
     }
 

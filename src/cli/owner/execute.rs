@@ -9,7 +9,7 @@ use crate::{Batch, Error, Lane, Rejection, RunId, RunReport, Update};
 
 impl Answer<'_> {
     pub(super) async fn execute(&mut self, settings: Option<Settings>, work: Work) -> Result<(), Stop> {
-        let desk = self.desk.as_owner()?;
+        let desk = if matches!(work, Work::Forecast { .. }) { self.desk } else { self.desk.as_owner()? };
         if self.owner.0.standing == Standing::Daemon {
             self.owner.0.restored.cancelled().await;
         }
@@ -27,6 +27,7 @@ impl Answer<'_> {
                 let lane = desk.lane(&lane)?;
                 self.behind_others(&lane, lane.send(prompt)).await?
             }
+            Work::Forecast { lane } => return self.forecast(lane).await,
             Work::Resume { lane: None } => self.resume_all().await?,
             Work::Resume { lane: Some(lane) } => {
                 let lane = desk.existing_lane(&lane).await?.root();
@@ -67,6 +68,39 @@ impl Answer<'_> {
             )),
             (Standing::Daemon, _) => Ok(None),
         }
+    }
+
+    async fn forecast(&mut self, only: Option<String>) -> Result<(), Stop> {
+        let only = match only {
+            Some(name) => Some(self.desk.existing_lane(&name).await?.root()),
+            None => None,
+        };
+        for lane in self.desk.lanes(Lanes::Unfinished, "", usize::MAX).await? {
+            if only.as_ref().is_none_or(|only| only.name() == lane.root().name()) {
+                let forecasts = async {
+                    self.runs_to_continue(&lane).await?;
+                    lane.forecast().await
+                }
+                .await;
+                let desk = self.desk;
+                match forecasts {
+                    Ok(forecasts) => {
+                        self.send_all(
+                            forecasts.into_iter().map(|forecast| Item::Forecast(desk.shown(forecast))),
+                        )
+                        .await?
+                    }
+                    Err(error) => {
+                        self.send(Item::Note(format!(
+                            "Lane {} cannot go on: {error}",
+                            desk.shown(lane.name().to_owned())
+                        )))
+                        .await?
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     /// One lane that cannot go on does not keep the others back.

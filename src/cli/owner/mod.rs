@@ -3,6 +3,7 @@
 mod answer;
 mod credentials;
 mod execute;
+mod history;
 mod operate;
 
 use std::fs::{self, File, Permissions};

@@ -7,6 +7,10 @@ const VALUE_WIDTH: usize = 80;
 
 /// One line: its number, time and type, then its other fields.
 pub(in crate::cli) fn line(event: &Event) -> String {
+    format!("{:>5}  {}  {}", event.seq, event.at, without_time(event))
+}
+
+pub(super) fn without_time(event: &Event) -> String {
     let Ok(Value::Object(mut fields)) = serde_json::to_value(&event.kind) else { return String::new() };
     match &event.kind {
         EventKind::BatchPlanned { calls, .. } | EventKind::NestedPlanned { calls, .. } => {
@@ -25,5 +29,5 @@ pub(in crate::cli) fn line(event: &Event) -> String {
     let fields = fields
         .iter()
         .map(|(key, value)| format!(" {key}={}", text::one_line(&value.to_string(), VALUE_WIDTH)));
-    format!("{:>5}  {}  {kind:<18}  {subject}{}{recovery}", event.seq, event.at, String::from_iter(fields))
+    format!("{kind:<18}  {subject}{}{recovery}", String::from_iter(fields))
 }

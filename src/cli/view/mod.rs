@@ -5,8 +5,10 @@ pub(super) mod narration;
 pub(super) mod progress;
 pub(super) mod prompt;
 pub(super) mod runs;
+pub(super) mod story;
 pub(super) mod tables;
 mod text;
+pub(super) mod timeline;
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
@@ -60,10 +62,12 @@ impl Out {
         if !self.json {
             return self.write(format!("{}\n", text::harmless(&for_people(values.as_ref()))).as_bytes());
         }
-        values.as_ref().iter().try_for_each(|value| {
-            let json = serde_json::to_string(value).map_err(|error| Failure::new(Exit::Failed, error))?;
-            self.write(format!("{}\n", text::harmless_json(&json)).as_bytes())
-        })
+        values.as_ref().iter().try_for_each(|value| self.print_json(value))
+    }
+
+    pub(super) fn print_json(&self, value: &impl Serialize) -> Result<(), Failure> {
+        let json = serde_json::to_string(value).map_err(|error| Failure::new(Exit::Failed, error))?;
+        self.write(format!("{}\n", text::harmless_json(&json)).as_bytes())
     }
 
     /// A reader that has gone, as `head` does, is no error.

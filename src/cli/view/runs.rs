@@ -85,7 +85,7 @@ pub(super) fn title(call: &CallReport) -> String {
     text::one_line(&format!("{id}{} {}", call.tool, call.args), ARGS_WIDTH)
 }
 
-fn output(call: &CallReport) -> String {
+pub(super) fn decisions(call: &CallReport) -> String {
     let decisions = call.decisions.iter().map(|record| {
         let note =
             record.decision.note.as_ref().map(|note| format!(": {}", text::one_line(note, ARGS_WIDTH)));
@@ -97,13 +97,11 @@ fn output(call: &CallReport) -> String {
             note.unwrap_or_default()
         )
     });
-    format!(
-        "{}{}{}{}\n\n",
-        title(call),
-        text::indented(&call.text),
-        memos(&call.memos),
-        String::from_iter(decisions)
-    )
+    decisions.collect()
+}
+
+fn output(call: &CallReport) -> String {
+    format!("{}{}{}{}\n\n", title(call), text::indented(&call.text), memos(&call.memos), decisions(call))
 }
 
 pub(super) fn memos(memos: &BTreeMap<String, Value>) -> String {

@@ -2,10 +2,11 @@ use comfy_table::{Table, presets};
 use serde_json::{Value, json};
 
 use super::text;
+use crate::machine::Forecast;
 use crate::server::Spending;
 use crate::{LaneSummary, Need, Pending, ToolSpec};
 
-const CELL_WIDTH: usize = 80;
+const CELL_WIDTH: usize = 130;
 
 /// Columns without borders, so that `grep` and `awk` work on them too.
 pub(in crate::cli) fn table<const N: usize>(
@@ -83,12 +84,33 @@ pub(in crate::cli) fn spending(rows: &[Spending]) -> String {
     table(["ACCOUNT", "LANE", "RUN", "TOKENS IN", "TOKENS OUT", "CREDITS", "BALANCE"], rows.iter().map(row))
 }
 
+pub(in crate::cli) fn forecasts(forecasts: &[Forecast]) -> String {
+    if forecasts.is_empty() {
+        return "No call is interrupted.".into();
+    }
+    let row = |Forecast { lane, call, tool, reason, action, why, .. }: &Forecast| {
+        [lane.clone(), call.to_string(), tool.clone(), reason.to_string(), action.to_string(), why.clone()]
+    };
+    table(["LANE", "CALL", "TOOL", "INTERRUPTED BY", "ACTION", "WHY"], forecasts.iter().map(row))
+}
+
 /// Not a table: whoever decides must see the arguments whole.
 pub(in crate::cli) fn pending(pending: &[Pending], relane: &str) -> String {
     let entry = |call: &Pending| {
+        let is_copied = pending.iter().any(|other| other.call == call.call && other.lane != call.lane);
+        let id = if is_copied {
+            format!("{} --lane {}", call.call, super::shell_word(&call.lane))
+        } else {
+            call.call.to_string()
+        };
         let commands = match call.needs {
-            Need::Approval => format!("{relane} approve {0}\n  {relane} deny {0}", call.call),
-            Need::Resolution => format!("{relane} resolve {} --as succeeded|failed|retry", call.call),
+            Need::Approval => format!("{relane} approve {id}\n  {relane} deny {id}"),
+            Need::Resolution => {
+                let verdicts =
+                    ["succeeded", "failed"].into_iter().chain(call.outcome.is_none().then_some("retry"));
+                Vec::from_iter(verdicts.map(|verdict| format!("{relane} resolve {id} --as {verdict}")))
+                    .join("\n  ")
+            }
         };
         format!("{}\n  {commands}", waiting_call(call))
     };

@@ -55,6 +55,14 @@ impl Doubts {
         self.by_call.values().filter(|doubt| doubt.unknown_since.is_some()).count()
     }
 
+    /// Each with the first event of its run.
+    pub(crate) fn unknowns(&self) -> impl Iterator<Item = (CallId, u64)> {
+        self.by_call
+            .iter()
+            .filter(|(_, doubt)| doubt.unknown_since.is_some())
+            .map(|(&call, doubt)| (call, doubt.run_seq))
+    }
+
     pub(crate) fn calls(&self) -> impl Iterator<Item = CallId> {
         self.by_call.keys().copied()
     }

@@ -61,6 +61,12 @@ impl Client {
         Ok(Self { endpoint, protocol, url, provider, secrets, connection, warned_of: Mutex::default() })
     }
 
+    pub(super) fn body(&self, request: &Request) -> Value {
+        let context =
+            Context { provider: &self.provider, names: Names::of(request), text: TextStream::new(|_| {}) };
+        (self.protocol.encode)(request, &self.endpoint, &context)
+    }
+
     pub(super) fn unusable(&self) -> Option<String> {
         self.connection.as_ref().err().cloned()
     }

@@ -118,6 +118,12 @@ async fn no_script_outlives_its_limits() {
         ("table.move({}, 1, math.maxinteger - 1, 1)", "too long"),
         ("table.insert(setmetatable({}, {__len = function() return 1e18 end}), 1, 1)", "__len"),
         ("setmetatable({}, {__gc = function() while true do end end})", "not available"),
+        ("getmetatable(json.array{}).__gc = function() while true do end end", "nil value"),
+        (
+            "local m = {__len = function() return 1e18 end} local t = setmetatable({}, m) m.__metatable = false table.insert(t, 1, 1)",
+            "__len",
+        ),
+        ("return ('%p'):format('text')", "not available"),
         ("local t = {} t.t = t return t", "holds itself"),
         ("local t = {} for _ = 1, 60 do t = {t, t} end return t", "this large"),
         ("for _ = 1, 1e5 do print((''):rep(1e18) .. 'line') end error('end')", "Only the first 65536 bytes"),

@@ -118,3 +118,14 @@ async fn the_repeat_guard_covers_the_whole_family() {
         assert_eq!(rig.starts("a"), 2);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_subagent_that_cannot_be_run_any_more_is_not_tried_for_ever() {
+    let model = Puppet::new([use_tool("agent", json!({"agent": "other", "prompt": "part"})), Reply::Hang]);
+    let mut rig = model.rig_with(|agent| agent, |relane, _| relane.agent(Agent::new("other"))).await;
+    let run = rig.begin("whole", &[]).await;
+    rig.setup = Box::new(move |relane, _| relane.model("default", model.clone()));
+    let rig = rig.crash_and_resume().await;
+    assert_eq!(outcomes(&rig.lane.wait(run).await.unwrap()), ["unknown lost_connection"]);
+    assert!(rig.relane.unfinished_lanes().await.unwrap().is_empty());
+}

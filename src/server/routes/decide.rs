@@ -54,26 +54,46 @@ pub(super) struct Ending {
     run: Option<RunId>,
 }
 
-async fn decide(desk: &Desk, call: CallId, verdict: Verdict, note: Option<String>) -> Answer<Decided> {
-    let lane = desk.decide(call, Decision { note, ..Decision::new(verdict, "") }).await?;
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Place {
+    /// Needed only if the call waits in a lane and in its copy.
+    lane: Option<String>,
+}
+
+async fn decide(
+    desk: &Desk,
+    call: CallId,
+    place: Place,
+    verdict: Verdict,
+    note: Option<String>,
+) -> Answer<Decided> {
+    let lane =
+        desk.decide(call, place.lane.as_deref(), Decision { note, ..Decision::new(verdict, "") }).await?;
     Ok(Json(Decided { lane: desk.shown(lane.name().to_owned()), call, verdict }))
 }
 
-pub(super) async fn approve(Extension(desk): Extension<Desk>, Path(call): Path<CallId>) -> Answer<Decided> {
-    decide(&desk, call, Verdict::Approve, None).await
+pub(super) async fn approve(
+    Extension(desk): Extension<Desk>,
+    Path(call): Path<CallId>,
+    Query(place): Query<Place>,
+) -> Answer<Decided> {
+    decide(&desk, call, place, Verdict::Approve, None).await
 }
 
 pub(super) async fn deny(
     Extension(desk): Extension<Desk>,
     Path(call): Path<CallId>,
+    Query(place): Query<Place>,
     body: String,
 ) -> Answer<Decided> {
-    decide(&desk, call, Verdict::Deny, parse::<Denial>(&body)?.reason).await
+    decide(&desk, call, place, Verdict::Deny, parse::<Denial>(&body)?.reason).await
 }
 
 pub(super) async fn resolve(
     Extension(desk): Extension<Desk>,
     Path(call): Path<CallId>,
+    Query(place): Query<Place>,
     body: String,
 ) -> Answer<Decided> {
     let Resolving { resolution, output } = parse(&body)?;
@@ -85,7 +105,7 @@ pub(super) async fn resolve(
             return Err(Rejection::Invalid("a retried call makes its own output".into()).into());
         }
     };
-    decide(&desk, call, verdict, output).await
+    decide(&desk, call, place, verdict, output).await
 }
 
 pub(super) async fn cancel(

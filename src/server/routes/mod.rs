@@ -59,11 +59,14 @@ pub(super) fn all() -> Api {
         .query::<Paging>()
         .gives::<look::PendingPage>(200);
     api.post("/v1/calls/{call}/approve", decide::approve, "Let a waiting call run")
+        .query::<decide::Place>()
         .gives::<decide::Decided>(200);
     api.post("/v1/calls/{call}/deny", decide::deny, "Refuse a waiting call")
+        .query::<decide::Place>()
         .body::<decide::Denial>(false)
         .gives::<decide::Decided>(200);
     (api.post("/v1/calls/{call}/resolve", decide::resolve, "Say what became of a held or unknown call"))
+        .query::<decide::Place>()
         .body::<decide::Resolving>(true)
         .gives::<decide::Decided>(200);
     api.post("/v1/lanes/{lane}/cancel", decide::cancel, "End a run now")

@@ -7,6 +7,7 @@ use crate::limits;
 
 /// What each value counts for, besides its text. It keeps a JSON tree near the size of Lua's own memory.
 const VALUE_BYTES: usize = 16;
+const PARSED_BYTES: usize = 2 << 20;
 const DEPTH: usize = 100;
 
 #[derive(Clone)]
@@ -25,6 +26,13 @@ impl Json {
     }
 
     pub(super) fn parse(&self, lua: &Lua, text: &[u8]) -> mlua::Result<mlua::Value> {
+        // The tree in between is outside the script's memory, and can be many times the size of its text.
+        if text.len() > PARSED_BYTES {
+            return Err(mlua::Error::runtime(format!(
+                "json.decode takes {} MiB at most",
+                PARSED_BYTES >> 20
+            )));
+        }
         self.to_lua(
             lua,
             &serde_json::from_slice(text)

@@ -9,14 +9,16 @@ local raw = {
   rep = string.rep, setmetatable = setmetatable, sort = table.sort, sub = string.sub, time = os.time,
   tostring = tostring,
 }
-local error, getmetatable, ipairs, rawget, select, type = error, getmetatable, ipairs, rawget, select, type
+local error, ipairs, rawget, select, type = error, ipairs, rawget, select, type
+-- The real one of a table, whatever a script has since put into it.
+local getmetatable = host.metatable
 local pack, unpack, tointeger = table.pack, table.unpack, math.tointeger
 
 -- No list that fits in memory is longer.
 local LONGEST = 1 << 22
 
 local env = {
-  assert = assert, error = error, getmetatable = getmetatable, ipairs = ipairs, rawequal = rawequal,
+  assert = assert, error = error, ipairs = ipairs, rawequal = rawequal,
   rawget = rawget, rawlen = rawlen, rawset = rawset, select = select, tonumber = tonumber, type = type,
   math = math, string = string, table = table, utf8 = utf8, _VERSION = _VERSION,
 }
@@ -38,9 +40,15 @@ function env.xpcall(f, handler, ...)
   return false, (handler(results[2]))
 end
 
+-- A script that could change a shared metatable could give it a finalizer, which runs without limits.
+function env.getmetatable(value)
+  local meta = getmetatable(value)
+  return not rawequal(meta, host.array_mark) and meta or nil
+end
+
 function env.setmetatable(t, meta)
-  if type(meta) == "table" and (rawget(meta, "__gc") ~= nil or rawget(meta, "__mode") ~= nil or rawget(meta, "__metatable") ~= nil) then
-    error("__gc, __mode and __metatable are not available", 2)
+  for _, name in ipairs(type(meta) == "table" and { "__gc", "__mode", "__metatable" } or {}) do
+    if rawget(meta, name) ~= nil then error(name .. " is not available", 2) end
   end
   return raw.setmetatable(t, meta)
 end
@@ -127,12 +135,13 @@ function table.remove(list, ...)
 end
 
 function table.move(list, first, last, ...)
+  first, last = tointeger(first), tointeger(last)
   checked_length(last + 0.0 - first)
   return raw.move(list, first, last, ...)
 end
 
 function table.concat(list, separator, first, last)
-  first, last = first or 1, last or #list
+  first, last = tointeger(first or 1), tointeger(last or #list)
   checked_length(last + 0.0 - first)
   return raw.concat(list, separator, first, last)
 end
@@ -155,9 +164,12 @@ function env.print(...)
 end
 
 function string.format(template, ...)
-  for conversion in string.gmatch(template, "%%[-+ #.%d]*(.)") do
+  local last = 0
+  repeat
+    local _, found_end, conversion = host.scan(template, "%%[-+ #.%d]*(.)", last, 0)
     if conversion == "p" then error("%p is not available", 2) end
-  end
+    last = found_end
+  until not last
   local values = pack(...)
   for index = 1, values.n do
     if not PLAIN[type(values[index])] then values[index] = text_of(values[index]) end
@@ -234,7 +246,8 @@ local function expanded(template, whole, ...)
     if not at then return raw.concat(pieces) .. raw.sub(template, from + 1) end
     local code = raw.sub(template, at + 1, at + 1)
     local value = code == "%" and "%" or code == "0" and whole or values[tonumber(code) or false]
-    pieces[#pieces + 1] = raw.sub(template, from + 1, at - 1) .. (value or error("invalid use of '%' in replacement", 3))
+    if not value then error("invalid use of '%' in replacement", 3) end
+    pieces[#pieces + 1] = raw.sub(template, from + 1, at - 1) .. value
     from = at + 1
   end
 end
@@ -247,7 +260,8 @@ function string.gsub(text, pattern, replacement, most)
   while count < most do
     local found = next_match()
     if not found then break end
-    local whole, value = raw.sub(text, found[1], found[2])
+    local whole = raw.sub(text, found[1], found[2])
+    local value
     if kind == "function" then
       value = replacement(captures(text, unpack(found)))
     elseif kind == "table" then

@@ -145,6 +145,7 @@ fn functions(lua: &Lua, host: &Rc<Host>, json: &Json) -> mlua::Result<Table> {
         Ok(())
     });
     add!("time", |_, host, _, (): ()| Ok(host.ask(Need::Time)?.as_millis() / 1000));
+    add!("metatable", |_, _, _, value: mlua::Value| Ok(value.as_table().and_then(Table::metatable)));
     add!("encode", |_, _, json, value: mlua::Value| Ok(json.of_lua(&value)?.to_string()));
     add!("decode", |lua, _, json, text: mlua::LuaString| json.parse(lua, &text.as_bytes()));
     add!("caught", |lua, host, _, error: mlua::Value| {

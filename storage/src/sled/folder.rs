@@ -52,6 +52,17 @@ impl Folder {
         Ok(folder)
     }
 
+    /// Only the log and its settings are copied, since sled can rebuild its snapshot from them.
+    pub(super) fn copy_without_mark(&self, root: &Path) -> Result<()> {
+        Self::lock(root)?.create(&root.join(DATABASE), |database| {
+            for name in ["conf", "db"] {
+                let from = self.root.join(DATABASE).join(name);
+                fs::copy(&from, database.join(name)).map_err(|error| missing(&from, error))?;
+            }
+            super::mark::Mark::create(database)
+        })
+    }
+
     pub(super) fn spare(&self) -> PathBuf {
         self.root.join(SPARE)
     }

@@ -44,6 +44,13 @@ impl SledStore {
         Ok(Self { path: path.as_ref().into(), requests, worker: Some(worker) })
     }
 
+    /// Opens a copy, made in the new folder `scratch`, of a store that is refused as damaged. It has whatever
+    /// sled can still read, and may lack commits that were acknowledged. The original is not changed.
+    pub fn open_remains(path: impl AsRef<Path>, scratch: impl AsRef<Path>) -> Result<Self> {
+        Folder::lock(path.as_ref())?.copy_without_mark(scratch.as_ref())?;
+        Self::open(scratch)
+    }
+
     /// Whether `path` holds a store.
     pub fn exists(path: impl AsRef<Path>) -> bool {
         folder::has_store(path.as_ref())

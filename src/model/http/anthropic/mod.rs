@@ -40,6 +40,10 @@ impl Model for Anthropic {
         self.0.sample::<Blocks>(request, stream).await
     }
 
+    fn body(&self, request: &Request) -> Option<serde_json::Value> {
+        Some(self.0.body(request))
+    }
+
     fn context_window(&self) -> Option<u64> {
         self.0.endpoint.context_window
     }

@@ -40,6 +40,10 @@ impl Model for OpenAi {
         self.0.sample::<Completion>(request, stream).await
     }
 
+    fn body(&self, request: &Request) -> Option<serde_json::Value> {
+        Some(self.0.body(request))
+    }
+
     fn context_window(&self) -> Option<u64> {
         self.0.endpoint.context_window
     }

@@ -73,6 +73,9 @@ impl History {
             calm = calm.live(None);
         }
         let journals = block_on(journals_of(&calm.store)).unwrap();
+        if let Some(fault) = block_on(first_fault(&calm.store)).unwrap() {
+            calm.fail(&fault);
+        }
         let met = invariants::check(&self.scenario, &calm.ledger, &journals);
         (commits, met.unwrap_or_else(|violation| calm.fail(&violation)))
     }
@@ -122,6 +125,16 @@ fn block_on<T>(work: impl Future<Output = T>) -> T {
         .build()
         .unwrap()
         .block_on(work)
+}
+
+async fn first_fault(store: &MemoryStore) -> Result<Option<String>> {
+    let journal = Journal::open(Arc::new(store.after_power_cut())).await?;
+    for lane in journal.lanes_by_any_record().await? {
+        if let Some(fault) = journal.verify(&lane).await?.faults.pop() {
+            return Ok(Some(format!("verify: {fault:?}")));
+        }
+    }
+    Ok(None)
 }
 
 /// Of every lane, those of subagents included.

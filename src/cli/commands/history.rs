@@ -1,0 +1,108 @@
+//! `replay`, `export`, `import`, `fork` and `scenario`.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::{Ended, passively};
+use crate::cli::args::Global;
+use crate::cli::config::Config;
+use crate::cli::exit::{Exit, Failure};
+use crate::cli::input;
+use crate::cli::protocol::{Inspection, Item, Request};
+use crate::cli::session::Session;
+use crate::cli::view::timeline::Timeline;
+use crate::cli::view::{self, Out};
+use crate::inspect::Recorder;
+use crate::journal::{Line, parse_export};
+use crate::{LaneStatus, limits};
+
+pub(super) async fn replay(
+    global: &Global,
+    out: &Out,
+    lane: String,
+    at: Option<u64>,
+    request: bool,
+) -> Ended {
+    let inspection = match at {
+        _ if request => Inspection::Request { lane, at },
+        Some(at) => Inspection::Moment { lane, at },
+        None => Inspection::Commits { lane },
+    };
+    passively(global, async |session| {
+        let (mut replies, mut timeline) =
+            (session.request(Request::Inspect(inspection)), Timeline::default());
+        while !out.is_closed()
+            && let Some(item) = replies.next().await?
+        {
+            match item {
+                Item::Commit(events) => {
+                    let commit = timeline.explain(events);
+                    out.print(&commit, || commit.to_string())?;
+                }
+                Item::Moment(moment) => out.print(&moment, || view::timeline::moment(&moment))?,
+                Item::Sampled(sampled) => {
+                    // Only the settings know the provider. Without them there is still the request itself.
+                    let config = Config::load(global.config.as_deref()).ok().filter(|_| global.url.is_none());
+                    let mut line = json!(sampled);
+                    line["body"] = config
+                        .and_then(|config| config.model(&sampled.model)?.body(&sampled.request))
+                        .unwrap_or(Value::Null);
+                    out.print(&line, || {
+                        format!("{:#}", line[if line["body"].is_null() { "request" } else { "body" }])
+                    })?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    })
+    .await
+}
+
+pub(super) async fn export(session: &Session, out: &Out, lane: String) -> Result<(), Failure> {
+    let mut replies = session.request(Request::Inspect(Inspection::Export { lane }));
+    while !out.is_closed()
+        && let Some(Item::Exported(line)) = replies.next().await?
+    {
+        out.print_json(&line)?;
+    }
+    Ok(())
+}
+
+pub(super) async fn scenario(session: &Session, out: &Out, lane: String) -> Result<(), Failure> {
+    let (mut replies, mut recorder) =
+        (session.request(Request::Inspect(Inspection::Export { lane })), Recorder::default());
+    while let Some(Item::Exported(line)) = replies.next().await? {
+        if let Line::Commit(events) = line {
+            events.into_iter().for_each(|event| recorder.apply(event));
+        }
+    }
+    let script = recorder.finish();
+    let toml = toml::to_string(&script).map_err(|error| Failure::bad_input("the scenario", error))?;
+    out.print(&json!({"script": toml}), || toml.trim_end().into())
+}
+
+pub(super) async fn import(global: &Global, out: &Out, file: &Path, to: Option<String>) -> Ended {
+    let text = input::read_text(file, limits::COPY_BYTES >> 20)?;
+    parse_export(&text).map_err(|rejection| Failure::bad_input(input::name_of(file), rejection))?;
+    let session = Session::new(global, None)?;
+    let imported = create(&session, out, Request::Import { text, to }).await;
+    session.close(std::time::Duration::MAX).await;
+    imported.map(|()| Exit::Ok)
+}
+
+/// Sends a request that makes a lane.
+pub(super) async fn create(session: &Session, out: &Out, request: Request) -> Result<(), Failure> {
+    for lane in session.collect(request).await?.into_iter().filter_map(Item::lane) {
+        out.print(&lane, || format!("Made lane {}, up to event {}.", lane.lane, lane.seq))?;
+        if lane.status == LaneStatus::Held {
+            view::note(format_args!(
+                "It has unfinished work, and is held. To let it go on:\n  {} release {}",
+                out.relane,
+                view::shell_word(&lane.lane)
+            ));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! `verify`, and `salvage` for when it finds damage.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::{fs, io};
+
+use relane_storage::{SledStore, StoreError};
+use serde_json::json;
+
+use super::Ended;
+use crate::Error;
+use crate::cli::args::Global;
+use crate::cli::exit::{Exit, Failure};
+use crate::cli::protocol::{Inspection, Item, Request};
+use crate::cli::session::Session;
+use crate::cli::view::{self, Out};
+use crate::journal::Journal;
+
+pub(super) async fn verify(global: &Global, out: &Out) -> Ended {
+    let verified = super::passively(global, async |session| check(session, out).await).await;
+    verified.map_err(|mut failure| {
+        if failure.exit == Exit::Store && failure.message.contains("damaged") {
+            failure.message +=
+                &format!("\nTo copy what can be read to a new store:\n  {} salvage NEW-FOLDER", out.relane);
+        }
+        failure
+    })
+}
+
+async fn check(session: &Session, out: &Out) -> Result<(), Failure> {
+    let (mut replies, mut parts, mut events, mut faults) =
+        (session.request(Request::Inspect(Inspection::Verify)), 0, 0, 0);
+    while let Some(Item::Verified(verified)) = replies.next().await? {
+        (parts, events, faults) = (parts + 1, events + verified.events, faults + verified.faults.len());
+        for fault in &verified.faults {
+            let lane = fault.lane.as_ref().map(|lane| format!("lane {lane}")).unwrap_or("the store".into());
+            out.print(fault, || {
+                format!(
+                    "{lane}{}: {}",
+                    fault.seq.map(|seq| format!(", event {seq}")).unwrap_or_default(),
+                    fault.fault
+                )
+            })?;
+        }
+    }
+    // The last part is what belongs to no lane.
+    let lanes = parts - 1;
+    out.print(&json!({"ok": faults == 0, "lanes": lanes, "events": events, "faults": faults}), || {
+        format!("Checked {events} events in {lanes} lanes, and found {faults} faults.")
+    })?;
+    if faults == 0 { Ok(()) } else { Err(Failure::new(Exit::Store, "the store is damaged")) }
+}
+
+pub(super) async fn salvage(global: &Global, out: &Out, folder: &Path) -> Ended {
+    if global.url.is_some() || !SledStore::exists(&global.store) {
+        return Err(Failure::bad_input(
+            global.store.display(),
+            "salvage needs the damaged store's own folder",
+        ));
+    } else if folder.symlink_metadata().is_ok() || folder.file_name().is_none() {
+        return Err(Failure::bad_input(folder.display(), "it exists; name a new folder"));
+    }
+    let failed = |error: io::Error| Failure::new(Exit::Store, format_args!("{}: {error}", folder.display()));
+    // The new store gets its name only once all of its lanes are in it.
+    let work = tempfile::Builder::new()
+        .prefix(".relane-salvage-")
+        .tempdir_in(Path::new(".").join(folder).with_file_name("."));
+    let work = work.map_err(failed)?;
+    let (source, lost_commits) = match SledStore::open(&global.store) {
+        Err(StoreError::Damaged(why)) => {
+            view::note(format_args!(
+                "The store is damaged ({why}). Any lane may have lost commits, so all will be held."
+            ));
+            (SledStore::open_remains(&global.store, work.path().join("remains")), true)
+        }
+        opened => (opened, false),
+    };
+    let source = Journal::open(Arc::new(source.map_err(Error::from)?)).await?;
+    let target =
+        Journal::open(Arc::new(SledStore::open(work.path().join("new")).map_err(Error::from)?)).await?;
+    for lane in source.lanes_by_any_record().await? {
+        let (seq, fault) = source.salvage(&lane, &target, lost_commits).await?;
+        let held = target.load(&lane).await?.state.held;
+        out.print(&json!({"lane": lane.as_str(), "seq": seq, "held": held, "fault": fault}), || {
+            let fault = fault.as_ref().map(|fault| format!(" ({fault})")).unwrap_or_default();
+            format!("{lane}: copied up to event {seq}{}{fault}", if held { ", and held" } else { "" })
+        })?;
+    }
+    if !source.salvage_books(&target).await? {
+        view::note("Some credits, usage or notices could not be read, and are left out.");
+    }
+    source.close().await;
+    target.close().await;
+    fs::rename(work.path().join("new"), folder)
+        .and_then(|()| fs::File::open(folder.join(".."))?.sync_all())
+        .map_err(failed)?;
+    view::note(format_args!(
+        "Use it with --store {}. Check what each held lane's tools have done before you release it.",
+        folder.display()
+    ));
+    Ok(Exit::Ok)
+}

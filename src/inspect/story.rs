@@ -1,0 +1,153 @@
+//! A lane from its start, a passage at a time. Only open batches are in memory, however long the lane is.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::CallReport;
+use super::tree::CallTree;
+use crate::error::Result;
+use crate::journal::{EventReader, Journal};
+use crate::record::{CallId, Ending, Event, EventKind, LaneName, RunId, Source, Timestamp, Usage};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Passage {
+    Started {
+        run: RunId,
+        at: Timestamp,
+    },
+    Message {
+        source: Source,
+        text: Arc<str>,
+    },
+    Response {
+        text: String,
+        usage: Usage,
+    },
+    /// Something about the model's requests, or about the lane.
+    Aside(String),
+    Batch {
+        run: RunId,
+        calls: Vec<CallReport>,
+        is_open: bool,
+    },
+    Ended {
+        run: RunId,
+        ending: Ending,
+    },
+}
+
+pub(crate) struct Story {
+    journal: Journal,
+    lane: LaneName,
+    events: EventReader,
+    open: IndexMap<RunId, CallTree>,
+    text: String,
+    ready: VecDeque<Passage>,
+}
+
+impl Story {
+    pub(crate) async fn of(journal: &Journal, lane: &LaneName) -> Result<Self> {
+        let pruned = journal.base(lane).await?.state.seq;
+        let ready = (pruned > 0)
+            .then(|| Passage::Aside(format!("The first {pruned} events were pruned.")))
+            .into_iter()
+            .collect();
+        Ok(Self {
+            journal: journal.clone(),
+            lane: lane.clone(),
+            events: journal.events(lane, pruned),
+            open: IndexMap::new(),
+            text: String::new(),
+            ready,
+        })
+    }
+
+    pub(crate) async fn next(&mut self) -> Result<Option<Passage>> {
+        while self.ready.is_empty() {
+            let ended = match self.events.next().await? {
+                Some(Event { kind: EventKind::BatchEnded { run, .. }, .. }) => {
+                    self.open.shift_remove_entry(&run).map(|batch| (batch, false))
+                }
+                Some(event) => {
+                    let passage = self.read(event);
+                    self.ready.extend(passage);
+                    None
+                }
+                None if self.open.is_empty() => return Ok(None),
+                None => self.open.shift_remove_index(0).map(|batch| (batch, true)),
+            };
+            if let Some(((run, mut calls), is_open)) = ended {
+                calls.bring_up_to_date(&self.journal, &self.lane).await?;
+                self.ready.push_back(Passage::Batch { run, calls: calls.finish(), is_open });
+            }
+        }
+        Ok(self.ready.pop_front())
+    }
+
+    fn read(&mut self, event: Event) -> Option<Passage> {
+        match event.kind {
+            EventKind::RunStarted { run } => return Some(Passage::Started { run, at: event.at }),
+            EventKind::RunEnded { run, ending, .. } => return Some(Passage::Ended { run, ending }),
+            EventKind::MessageAdded { source, text, .. } => return Some(Passage::Message { source, text }),
+            EventKind::ResponseStored { usage, .. } => {
+                return Some(Passage::Response { text: std::mem::take(&mut self.text), usage });
+            }
+            EventKind::SampleDiscarded { why, error, .. } => {
+                self.text.clear();
+                return Some(Passage::Aside(format!(
+                    "A request had no response: {}.",
+                    error.unwrap_or(why.to_string())
+                )));
+            }
+            EventKind::Compacted { keep_from, .. } => {
+                return Some(Passage::Aside(format!(
+                    "The context was compacted, and starts at event {keep_from}."
+                )));
+            }
+            EventKind::LaneHeld { why } => return Some(Passage::Aside(format!("The lane is held: {why}."))),
+            EventKind::LaneReleased { by } => {
+                return Some(Passage::Aside(format!("The lane was released by {by}.")));
+            }
+            EventKind::TextDelta { text, .. } => self.text += &text,
+            EventKind::BatchPlanned { run, .. } => self.open.entry(run).or_default().apply(event),
+            ref kind => {
+                let is_about = |(run, calls): &(&RunId, &mut CallTree)| {
+                    kind.run() == Some(**run) || kind.call().is_some_and(|call| calls.get(call).is_some())
+                };
+                self.open.iter_mut().find(is_about)?.1.apply(event);
+            }
+        }
+        None
+    }
+}
+
+/// One call with its nested calls, as it stands now.
+pub(crate) async fn read_call(
+    journal: &Journal,
+    lane: &LaneName,
+    call: CallId,
+) -> Result<Option<CallReport>> {
+    let Some((_, planned)) = journal.find_call(call, Some(lane)).await? else { return Ok(None) };
+    let (mut tree, mut events) = (CallTree::default(), journal.events(lane, planned.seq));
+    // Only while a nested call is open does its run matter, and that is then the current one.
+    let run = planned.kind.run().or(journal.load(lane).await?.state.call(call).map(|(run, _)| run.id));
+    tree.plan(&Vec::from_iter(planned.kind.planned().iter().filter(|planned| planned.call == call).cloned()));
+    while let Some(event) = events.next().await? {
+        let is_ours = run.is_some() && event.kind.run() == run;
+        match event.kind {
+            EventKind::BatchEnded { .. } if tree.get(call).is_some_and(|call| call.outcome.is_some()) => {
+                break;
+            }
+            EventKind::BatchPlanned { .. } => {}
+            _ if is_ours || event.kind.call().is_some_and(|call| tree.get(call).is_some()) => {
+                tree.apply(event)
+            }
+            _ => {}
+        }
+    }
+    tree.bring_up_to_date(journal, lane).await?;
+    Ok(tree.finish().pop())
+}

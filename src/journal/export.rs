@@ -1,0 +1,176 @@
+//! A lane as JSON Lines. `docs/history.md` describes the format.
+
+use std::collections::VecDeque;
+
+use relane_storage::Scan;
+use serde::{Deserialize, Serialize};
+
+use super::retention::Base;
+use super::{EventReader, Journal, LaneCopy, ScratchRecord, keys};
+use crate::error::{Rejection, Result};
+use crate::limits;
+use crate::machine::KeyUse;
+use crate::record::{Event, LaneName, codec};
+
+const VERSION: u32 = 1;
+/// Arguments may nest to their limit, and a line wraps them a few times.
+const DEPTH: usize = limits::NESTING + 16;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Line {
+    Lane {
+        name: String,
+        version: u32,
+    },
+    Base(Box<Base>),
+    Commit(Vec<Event>),
+    Memo(ScratchRecord),
+    Key {
+        key: String,
+        used: KeyUse,
+    },
+    /// With the number of the last event, so that a file that was cut off is noticed.
+    End {
+        seq: u64,
+    },
+}
+
+#[derive(Clone, Copy)]
+enum Section {
+    Head,
+    Commits,
+    Memos,
+    Keys,
+    End,
+    Done,
+}
+
+/// Reads a lane's lines in order. After an error it goes on with the next section.
+pub(crate) struct Exporter {
+    journal: Journal,
+    lane: LaneName,
+    section: Section,
+    events: Option<EventReader>,
+    seq: u64,
+    ready: VecDeque<Line>,
+}
+
+impl Journal {
+    pub(crate) fn export(&self, lane: &LaneName) -> Exporter {
+        let ready = [Line::Lane { name: lane.to_string(), version: VERSION }].into();
+        Exporter {
+            journal: self.clone(),
+            lane: lane.clone(),
+            section: Section::Head,
+            events: None,
+            seq: 0,
+            ready,
+        }
+    }
+}
+
+impl Exporter {
+    pub(crate) async fn next(&mut self) -> Result<Option<Line>> {
+        while self.ready.is_empty() && !matches!(self.section, Section::Done) {
+            self.read().await?;
+        }
+        Ok(self.ready.pop_front())
+    }
+
+    async fn read(&mut self) -> Result<()> {
+        let (journal, lane) = (&self.journal, &self.lane);
+        match self.section {
+            Section::Head => {
+                self.section = Section::Commits;
+                let base = journal.base(lane).await?;
+                (self.seq, self.events) = (base.state.seq, Some(journal.events(lane, base.state.seq)));
+                self.ready.extend((self.seq > 0).then(|| Line::Base(base.into())));
+            }
+            Section::Commits => {
+                self.section = Section::Memos;
+                if let Some(events) = &mut self.events
+                    && let Some(commit) = events.next_commit().await?
+                {
+                    (self.section, self.seq) =
+                        (Section::Commits, commit.last().map_or(self.seq, |event| event.seq));
+                    self.ready.push_back(Line::Commit(commit));
+                }
+            }
+            Section::Memos => {
+                self.section = Section::Keys;
+                for (_, value) in journal.scan_all(Scan::prefix(keys::scratch_of(lane))).await? {
+                    self.ready
+                        .push_back(Line::Memo(codec::decode(&value, format_args!("a memo of lane {lane}"))?));
+                }
+            }
+            Section::Keys => {
+                self.section = Section::End;
+                let prefix = keys::idempotency(lane, "");
+                for (key, value) in journal.scan_all(Scan::prefix(prefix.clone())).await? {
+                    let used = codec::decode(&value, format_args!("an idempotency key of lane {lane}"))?;
+                    self.ready.push_back(Line::Key {
+                        key: String::from_utf8_lossy(&key[prefix.len()..]).into(),
+                        used,
+                    });
+                }
+            }
+            Section::End | Section::Done => {
+                self.section = Section::Done;
+                self.ready.push_back(Line::End { seq: self.seq });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The lanes in an export, by the names that they had. An error names the line.
+pub(crate) fn parse_export(text: &str) -> Result<Vec<(String, LaneCopy)>, Rejection> {
+    let (mut lanes, mut open) = (Vec::new(), None::<(String, LaneCopy)>);
+    for (line, number) in text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()) {
+        let mistake = |why: String| Rejection::Invalid(format!("line {number}: {why}"));
+        open = match (parse_line(line).map_err(mistake)?, open) {
+            (Line::Lane { name, version: VERSION }, None) => Some((name, LaneCopy::default())),
+            (Line::Lane { version, .. }, None) => {
+                return Err(mistake(format!(
+                    "this relane reads version {VERSION} of the format, not {version}"
+                )));
+            }
+            (_, None) => return Err(mistake("an export starts with a line that names its lane".into())),
+            (Line::End { seq }, Some((name, copy))) if seq == copy.last_seq() && !copy.commits.is_empty() => {
+                lanes.push((name, copy));
+                None
+            }
+            (Line::End { seq }, Some(_)) => {
+                return Err(mistake(format!("the lane should end at event {seq}, so lines are missing")));
+            }
+            (line, Some((name, mut copy))) => {
+                copy.take(line).map(|()| Some((name, copy))).map_err(mistake)?
+            }
+        };
+    }
+    if open.is_some() || lanes.is_empty() {
+        Err(Rejection::Invalid("it is cut off: its last line is not an end".into()))
+    } else {
+        Ok(lanes)
+    }
+}
+
+fn parse_line(line: &str) -> Result<Line, String> {
+    let (mut depth, mut in_string, mut bytes) = (0usize, false, line.bytes());
+    while let Some(byte) = bytes.next() {
+        match (byte, in_string) {
+            (b'\\', true) => _ = bytes.next(),
+            (b'"', _) => in_string = !in_string,
+            (b'[' | b'{', false) if depth == DEPTH => return Err("it nests too deeply".into()),
+            (b'[' | b'{', false) => depth += 1,
+            (b']' | b'}', false) => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    let mut json = serde_json::Deserializer::from_str(line);
+    json.disable_recursion_limit();
+    Line::deserialize(&mut json)
+        .and_then(|line| json.end().map(|()| line))
+        .map_err(|error| format!("it is not a line of an export: {error}"))
+}

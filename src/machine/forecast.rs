@@ -1,0 +1,81 @@
+//! What resuming would do, by asking the recovery table on a machine whose changes are thrown away.
+
+use serde::{Deserialize, Serialize};
+
+use super::moves::Move;
+use super::recovery::{self, Step};
+use super::state::Stage;
+use super::{Drive, Machine};
+use crate::record::{CallId, Ground, Reason, RunId, display_as_json_name};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Forecast {
+    pub(crate) lane: String,
+    pub(crate) run: RunId,
+    pub(crate) call: CallId,
+    pub(crate) id: Option<String>,
+    pub(crate) tool: String,
+    /// Why it was interrupted.
+    pub(crate) reason: Reason,
+    pub(crate) action: Action,
+    pub(crate) ground: Option<Ground>,
+    pub(crate) why: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Action {
+    Replay,
+    Probe,
+    Hold,
+    Unknown,
+    Error,
+    Resolved,
+}
+
+display_as_json_name!(Action);
+
+impl Machine {
+    /// For each interrupted call, in the batch's order. It assumes that their processes can be ended.
+    pub(crate) fn forecast(mut self, lane: &str) -> Vec<Forecast> {
+        let if_held = if std::mem::take(&mut self.state.held) { "once the lane is released: " } else { "" };
+        self.drive = Drive::Active;
+        let Some(run) = self.state.current().map(|run| run.id) else { return Vec::new() };
+        self.enforce_deadline();
+        self.take_on_batch();
+        let mut forecasts = Vec::new();
+        // From the last, so that a parent is judged after its nested calls.
+        for index in (0..self.state.open_calls().count()).rev() {
+            self.schedule().live_mut(index).swept = Some(true);
+            let Some((call, situation)) = self.situation(index) else { continue };
+            let Stage::Interrupted(interruption) = &situation.call.stage else { continue };
+            let (step, ground) = recovery::recover(&situation, interruption);
+            let action = match step {
+                Step::Replay => Action::Replay,
+                Step::Probe(_) => Action::Probe,
+                Step::Hold | Step::Wait | Step::Sweep => Action::Hold,
+                Step::Resolved(_) => Action::Resolved,
+                Step::Fail => Action::Error,
+                Step::Unknown => Action::Unknown,
+            };
+            let proviso = if action == Action::Replay && situation.call.leans_on_others() {
+                ", unless a call that it made ends as unknown"
+            } else {
+                ""
+            };
+            let why = format!(
+                "{if_held}{}{proviso}",
+                ground.map_or("it already waits for a person".into(), |ground| ground.to_string())
+            );
+            let (id, tool, reason) =
+                (situation.call.caller_id.clone(), situation.call.tool.clone(), interruption.reason);
+            forecasts.push(Forecast { lane: lane.into(), run, call, id, tool, reason, action, ground, why });
+            if let Move::Finish(result) = recovery::next_move(&situation, interruption) {
+                self.disown_nested(call);
+                self.store_result(call, result);
+            }
+        }
+        forecasts.reverse();
+        forecasts
+    }
+}

@@ -1,0 +1,112 @@
+use super::*;
+
+#[test]
+fn an_export_is_whole_both_ways_and_its_import_starts_nothing() {
+    let project = crashed();
+    let export = project.relane("export main").exits(0).stdout;
+    let elsewhere = Project::with_config(CONFIG);
+    elsewhere.write("main.jsonl", format!("\u{feff}{}\r\n", export.replace('\n', "\r\n")));
+    elsewhere.relane("import main.jsonl").exits(0).says("relane release main");
+    let (again, lines) = (elsewhere.relane("export main").stdout, export.lines().count());
+    assert_eq!(
+        Vec::from_iter(again.lines().filter(|line| !line.contains("lane_held")))[..lines - 1],
+        Vec::from_iter(export.lines())[..lines - 1]
+    );
+    elsewhere.relane("verify").exits(0);
+    elsewhere.relane("import main.jsonl").exits(2).says("--to");
+
+    elsewhere.write("open", "");
+    elsewhere.relane("resume --config relane.toml").exits(3).says("held");
+    assert_eq!(starts(&elsewhere), [0; 6]);
+    elsewhere.relane("release main").exits(0);
+    let resumed = elsewhere
+        .start(TOOLS.map(|tool| json!({"tool": tool})).into(), "--id order-17 --config relane.toml")
+        .finish()
+        .exits(3);
+    assert_eq!(
+        (starts(&elsewhere), &resumed.each("memos")[3]),
+        ([0, 1, 0, 0, 0, 1], &json!({"reference": "R-17"}))
+    );
+}
+
+#[test]
+fn a_pruned_lane_and_subagents_survive_export() {
+    let project = looking::with_subagent();
+    project.relane("cancel main").exits(0);
+    project.relane("ask ping").exits(0);
+    for _ in 0..3 {
+        project.start(json!([{"tool": "list"}]), "--lane batches").finish().exits(0);
+    }
+    assert!(project.relane("prune --older-than 0s --json").json()["events"].as_u64() > Some(20));
+    for lane in ["main", "batches"] {
+        let export = project.relane(&format!("export {lane}")).stdout;
+        project.write("lane.jsonl", &export);
+        project.relane(&format!("import lane.jsonl --to {lane}2")).exits(0);
+        assert_eq!(
+            project.relane(&format!("export {lane}2")).stdout,
+            export.replace(&format!("\"name\":\"{lane}"), &format!("\"name\":\"{lane}2"))
+        );
+    }
+    assert_eq!(project.relane("verify --json").exits(0).json()["lanes"], 6);
+    assert_eq!(project.relane("ask again --lane main2").exits(0).stdout, "I received: again\n");
+}
+
+#[test]
+fn a_bad_export_is_refused_with_its_line_and_stores_nothing() {
+    let export = resumed().relane("export main").stdout;
+    let lines = Vec::from_iter(export.lines());
+    for (text, message) in [
+        (lines[..lines.len() - 1].join("\n"), "it is cut off"),
+        ([&lines[..1], &lines[2..]].concat().join("\n"), "line 2: event"),
+        (export.replacen("\"version\":1", "\"version\":2", 1), "not 2"),
+        (export.replace("\"replay\":\"safe\",", ""), "is not replay-safe, and was started again"),
+        ("[".repeat(100_000), "line 1: it nests too deeply"),
+    ] {
+        let project = Project::new();
+        project.write("x.jsonl", text);
+        project.relane("import x.jsonl").exits(2).says(message);
+        assert!(!project.path(".relane").exists());
+    }
+}
+
+#[test]
+fn a_fork_from_any_point_runs_none_of_its_originals_calls() {
+    let project = resumed();
+    let before = starts(&project);
+    for commit in project.relane("replay main --json").lines() {
+        let fork = format!("at{}", commit["seq"]);
+        project.relane(&format!("fork main --at {} --to {fork}", commit["events"][0]["seq"])).exits(0);
+        project.relane(&format!("release {fork}")).exits(0);
+        project.relane(&format!("resume {fork}")).exits(0);
+    }
+    assert_eq!(starts(&project), before);
+    project.relane("verify").exits(0);
+    let (email, last) =
+        (call_of(&project, "email"), project.relane("replay main --json").lines().pop().unwrap());
+    project.relane(&format!("resolve {email} --as failed")).exits(2).says("name the lane");
+    project.relane(&format!("resolve {email} --as failed --lane main")).exits(0);
+    project
+        .start(json!([{"tool": "email"}]), &format!("--lane at{}", last["seq"]))
+        .finish()
+        .exits(3)
+        .says("repeats call");
+}
+
+#[test]
+fn a_forked_agent_is_held_and_then_goes_its_own_way() {
+    let project = looking::with_subagent();
+    let planned = project
+        .relane("events main --json")
+        .lines()
+        .into_iter()
+        .find(|event| event["type"] == "batch_planned")
+        .unwrap();
+    assert_eq!(
+        project.relane(&format!("fork main --at {} --to other --json", planned["seq"])).json()["status"],
+        "held"
+    );
+    project.relane("resume other").exits(3);
+    project.relane("release other").exits(0);
+    assert_eq!(project.relane("resume other --json").exits(4).each("reason"), json!(["forked"]));
+    assert_eq!(project.relane("pending --json").lines().len(), 1);
+}

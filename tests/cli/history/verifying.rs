@@ -1,0 +1,78 @@
+use relane::storage::{Commit, Scan, SledStore, Store};
+
+use super::*;
+
+/// Changes the entries under a prefix, behind relane's back.
+fn tamper(project: &Project, prefix: &str, change: impl FnOnce(&mut Commit, Vec<(Vec<u8>, Vec<u8>)>)) {
+    let store = SledStore::open(project.path(".relane")).unwrap();
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+        let mut commit = Commit::new(store.acquire("").await.unwrap());
+        change(&mut commit, store.scan(Scan::prefix(prefix)).await.unwrap().entries);
+        store.commit(commit).await.unwrap();
+    });
+}
+
+/// The lane `main` has run `build` three times, and `other` once.
+fn with_history() -> Project {
+    let project = Project::with_config(CONFIG);
+    for arguments in ["--id a", "--id b", "--id c", "--lane other"] {
+        project.start(json!([{"tool": "build"}]), arguments).finish().exits(0);
+    }
+    project
+}
+
+#[test]
+fn verify_names_the_lane_and_event_of_each_fault() {
+    type Change = fn(&mut Commit, Vec<(Vec<u8>, Vec<u8>)>);
+    let faults: [(&str, Change, &str); 6] = [
+        (
+            "Jmain\0",
+            |commit, entries| commit.delete(&*entries[3].0),
+            "lane main, event 9: the store is damaged: event 9 of lane main is missing",
+        ),
+        ("Jmain\0", |commit, entries| commit.put(&*entries[3].0, [1, 0xc1]), "lane main, event 9: "),
+        ("Lmain\0", |commit, entries| commit.delete(&*entries[0].0), "lane main: it has no stored state"),
+        (
+            "Lmain\0",
+            |commit, entries| commit.put(&*entries[0].0, *b"\x01\x81\xaaended_runs\x07"),
+            "lane main: its stored state is not the fold",
+        ),
+        (
+            "Kmain\0",
+            |commit, entries| commit.delete(&*entries[1].0),
+            "lane main: event 9 is missing from an index",
+        ),
+        ("U", |commit, _| commit.put("Umain\0", []), "lane main: its mark of unfinished work"),
+    ];
+    for (prefix, change, message) in faults {
+        let project = with_history();
+        project.relane("verify").exits(0);
+        tamper(&project, prefix, change);
+        let found = project.relane("verify").exits(5).says("salvage").stdout;
+        assert!(found.starts_with(message) && found.contains("in 2 lanes, and found 1 faults"), "{found}");
+    }
+}
+
+#[test]
+fn salvage_copies_what_is_readable_and_holds_the_lane_that_lost_something() {
+    let project = with_history();
+    tamper(&project, "Jmain\0", |commit, entries| commit.delete(&*entries[3].0));
+    let lanes = project.relane("salvage saved --json").exits(0).lines();
+    assert_eq!((field(&lanes, "seq"), field(&lanes, "held")), (json!([8, 8]), json!([true, false])));
+    project.relane("verify --store saved").exits(0);
+    project.start(json!([{"tool": "build"}]), "--store saved --id new").finish().exits(3).says("held");
+    project.start(json!([{"tool": "build"}]), "--store saved --id b").finish().exits(2);
+    assert_eq!(project.noted("build"), 4);
+}
+
+#[test]
+fn a_store_that_has_lost_commits_is_salvaged_with_every_lane_held() {
+    let project = with_history();
+    let log = std::fs::read(project.path(".relane/sled/db")).unwrap();
+    project.start(json!([{"tool": "build"}]), "--id lost").finish().exits(0);
+    project.write(".relane/sled/db", log);
+    project.relane("verify").exits(5).says("salvage");
+    assert_eq!(field(&project.relane("salvage saved --json").exits(0).lines(), "held"), json!([true, true]));
+    project.start(json!([{"tool": "build"}]), "--store saved --id lost").finish().exits(3);
+    assert_eq!(project.noted("build"), 5);
+}
