@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod desk;
+mod page;
 mod problem;
 mod routes;
 mod usage;
@@ -46,7 +47,7 @@ struct Document(Arc<Value>);
 /// `more` are routes that the document leaves out. Like the others, they find a [`Desk`] as an extension.
 pub(crate) fn router(service: Service, more: Router<Service>) -> Router {
     let (routes, document) = routes::all().finish();
-    (routes.merge(more))
+    (routes.merge(page::routes()).merge(more))
         .layer(Extension(Document(Arc::new(document))))
         .layer(DefaultBodyLimit::max(limits::REQUEST_BYTES))
         .layer(from_fn_with_state(service.clone(), authenticate))
@@ -61,13 +62,14 @@ pub(crate) fn router(service: Service, more: Router<Service>) -> Router {
         .with_state(service)
 }
 
-/// Every path is closed unless it is listed, and no body is read before this.
+/// Every path is closed unless it is listed or is the page's, and no body is read before this.
 async fn authenticate(
     State(service): State<Service>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    if !OPEN_PATHS.contains(&request.uri().path()) {
+    let path = request.uri().path();
+    if !OPEN_PATHS.contains(&path) && !page::has(path) {
         let credentials = request
             .headers()
             .get(AUTHORIZATION)

@@ -8,6 +8,7 @@ mod http;
 mod kills;
 mod metering;
 mod outsiders;
+mod page;
 mod restarts;
 mod upkeep;
 mod watching;

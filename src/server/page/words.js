@@ -1,0 +1,92 @@
+// How values and events read to a person.
+
+/** @type {Record<string, string>} */
+const VERDICTS = {
+  approve: "Approved",
+  deny: "Denied",
+  succeeded: "Resolved as succeeded",
+  failed: "Resolved as failed",
+  retry: "Sent to run again",
+};
+
+/** @param {string} name */
+export const spaced = (name) => name.replaceAll("_", " ");
+
+/** @param {string} verdict */
+export const decided = (verdict) => VERDICTS[verdict] ?? verdict;
+
+/**
+ * @param {number} number
+ * @param {string} noun
+ */
+export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+
+/**
+ * Characters that hide or reorder text are spelt out, so that a command reads as it will run.
+ * @param {unknown} value
+ */
+export function json(value, indent = 2) {
+  const escape = (/** @type {string} */ unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  const text = JSON.stringify(value, null, indent) ?? "";
+  return text.replace(/\p{Cf}/gu, (hidden) => hidden.split("").map(escape).join(""));
+}
+
+/** @param {{ content?: { text?: string, media_type?: string }[] }} [output] */
+export function outputText(output) {
+  return (output?.content ?? []).map((part) => part.text ?? `[${part.media_type}]`).join("\n");
+}
+
+/**
+ * Local time, with the date unless it is today's.
+ * @param {string} at
+ */
+export function clock(at) {
+  const date = new Date(at);
+  const time = date.toTimeString().slice(0, 8);
+  return date.toDateString() === new Date().toDateString() ? time : `${date.toLocaleDateString()} ${time}`;
+}
+
+/** @param {number} ms */
+export function duration(ms) {
+  if (ms < 1000) return `${ms} ms`;
+  if (ms < 120_000) return `${(ms / 1000).toFixed(1)} s`;
+  return ms < 7_200_000 ? `${Math.round(ms / 60_000)} min` : `${(ms / 3_600_000).toFixed(1)} h`;
+}
+
+/** @param {import("./api.js").LaneEvent} event */
+export function describe(event) {
+  const also = (/** @type {string | undefined} */ text) => (text ? `: ${text}` : "");
+  switch (event.type) {
+    case "approval_requested":
+      return event.repeats ? `Needs approval, as it repeats the unknown ${event.repeats}` : "Needs approval";
+    case "call_prepared":
+      return event.args ? "A hook changed the arguments" : "Passed the hooks";
+    case "call_decided":
+      return `${decided(event.verdict)}${event.by ? ` by ${event.by}` : ""}${also(event.note)}`;
+    case "call_started":
+      return `Attempt ${event.attempt} started${event.replay === "safe" ? " (safe to replay)" : ""}`;
+    case "call_interrupted":
+      return `Interrupted (${spaced(event.reason)})${also(event.detail)}`;
+    case "probe_started":
+      return "Asked the probe";
+    case "probe_answered":
+      if (event.happened === null) return `The probe could not tell${also(event.error)}`;
+      return `The probe says that it ${event.happened ? "happened" : "did not happen"}`;
+    case "call_held":
+      return "Held for a person";
+    case "nested_planned":
+      return `Made ${count(event.calls.length, "call")}`;
+    case "subagent_waiting":
+      return event.waiting ? "Its subagent waits for a person" : "Its subagent goes on";
+    case "call_finished":
+      return `Outcome: ${spaced(event.outcome)}${event.reason ? ` (${spaced(event.reason)})` : ""}`;
+    case "usage_recorded":
+      return `Spent ${count(event.usage.input_tokens + event.usage.output_tokens, "token")}`;
+    case "call_placed":
+      return "Placed in the transcript";
+    case "note_added":
+      return "Added a note for the model";
+    default:
+      return spaced(event.type).replace(/^./, (letter) => letter.toUpperCase());
+  }
+}
