@@ -71,6 +71,17 @@ export function show(parent, ...children) {
 }
 
 /**
+ * The same for a box that scrolls. It stays at its end, unless a person has scrolled away from there.
+ * @param {HTMLElement} box
+ * @param {Child[]} children
+ */
+export function showNewest(box, ...children) {
+  const wasAtEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 4;
+  show(box, ...children);
+  if (wasAtEnd) box.scrollTop = box.scrollHeight;
+}
+
+/**
  * @param {Node} kept
  * @param {Node} fresh
  */

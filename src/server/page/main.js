@@ -2,7 +2,7 @@
 
 import { Problem, get, lanePath, token, withNested } from "./api.js";
 import { details } from "./details.js";
-import { address, opened, show } from "./dom.js";
+import { address, opened, show, showNewest } from "./dom.js";
 import { fold } from "./fold.js";
 import { Journal } from "./journal.js";
 import { byUrgency, laneHead, laneList } from "./lanes.js";
@@ -57,8 +57,8 @@ function draw() {
   const scratch = journal.pinned === null && report?.call === selected ? report : undefined;
   show(element("lane-head"), ...laneHead(name, summary));
   drawSlider(journal, summary);
-  show(element("waterfall"), ...waterfall(state, name, selected));
-  show(element("transcript"), ...transcript(state, name));
+  showNewest(element("waterfall"), ...waterfall(state, name, selected));
+  showNewest(element("transcript"), ...transcript(state, name));
   show(element("details"), ...details(name, selected, state.calls.get(selected), scratch));
 }
 

@@ -11,7 +11,7 @@ import { clock, count, decided, json, spaced } from "./words.js";
 
 const SHOWN = 12;
 const RESOLUTIONS = { succeeded: "It succeeded", failed: "It failed" };
-const OUTPUT = "Output for the model (optional)";
+const OUTPUT = "Output (optional)";
 const KINDS = {
   approval: {
     status: "needs approval",
@@ -92,20 +92,18 @@ export function queue(questions, lanes, open) {
   const held = lanes.filter(({ status }) => status === "held");
   const items = [...held, ...questions.toSorted((a, b) => Date.parse(a.since) - Date.parse(b.since))];
   items.sort((a, b) => isOpen(b) - isOpen(a));
-  const doubtful = lanes.filter(({ lane, unknown }) => unknown > 0 && lane !== open).slice(0, SHOWN);
-  const isCalm = items.length === 0 && !lanes.some(({ unknown }) => unknown > 0);
+  const remarks = lanes.flatMap(({ lane, status, unknown }) => {
+    const remark = (/** @type {string} */ text) => [h("p", {}, h("a", { href: address(lane) }, lane), text)];
+    if (status === "damaged") return remark(" is damaged: its records cannot be read.");
+    // The open lane's unknowns have cards, once they are found.
+    const hasCards = questions.some((question) => question.lane === lane && question.needs === "unknown");
+    return unknown > 0 && !hasCards ? remark(` has ${count(unknown, "unknown outcome")} to resolve.`) : [];
+  });
   return [
     h("ul", {}, ...items.slice(0, SHOWN).map((item) => ("call" in item ? card(item) : heldCard(item)))),
     items.length > SHOWN && quiet("More are waiting behind these."),
-    ...doubtful.map(({ lane, unknown }) =>
-      h(
-        "p",
-        {},
-        h("a", { href: address(lane) }, lane),
-        ` has ${count(unknown, "unknown outcome")} to resolve.`,
-      ),
-    ),
-    isCalm && quiet("Nothing waits for a person."),
+    ...remarks.slice(0, SHOWN),
+    items.length + remarks.length === 0 && quiet("Nothing waits for a person."),
   ];
 }
 

@@ -106,6 +106,19 @@ function rowsOf(calls, depth) {
 }
 
 /**
+ * No event says that a run waits. A parent stays running while its nested calls wait, so it does not count.
+ * @param {Run} run
+ */
+function statusOf({ status, calls }) {
+  const open = rowsOf(calls, 0).flatMap(({ call }) =>
+    call && call.nested.every(({ end }) => end) ? call.status : [],
+  );
+  const has = (/** @type {string[]} */ ...names) => open.some((name) => names.includes(name));
+  const waits = has("held", "needs approval", "waiting") && !has("running", "probing", "interrupted");
+  return status === "running" && waits ? "waiting" : status;
+}
+
+/**
  * @param {string} lane
  * @param {Call} call
  */
@@ -143,7 +156,7 @@ export function waterfall({ runs }, lane, selected) {
       );
       const restarted = own.some((event) => event.type === "batch_resumed" || event.why === "crash");
       const note = h("small", {}, restarted && "restarted");
-      const cells = [title, track(own, places, ""), note, badge(run.status)];
+      const cells = [title, track(own, places, ""), note, badge(statusOf(run))];
       return h(
         "li",
         { "data-key": `run ${run.id}`, class: "run" },
@@ -165,7 +178,5 @@ export function waterfall({ runs }, lane, selected) {
       subagentLink(lane, call),
     );
   };
-  const legend =
-    "× interrupted   ↻ replayed   ? probed   Dashed: waits for a person. Long pauses are shortened.";
-  return [...paged("calls", rows, row), h("p", { class: "quiet legend", "data-key": "legend" }, legend)];
+  return paged("calls", rows, row);
 }

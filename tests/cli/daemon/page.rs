@@ -74,7 +74,7 @@ fn an_operator_sees_a_crash_and_resolves_its_held_call_by_keyboard() {
     for _ in 0..12 {
         daemon.run("long", json!(vec![instant()[0].take(); 100]));
     }
-    let (asking, _) = daemon.await_approval("team/asks", noting("approved"));
+    let (asking, _) = daemon.await_approval("team%2Fasks", noting("approved"));
     wait_until(|| project.read("ledger").lines().count() == 4);
     wait_until(|| daemon.get(&run).ok()["results"][2]["text"] != "");
 
