@@ -30,6 +30,7 @@
 //! | none | the executor, on sled or any [`storage::Store`] |
 //! | `tools` | the module `tools`: `bash`, the file tools, and tools that are other programs |
 //! | `providers` | in [`model`], models behind the OpenAI and Anthropic protocols |
+//! | `lua` | in `tools`, the `lua` tool |
 //! | `mcp` | in `tools`, the tools of MCP servers |
 //! | `cli` (default) | the `relane` binary |
 
