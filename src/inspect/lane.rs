@@ -121,8 +121,8 @@ pub(crate) fn summarize(lane: &LaneName, state: &LaneState, driven: bool) -> Lan
         .and_then(|run| run.turns.as_ref())
         .is_some_and(|turns| turns.phase == Phase::Sampling);
     let status = match state.runs.is_empty() {
+        _ if state.held => LaneStatus::Held,
         true => LaneStatus::Idle,
-        false if state.held => LaneStatus::Held,
         false if (waiting > 0 || subagent_waits) && !under_way => LaneStatus::Waiting,
         false if driven => LaneStatus::Running,
         false if under_way || sampling => LaneStatus::Interrupted,

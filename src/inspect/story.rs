@@ -107,7 +107,9 @@ impl Story {
                     "The context was compacted, and starts at event {keep_from}."
                 )));
             }
-            EventKind::LaneHeld { why } => return Some(Passage::Aside(format!("The lane is held: {why}."))),
+            EventKind::LaneHeld { why, .. } => {
+                return Some(Passage::Aside(format!("The lane is held: {why}.")));
+            }
             EventKind::LaneReleased { by } => {
                 return Some(Passage::Aside(format!("The lane was released by {by}.")));
             }

@@ -1,16 +1,20 @@
 //! Making a lane from another's records: for an import, a fork or a salvage. No copy starts anything by itself.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use relane_storage::Scan;
+use relane_storage::{Scan, StoreError};
 
 use super::retention::Base;
-use super::{Journal, LaneWriter, Line, ScratchRecord, keys, verify};
+use super::{Journal, LaneWriter, Lanes, Line, ScratchRecord, keys, verify};
 use crate::error::{Error, Rejection, Result};
 use crate::limits;
-use crate::machine::state::LaneState;
+use crate::machine::state::{LaneState, Run};
 use crate::machine::{KeyUse, Machine};
-use crate::record::{Event, LaneName, Timestamp, codec};
+use crate::record::{Event, EventKind, LaneName, Reason, Timestamp, codec};
+
+/// Leaves room to count on.
+const HIGHEST_BASE: u64 = 1 << 53;
 
 /// A lane in memory. Its commits have been checked against one another.
 #[derive(Debug, Default)]
@@ -23,14 +27,20 @@ pub(crate) struct LaneCopy {
 }
 
 impl LaneCopy {
-    /// The error says why the line cannot follow the ones before. The copy is then of no further use.
+    /// The error says why the line cannot follow the ones before. The copy is then as it was.
     pub(super) fn take(&mut self, line: Line) -> Result<(), String> {
         match line {
-            Line::Base(base) if self.state.seq == 0 => (self.state, self.base) = (base.state.clone(), *base),
+            Line::Base(base) if self.state.seq == 0 && (1..HIGHEST_BASE).contains(&base.state.seq) => {
+                (self.state, self.base) = (base.state.clone(), *base)
+            }
             Line::Commit(events) if !events.is_empty() => {
-                for event in &events {
-                    verify::apply(&mut self.state, event)
-                        .map_err(|why| format!("event {}: {why}", event.seq))?;
+                if let Err(why) = fold(&mut self.state, &events) {
+                    self.state = self.base.state.clone();
+                    return self
+                        .commits
+                        .iter()
+                        .try_for_each(|events| fold(&mut self.state, events))
+                        .and(Err(why));
                 }
                 self.commits.push(events);
             }
@@ -45,50 +55,94 @@ impl LaneCopy {
         self.state.seq
     }
 
+    /// Whether a machine can take over from here. A base is not checked as events are, but pruning leaves no run
+    /// in it that is still unfinished.
+    pub(super) fn check_end(&self) -> Result<(), String> {
+        let is_sound = |run: &Run| {
+            run.first_seq > self.base.state.seq && self.base.state.run(run.id).is_none() && run.is_at_rest()
+        };
+        match self.state.runs.iter().find(|run| !is_sound(run)) {
+            Some(run) => Err(format!("it leaves run {} in a state that is never stored", run.id)),
+            None => Ok(()),
+        }
+    }
+
     /// Appends what a machine decides.
-    fn decide(&mut self, decide: impl FnOnce(&mut Machine)) {
+    fn decide<T>(&mut self, decide: impl FnOnce(&mut Machine) -> T) -> T {
         let mut machine =
             Machine::restore(Arc::default(), std::mem::take(&mut self.state), Default::default());
         machine.set_time(Timestamp::now());
-        decide(&mut machine);
+        let decided = decide(&mut machine);
         let (changes, state) = machine.into_changes();
         self.state = state;
         self.commits.push(changes.events);
+        decided
     }
 }
 
+fn fold(state: &mut LaneState, events: &[Event]) -> Result<(), String> {
+    events.iter().try_for_each(|event| {
+        verify::apply(state, event).map_err(|why| format!("event {}: {why}", event.seq))
+    })
+}
+
 impl Journal {
-    /// Stores each copy as a new lane, held if it has unfinished work. Parents come first in the list, and are
-    /// stored last, so an import that is killed can be made again.
-    pub(crate) async fn import(&self, copies: Vec<(LaneName, LaneCopy)>) -> Result<()> {
-        for (lane, _) in copies.iter().filter(|(lane, _)| {
-            !copies.iter().any(|(other, _)| lane.as_str().starts_with(&other.descendants()))
-        }) {
-            self.check_is_new(lane).await?;
+    /// Stores each copy as a new lane, held if it has unfinished work. Parents come first in the list.
+    pub(crate) async fn import(&self, mut copies: Vec<(LaneName, LaneCopy)>) -> Result<()> {
+        for (lane, copy) in &mut copies {
+            let funds = self.funds(lane.account()).await?;
+            copy.decide(|machine| {
+                machine.adopt_runs(&funds).map(|()| machine.hold("it was imported".into(), false))
+            })?;
         }
-        for (lane, mut copy) in copies.into_iter().rev() {
-            copy.decide(|machine| machine.hold("it was imported".into(), false));
-            if lane.parent().is_none() || !self.has_lane(&lane).await? {
-                self.create(&lane, copy).await?;
-            }
-        }
-        Ok(())
+        self.create_family(copies).await
     }
 
     /// Copies `lane` up to the end of the commit that holds event `at`, and gives the last event that was copied.
+    /// The subagents that it had started by then are copied whole, since the repeat guard needs their unknowns.
     pub(crate) async fn fork(&self, lane: &LaneName, at: u64, to: &LaneName) -> Result<u64> {
         self.check_is_new(to).await?;
+        let mut room = limits::COPY_BYTES;
+        let root = self.copy(lane, at, &mut room).await?;
+        let copied = root.last_seq();
+        if copied < at {
+            return Err(Rejection::Invalid(format!("the lane ends at event {copied}")).into());
+        }
+        let started =
+            root.commits.iter().flatten().filter(|event| matches!(event.kind, EventKind::CallStarted { .. }));
+        let started: BTreeSet<_> = started.filter_map(|event| event.kind.call()).collect();
+        let mut copies = vec![(to.clone(), root)];
+        for subagent in self.lanes(Lanes::All, &lane.descendants(), "", usize::MAX).await? {
+            if subagent.ancestors().any(|(parent, call)| parent == *lane && started.contains(&call)) {
+                let name = LaneName::new(&subagent.as_str().replacen(lane.as_str(), to.as_str(), 1))?;
+                copies.push((name, self.copy(&subagent, u64::MAX, &mut room).await?));
+            }
+        }
+        let funds = self.funds(to.account()).await?;
+        for (_, copy) in &mut copies {
+            copy.decide(|machine| {
+                machine.disown_open_work(Reason::Forked);
+                machine
+                    .adopt_runs(&funds)
+                    .map(|()| machine.hold(format!("it was forked at event {copied}"), false))
+            })?;
+        }
+        self.create_family(copies).await.map(|()| copied)
+    }
+
+    async fn copy(&self, lane: &LaneName, up_to: u64, room: &mut usize) -> Result<LaneCopy> {
         let (base, mut copy) = (self.base(lane).await?, LaneCopy::default());
-        if at <= base.state.seq {
+        if up_to <= base.state.seq {
             return Err(Rejection::Pruned { first: base.state.seq + 1 }.into());
         }
         let mut commits = self.events(lane, base.state.seq);
-        let damaged = |why| Error::from(relane_storage::StoreError::Damaged(format!("lane {lane}: {why}")));
-        copy.take(Line::Base(base.into())).map_err(damaged)?;
-        while copy.last_seq() < at {
-            let ended = || Rejection::Invalid(format!("the lane ends at event {}", copy.last_seq()));
-            copy.take(Line::Commit(commits.next_commit().await?.ok_or_else(ended)?)).map_err(damaged)?;
-            if commits.bytes_read() > limits::COPY_BYTES {
+        (copy.state, copy.base) = (base.state.clone(), base);
+        while copy.last_seq() < up_to
+            && let Some(events) = commits.next_commit().await?
+        {
+            copy.take(Line::Commit(events))
+                .map_err(|why| StoreError::Damaged(format!("lane {lane}: {why}")))?;
+            if commits.bytes_read() > *room {
                 return Err(Rejection::TooLarge(format!(
                     "a copied lane may have {} MiB",
                     limits::COPY_BYTES >> 20
@@ -96,12 +150,24 @@ impl Journal {
                 .into());
             }
         }
-        let copied = copy.last_seq();
-        copy.decide(|machine| {
-            machine.disown_open_work();
-            machine.hold(format!("it was forked at event {copied}"), false);
-        });
-        self.create(to, copy).await.map(|()| copied)
+        *room -= commits.bytes_read();
+        Ok(copy)
+    }
+
+    /// Parents are stored last, so what is killed half way can be done again: it finds its own subagents.
+    async fn create_family(&self, copies: Vec<(LaneName, LaneCopy)>) -> Result<()> {
+        let mut missing = Vec::new();
+        for (lane, copy) in copies {
+            match self.load(&lane).await?.state {
+                stored if stored.seq == 0 => missing.push((lane, copy)),
+                stored if lane.parent().is_some() && stored.seq == copy.last_seq() => {}
+                _ => return Err(exists(&lane)),
+            }
+        }
+        for (lane, copy) in missing.into_iter().rev() {
+            self.create(&lane, copy).await?;
+        }
+        Ok(())
     }
 
     /// Copies what can be read of a lane into `target`, held if it or the store is damaged. Gives the last event
@@ -112,9 +178,9 @@ impl Journal {
         target: &Self,
         may_have_lost_commits: bool,
     ) -> Result<(u64, Option<String>)> {
-        let fault = self.verify(lane).await?.faults.into_iter().next();
-        let (limit, mut copy) =
-            (fault.as_ref().and_then(|fault| fault.seq).unwrap_or(u64::MAX), LaneCopy::default());
+        let faults = self.verify(lane).await?.faults;
+        let limit = faults.iter().filter_map(|fault| fault.seq).min().unwrap_or(u64::MAX);
+        let (fault, mut copy) = (faults.into_iter().next(), LaneCopy::default());
         let (mut lines, mut has_gap) = (self.export(lane), false);
         loop {
             match lines.next().await {
@@ -129,12 +195,18 @@ impl Journal {
             }
         }
         let (copied, is_suspect) = (copy.last_seq(), may_have_lost_commits || has_gap || fault.is_some());
-        let why = if is_suspect {
-            "it was salvaged, and may have forgotten calls that ran"
-        } else {
-            "it was salvaged"
-        };
-        copy.decide(|machine| machine.hold(why.into(), is_suspect));
+        copy.decide(|machine| {
+            if is_suspect {
+                machine.disown_open_work(Reason::Salvaged);
+                // A subagent's lane takes no new work.
+                machine.hold(
+                    "it was salvaged, and may have forgotten calls that ran".into(),
+                    lane.parent().is_none(),
+                );
+            } else {
+                machine.hold("it was salvaged".into(), false);
+            }
+        });
         target.create(lane, copy).await?;
         Ok((copied, fault.map(|fault| fault.fault)))
     }

@@ -41,6 +41,9 @@ enum Section {
     Head,
     Commits,
     Memos,
+    /// Those that were stored while the memos were read. Without them, a call that has ended since would seem to be
+    /// running, with no memos.
+    LateCommits,
     Keys,
     End,
     Done,
@@ -54,6 +57,7 @@ pub(crate) struct Exporter {
     events: Option<EventReader>,
     seq: u64,
     ready: VecDeque<Line>,
+    memos: Vec<Line>,
 }
 
 impl Journal {
@@ -66,6 +70,7 @@ impl Journal {
             events: None,
             seq: 0,
             ready,
+            memos: Vec::new(),
         }
     }
 }
@@ -87,32 +92,33 @@ impl Exporter {
                 (self.seq, self.events) = (base.state.seq, Some(journal.events(lane, base.state.seq)));
                 self.ready.extend((self.seq > 0).then(|| Line::Base(base.into())));
             }
-            Section::Commits => {
-                self.section = Section::Memos;
-                if let Some(events) = &mut self.events
+            reading @ (Section::Commits | Section::LateCommits) => {
+                self.section =
+                    if matches!(reading, Section::Commits) { Section::Memos } else { Section::Keys };
+                if let Some(mut events) = self.events.take()
                     && let Some(commit) = events.next_commit().await?
                 {
-                    (self.section, self.seq) =
-                        (Section::Commits, commit.last().map_or(self.seq, |event| event.seq));
+                    (self.section, self.events) = (reading, Some(events));
+                    self.seq = commit.last().map_or(self.seq, |event| event.seq);
                     self.ready.push_back(Line::Commit(commit));
                 }
             }
             Section::Memos => {
-                self.section = Section::Keys;
+                (self.section, self.events) = (Section::LateCommits, Some(journal.events(lane, self.seq)));
                 for (_, value) in journal.scan_all(Scan::prefix(keys::scratch_of(lane))).await? {
-                    self.ready
-                        .push_back(Line::Memo(codec::decode(&value, format_args!("a memo of lane {lane}"))?));
+                    self.memos
+                        .push(Line::Memo(codec::decode(&value, format_args!("a memo of lane {lane}"))?));
                 }
             }
             Section::Keys => {
                 self.section = Section::End;
+                self.ready.extend(self.memos.drain(..));
                 let prefix = keys::idempotency(lane, "");
                 for (key, value) in journal.scan_all(Scan::prefix(prefix.clone())).await? {
                     let used = codec::decode(&value, format_args!("an idempotency key of lane {lane}"))?;
-                    self.ready.push_back(Line::Key {
-                        key: String::from_utf8_lossy(&key[prefix.len()..]).into(),
-                        used,
-                    });
+                    let key = String::from_utf8_lossy(&key[prefix.len()..]).into();
+                    // Even if its run is not in the copy, since a retry must not run that again.
+                    self.ready.push_back(Line::Key { key, used });
                 }
             }
             Section::End | Section::Done => {
@@ -138,6 +144,7 @@ pub(crate) fn parse_export(text: &str) -> Result<Vec<(String, LaneCopy)>, Reject
             }
             (_, None) => return Err(mistake("an export starts with a line that names its lane".into())),
             (Line::End { seq }, Some((name, copy))) if seq == copy.last_seq() && !copy.commits.is_empty() => {
+                copy.check_end().map_err(mistake)?;
                 lanes.push((name, copy));
                 None
             }

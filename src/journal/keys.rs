@@ -73,8 +73,9 @@ pub(super) fn debts_of(account: &str) -> Vec<u8> {
     [DEBTS, account.as_bytes(), &[0]].concat()
 }
 
-pub(super) fn debt(account: &str, run: RunId) -> Vec<u8> {
-    [&debts_of(account)[..], &run.to_bytes()].concat()
+/// With the lane, since a copy has its original's runs.
+pub(super) fn debt(lane: &LaneName, run: RunId) -> Vec<u8> {
+    in_lane(&debts_of(lane.account()), lane, &run.to_bytes())
 }
 
 pub(super) fn commits_of(lane: &LaneName) -> Vec<u8> {

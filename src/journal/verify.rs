@@ -40,8 +40,23 @@ pub(super) fn apply(state: &mut LaneState, event: &Event) -> Result<(), String> 
             "call {call} is not replay-safe, and was started again without a probe's or a person's word"
         ));
     }
-    if event.kind.planned().iter().any(|planned| state.call(planned.call).is_some()) {
+    let mut ids = BTreeSet::new();
+    if event
+        .kind
+        .planned()
+        .iter()
+        .any(|planned| state.call(planned.call).is_some() || !ids.insert(planned.call))
+    {
         return Err("it plans a call that is planned already".into());
+    }
+    match event.kind {
+        EventKind::RunSubmitted { run, .. } if state.run(run).is_some() => {
+            return Err("its run was submitted already".into());
+        }
+        EventKind::CallStarted { call, .. } if state.call(call).is_some_and(|(run, _)| !run.started) => {
+            return Err("its run has not started".into());
+        }
+        _ => {}
     }
     state.apply(event).map_err(|misfit| misfit.to_string())
 }

@@ -142,7 +142,7 @@ impl LaneWriter {
                     codec::encode(&UsageRow::of_run(run, event.at, charge)),
                 );
                 if charge.prepaid {
-                    commit.put(keys::debt(self.lane.account(), run), codec::encode(&charge.credits));
+                    commit.put(keys::debt(&self.lane, run), codec::encode(&charge.credits));
                 }
             }
             EventKind::CallDecided { call, decision } => {

@@ -15,6 +15,7 @@ impl Machine {
         let Some((id, situation)) = self.situation(index) else { return };
         let Some(tool) = situation.tool() else { return };
         let (call, replay, spawns) = (situation.call, tool.spec.replay, tool.spec.spawns);
+        let incidental_args = tool.spec.incidental_args.clone();
         let crashed =
             matches!(&call.stage, Stage::Interrupted(interruption) if interruption.reason == Reason::Crash);
         let suspect = crashed && call.strikes >= CRASHES_TO_BE_SUSPECT;
@@ -33,7 +34,7 @@ impl Machine {
         }
         let live = self.schedule().live_mut(index);
         (live.swept, live.delayed, live.closing) = (None, false, false);
-        self.emit(EventKind::CallStarted { call: id, attempt, replay, spawns, ground });
+        self.emit(EventKind::CallStarted { call: id, attempt, replay, spawns, ground, incidental_args });
         self.begin_job(index, Job::Execute);
     }
 
@@ -85,7 +86,7 @@ impl Machine {
             || call.nested.advanced_in == call.attempts;
         let tool = self.rules.tools.get(&call.tool).map(|tool| &tool.spec);
         let only_waits = tool.is_some_and(|tool| tool.only_waits);
-        let incidental_args = tool.map(|tool| tool.incidental_args.clone()).unwrap_or_default();
+
         let strikes = match reason {
             Reason::Crash | Reason::Shutdown if only_waits => 0,
             _ if advanced => 0,
@@ -93,6 +94,6 @@ impl Machine {
             _ => call.strikes + 1,
         };
         let detail = detail.as_deref().map(brief);
-        self.emit(EventKind::CallInterrupted { call: id, reason, strikes, detail, incidental_args });
+        self.emit(EventKind::CallInterrupted { call: id, reason, strikes, detail });
     }
 }

@@ -71,7 +71,7 @@ impl Machine {
                 (situation.call.caller_id.clone(), situation.call.tool.clone(), interruption.reason);
             forecasts.push(Forecast { lane: lane.into(), run, call, id, tool, reason, action, ground, why });
             if let Move::Finish(result) = recovery::next_move(&situation, interruption) {
-                self.disown_nested(call);
+                self.disown_nested(call, Reason::Forked);
                 self.store_result(call, result);
             }
         }

@@ -1,21 +1,22 @@
 //! Cutting a copied lane loose from its original.
 
-use super::Machine;
 use super::results::CallResult;
 use super::state::Stage;
+use super::{Funds, Machine};
+use crate::error::Rejection;
 use crate::record::{CallId, Discard, Ending, EventKind, Reason};
 
 impl Machine {
     /// Ends every unfinished call without running it: the original has run it since, or still may. Only an
-    /// agent's run that had started is left to go on.
-    pub(crate) fn disown_open_work(&mut self) {
+    /// agent's run that had started is left to go on. The `reason` is a fork or a salvage.
+    pub(crate) fn disown_open_work(&mut self, reason: Reason) {
         self.abandon_thought(Discard::Cancel);
         for run in Vec::from_iter(self.state.runs.iter().map(|run| run.id)) {
             if let Some(batch) = self.state.run(run).and_then(|run| run.batch.as_ref()) {
                 let unplaced =
                     Vec::from_iter(batch.calls.keys().copied().take(batch.width).skip(batch.placed));
                 for call in unplaced {
-                    self.disown(call);
+                    self.disown(call, reason);
                     self.emit(EventKind::CallPlaced { call });
                 }
                 self.emit(EventKind::BatchEnded { run, terminate: false });
@@ -26,21 +27,34 @@ impl Machine {
         }
     }
 
-    pub(super) fn disown_nested(&mut self, call: CallId) {
-        let nested = self.state.call(call).map(|(_, call)| Vec::from_iter(call.nested.calls()));
-        nested.into_iter().flatten().for_each(|nested| self.disown(nested));
+    /// Makes the copy's account pay for what its unfinished runs go on to spend.
+    pub(crate) fn adopt_runs(&mut self, funds: &Funds) -> Result<(), Rejection> {
+        for run in Vec::from_iter(self.state.runs.iter().filter(|run| run.depth() == 0).map(|run| run.id)) {
+            self.emit(EventKind::RunCopied { run, prepaid: funds.is_prepaid()? });
+        }
+        Ok(())
     }
 
-    fn disown(&mut self, id: CallId) {
-        self.disown_nested(id);
-        if self.state.call(id).is_some_and(|(_, call)| matches!(call.stage, Stage::Running { .. })) {
-            self.interrupt(id, Reason::Forked, None);
+    pub(super) fn disown_nested(&mut self, call: CallId, reason: Reason) {
+        let nested = self.state.call(call).map(|(_, call)| Vec::from_iter(call.nested.calls()));
+        nested.into_iter().flatten().for_each(|nested| self.disown(nested, reason));
+    }
+
+    fn disown(&mut self, id: CallId, reason: Reason) {
+        self.disown_nested(id, reason);
+        match self.state.call(id).map(|(_, call)| &call.stage) {
+            Some(Stage::Running { .. }) => self.interrupt(id, reason, None),
+            Some(Stage::Planned | Stage::AwaitingApproval { .. }) if reason == Reason::Salvaged => {
+                self.interrupt(id, reason, None)
+            }
+            _ => {}
         }
         let Some((_, call)) = self.state.call(id) else { return };
         let result = match &call.stage {
             Stage::Finished { .. } => return,
             Stage::Interrupted(interruption) => CallResult::unknown(id, call, interruption, None),
-            _ => CallResult::never_started(Reason::Forked),
+            Stage::Denied(decision) => CallResult::denied(decision),
+            _ => CallResult::never_started(reason),
         };
         self.store_result(id, result);
     }

@@ -44,6 +44,17 @@ pub(crate) enum Funds {
     Exhausted(String),
 }
 
+impl Funds {
+    /// For a new run, which an empty balance refuses.
+    pub(super) fn is_prepaid(&self) -> Result<bool, Rejection> {
+        match self {
+            Self::Unlimited => Ok(false),
+            Self::Available => Ok(true),
+            Self::Exhausted(account) => Err(Rejection::NoCredit(account.clone())),
+        }
+    }
+}
+
 /// What an idempotency key was first used for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct KeyUse {
@@ -142,7 +153,8 @@ impl Machine {
         }
         if self.state.held {
             // A run's report is folded from its first event on.
-            self.emit(EventKind::LaneHeld { why: "it was not released yet".into() });
+            let even_idle = self.state.held_even_idle;
+            self.emit(EventKind::LaneHeld { why: "it was not released yet".into(), even_idle });
         }
         Ok(run)
     }
@@ -181,10 +193,6 @@ impl Machine {
                 "the lane has {limit} unknown outcomes; resolve some first"
             )));
         }
-        match funds {
-            Funds::Unlimited => Ok(false),
-            Funds::Available => Ok(true),
-            Funds::Exhausted(account) => Err(Rejection::NoCredit(account)),
-        }
+        funds.is_prepaid()
     }
 }

@@ -45,6 +45,7 @@ pub(super) struct Situation<'a> {
     pub(super) parent: Option<&'a Live>,
     /// Whether the lane has subagents, or is one.
     pub(super) has_kin: bool,
+    pub(super) lane_is_held: bool,
 }
 
 impl Situation<'_> {
@@ -109,6 +110,7 @@ impl Machine {
                 .parent
                 .and_then(|(parent, _)| Some(schedule.live(batch.calls.get_index_of(&parent)?))),
             has_kin: self.state.has_subagents || run.depth() > 0,
+            lane_is_held: self.state.held,
         };
         Some((id, situation))
     }

@@ -20,7 +20,8 @@ pub(super) fn recover(situation: &Situation, interruption: &Interruption) -> (St
         None if interruption.held && !run.is_cut_short() => return (Step::Wait, None),
         resolution => resolution.is_some(),
     };
-    if interruption.spawns && live.swept.is_none() {
+    // The processes of a copy's call are its original's, which a cancel of the copy must leave alone.
+    if interruption.spawns && live.swept.is_none() && !situation.lane_is_held {
         return (Step::Sweep, None);
     }
     let tool = situation.tool().filter(|tool| situation.permits(tool) && live.context_error.is_none());
@@ -111,10 +112,11 @@ impl Machine {
     /// For the event that carries out what [`recover`] has just decided, if the call is an interrupted one.
     pub(super) fn ground(&self, call: CallId) -> Option<Ground> {
         let Stage::Interrupted(interruption) = &self.state.call(call)?.1.stage else { return None };
-        if interruption.reason == Reason::Forked {
-            return Some(Ground::Forked);
+        match interruption.reason {
+            Reason::Forked => Some(Ground::Forked),
+            Reason::Salvaged => Some(Ground::Salvaged),
+            _ => recover(&self.situation(self.position(call)?)?.1, interruption).1,
         }
-        recover(&self.situation(self.position(call)?)?.1, interruption).1
     }
 
     pub(super) fn probed(&mut self, index: usize, finding: Finding) {

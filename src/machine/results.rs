@@ -119,6 +119,7 @@ fn in_words(reason: Reason) -> &'static str {
         Reason::Loop => "the run was ended for repeating the same calls",
         Reason::NestedUnknown => "a call that it made has an unknown outcome",
         Reason::Forked => "the lane was forked here, and the call goes on only in the original",
+        Reason::Salvaged => "the store was damaged, and may have lost what became of it",
         Reason::ParentEnded => "the call that made it had ended",
         Reason::Cancel => "the run was cancelled",
         Reason::Shutdown => "relane was shut down",

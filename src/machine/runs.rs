@@ -36,8 +36,13 @@ impl Machine {
 
     /// For a copy of a lane, before anything has resumed it. One that may have lost whole runs is held `even_idle`.
     pub(crate) fn hold(&mut self, why: String, even_idle: bool) {
-        if self.drive == Drive::Passive && (even_idle || !self.state.runs.is_empty()) && !self.state.held {
-            self.emit(EventKind::LaneHeld { why });
+        let is_new = if even_idle {
+            !self.state.held_even_idle
+        } else {
+            !self.state.runs.is_empty() && !self.state.held
+        };
+        if self.drive == Drive::Passive && is_new {
+            self.emit(EventKind::LaneHeld { why, even_idle });
         }
     }
 
@@ -164,12 +169,14 @@ impl Machine {
     pub(super) fn end_run(&mut self, run: RunId, ending: Ending, output: Option<Value>) {
         self.mind = Mind::default();
         // A subagent's tokens are charged with the run that started it.
-        let charge =
-            self.state.run(run).filter(|run| run.usage.total() > 0 && run.depth() == 0).map(|run| Charge {
-                usage: run.usage,
-                credits: run.usage.total().div_ceil(self.rules.tokens_per_credit),
+        let charge = self.state.run(run).filter(|run| run.depth() == 0).and_then(|run| {
+            let usage = Some(run.usage.since(run.usage_when_copied)).filter(|usage| usage.total() > 0)?;
+            Some(Charge {
+                usage,
+                credits: usage.total().div_ceil(self.rules.tokens_per_credit),
                 prepaid: run.prepaid,
-            });
+            })
+        });
         self.emit(EventKind::RunEnded { run, ending, output, charge });
     }
 }

@@ -135,6 +135,8 @@ pub enum Reason {
     ParentEnded,
     /// It was unfinished where its lane was forked, and goes on only in the original.
     Forked,
+    /// It was unfinished where the readable part of a damaged lane ends, so it may have run.
+    Salvaged,
 }
 
 /// Who supplied the outcome of a call that did not reach its own end.

@@ -55,6 +55,14 @@ pub enum EventKind {
     /// The run's calls need no approval from here on, unless they repeat an unknown one.
     #[non_exhaustive]
     RunApproved { run: RunId },
+    /// The run was imported or forked. What it has spent so far is not charged again, and the rest is `prepaid`
+    /// or not by the copy's account.
+    #[non_exhaustive]
+    RunCopied {
+        run: RunId,
+        #[serde(default, skip_serializing_if = "is_default")]
+        prepaid: bool,
+    },
     /// It reached the head of the queue.
     #[non_exhaustive]
     RunStarted { run: RunId },
@@ -179,6 +187,8 @@ pub enum EventKind {
         spawns: bool,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         ground: Option<Ground>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        incidental_args: Vec<String>,
     },
     /// The attempt did not reach its own end. `strikes` counts such attempts since the last progress.
     #[non_exhaustive]
@@ -188,8 +198,6 @@ pub enum EventKind {
         strikes: u32,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         detail: Option<String>,
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        incidental_args: Vec<String>,
     },
     /// The tool is about to be asked what became of the interrupted attempt.
     #[non_exhaustive]
@@ -260,9 +268,14 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         charge: Option<Charge>,
     },
-    /// The lane is a copy, so its unfinished work may have run elsewhere since. It starts nothing until released.
+    /// The lane is a copy, so its unfinished work may have run elsewhere since. It starts nothing until released,
+    /// or until that work is cancelled, unless it is held `even_idle`.
     #[non_exhaustive]
-    LaneHeld { why: String },
+    LaneHeld {
+        why: String,
+        #[serde(default, skip_serializing_if = "is_default")]
+        even_idle: bool,
+    },
     /// A person lets it go on.
     #[non_exhaustive]
     LaneReleased { by: String },
@@ -281,6 +294,7 @@ impl EventKind {
             Self::LaneHeld { .. } | Self::LaneReleased { .. } => Subject::Lane,
             Self::RunSubmitted { run, .. }
             | Self::RunApproved { run }
+            | Self::RunCopied { run, .. }
             | Self::RunStarted { run }
             | Self::BatchPlanned { run, .. }
             | Self::BatchResumed { run }

@@ -27,6 +27,7 @@ pub enum Ground {
     ProcessesMayLive,
     ProbeCannotTell,
     Forked,
+    Salvaged,
 }
 
 /// Completes "because …".
@@ -50,6 +51,7 @@ impl fmt::Display for Ground {
             Self::ProcessesMayLive => "some of its processes may still be running",
             Self::ProbeCannotTell => "its probe could not tell",
             Self::Forked => "it belongs to the lane that this was forked from",
+            Self::Salvaged => "what became of it may have been lost",
         })
     }
 }

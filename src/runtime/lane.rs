@@ -152,6 +152,13 @@ impl Lane {
             shared.journal.scratch(&self.name).await?,
         );
         machine.set_time(Timestamp::now());
+        for (parent, call) in self.name.ancestors() {
+            // Its parent would recall it.
+            if shared.journal.load(&parent).await?.state.call(call).is_none_or(|(run, _)| run.is_cut_short())
+            {
+                machine.cancel(None);
+            }
+        }
         Ok(machine.forecast(self.name()))
     }
 

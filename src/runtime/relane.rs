@@ -102,15 +102,17 @@ impl Relane {
         lane.decide(call, decision).await.map(|()| lane)
     }
 
-    /// Of the lanes that have a call, the one where it is still in question.
+    /// Of the lanes that have a call, the one where it is still in question, or else where it was decided.
     pub(crate) async fn lane_to_decide_in(&self, call: CallId, lanes: Vec<LaneName>) -> Result<Lane> {
-        let mut in_question = Vec::new();
+        let (mut in_question, mut decided) = (Vec::new(), None);
         for lane in lanes.iter().filter(|_| lanes.len() > 1) {
             let state = self.journal().load(lane).await?.state;
             if state.doubts.is_unknown(call)
                 || state.call(call).is_some_and(|(_, call)| call.needs_a_person())
             {
                 in_question.push(lane);
+            } else if !self.journal().decisions(lane, call).await?.is_empty() {
+                decided = Some(lane);
             }
         }
         if let [one, other, ..] = in_question[..] {
@@ -119,7 +121,9 @@ impl Relane {
             ))
             .into());
         }
-        Ok(self.lane_named(in_question.pop().or(lanes.first()).ok_or(Rejection::NoSuchCall(call))?.clone()))
+        Ok(self.lane_named(
+            in_question.pop().or(decided).or(lanes.first()).ok_or(Rejection::NoSuchCall(call))?.clone(),
+        ))
     }
 
     /// Keeps pruning away while a whole journal is read.

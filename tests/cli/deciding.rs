@@ -98,7 +98,10 @@ fn a_capability_mode_hides_and_refuses_tools() {
     let project = Project::with_config("capability = 'plan'");
     let names =
         |arguments| Vec::from_iter(project.relane(arguments).lines().iter().map(|tool| tool["name"].clone()));
-    assert_eq!(names("tools --json"), ["clock.now", "edit", "list", "read", "search", "sleep", "write"]);
+    assert_eq!(
+        names("tools --json"),
+        ["clock.now", "edit", "list", "lua", "read", "search", "sleep", "write"]
+    );
     assert_eq!(
         names("tools --json --capability read-only"),
         ["clock.now", "list", "read", "search", "sleep"]

@@ -27,11 +27,17 @@ impl Answer<'_> {
                 self.story(desk.existing_lane(&lane).await?.lane_name().clone(), 0).await
             }
             Inspection::Call { call } => {
-                let lanes = journal.lanes_with(call).await?;
-                let lane = lanes.iter().find(|lane| desk.sees(lane)).ok_or(Rejection::NoSuchCall(call))?;
-                let report =
-                    inspect::read_call(journal, lane, call).await?.ok_or(Rejection::NoSuchCall(call))?;
-                self.send(Item::Call(desk.shown(lane.to_string()), report)).await
+                let mut lanes = journal.lanes_with(call).await?;
+                lanes.retain(|lane| desk.sees(lane));
+                lanes.first().ok_or(Rejection::NoSuchCall(call))?;
+                for lane in lanes {
+                    let report = inspect::read_call(journal, &lane, call).await?;
+                    self.send_all(
+                        report.into_iter().map(|report| Item::Call(desk.shown(lane.to_string()), report)),
+                    )
+                    .await?;
+                }
+                Ok(())
             }
             Inspection::Calls { lane: Some(lane), filter } => {
                 self.calls(&desk.existing_lane(&lane).await?, &filter).await

@@ -36,6 +36,8 @@ pub(crate) struct Call {
     pub(crate) kept_result: Option<(Outcome, Arc<Output>)>,
     pub(crate) nested: Nested,
     pub(crate) subagent_waits: bool,
+    /// As its tool declared them at the last intent.
+    pub(super) incidental_args: Vec<String>,
 }
 
 /// The calls that a call has made.
@@ -85,6 +87,22 @@ pub(crate) struct Interruption {
 }
 
 impl Interruption {
+    fn new(reason: Reason, at: Timestamp, replay: Replay, spawns: bool) -> Self {
+        Self {
+            reason,
+            detail: None,
+            at,
+            replay,
+            spawns,
+            probes_started: 0,
+            probe_answered: false,
+            probe_error: None,
+            proven_undone: false,
+            held: false,
+            resolution: None,
+        }
+    }
+
     pub(crate) fn awaits_resolution(&self) -> bool {
         self.held && self.resolution.is_none()
     }
@@ -98,6 +116,7 @@ impl Call {
             kept_result: None,
             nested: Nested::default(),
             subagent_waits: false,
+            incidental_args: Vec::new(),
             caller_id: planned.id.clone(),
             tool: planned.tool.clone(),
             issued_args: planned.args.clone(),
@@ -198,9 +217,10 @@ impl Call {
             }
             (
                 Stage::Planned | Stage::Interrupted(_),
-                &EventKind::CallStarted { attempt, replay, spawns, .. },
+                &EventKind::CallStarted { attempt, replay, spawns, ref incidental_args, .. },
             ) if attempt == self.attempts + 1 => {
                 (self.attempts, self.subagent_waits) = (attempt, false);
+                self.incidental_args.clone_from(incidental_args);
                 self.stage = Stage::Running { replay, spawns };
             }
             (
@@ -208,19 +228,15 @@ impl Call {
                 EventKind::CallInterrupted { reason, strikes, detail, .. },
             ) => {
                 self.strikes = *strikes;
-                self.stage = Stage::Interrupted(Interruption {
-                    reason: *reason,
-                    detail: detail.clone(),
-                    at: event.at,
-                    replay,
-                    spawns,
-                    probes_started: 0,
-                    probe_answered: false,
-                    probe_error: None,
-                    proven_undone: false,
-                    held: false,
-                    resolution: None,
-                });
+                let interruption = Interruption::new(*reason, event.at, replay, spawns);
+                self.stage = Stage::Interrupted(Interruption { detail: detail.clone(), ..interruption });
+            }
+            // Its intent may be among what was lost.
+            (
+                Stage::Planned | Stage::AwaitingApproval { .. },
+                &EventKind::CallInterrupted { reason: reason @ Reason::Salvaged, .. },
+            ) => {
+                self.stage = Stage::Interrupted(Interruption::new(reason, event.at, Replay::Never, false));
             }
             (Stage::Interrupted(interruption), EventKind::ProbeStarted { .. }) => {
                 interruption.probes_started += 1

@@ -80,15 +80,17 @@ impl Doubts {
         if self.by_call.is_empty() {
             return None;
         }
+        // A salvaged call that never had an intent is known by all of its arguments.
         call.fingerprints(incidental)
+            .chain(call.fingerprints(&[]))
             .filter_map(|fingerprint| self.by_fingerprint.get(&fingerprint)?.last().copied())
             .max()
     }
 
     pub(super) fn follow(&mut self, id: CallId, call: &Call, run_seq: u64, event: &Event) {
         match &event.kind {
-            EventKind::CallInterrupted { incidental_args, .. } => {
-                let fingerprints = call.fingerprints(incidental_args).collect();
+            EventKind::CallInterrupted { .. } => {
+                let fingerprints = call.fingerprints(&call.incidental_args).collect();
                 self.insert(
                     id,
                     Doubt { tool: call.tool.clone(), fingerprints, run_seq, unknown_since: None },

@@ -44,6 +44,8 @@ pub(crate) struct LaneState {
     pub(crate) context_digest: String,
     /// It is a copy with unfinished work, and nobody has released it.
     pub(crate) held: bool,
+    /// It may have lost whole runs, so the end of its unfinished ones does not release it.
+    pub(crate) held_even_idle: bool,
     pub(crate) has_subagents: bool,
 }
 
@@ -92,7 +94,10 @@ impl LaneState {
         match event.kind.subject() {
             Subject::Run(run) => self.apply_to_run(run, event)?,
             Subject::Call(call) => self.apply_to_call(call, event)?,
-            Subject::Lane => self.held = matches!(event.kind, EventKind::LaneHeld { .. }),
+            Subject::Lane => {
+                self.held = matches!(event.kind, EventKind::LaneHeld { .. });
+                self.held_even_idle = matches!(event.kind, EventKind::LaneHeld { even_idle: true, .. });
+            }
         }
         self.seq = event.seq;
         self.updated_at = event.at;
@@ -129,7 +134,7 @@ impl LaneState {
                 }
                 self.runs.remove(position);
                 self.ended_runs += 1;
-                self.held &= !self.runs.is_empty();
+                self.held &= self.held_even_idle || !self.runs.is_empty();
                 self.last_ending = Some(ending.clone());
                 if *ending == Ending::Cancelled {
                     self.inbox.retain(|unread| unread.run != Some(id));

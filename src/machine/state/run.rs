@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Misfit, Phase, Turns};
+use super::{Call, Misfit, Phase, Stage, Turns};
 use crate::policy::{LUA, READ_RESULT, is_among};
 use crate::record::{
     CallId, Capability, Ending, Event, EventKind, FailureCause, Mode, Outcome, Reason, Replay, RunId, Usage,
@@ -17,6 +17,7 @@ pub(crate) struct Run {
     pub(crate) prepaid: bool,
     pub(crate) subagents: u32,
     pub(crate) usage: Usage,
+    pub(crate) usage_when_copied: Usage,
     pub(crate) capability: Capability,
     pub(crate) origin: Option<String>,
     pub(crate) preapproved: bool,
@@ -56,7 +57,7 @@ impl Batch {
         }
         if matches!(kind, EventKind::CallFinished { .. }) {
             for nested in Vec::from_iter(self.calls[index].nested.calls()) {
-                self.calls[&nested].kept_result = None;
+                self.calls.entry(nested).and_modify(|nested| nested.kept_result = None);
             }
         }
         let (had_effects, parent) = (self.calls[index].nested.had_effects, self.calls[index].parent);
@@ -64,7 +65,7 @@ impl Batch {
         match *kind {
             EventKind::CallStarted { replay, .. } => parent.nested.had_effects |= replay != Replay::Safe,
             EventKind::CallFinished { outcome, .. } => {
-                parent.nested.unfinished -= 1;
+                parent.nested.unfinished = parent.nested.unfinished.saturating_sub(1);
                 parent.nested.had_effects |= had_effects;
                 parent.nested.has_unknown |= outcome == Outcome::Unknown;
                 parent.nested.advanced_in = parent.attempts;
@@ -87,6 +88,7 @@ impl Run {
             prepaid,
             subagents: 0,
             usage: Usage::default(),
+            usage_when_copied: Usage::default(),
             capability,
             origin: origin.clone(),
             preapproved: false,
@@ -96,6 +98,18 @@ impl Run {
             batch: None,
             turns: task.clone().map(|task| Box::new(Turns::new(task))),
         })
+    }
+
+    /// Whether it is as the machine leaves a run at the end of a commit.
+    pub(crate) fn is_at_rest(&self) -> bool {
+        let Some(batch) = &self.batch else { return self.turns.is_some() };
+        let next_is_placeable =
+            batch.calls.values().take(batch.width).nth(batch.placed).is_none_or(Call::is_finished);
+        if self.started {
+            !next_is_placeable
+        } else {
+            batch.calls.values().all(|call| call.stage == Stage::Planned)
+        }
     }
 
     pub(crate) fn is_cut_short(&self) -> bool {
@@ -135,6 +149,9 @@ impl Run {
             (EventKind::CancelRequested { .. }, ..) => _ = self.cut_short.get_or_insert(Ending::Cancelled),
             (EventKind::RunCutShort { ending, .. }, ..) => _ = self.cut_short.get_or_insert(ending.clone()),
             (EventKind::StopRequested { .. }, ..) => self.stopping = true,
+            (&EventKind::RunCopied { prepaid, .. }, ..) => {
+                (self.prepaid, self.usage_when_copied) = (prepaid, self.usage)
+            }
             (EventKind::SteerReceived { .. }, _, Some(_)) | (EventKind::RunEnded { .. }, None, _) => {}
             (EventKind::RunApproved { .. }, batch, _) => {
                 self.preapproved = true;

@@ -41,8 +41,9 @@ function card(question) {
     "li",
     {
       class: "panel card",
-      "data-key": `${call} ${needs}`,
+      "data-key": `${lane} ${call} ${needs}`,
       "data-call": call,
+      "data-lane": lane,
       "data-subject": `${tool} in ${lane}`,
     },
     h(
@@ -113,14 +114,16 @@ export function queue(questions, lanes, open) {
  * @param {string} verdict
  */
 export async function decide(card, verdict) {
-  const { call, subject = "" } = card.dataset;
+  const { call, lane = "", subject = "" } = card.dataset;
+  // A copied lane has its original's calls.
+  const route = (/** @type {string} */ action) =>
+    `v1/calls/${call}/${action}?${new URLSearchParams({ lane })}`;
   const note = card.querySelector("input")?.value || undefined;
   try {
     if (verdict === "release") await post(`${lanePath(subject)}/release`, {});
-    else if (verdict === "approve") await post(`v1/calls/${call}/approve`, {});
-    else if (verdict === "deny") await post(`v1/calls/${call}/deny`, { reason: note });
-    else
-      await post(`v1/calls/${call}/resolve`, { as: verdict, output: verdict === "retry" ? undefined : note });
+    else if (verdict === "approve") await post(route("approve"), {});
+    else if (verdict === "deny") await post(route("deny"), { reason: note });
+    else await post(route("resolve"), { as: verdict, output: verdict === "retry" ? undefined : note });
     return { done: true, message: `${verdict === "release" ? "Released" : decided(verdict)}: ${subject}.` };
   } catch (error) {
     return { done: false, message: refusal(error) };

@@ -149,7 +149,7 @@ fn a_restored_backup_starts_nothing_until_each_lane_is_released_or_cancelled() {
     project.relane("resume --store copy").exits(3);
     let restored = start_on(&project, "copy");
     let queued = restored.submit("kept", instant());
-    assert_eq!(restored.settled(&queued)["status"], "queued");
+    assert_eq!(restored.settled(&queued)["status"], "waiting");
     assert_eq!(each(&restored.paged("/v1/lanes", "lanes"), "status"), json!(["held", "idle", "held"]));
     assert_eq!(project.read("ledger").lines().count(), 4);
 

@@ -9,7 +9,7 @@ fn an_export_is_whole_both_ways_and_its_import_starts_nothing() {
     elsewhere.relane("import main.jsonl").exits(0).says("relane release main");
     let (again, lines) = (elsewhere.relane("export main").stdout, export.lines().count());
     assert_eq!(
-        Vec::from_iter(again.lines().filter(|line| !line.contains("lane_held")))[..lines - 1],
+        Vec::from_iter(again.lines().filter(|line| !line.contains("run_copied")))[..lines - 1],
         Vec::from_iter(export.lines())[..lines - 1]
     );
     elsewhere.relane("verify").exits(0);
@@ -55,11 +55,19 @@ fn a_pruned_lane_and_subagents_survive_export() {
 fn a_bad_export_is_refused_with_its_line_and_stores_nothing() {
     let export = resumed().relane("export main").stdout;
     let lines = Vec::from_iter(export.lines());
+    let quoted = regex::Regex::new(r#""call":"(\w+)""#).unwrap();
+    let ids = Vec::from_iter(quoted.captures_iter(&export).map(|found| found.get(1).unwrap().as_str()));
+    let as_approval = |found: &regex::Captures| found[0].replace("run_started", "run_approved");
     for (text, message) in [
         (lines[..lines.len() - 1].join("\n"), "it is cut off"),
         ([&lines[..1], &lines[2..]].concat().join("\n"), "line 2: event"),
         (export.replacen("\"version\":1", "\"version\":2", 1), "not 2"),
         (export.replace("\"replay\":\"safe\",", ""), "is not replay-safe, and was started again"),
+        (export.replace(ids[1], ids[0]), "plans a call that is planned already"),
+        (
+            regex::Regex::new(r#"\{[^{]*"run_started"[^}]*}"#).unwrap().replace(&export, as_approval).into(),
+            "its run has not started",
+        ),
         ("[".repeat(100_000), "line 1: it nests too deeply"),
     ] {
         let project = Project::new();
@@ -109,4 +117,54 @@ fn a_forked_agent_is_held_and_then_goes_its_own_way() {
     project.relane("release other").exits(0);
     assert_eq!(project.relane("resume other --json").exits(4).each("reason"), json!(["forked"]));
     assert_eq!(project.relane("pending --json").lines().len(), 1);
+}
+
+#[test]
+fn cancelling_a_copy_leaves_its_originals_processes_alone() {
+    let project = Project::with_config(CONFIG);
+    let running = project.start(json!([{"tool": "email"}]), "");
+    wait_until(|| project.noted("email") == 1);
+    project.write("main.jsonl", project.relane("export main").stdout);
+    project.relane("import main.jsonl --to copy").exits(0);
+    project.relane("cancel copy").exits(0);
+    project.write("open", "");
+    assert_eq!(running.finish().exits(0).each("outcome"), json!(["ok"]));
+    let shown = project.relane(&format!("show {} --json", call_of(&project, "email"))).lines();
+    assert_eq!(
+        (field(&shown, "lane"), field(&shown, "outcome")),
+        (json!(["copy", "main"]), json!(["unknown", "ok"]))
+    );
+}
+
+#[test]
+fn a_fork_guards_against_a_repeat_that_differs_only_in_its_timeout() {
+    let project = Project::with_config(CONFIG);
+    let deploy = |timeout| json!([{"tool": "bash", "args": {"command": "true", "timeout": timeout}}]);
+    project.start(deploy(10), "").finish().exits(0);
+    project.relane("fork main --at 1 --to other").exits(0);
+    let intent = project
+        .relane("events main --json")
+        .lines()
+        .into_iter()
+        .find(|event| event["type"] == "call_started");
+    project.relane(&format!("fork main --at {} --to midway", intent.unwrap()["seq"])).exits(0);
+    project.start(deploy(20), "--lane other").finish().exits(0);
+    project.start(deploy(20), "--lane midway").finish().exits(3).says("repeats call");
+}
+
+#[test]
+fn a_fork_has_its_subagents_and_is_charged_only_for_what_follows() {
+    let project = looking::with_subagent();
+    let last = project.relane("events main --json").lines().pop().unwrap();
+    project.relane(&format!("fork main --at {} --to other", last["seq"])).exits(0);
+    assert_eq!(
+        field(&project.relane("lanes --json").lines(), "status"),
+        json!(["waiting", "waiting", "held", "idle"])
+    );
+    project.relane("cancel other").exits(0);
+    project.relane("cancel main").exits(0);
+    let credits =
+        |lane| project.relane(&format!("show {lane} --json")).json()["credits"].as_u64().unwrap_or(0);
+    assert_eq!((credits("main"), credits("other")), (1, 0));
+    project.relane("verify").exits(0);
 }

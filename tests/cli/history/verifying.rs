@@ -76,3 +76,22 @@ fn a_store_that_has_lost_commits_is_salvaged_with_every_lane_held() {
     project.start(json!([{"tool": "build"}]), "--store saved --id lost").finish().exits(3);
     assert_eq!(project.noted("build"), 5);
 }
+
+#[test]
+fn a_call_whose_intent_was_lost_is_unknown_and_only_a_release_ends_the_hold() {
+    let project = Project::with_config(&CONFIG.replace("\"never\"", "\"always\""));
+    project.start(json!([{"tool": "build"}]), "").finish().exits(3);
+    let log = std::fs::read(project.path(".relane/sled/db")).unwrap();
+    project.relane(&format!("approve {}", call_of(&project, "build"))).exits(0);
+    project.relane("resume").exits(0);
+    project.write(".relane/sled/db", log);
+    project.relane("salvage saved").exits(0);
+    assert_eq!(project.relane("show main --store saved --json").each("reason"), json!(["salvaged"]));
+
+    project.start(json!([{"tool": "list"}]), "--store saved --yes").finish().exits(3);
+    project.relane("cancel main --store saved").exits(0);
+    assert_eq!(project.relane("lanes --store saved --json").json()["status"], "held");
+    project.relane("release main --store saved").exits(0);
+    project.start(json!([{"tool": "build"}]), "--store saved --yes").finish().exits(3).says("repeats call");
+    assert_eq!(project.noted("build"), 1);
+}
