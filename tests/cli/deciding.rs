@@ -104,7 +104,7 @@ fn a_capability_mode_hides_and_refuses_tools() {
     );
     assert_eq!(
         names("tools --json --capability read-only"),
-        ["clock.now", "list", "read", "search", "sleep"]
+        ["clock.now", "list", "lua", "read", "search", "sleep"]
     );
     let batch = json!([bash("true"), {"tool": "write", "args": {"path": "a", "content": ""}}]);
     assert_eq!(project.run(batch.clone()).each("reason"), json!(["forbidden", null]));

@@ -9,6 +9,9 @@ use super::{catching_panics, real_sync, values};
 use crate::{Commit, Page, Result, Scan, StoreError};
 
 const CACHE_BYTES: u64 = 64 << 20;
+/// sled's background flusher also cleans segments for reuse, but only one each time it wakes. At its default of
+/// 500 ms a busy store fills them faster, and the file grows however little of it is live.
+const CLEAN_EVERY_MS: u64 = 50;
 /// Holds the number of the last batch, which [`Mark`] repeats outside sled.
 const BATCH_NUMBER: &[u8] = b"#";
 
@@ -111,10 +114,10 @@ impl Database {
 }
 
 fn open_sled(path: &Path) -> Result<sled::Db> {
-    // The background flusher stays on, because it also cleans segments.
     Ok(sled::Config::new()
         .path(path)
         .segment_size(values::SEGMENT_BYTES)
         .cache_capacity(CACHE_BYTES)
+        .flush_every_ms(Some(CLEAN_EVERY_MS))
         .open()?)
 }
