@@ -41,10 +41,10 @@ def command_peak_mb(daemon: Daemon, command: str) -> float:
     return round(peak / 1024, 1)
 
 
-async def measure(daemon: Daemon, events: int) -> Figures:
+def measure(daemon: Daemon, events: int) -> Figures:
     daemon.start()
     batch = instant_batch(daemon)
-    await spread(daemon, 4, -(-events // EVENTS_PER_RUN), lambda client, _: client.run(0, batch))
+    asyncio.run(spread(daemon, 4, -(-events // EVENTS_PER_RUN), lambda client, _: client.run(0, batch)))
     lanes = subprocess.check_output([daemon.binary, "lanes", "--json"], cwd=daemon.folder)
     figures: Figures = {"events": json.loads(lanes)["seq"], "daemon_mb_before": daemon.rss_mb()}
     for command in ("show", "events", "replay"):
@@ -60,7 +60,7 @@ def main(binary: str) -> None:
         with tempfile.TemporaryDirectory() as folder:
             daemon = Daemon(Path(binary).resolve(), Path(folder))
             try:
-                print(json.dumps(asyncio.run(measure(daemon, events))), flush=True)
+                print(json.dumps(measure(daemon, events)), flush=True)
             finally:
                 daemon.kill()
 

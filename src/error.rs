@@ -14,7 +14,8 @@ pub enum Error {
     /// It was refused, and nothing changed.
     #[error(transparent)]
     Rejected(#[from] Rejection),
-    /// The store failed. After a failed commit the executor has stopped: open it again to recover.
+    /// The store failed. After a failed commit on sled the executor has stopped: open it again to recover.
+    /// On PostgreSQL it recovers by itself.
     #[error(transparent)]
     Store(StoreError),
     /// The executor is shutting down. Work that it had acknowledged goes on when it is resumed.
@@ -23,6 +24,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether a shared store, or something in it, is out of reach for now.
+    pub(crate) fn is_outage(&self) -> bool {
+        matches!(self, Self::Store(StoreError::Unavailable(_) | StoreError::Owned(_)))
+    }
+
     /// Whether some record cannot be read, which need not concern other lanes.
     pub(crate) fn is_damage(&self) -> bool {
         matches!(self, Self::Store(StoreError::Damaged(_) | StoreError::NewerFormat(_)))
@@ -37,7 +43,7 @@ impl From<StoreError> for Error {
 }
 
 /// Why an operation was refused.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Rejection {
     /// The input is malformed.

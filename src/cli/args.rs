@@ -30,8 +30,8 @@ pub(super) struct Cli {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Global options")]
 pub(super) struct Global {
-    /// The store's folder
-    #[arg(long, global = true, value_name = "DIR", env = "RELANE_STORE", hide_env_values = true, default_value = DEFAULT_STORE)]
+    /// The store's folder, or a postgres:// URL
+    #[arg(long, global = true, value_name = "DIR|URL", env = "RELANE_STORE", hide_env_values = true, default_value = DEFAULT_STORE)]
     pub(super) store: PathBuf,
     /// Use the daemon at this address, with the token in RELANE_TOKEN
     #[arg(long, global = true, env = "RELANE_URL", hide_env_values = true)]
@@ -180,6 +180,12 @@ pub(super) enum Command {
     Compact,
     /// Copy the store, as of one moment, to a new folder
     Backup { folder: PathBuf },
+    /// Move the store to PostgreSQL, and retire its folder
+    Migrate {
+        /// An empty database, as postgres://USER@HOST/NAME
+        #[arg(long, value_name = "URL")]
+        to: PathBuf,
+    },
     /// List the tools that calls can use
     Tools {
         /// Only those that this mode allows

@@ -1,7 +1,8 @@
 //! The `relane` command. Only its behaviour is an interface: nothing here is for other programs to call.
 //!
 //! sled admits one process. Whichever has the store is its *owner*, and serves every command over a socket,
-//! its own included. So a command does the same whoever the owner is.
+//! its own included. So a command does the same whoever the owner is. On PostgreSQL each process is an
+//! owner, and its executor finds the node that has a lane.
 
 mod args;
 mod commands;
@@ -10,6 +11,7 @@ mod environment;
 mod exit;
 mod input;
 mod owner;
+mod place;
 mod protocol;
 mod session;
 mod signals;

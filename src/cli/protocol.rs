@@ -178,6 +178,8 @@ pub(super) enum Reply {
     Failed(Failure),
     /// Ask again: the owner is about to give the store up.
     Closing,
+    /// Ask again, for a while: the database or the lane's node is out of reach.
+    Outage(Failure),
     /// Ask again: the owner, which has this process id, runs tools with other settings.
     OtherConfig(u32),
 }

@@ -1,7 +1,6 @@
 //! A command's way to the store: through its owner, or by becoming that.
 
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -15,7 +14,8 @@ use super::config::Config;
 use super::environment::Environment;
 use super::exit::{Exit, Failure};
 use super::owner::{Owner, Standing};
-use super::protocol::{Connection, GREETING, Item, Operation, Reply, Request, Settings, Work};
+use super::place::Place;
+use super::protocol::{Connection, GREETING, Item, Operation, Reply, Request, SOCKET, Settings, Work};
 use super::tunnel::Remote;
 use super::view;
 use crate::{Error, Update};
@@ -28,7 +28,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const SILENT_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) struct Session {
-    store: PathBuf,
+    place: Place,
     remote: Option<Remote>,
     has_connected: AtomicBool,
     /// Only a command that may start tools has one.
@@ -38,17 +38,10 @@ pub(super) struct Session {
 
 impl Session {
     pub(super) fn new(global: &Global, config: Option<Config>) -> Result<Self, Failure> {
-        let store = &global.store;
-        if store.to_string_lossy().contains("://") {
-            // Not echoed, as it may hold a password.
-            return Err(Failure::bad_input("--store", "expected a folder, and found a URL"));
-        }
-        if store.exists() && !store.is_dir() {
-            return Err(Failure::bad_input(store.display(), "a store is a folder, and this is a file"));
-        }
-        let remote = global.url.as_ref().map(|url| Remote::new(url, store)).transpose()?;
+        let place = Place::parse("--store", &global.store)?;
+        let remote = global.url.as_ref().map(|url| Remote::new(url, place.folder())).transpose()?;
         Ok(Self {
-            store: store.into(),
+            place,
             remote,
             config: config.map(Arc::new),
             has_connected: AtomicBool::new(false),
@@ -56,8 +49,22 @@ impl Session {
         })
     }
 
+    pub(super) fn place(&self) -> &Place {
+        &self.place
+    }
+
+    /// A node of a database gives its command tools a folder that has only its socket.
     pub(super) fn has_store(&self) -> bool {
-        self.remote.is_some() || SledStore::exists(&self.store)
+        let folder = self.place.folder();
+        self.remote.is_some()
+            || self.place.is_database()
+            || SledStore::exists(folder)
+            || folder.join(SOCKET).exists()
+    }
+
+    async fn find_owner(&self) -> Option<Connection> {
+        let Place::Folder(folder) = &self.place else { return None };
+        Connection::to_owner_of(folder).await.ok()
     }
 
     /// Whether a daemon would answer, whose settings then count.
@@ -65,7 +72,7 @@ impl Session {
         if self.remote.is_some() {
             return true;
         }
-        let Ok(mut connection) = Connection::to_owner_of(&self.store).await else { return false };
+        let Some(mut connection) = self.find_owner().await else { return false };
         matches!(connection.ask_once(&Request::IsDaemon).await, Ok(Reply::Item(Item::Value(answer))) if answer == true)
     }
 
@@ -77,11 +84,17 @@ impl Session {
     pub(super) async fn take_over(&self) -> Result<Owner, Failure> {
         let (started, mut told) = (Instant::now(), false);
         loop {
-            match Owner::open(&self.store, self.config.clone(), Standing::Daemon).await {
+            match Owner::open(&self.place, self.config.clone(), Standing::Daemon).await {
                 Err(Error::Store(StoreError::Locked(_))) => {}
+                Err(error) if error.is_outage() => {
+                    if !std::mem::replace(&mut told, true) {
+                        tracing::warn!(%error, "waiting for the database");
+                    }
+                    sleep(STAND_BACK).await;
+                }
                 opened => return Ok(opened?),
             }
-            if let Ok(mut connection) = Connection::to_owner_of(&self.store).await
+            if let Some(mut connection) = self.find_owner().await
                 && let Ok(Reply::Failed(refusal)) = connection.ask_once(&Request::TakeOver).await
             {
                 return Err(refusal);
@@ -107,7 +120,14 @@ impl Session {
     }
 
     pub(super) fn request(&self, request: Request) -> Replies<'_> {
-        Replies { session: self, request, connection: None, told_why_waiting: false, given: (0, 0) }
+        Replies {
+            session: self,
+            request,
+            connection: None,
+            told_why_waiting: false,
+            outage: None,
+            given: (0, 0),
+        }
     }
 
     /// All of the replies, from one owner.
@@ -163,7 +183,7 @@ impl Session {
                 }
             }
             if started.elapsed() >= SILENT_WAIT && !std::mem::replace(&mut told, true) {
-                view::note(format_args!("Waiting for the process that has the store {} open.", self.place()));
+                view::note(format_args!("Waiting for the process that has the store {} open.", self.name()));
             }
             sleep(RETRY).await;
         }
@@ -177,13 +197,13 @@ impl Session {
             sleep(STAND_BACK).await;
         }
         if ours.is_none() {
-            if let Ok(connection) = Connection::to_owner_of(&self.store).await {
+            if let Some(connection) = self.find_owner().await {
                 return Ok(Some(connection));
             }
             let creates = matches!(request, Request::Execute { work, .. } if work.submits())
                 || matches!(request, Request::Operate(Operation::Credit { .. }) | Request::Import { .. });
             let opened = if creates || self.has_store() {
-                Owner::open(&self.store, self.config.clone(), Standing::Command).await
+                Owner::open(&self.place, self.config.clone(), Standing::Command).await
             } else {
                 Owner::of_nothing(self.config.clone()).await
             };
@@ -199,11 +219,11 @@ impl Session {
     }
 
     fn failure(&self, what: impl std::fmt::Display) -> Failure {
-        Failure::new(Exit::Store, format_args!("the store {} {what}", self.place()))
+        Failure::new(Exit::Store, format_args!("the store {} {what}", self.name()))
     }
 
-    fn place(&self) -> String {
-        if self.remote.is_some() { "at --url".into() } else { self.store.display().to_string() }
+    fn name(&self) -> String {
+        if self.remote.is_some() { "at --url".into() } else { self.place.to_string() }
     }
 }
 
@@ -220,6 +240,8 @@ pub(super) struct Replies<'a> {
     request: Request,
     connection: Option<Connection>,
     told_why_waiting: bool,
+    /// When the last outage was first met, and when last.
+    outage: Option<(Instant, Instant)>,
     /// How many items were handed out, and how many of those the present owner has yet to repeat.
     given: (usize, usize),
 }
@@ -255,6 +277,7 @@ impl Replies<'_> {
     async fn step(&mut self) -> Result<Step, Failure> {
         match self.exchange().await? {
             Ok(Reply::Item(item)) => return Ok(Step::Item(item)),
+            Ok(Reply::Outage(failure)) => self.sit_out(failure).await?,
             Ok(Reply::Done) => return Ok(Step::Done),
             Ok(Reply::Failed(failure)) => return Err(failure),
             Err(error) if error.kind() == ErrorKind::InvalidData => {
@@ -272,6 +295,19 @@ impl Replies<'_> {
         self.connection = None;
         sleep(RETRY).await;
         Ok(Step::StartedOver)
+    }
+
+    async fn sit_out(&mut self, outage: Failure) -> Result<(), Failure> {
+        // It is the same outage only if our last try was a moment ago.
+        let now = Instant::now();
+        let earlier = self.outage.filter(|&(_, last)| now - last < PATIENCE);
+        if earlier.is_none() {
+            view::note(format_args!("Waiting, since {}.", outage.message));
+        }
+        let since = earlier.map_or(now, |(since, _)| since);
+        self.outage = Some((since, now));
+        sleep(STAND_BACK).await;
+        if now - since < PATIENCE { Ok(()) } else { Err(outage) }
     }
 
     /// The inner error is the connection's.

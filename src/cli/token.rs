@@ -2,9 +2,9 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use tempfile::NamedTempFile;
 use ulid::Ulid;
 
 pub(super) const FILE: &str = "token";
@@ -27,9 +27,17 @@ pub(super) fn of_daemon(store: &Path) -> io::Result<String> {
         return Ok(token);
     }
     // Each has 80 bits from a cryptographic generator.
-    let (token, draft) = (format!("{}{}", Ulid::generate(), Ulid::generate()), store.join("token.new"));
-    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    writeln!(file, "{token}").and_then(|()| file.sync_all())?;
-    fs::rename(draft, store.join(FILE))?;
+    let (token, mut draft) = (
+        format!("{}{}", Ulid::generate(), Ulid::generate()),
+        NamedTempFile::with_prefix_in("token.", store)?,
+    );
+    writeln!(draft, "{token}").and_then(|()| draft.as_file().sync_all())?;
+    // Another node may be starting in the same folder.
+    let folder = File::open(store)?;
+    folder.lock()?;
+    if let Some(theirs) = from_folder(store)? {
+        return Ok(theirs);
+    }
+    draft.persist(store.join(FILE))?;
     Ok(token)
 }

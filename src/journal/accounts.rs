@@ -104,7 +104,7 @@ impl Journal {
     }
 
     async fn settle(&self, account: &str) -> Result<()> {
-        self.chore(&format!("account {account}"), async |commit| {
+        self.try_chore(&format!("account {account}"), async |commit| {
             if let Some((balance, debts)) = self.balance_and_debts(account).await? {
                 commit.put(keys::account(account), codec::encode(&balance));
                 debts.into_iter().for_each(|key| commit.delete(key));

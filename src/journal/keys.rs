@@ -6,6 +6,8 @@ use relane_storage::{Result, StoreError};
 use crate::record::{CallId, LaneName, RunId, Slot, Timestamp};
 
 pub(super) const FORMAT: &[u8] = b"F";
+pub(super) const IDENTITY: &[u8] = b"I";
+pub(super) const SEAL: &[u8] = b"S";
 pub(super) const STATES: &[u8] = b"L";
 pub(super) const UNFINISHED: &[u8] = b"U";
 pub(super) const NOTICES: &[u8] = b"N";

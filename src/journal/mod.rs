@@ -9,16 +9,19 @@ mod copying;
 mod export;
 mod keys;
 mod lookup;
+mod migration;
 mod notices;
 mod reader;
 mod retention;
+mod turns;
 mod verify;
 mod writer;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use relane_storage::{Commit, Scan, Store, StoreError};
+use relane_storage::cluster::Cluster;
+use relane_storage::{Scan, Store, StoreError};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -26,9 +29,11 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::accounts::{Lot, UsageRow};
 pub(crate) use self::copying::LaneCopy;
 pub(crate) use self::export::{Line, parse_export};
+pub(crate) use self::migration::Migrated;
 pub(crate) use self::reader::EventReader;
 pub(crate) use self::retention::Pruning;
 pub use self::retention::{Pruned, Retention};
+use self::turns::Turns;
 pub(crate) use self::verify::Verified;
 pub(crate) use self::writer::LaneWriter;
 use crate::error::{Error, Rejection, Result};
@@ -88,22 +93,27 @@ pub(crate) enum Lanes {
 #[derive(Clone)]
 pub(crate) struct Journal {
     store: Arc<dyn Store>,
-    /// The turn to write what belongs to no lane, so that we do not fence ourselves.
-    chores: Arc<tokio::sync::Mutex<()>>,
+    turns: Arc<Turns>,
 }
 
 impl Journal {
     pub(crate) async fn open(store: Arc<dyn Store>) -> Result<Self> {
-        match store.get(keys::FORMAT).await? {
-            Some(marker) => codec::decode::<()>(&marker, "the format marker")?,
-            None => {
-                // No lane has an empty name.
-                let mut commit = Commit::new(store.acquire("").await?);
-                commit.put(keys::FORMAT, codec::encode(&()));
-                store.commit(commit).await?;
-            }
+        let journal = Self::open_sealed(store).await?;
+        journal.check_unsealed().await?;
+        Ok(journal)
+    }
+
+    /// Also opens a store that a migration has sealed.
+    pub(crate) async fn open_sealed(store: Arc<dyn Store>) -> Result<Self> {
+        let journal = Self { store, turns: Arc::default() };
+        if journal.get::<()>(keys::FORMAT, "the format marker").await?.is_none() {
+            journal.put_alone(keys::FORMAT, Some(&())).await?;
         }
-        Ok(Self { store, chores: Arc::default() })
+        Ok(journal)
+    }
+
+    pub(crate) fn cluster(&self) -> Option<&dyn Cluster> {
+        self.store.cluster()
     }
 
     pub(crate) async fn close(&self) {
@@ -215,18 +225,6 @@ impl Journal {
 
     async fn get<T: DeserializeOwned>(&self, key: &[u8], what: &str) -> Result<Option<T>> {
         Ok(self.store.get(key).await?.map(|bytes| codec::decode(&bytes, what)).transpose()?)
-    }
-
-    /// Commits what `write` adds, as the only owner of `scope` from before it reads. No lane has such a name.
-    async fn chore(&self, scope: &str, write: impl AsyncFnOnce(&mut Commit) -> Result<()>) -> Result<()> {
-        let _turn = self.chores.lock().await;
-        let fence = self.store.acquire(&format!("\n{scope}")).await?;
-        let mut commit = Commit::new(fence.clone());
-        let mut written = write(&mut commit).await;
-        if written.is_ok() && !commit.is_empty() {
-            written = self.store.commit(commit).await.map_err(Error::from);
-        }
-        written.and(self.store.release(&fence).await.map_err(Error::from))
     }
 
     async fn scan_all(&self, mut scan: Scan) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {

@@ -52,10 +52,19 @@ pub(crate) struct Base {
 }
 
 /// One atomic step, for the lane's owner to commit.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Pruning {
+    /// The base that it was worked out from.
+    from: u64,
     pub(super) writes: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     pub(super) base: Option<LaneState>,
+}
+
+impl Pruning {
+    /// Whether nothing was pruned since it was worked out, which a node that was frozen cannot rule out.
+    pub(crate) fn follows(&self, base: &Base) -> bool {
+        self.from == base.state.seq
+    }
 }
 
 pub(super) async fn base(store: &dyn Store, lane: &LaneName) -> Result<Base> {
@@ -123,7 +132,7 @@ impl Journal {
         }
         pruned.events += base.state.seq - from;
         pruning.writes.push((keys::base(lane), Some(codec::encode(&base))));
-        Ok((base.state.seq > from).then_some(Pruning { base: Some(base.state), ..pruning }))
+        Ok((base.state.seq > from).then_some(Pruning { from, base: Some(base.state), ..pruning }))
     }
 
     /// A step that removes idempotency keys from before `cutoff` whose events are gone. It looks at those that
@@ -149,7 +158,8 @@ impl Journal {
             }
         }
         pruned.keys += pruning.writes.len() as u64;
-        Ok(Some(pruning).filter(|pruning| !pruning.writes.is_empty()))
+        Ok(Some(Pruning { from: gone_up_to.unwrap_or_default(), ..pruning })
+            .filter(|pruning| !pruning.writes.is_empty()))
     }
 }
 

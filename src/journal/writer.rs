@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use relane_storage::cluster::Lease;
 use relane_storage::{Commit, Fence, Result, Store};
 
 use super::{
@@ -33,7 +34,7 @@ impl LaneWriter {
     /// Takes the lane from any earlier owner, and then reads it.
     pub(crate) async fn acquire(journal: &Journal, lane: &LaneName) -> crate::Result<(Self, LaneState)> {
         let fence = journal.store.acquire(lane.as_str()).await?;
-        let stored = journal.load(lane).await?;
+        let stored = release_if_damaged(&*journal.store, &fence, journal.load(lane).await).await?;
         let writer = Self {
             store: journal.store.clone(),
             lane: lane.clone(),
@@ -45,6 +46,15 @@ impl LaneWriter {
             tail_bytes: stored.tail_bytes,
         };
         Ok((writer, stored.state))
+    }
+
+    pub(crate) fn lease(&self) -> Option<&Lease> {
+        self.fence.lease()
+    }
+
+    /// Passes `read` on, and releases the lane if that shows damage.
+    pub(crate) async fn unless_damaged<T>(&self, read: crate::Result<T>) -> crate::Result<T> {
+        release_if_damaged(&*self.store, &self.fence, read).await
     }
 
     pub(crate) async fn release(&self) -> Result<()> {
@@ -196,6 +206,14 @@ impl LaneWriter {
         self.snapshot_bytes = snapshot.len();
         commit.put(keys::state(&self.lane), snapshot);
     }
+}
+
+/// As an orphan, the lane would be adopted again and again.
+async fn release_if_damaged<T>(store: &dyn Store, fence: &Fence, read: crate::Result<T>) -> crate::Result<T> {
+    if read.as_ref().is_err_and(crate::Error::is_damage) {
+        let _ = store.release(fence).await;
+    }
+    read
 }
 
 fn encode_commit(first_seq: u64, events: &[Event]) -> Vec<u8> {

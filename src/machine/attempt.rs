@@ -34,6 +34,7 @@ impl Machine {
         }
         let live = self.schedule().live_mut(index);
         (live.swept, live.delayed, live.closing) = (None, false, false);
+        (live.started_here, live.probe_overruled) = (true, false);
         self.emit(EventKind::CallStarted { call: id, attempt, replay, spawns, ground, incidental_args });
         self.begin_job(index, Job::Execute);
     }

@@ -11,7 +11,7 @@ use crate::record::{Bounds, Capability, Event, EventKind, Mode, PlannedCall, Run
 
 const DEFAULT_STEPS: u64 = 32;
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Submission {
     pub(crate) run: RunId,
     /// An idempotency key, with the digest of what is submitted.
@@ -21,7 +21,7 @@ pub(crate) struct Submission {
     pub(crate) work: Work,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum Work {
     Batch {
         mode: Mode,

@@ -65,7 +65,9 @@ pub(super) fn recover(situation: &Situation, interruption: &Interruption) -> (St
             let policy =
                 rules.tools.get(&call.tool).and_then(|tool| tool.spec.on_unknown).unwrap_or(rules.on_unknown);
             let was_probed = interruption.probes_started > 0 && all_stopped;
-            let ground = if was_probed {
+            let ground = if live.probe_overruled {
+                Ground::OtherNode
+            } else if was_probed {
                 Ground::ProbeCannotTell
             } else {
                 unsafe_because.unwrap_or(Ground::HadEffects)
@@ -121,13 +123,17 @@ impl Machine {
 
     pub(super) fn probed(&mut self, index: usize, finding: Finding) {
         let Some((call, situation)) = self.situation(index) else { return };
+        // Another node may be frozen and not dead, and no sweep reaches its processes.
+        let overruled =
+            finding == Finding::DidNotHappen && self.rules.has_other_nodes && !situation.live.started_here;
         let happened = match finding {
             Finding::Happened(_) => Some(true),
             // A process that is still alive could yet make it happen.
-            Finding::DidNotHappen if situation.live.swept != Some(false) => Some(false),
+            Finding::DidNotHappen if situation.live.swept != Some(false) && !overruled => Some(false),
             Finding::DidNotHappen | Finding::CannotTell | Finding::Failed(_) => None,
         };
         let error = if let Finding::Failed(error) = &finding { Some(brief(error)) } else { None };
+        self.schedule().live_mut(index).probe_overruled = overruled;
         self.emit(EventKind::ProbeAnswered { call, happened, error });
         if let Finding::Happened(output) = finding {
             self.finish(index, call, CallResult::probed(output));

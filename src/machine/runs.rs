@@ -133,7 +133,8 @@ impl Machine {
                 self.state.open_calls().filter(|(_, call)| matches!(call.stage, Stage::Running { .. }));
             // This process has started nothing yet, so they belong to one that died.
             for call in running.map(|(id, _)| id).collect::<Vec<_>>() {
-                self.interrupt(call, Reason::Crash, None);
+                let detail = self.rules.has_other_nodes.then(|| "its node died, or lost its lease".into());
+                self.interrupt(call, Reason::Crash, detail);
             }
         }
         let batch = self.state.current().and_then(|run| run.batch.as_ref());

@@ -39,6 +39,10 @@ pub(super) struct Live {
     pub(super) consulted: bool,
     pub(super) admitted: bool,
     pub(super) delayed: bool,
+    /// Whether this process began its last attempt.
+    pub(super) started_here: bool,
+    /// Whether its probe found nothing, and that was no proof.
+    pub(super) probe_overruled: bool,
     pub(super) context_error: Option<String>,
     /// Set once its processes were swept: whether that surely got them all.
     pub(super) swept: Option<bool>,

@@ -72,6 +72,8 @@ pub(crate) struct Rules {
     pub(crate) has_before_hook: bool,
     pub(crate) has_context: bool,
     pub(crate) has_approver: bool,
+    /// Whether the store is shared, so that a lane may have had an owner that is still alive.
+    pub(crate) has_other_nodes: bool,
     pub(crate) tools: BTreeMap<String, KnownTool>,
     pub(crate) agents: BTreeMap<String, AgentRules>,
 }
@@ -90,6 +92,7 @@ impl Default for Rules {
             has_before_hook: false,
             has_context: false,
             has_approver: false,
+            has_other_nodes: false,
             tools: BTreeMap::new(),
             agents: BTreeMap::new(),
         }

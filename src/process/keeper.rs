@@ -54,10 +54,10 @@ impl Keeper {
         *self.previous.lock() = Some(id);
         // Both come first, so that the program never runs unrecorded or unwatched.
         let claim = self.folder.as_deref().map(|folder| Claim::new(folder, id)).transpose()?;
-        let watchdog = watchdog::start(&Mark::of(id))
+        let watchdog = watchdog::start(&Mark::of(id, 1))
             .map_err(|error| io::Error::other(format!("its watchdog, /bin/sh, does not start: {error}")))?;
 
-        let mut command = super::command(program.as_ref(), id);
+        let mut command = super::command(program.as_ref(), id, 1);
         prepare(&mut command);
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
@@ -77,12 +77,12 @@ impl Keeper {
         let survivor = || io::Error::other("a process of its last start cannot be ended");
         let previous = *self.previous.lock();
         if let Some(id) = previous
-            && !sweep(id).await
+            && !sweep(id, 1).await
         {
             return Err(survivor());
         }
         for claim in self.folder.as_deref().map(Claim::abandoned).transpose()?.unwrap_or_default() {
-            if !sweep(claim.id).await {
+            if !sweep(claim.id, 1).await {
                 return Err(survivor());
             }
             claim.remove();
@@ -119,7 +119,7 @@ async fn attend(
         let _ = timeout(AFTER_SIGTERM, child.wait()).await;
     }
     // This also closes the pipes, which a descendant may be holding open.
-    if sweep(id).await {
+    if sweep(id, 1).await {
         claim.into_iter().for_each(Claim::remove);
         let _ = watchdog.kill().await;
     }

@@ -1,7 +1,7 @@
 //! Marking a call's processes, and ending the ones that outlive their attempt.
 //!
 //! A pid proves nothing after a restart, and is not even known when the intent is stored. So every process
-//! inherits two marks that follow from the call's id alone.
+//! inherits two marks that follow from the call's id and attempt alone.
 
 #[cfg(feature = "mcp")]
 mod keeper;
@@ -24,33 +24,56 @@ const SECRET_ENDINGS: [&str; 9] =
     ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "_PASS", "_PWD"];
 const MARK_PREFIX: &str = "RELANE_MARK_";
 
+/// The low bits of a mark's limit.
+const ATTEMPT_BITS: u32 = 16;
+
 #[derive(Debug, Clone)]
 struct Mark {
-    /// An environment variable. It is in the name, so that the marks of nested relanes add up.
+    /// An environment variable. The call is in its name, so that the marks of nested relanes add up.
     variable: String,
     /// A value for `RLIMIT_LOCKS`, which Linux inherits, shows, and has not enforced since 2.4. It finds the
     /// processes that clear or overwrite their environment.
     limit: u64,
+    /// The variable's value, and the end of the limit. A former owner's sweep must spare the new owner's attempt.
+    attempt: u64,
 }
 
 impl Mark {
-    fn of(call: CallId) -> Self {
+    fn of(call: CallId, attempt: u32) -> Self {
         let random = u128::from_be_bytes(call.to_bytes()) as u64;
+        let attempt = u64::from(attempt.min((1 << ATTEMPT_BITS) - 1));
         // Far from any limit that someone might set, and from "unlimited".
-        Self { variable: format!("{MARK_PREFIX}{call}"), limit: (random >> 2) | (1 << 62) }
+        let limit = (1 << 62) | ((random % (1 << (62 - ATTEMPT_BITS))) << ATTEMPT_BITS) | attempt;
+        Self { variable: format!("{MARK_PREFIX}{call}"), limit, attempt }
+    }
+
+    /// Whether `limit` is that of this attempt or an earlier one.
+    fn covers_limit(&self, limit: u64) -> bool {
+        (self.limit - self.attempt..=self.limit).contains(&limit)
+    }
+
+    /// The same for an entry of an environment.
+    fn covers_variable(&self, entry: &[u8]) -> bool {
+        let value = entry.strip_prefix(self.variable.as_bytes()).and_then(|rest| rest.strip_prefix(b"="));
+        value.is_some_and(|value| {
+            !String::from_utf8_lossy(value).parse().is_ok_and(|attempt: u64| attempt > self.attempt)
+        })
     }
 }
 
-/// A command whose processes carry the marks of `call`, and none of our secrets.
-pub(crate) fn command(program: &OsStr, call: CallId) -> Command {
+/// A command whose processes carry the marks of this attempt, and none of our secrets.
+pub(crate) fn command(program: &OsStr, call: CallId, attempt: u32) -> Command {
     let mut command = Command::new(program);
     for (name, value) in std::env::vars_os() {
         if is_secret(&name.to_string_lossy(), &value.to_string_lossy()) {
             command.env_remove(name);
         }
     }
-    let mark = Mark::of(call);
-    command.env(&mark.variable, "1").stdin(std::process::Stdio::null()).kill_on_drop(true);
+    let mark = Mark::of(call, attempt);
+    command
+        .env(&mark.variable, mark.attempt.to_string())
+        .stdin(std::process::Stdio::null())
+        .kill_on_drop(true);
     session::detach_and_mark(&mut command, mark.limit);
     command
 }

@@ -11,9 +11,9 @@ use crate::record::CallId;
 const PATIENCE: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(2);
 
-/// Kills every process that carries the call's marks. Gives whether it is sure that none is left.
-pub(crate) async fn sweep(call: CallId) -> bool {
-    match tokio::task::spawn_blocking(move || sweep_until_clear(&Mark::of(call))).await {
+/// Kills every process of this attempt of the call, or of an earlier one. Gives whether it is sure that none is left.
+pub(crate) async fn sweep(call: CallId, attempt: u32) -> bool {
+    match tokio::task::spawn_blocking(move || sweep_until_clear(&Mark::of(call, attempt))).await {
         Ok(Ok(())) => true,
         Ok(Err(error)) => {
             tracing::warn!(%call, %error, "some process of this call may still be running");
@@ -71,10 +71,9 @@ fn is_marked(process: &Path, mark: &Mark) -> bool {
         let limits = String::from_utf8_lossy(&read("limits")).into_owned();
         let soft =
             limits.lines().find_map(|line| line.strip_prefix("Max file locks")?.split_whitespace().next());
-        soft.and_then(|soft| soft.parse().ok()) == Some(mark.limit)
+        soft.and_then(|soft| soft.parse().ok()).is_some_and(|limit| mark.covers_limit(limit))
     };
-    let by_variable =
-        || read("environ").split(|&byte| byte == 0).any(|entry| entry.starts_with(mark.variable.as_bytes()));
+    let by_variable = || read("environ").split(|&byte| byte == 0).any(|entry| mark.covers_variable(entry));
     (by_limit() || by_variable()) && !has_exited(&String::from_utf8_lossy(&read("status")))
 }
 

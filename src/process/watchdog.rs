@@ -30,6 +30,6 @@ pub(super) fn start(mark: &Mark) -> io::Result<Child> {
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).current_dir("/");
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
     // A mark of its own, or the sweep of an outer relane would take it before it has acted.
-    session::detach_and_mark(&mut command, mark.limit ^ 1);
+    session::detach_and_mark(&mut command, mark.limit + 1);
     command.spawn()
 }

@@ -28,6 +28,7 @@ pub enum Ground {
     ProbeCannotTell,
     Forked,
     Salvaged,
+    OtherNode,
 }
 
 /// Completes "because …".
@@ -50,6 +51,7 @@ impl fmt::Display for Ground {
             Self::HadEffects => "it had taken steps or made calls that a fresh call would repeat",
             Self::ProcessesMayLive => "some of its processes may still be running",
             Self::ProbeCannotTell => "its probe could not tell",
+            Self::OtherNode => "its probe found nothing, but the node that began it may yet finish it",
             Self::Forked => "it belongs to the lane that this was forked from",
             Self::Salvaged => "what became of it may have been lost",
         })

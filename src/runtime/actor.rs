@@ -7,13 +7,15 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use relane_storage::StoreError;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
+use super::command::{Command, Receipt};
 use super::jobs::Jobs;
-use super::mailbox::{Command, Letter, Reply, Status};
+use super::mailbox::{Letter, Reply, Status};
+use super::routing::through_outages;
 use super::shared::{Phase, Shared};
 use super::telemetry;
-use crate::error::{Error, Result};
+use crate::error::{Error, Rejection, Result};
 use crate::journal::LaneWriter;
 use crate::limits;
 use crate::machine::{Conclusion, Machine, Report, Submission, Ticket};
@@ -52,18 +54,17 @@ struct Post {
     inbox: mpsc::UnboundedReceiver<Letter>,
     /// To be given once the next commit is stored.
     answers: Vec<Box<dyn FnOnce() + Send>>,
-    waiters: Vec<(RunId, Reply<u64>)>,
+    waiters: Vec<(RunId, Reply)>,
 }
 
 impl Post {
-    fn answer_later<T: Send + 'static>(&mut self, reply: Reply<T>, answer: Result<T, impl Into<Error>>) {
-        let answer = answer.map_err(Into::into);
+    fn answer_later<T: Send + 'static>(&mut self, reply: oneshot::Sender<Result<T>>, answer: Result<T>) {
         self.answers.push(Box::new(move || drop(reply.send(answer))));
     }
 }
 
 enum Input {
-    Command(Command),
+    Letter(Letter),
     Attempt(Message),
     Report(Ticket, Report),
     Conclusion(u64, Conclusion),
@@ -87,13 +88,15 @@ struct Actor<'a> {
 async fn serve(shared: &Arc<Shared>, lane: &LaneName, post: &mut Post, status: &Arc<Status>) -> Result<()> {
     let (writer, state) = LaneWriter::acquire(&shared.journal, lane).await?;
     let scratch =
-        if state.runs.is_empty() { Default::default() } else { shared.journal.scratch(lane).await? };
+        if state.runs.is_empty() { Ok(Default::default()) } else { shared.journal.scratch(lane).await };
+    let scratch = writer.unless_damaged(scratch).await?;
+    let lease = writer.lease().cloned();
     let (memo_sender, memos) = mpsc::channel(MEMOS_IN_MAILBOX);
     let (conclusion_sender, conclusions) = mpsc::channel(1);
     let mut actor = Actor {
         conclusions,
         machine: Machine::restore(shared.rules.clone(), state, scratch),
-        jobs: Jobs::new(shared.clone(), lane.clone(), memo_sender, conclusion_sender),
+        jobs: Jobs::new(shared.clone(), lane.clone(), lease.clone(), memo_sender, conclusion_sender),
         phase: shared.phase.subscribe(),
         draining: false,
         shared,
@@ -102,22 +105,38 @@ async fn serve(shared: &Arc<Shared>, lane: &LaneName, post: &mut Post, status: &
         writer,
         memos,
     };
-    actor.follow_phase()?;
-    loop {
-        match actor.next_input().await {
-            Some(first) => {
-                actor.take_inputs(first).await?;
-                actor.commit_and_act(status).await?;
-            }
-            None if shared.mailboxes.close_if(lane, status, || actor.post.inbox.is_empty()) => {
-                return Ok(actor.writer.release().await?);
-            }
-            None => {}
-        }
-    }
+    let Some(lease) = lease else { return actor.work(status).await };
+    let worked = tokio::select! {
+        biased;
+        () = lease.lost() => Err(StoreError::Unavailable("the lane's node could not renew its lease".into()).into()),
+        worked = actor.work(status) => worked,
+    };
+    // Another node may be about to restore the lane. It can have it once the writer is dropped.
+    actor.jobs.abandon().await;
+    actor.writer.unless_damaged(worked).await
 }
 
 impl Actor<'_> {
+    async fn work(&mut self, status: &Arc<Status>) -> Result<()> {
+        self.follow_phase()?;
+        loop {
+            match self.next_input().await {
+                Some(first) => {
+                    self.take_inputs(first).await?;
+                    self.commit_and_act(status).await?;
+                }
+                None if self.shared.mailboxes.close_if(self.lane, status, || self.post.inbox.is_empty()) => {
+                    break;
+                }
+                None => {}
+            }
+        }
+        // A daemon has done what it can. Anyone else leaves unfinished work as an orphan, for a daemon to find.
+        let is_orphan =
+            self.writer.lease().is_some() && !self.shared.serves() && !self.machine.state().runs.is_empty();
+        if is_orphan { Ok(()) } else { Ok(self.writer.release().await?) }
+    }
+
     /// `None` when it is time to retire.
     async fn next_input(&mut self) -> Option<Input> {
         let idle = !self.machine.is_engaged();
@@ -128,7 +147,7 @@ impl Actor<'_> {
         tokio::select! {
             biased;
             Ok(()) = self.phase.changed() => Some(Input::PhaseChanged),
-            Some(Letter { command, .. }) = self.post.inbox.recv() => Some(Input::Command(command)),
+            Some(letter) = self.post.inbox.recv() => Some(Input::Letter(letter)),
             Some(message) = self.memos.recv() => Some(Input::Attempt(message)),
             Some((ticket, report)) = self.jobs.next_report() => Some(Input::Report(ticket, report)),
             Some((number, conclusion)) = self.conclusions.recv() => Some(Input::Conclusion(number, conclusion)),
@@ -143,8 +162,8 @@ impl Actor<'_> {
         self.take(first).await?;
         // Bounded, so that a stream of requests cannot put the commit off.
         for _ in 0..2 * limits::COMMANDS_IN_MAILBOX {
-            let Ok(Letter { command, .. }) = self.post.inbox.try_recv() else { break };
-            self.take(Input::Command(command)).await?;
+            let Ok(letter) = self.post.inbox.try_recv() else { break };
+            self.take(Input::Letter(letter)).await?;
         }
         for _ in 0..MEMOS_IN_MAILBOX {
             let Ok(message) = self.memos.try_recv() else { break };
@@ -173,65 +192,67 @@ impl Actor<'_> {
                 self.jobs.await_nested(ticket, position, reply);
                 self.machine.nest(ticket, position, calls);
             }
-            Input::Command(Command::SubagentWaits(call, waiting, reply)) => {
-                self.machine.subagent_waits(call, waiting);
-                self.post.answer_later(reply, Ok::<_, Error>(()));
-            }
             Input::Attempt(Message::Memo { ticket, request, reply }) => {
-                self.post.answer_later(reply, self.machine.memo(ticket, request));
+                self.post.answer_later(reply, self.machine.memo(ticket, request).map_err(Error::from));
             }
-            Input::Command(Command::Submit(submission, reply)) => {
-                let answer = self.submit(submission).await;
-                self.post.answer_later(reply, answer);
-            }
-            Input::Command(Command::Resume(reply)) => {
-                let resumed = if self.draining {
-                    Err(Error::ShuttingDown)
-                } else {
-                    self.machine.resume().map_err(Error::from)
-                };
-                self.post.answer_later(
-                    reply,
-                    resumed.map(|()| self.machine.state().runs.iter().map(|run| run.id).collect()),
-                );
-            }
-            Input::Command(Command::Stop(run, reply)) => {
-                self.post.answer_later(reply, Ok::<_, Error>(self.machine.stop(run)))
-            }
-            Input::Command(Command::Cancel(run, reply)) => {
-                self.post.answer_later(reply, Ok::<_, Error>(self.machine.cancel(run)));
-            }
-            Input::Command(Command::Decide(call, decision, reply)) => {
-                self.post.answer_later(reply, self.machine.decide(call, decision));
-            }
-            Input::Command(Command::Hold(why, reply)) => {
-                self.machine.hold(why, false);
-                self.post.answer_later(reply, Ok::<_, Error>(()));
-            }
-            Input::Command(Command::Release(by, reply)) => {
-                self.post.answer_later(reply, Ok::<_, Error>(self.machine.release(by)))
-            }
-            Input::Command(Command::Prune(pruning, reply)) => {
-                self.writer.prune(*pruning).await.map_err(|error| self.lost_commit(error))?;
-                self.post.answer_later(reply, Ok::<_, Error>(()));
-            }
-            Input::Command(Command::Wait(run, reply)) => self.post.waiters.push((run, reply)),
+            Input::Letter(Letter { command, reply, .. }) => self.obey(command, reply).await?,
         }
         Ok(())
     }
 
-    async fn submit(&mut self, submission: Submission) -> Result<(RunId, Option<u64>)> {
-        if self.draining {
-            return Err(Error::ShuttingDown);
+    /// An error ends the actor. One that concerns only the command goes to `reply`.
+    async fn obey(&mut self, command: Command, reply: Reply) -> Result<()> {
+        let mut answer = Ok(Receipt::default());
+        match command {
+            command if self.draining && command.starts_work() => answer = Err(Error::ShuttingDown),
+            Command::Submit(submission) => answer = self.submit(*submission).await,
+            Command::Resume => answer = self.resume(),
+            Command::Cancel(run) => answer = Ok(Receipt::of_runs(self.machine.cancel(run))),
+            Command::Stop(run) => answer = Ok(Receipt::of_runs(self.machine.stop(run))),
+            Command::Decide(call, decision) => {
+                answer = self.machine.decide(call, decision).map_err(Error::from).and(answer);
+            }
+            Command::SubagentWaits(call, waiting) => self.machine.subagent_waits(call, waiting),
+            Command::Hold(why) => self.machine.hold(why, false),
+            Command::Release(by) => {
+                answer = Ok(Receipt { was_held: self.machine.release(by), ..Receipt::default() })
+            }
+            Command::Prune(pruning) => match self.shared.journal.base(self.lane).await {
+                Ok(base) if pruning.follows(&base) => {
+                    self.writer.prune(*pruning).await.map_err(|error| self.lost_commit(error))?
+                }
+                Ok(_) => {
+                    answer =
+                        Err(Rejection::Conflict("another node has pruned the lane meanwhile".into()).into())
+                }
+                Err(error) => answer = Err(error),
+            },
+            Command::Follow(_) if let Err(error) = self.resume() => answer = Err(error),
+            Command::Wait(run) | Command::Follow(run) => {
+                self.post.waiters.push((run, reply));
+                return Ok(());
+            }
         }
+        self.post.answer_later(reply, answer);
+        Ok(())
+    }
+
+    fn resume(&mut self) -> Result<Receipt> {
+        self.machine.resume()?;
+        Ok(Receipt::of_runs(self.machine.state().runs.iter().map(|run| run.id)))
+    }
+
+    async fn submit(&mut self, submission: Submission) -> Result<Receipt> {
         let stored = match &submission.key {
             Some((key, _)) => self.shared.journal.key_use(self.lane, key).await?,
             None => None,
         };
         let funds = self.shared.journal.funds(self.lane.account()).await?;
-        let (proposed, next_seq) = (submission.run, self.machine.state().seq + 1);
         let run = self.machine.submit(submission, stored, funds)?;
-        Ok((run, (run == proposed).then_some(next_seq)))
+        Ok(Receipt {
+            first_seq: self.machine.state().run(run).map(|run| run.first_seq),
+            ..Receipt::of_runs([run])
+        })
     }
 
     fn follow_phase(&mut self) -> Result<()> {
@@ -246,10 +267,13 @@ impl Actor<'_> {
     }
 
     async fn commit_and_act(&mut self, status: &Status) -> Result<()> {
+        if self.shared.serves() && !self.draining && self.lane.parent().is_none() {
+            // No other node takes the lane on while we have it. If it cannot go on, a `Resume` says why.
+            let _ = self.machine.resume();
+        }
         if self.machine.wants_transcript() {
-            let transcript =
-                self.shared.journal.transcript(self.lane, self.machine.state().context_from).await?;
-            self.machine.adopt(transcript);
+            let (journal, lane, from) = (&self.shared.journal, self.lane, self.machine.state().context_from);
+            self.machine.adopt(through_outages(|| journal.transcript(lane, from)).await?);
         }
         let changes = self.machine.advance();
         status.engaged.store(self.machine.is_engaged(), Ordering::Relaxed);
@@ -271,9 +295,10 @@ impl Actor<'_> {
         Ok(())
     }
 
-    /// Memory is now ahead of the store, so nothing may be retried in place.
+    /// Memory is now ahead of the store, so nothing may be retried in place. A shared store recovers by itself,
+    /// and the lane is then restored from it.
     fn lost_commit(&self, error: StoreError) -> Error {
-        if !matches!(error, StoreError::Fenced(_)) {
+        if self.writer.lease().is_none() && !matches!(error, StoreError::Fenced(_)) {
             self.shared.enter(Phase::Halted(error.clone().into()));
         }
         error.into()
@@ -281,12 +306,15 @@ impl Actor<'_> {
 
     fn answer_waiters(&mut self) {
         let (state, stalled) = (self.machine.state(), !self.machine.is_busy());
-        let settled = |(run, reply): &mut (RunId, Reply<u64>)| {
-            stalled || state.run(*run).is_none() || reply.is_closed()
-        };
+        let settled =
+            |(run, reply): &mut (RunId, Reply)| stalled || state.run(*run).is_none() || reply.is_closed();
         for (run, reply) in self.post.waiters.extract_if(.., settled) {
             let abandoned = self.draining && state.run(run).is_some();
-            let _ = reply.send(if abandoned { Err(Error::ShuttingDown) } else { Ok(state.seq) });
+            let _ = reply.send(if abandoned {
+                Err(Error::ShuttingDown)
+            } else {
+                Ok(Receipt { last_seq: state.seq, ..Receipt::default() })
+            });
         }
     }
 }

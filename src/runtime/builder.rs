@@ -12,7 +12,7 @@ use super::hooks::Hooks;
 use super::read_result::read_result;
 use super::shared::{Phase, Shared};
 use super::subagent::Subagents;
-use super::{Approver, BeforeTool, Lifecycle, Relane};
+use super::{Approver, BeforeTool, Lifecycle, Relane, Role};
 use crate::agent::{self, Agent};
 use crate::error::{Rejection, Result};
 use crate::journal::Journal;
@@ -33,6 +33,7 @@ pub struct Builder {
     toolsets: Vec<Box<dyn Toolset>>,
     secrets: Vec<String>,
     max_processes: usize,
+    role: Role,
 }
 
 impl Builder {
@@ -46,6 +47,7 @@ impl Builder {
             toolsets: Vec::new(),
             secrets: Vec::new(),
             max_processes: 128,
+            role: Role::default(),
         }
     }
 
@@ -151,6 +153,11 @@ impl Builder {
         self
     }
 
+    pub(crate) fn role(mut self, role: Role) -> Self {
+        self.role = role;
+        self
+    }
+
     pub(crate) fn origin(mut self, origin: String) -> Self {
         self.rules.origin = Some(origin);
         self
@@ -207,7 +214,8 @@ impl Builder {
 
     /// The store is opened last, so that a bad set-up creates nothing.
     async fn build(self, store: impl Future<Output = Result<Arc<dyn Store>>>) -> Result<Relane> {
-        let Self { mut rules, tools, models, mut agents, hooks, toolsets, secrets, max_processes } = self;
+        let Self { mut rules, tools, models, mut agents, hooks, toolsets, secrets, max_processes, role } =
+            self;
         for (what, limit) in [("concurrency", rules.lane_concurrency), ("max_processes", max_processes)] {
             if !(1..=limits::CALLS_IN_BATCH).contains(&limit) {
                 return Err(Rejection::Invalid(format!(
@@ -249,6 +257,7 @@ impl Builder {
             rules.agents.insert(name.clone(), agent.rules(&models, &tool_names)?);
         }
         let journal = Journal::open(store.await?).await?;
+        rules.has_other_nodes = journal.cluster().is_some();
         if !agents.is_empty() {
             let tool = read_result(journal.clone());
             rules.tools.insert(READ_RESULT.into(), KnownTool::new(tool.spec())?);
@@ -267,11 +276,13 @@ impl Builder {
             processes: Arc::new(Semaphore::new(max_processes)),
             quarantine: Arc::new(Semaphore::new(1)),
             feed: Default::default(),
-            pruning: Default::default(),
+            role,
+            serving: Default::default(),
             mailboxes: Default::default(),
             phase: watch::Sender::new(Phase::Open),
         });
         let _ = subagents.shared.set(Arc::downgrade(relane.shared()));
+        tokio::spawn(relane.shared().clone().keep_answering());
         Ok(relane)
     }
 }

@@ -5,8 +5,9 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, watch};
 
+use super::routing::wait_out;
 use super::shared::Shared;
 use crate::error::Result;
 use crate::journal::EventReader;
@@ -65,6 +66,8 @@ pub struct Subscription {
     ready: VecDeque<Update>,
     catching_up: Option<EventReader>,
     live: broadcast::Receiver<Arc<[Update]>>,
+    /// In a shared store, it changes when another node may have added events.
+    elsewhere: Option<watch::Receiver<()>>,
 }
 
 impl Subscription {
@@ -77,9 +80,10 @@ impl Subscription {
             .entry(lane.clone())
             .or_insert_with(|| broadcast::Sender::new(BACKLOG))
             .subscribe();
+        let elsewhere = shared.journal.cluster().map(|cluster| cluster.watch(lane.as_str()));
         let catching_up = Some(shared.journal.events(&lane, after));
         let mut subscription =
-            Self { shared, lane, cursor: after, ready: VecDeque::new(), catching_up, live };
+            Self { shared, lane, cursor: after, ready: VecDeque::new(), catching_up, live, elsewhere };
         subscription.refill().await?;
         Ok(subscription)
     }
@@ -89,7 +93,7 @@ impl Subscription {
         loop {
             match self.ready.pop_front() {
                 Some(update) => return Ok(update),
-                None => self.refill().await?,
+                None => wait_out(self.refill().await).await.map(drop)?,
             }
         }
     }
@@ -102,14 +106,18 @@ impl Subscription {
             }
             return Ok(());
         }
+        let hinted = async { self.elsewhere.as_mut()?.changed().await.ok() };
         let heard = tokio::select! {
             biased;
-            heard = self.live.recv() => heard,
+            heard = self.live.recv() => heard.ok(),
             cause = self.shared.halted() => return Err(cause),
+            Some(()) = hinted => None,
         };
-        match heard {
-            Ok(updates) => updates.iter().for_each(|update| self.accept(update)),
-            Err(_lagged) => self.catching_up = Some(self.shared.journal.events(&self.lane, self.cursor)),
+        // The lane may have come here from another node, with events that we have yet to read.
+        let skips = |update: &Update| matches!(update, Update::Event(event) if event.seq > self.cursor + 1);
+        match heard.filter(|updates| !updates.first().is_some_and(skips)) {
+            Some(updates) => updates.iter().for_each(|update| self.accept(update)),
+            None => self.catching_up = Some(self.shared.journal.events(&self.lane, self.cursor)),
         }
         Ok(())
     }

@@ -2,7 +2,10 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::future::join_all;
+use relane_storage::cluster::Lease;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::{JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
@@ -12,10 +15,12 @@ use tracing::{Instrument, Span, info_span};
 use super::shared::Shared;
 use super::thinking::Thinker;
 use super::{attempt, subagent};
-use crate::machine::{Conclusion, Effect, Job, NestedResults, Report, Target, Ticket};
+use crate::machine::{AttemptEnd, Conclusion, Effect, Job, NestedResults, Report, Target, Ticket};
 use crate::process;
 use crate::record::{CallId, Event, EventKind, LaneName, RunId};
 use crate::tool::{CallInfo, Context, Invocation, Link, Message, Tool};
+
+const ABORT_PATIENCE: Duration = Duration::from_millis(100);
 
 type Permits = Vec<OwnedSemaphorePermit>;
 /// Resolved by the first call of a batch that is about to run. A failure holds for the whole batch.
@@ -24,10 +29,13 @@ type BatchContext = Arc<OnceCell<Result<Option<Context>, String>>>;
 pub(super) struct Jobs {
     shared: Arc<Shared>,
     lane: LaneName,
+    lease: Option<Lease>,
     memos: mpsc::Sender<Message>,
     tasks: JoinSet<(Ticket, Report, Permits)>,
     aborts: HashMap<CallId, CancellationToken>,
     permits: HashMap<CallId, Permits>,
+    /// The calls that may have processes here, with their attempts.
+    programs: HashMap<CallId, u32>,
     awaiting: HashMap<Ticket, HashMap<u32, oneshot::Sender<NestedResults>>>,
     context: BatchContext,
     conclusions: mpsc::Sender<(u64, Conclusion)>,
@@ -40,6 +48,7 @@ impl Jobs {
     pub(super) fn new(
         shared: Arc<Shared>,
         lane: LaneName,
+        lease: Option<Lease>,
         memos: mpsc::Sender<Message>,
         conclusions: mpsc::Sender<(u64, Conclusion)>,
     ) -> Self {
@@ -47,6 +56,8 @@ impl Jobs {
         Self {
             shared,
             lane,
+            lease,
+            programs: HashMap::new(),
             memos,
             awaiting,
             tasks,
@@ -69,6 +80,15 @@ impl Jobs {
                 _ => {}
             }
         }
+    }
+
+    /// Ends every job, and every process that they have started.
+    pub(super) async fn abandon(&mut self) {
+        self.thought = None;
+        self.tasks.abort_all();
+        // A tool that blocks its thread is not waited for.
+        let _ = tokio::time::timeout(ABORT_PATIENCE, self.tasks.shutdown()).await;
+        join_all(self.programs.drain().map(|(call, attempt)| process::sweep(call, attempt))).await;
     }
 
     pub(super) fn await_nested(
@@ -124,7 +144,12 @@ impl Jobs {
             }
             _ => batch_span.clone(),
         };
+        let spawns = || self.shared.rules.tools.get(&target.tool).is_some_and(|tool| tool.spec.spawns);
+        if self.lease.is_some() && matches!(job, Job::Execute | Job::Probe) && spawns() {
+            self.programs.insert(ticket.call, target.attempt);
+        }
         let work = Work {
+            lease: self.lease.clone(),
             shared: self.shared.clone(),
             call: CallInfo { lane: self.lane.clone(), target },
             memos: self.memos.clone(),
@@ -156,6 +181,12 @@ impl Jobs {
             Err(Err(_runtime_shutting_down)) => return None,
         };
         self.aborts.remove(&ticket.call);
+        if matches!(
+            report,
+            Report::Executed(AttemptEnd::Returned(_)) | Report::Swept { .. } | Report::Probed(_)
+        ) {
+            self.programs.remove(&ticket.call);
+        }
         if !self.awaiting.is_empty() {
             self.awaiting.remove(&ticket);
         }
@@ -171,16 +202,21 @@ pub(super) struct Work {
     pub(super) shared: Arc<Shared>,
     pub(super) call: CallInfo,
     pub(super) abort: CancellationToken,
+    lease: Option<Lease>,
     memos: mpsc::Sender<Message>,
     context: BatchContext,
 }
 
 impl Work {
     async fn run(&self, job: Job, permits: &mut Permits) -> Report {
+        // We may have been frozen since the intent was stored. The actor is then about to drop this job.
+        if self.lease.as_ref().is_some_and(|lease| !lease.is_held()) {
+            return std::future::pending().await;
+        }
         let hooks = &self.shared.hooks;
         match job {
             Job::Execute => Report::Executed(attempt::execute(self).await),
-            Job::Sweep => Report::Swept { sure: process::sweep(self.call.id()).await },
+            Job::Sweep => Report::Swept { sure: process::sweep(self.call.id(), self.call.attempt()).await },
             Job::AskKin => {
                 self.unless_aborted(Box::pin(subagent::ask_kin(&self.shared, &self.call)), Report::Kin).await
             }

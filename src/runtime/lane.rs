@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::mailbox::Command;
+use super::command::Command;
 use super::shared::Shared;
 use super::{Relane, Subscription};
 use crate::agent::Prompt;
@@ -66,13 +66,13 @@ impl Lane {
             ))
             .into());
         }
-        self.shared().ask(&self.name, |reply| Command::Submit(submission, reply)).await
+        self.shared().submit(&self.name, submission).await
     }
 
     /// Recovers the lane's interrupted calls and carries its work on. Gives its unfinished runs, oldest
     /// first, without waiting for them. A subagent's lane is resumed through its parent, and gives none.
     pub async fn resume(&self) -> Result<Vec<RunId>> {
-        let runs = self.shared().ask(&self.name.root(), Command::Resume).await?;
+        let runs = self.shared().ask(&self.name.root(), Command::Resume).await?.runs;
         Ok(if self.is_subagents() { Vec::new() } else { runs })
     }
 
@@ -97,45 +97,45 @@ impl Lane {
             Some(seq) => seq,
             None => self.first_seq(run).await?,
         };
-        let last_seq = self.shared().ask(&self.name, |reply| Command::Wait(run, reply)).await?;
+        let last_seq = self.shared().ask(&self.name, Command::Wait(run)).await?.last_seq;
         inspect::read_run(journal, &self.name, run, first_seq..=last_seq).await
     }
 
     /// Cancels the oldest unfinished run, if there is one, and gives it once that is stored. Its running
     /// calls are stopped, and the others never start. Queued runs go on.
     pub async fn cancel(&self) -> Result<Option<RunId>> {
-        self.shared().ask(&self.name, |reply| Command::Cancel(None, reply)).await
+        Ok(self.shared().ask(&self.name, Command::Cancel(None)).await?.run())
     }
 
     /// Cancels one run, even a queued one. Gives whether it was still unfinished.
     pub async fn cancel_run(&self, run: RunId) -> Result<bool> {
-        Ok(self.shared().ask(&self.name, |reply| Command::Cancel(Some(run), reply)).await?.is_some())
+        Ok(self.shared().ask(&self.name, Command::Cancel(Some(run))).await?.run().is_some())
     }
 
     /// Asks the oldest unfinished run, if there is one, to end once its present turn is over, and gives it
     /// once that is stored. Its work is kept, and queued runs go on.
     pub async fn stop(&self) -> Result<Option<RunId>> {
-        self.shared().ask(&self.name, |reply| Command::Stop(None, reply)).await
+        Ok(self.shared().ask(&self.name, Command::Stop(None)).await?.run())
     }
 
     /// Stops one run, even a queued one. Gives whether it was still unfinished.
     pub async fn stop_run(&self, run: RunId) -> Result<bool> {
-        Ok(self.shared().ask(&self.name, |reply| Command::Stop(Some(run), reply)).await?.is_some())
+        Ok(self.shared().ask(&self.name, Command::Stop(Some(run))).await?.run().is_some())
     }
 
     /// Like [`Relane::decide`], for a call that a copy of this lane has too.
     pub async fn decide(&self, call: CallId, decision: Decision) -> Result<()> {
         let shared = self.shared();
-        match shared.ask(&self.name, |reply| Command::Decide(call, decision, reply)).await {
+        match shared.ask(&self.name, Command::Decide(call, decision)).await {
             Err(Error::Rejected(refusal)) => {
                 let earlier = shared.journal.decisions(&self.name, call).await?;
                 return Ok(judge_late_decision(refusal, earlier.iter().map(|record| &record.decision))?);
             }
-            decided => decided?,
+            decided => drop(decided?),
         }
         // Its parents would hear of this by themselves, but a caller that waits for them next must not be too early.
         for (parent, call) in self.name.ancestors() {
-            shared.ask(&parent, |reply| Command::SubagentWaits(call, false, reply)).await?;
+            shared.ask(&parent, Command::SubagentWaits(call, false)).await?;
         }
         Ok(())
     }
@@ -143,7 +143,7 @@ impl Lane {
     /// What resuming would do about each interrupted call. A lane that is at work has none.
     pub(crate) async fn forecast(&self) -> Result<Vec<Forecast>> {
         let shared = self.shared();
-        if shared.mailboxes.is_engaged(&self.name) {
+        if shared.is_driven(&self.name).await? {
             return Ok(Vec::new());
         }
         let mut machine = Machine::restore(
@@ -192,7 +192,8 @@ impl Lane {
         if state.seq == 0 {
             return Err(Rejection::NoSuchLane(self.name.to_string()).into());
         }
-        Ok(inspect::summarize(&self.name, &state, self.shared().mailboxes.is_engaged(&self.name)))
+        let is_driven = !state.runs.is_empty() && self.shared().is_driven(&self.name).await?;
+        Ok(inspect::summarize(&self.name, &state, is_driven))
     }
 
     /// For lists, in which one damaged lane must not hide the others.
@@ -213,7 +214,7 @@ impl Lane {
 
     /// Keeps a copied lane's unfinished work from starting.
     pub(crate) async fn hold(&self, why: &str) -> Result<()> {
-        self.shared().ask(&self.name, |reply| Command::Hold(why.into(), reply)).await
+        self.shared().ask(&self.name, Command::Hold(why.into())).await.map(drop)
     }
 
     /// Lets a [held](LaneStatus::Held) lane and its subagents go on when it is next resumed, and gives whether it was held. First
@@ -224,7 +225,7 @@ impl Lane {
         let subagents =
             self.shared().journal.lanes(Lanes::Unfinished, &self.name.descendants(), "", usize::MAX).await?;
         for lane in subagents.iter().chain([&self.name]) {
-            was_held |= self.shared().ask(lane, |reply| Command::Release(by.into(), reply)).await?;
+            was_held |= self.shared().ask(lane, Command::Release(by.into())).await?.was_held;
         }
         Ok(was_held)
     }

@@ -8,35 +8,19 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_util::task::TaskTracker;
 
 use super::actor;
+use super::command::{Command, Receipt};
 use super::shared::Shared;
 use crate::error::{Error, Rejection, Result};
-use crate::journal::Pruning;
 use crate::limits;
-use crate::machine::Submission;
-use crate::record::{CallId, Decision, LaneName, RunId};
+use crate::record::LaneName;
 use crate::sync::Lock;
 
-pub(super) type Reply<T> = oneshot::Sender<Result<T>>;
-
-/// Each is answered once its consequences are on stable storage.
-pub(super) enum Command {
-    /// Answered with the run, and with the number of its first event if it is new.
-    Submit(Submission, Reply<(RunId, Option<u64>)>),
-    Resume(Reply<Vec<RunId>>),
-    Cancel(Option<RunId>, Reply<Option<RunId>>),
-    Stop(Option<RunId>, Reply<Option<RunId>>),
-    Decide(CallId, Decision, Reply<()>),
-    SubagentWaits(CallId, bool, Reply<()>),
-    Hold(String, Reply<()>),
-    Release(String, Reply<bool>),
-    Prune(Box<Pruning>, Reply<()>),
-    /// Answered with the lane's last event, once the run has ended or only a command can move it.
-    Wait(RunId, Reply<u64>),
-}
+pub(super) type Reply = oneshot::Sender<Result<Receipt>>;
 
 /// A command, and the room that it takes until it is read.
 pub(super) struct Letter {
     pub(super) command: Command,
+    pub(super) reply: Reply,
     _room: OwnedSemaphorePermit,
 }
 
@@ -70,6 +54,10 @@ impl Default for Mailboxes {
 }
 
 impl Mailboxes {
+    pub(super) fn has(&self, lane: &LaneName) -> bool {
+        self.open.lock().contains_key(lane)
+    }
+
     pub(super) fn is_engaged(&self, lane: &LaneName) -> bool {
         self.open.lock().get(lane).is_some_and(|mailbox| mailbox.status.engaged.load(Ordering::Relaxed))
     }
@@ -96,18 +84,13 @@ impl Mailboxes {
 }
 
 impl Shared {
-    pub(super) async fn ask<T>(
-        self: &Arc<Self>,
-        lane: &LaneName,
-        command: impl FnOnce(Reply<T>) -> Command,
-    ) -> Result<T> {
+    pub(super) async fn ask_here(self: &Arc<Self>, lane: &LaneName, command: Command) -> Result<Receipt> {
         let (reply, answer) = oneshot::channel();
-        let command = command(reply);
         let reserved = match command {
             Command::Cancel(..) => self.mailboxes.room_for_cancels.clone().acquire_owned().await.ok(),
             _ => None,
         };
-        let status = self.deliver(lane, command, reserved)?;
+        let status = self.deliver(lane, command, reply, reserved)?;
         let cause =
             || status.failure.get().cloned().or_else(|| self.halt_cause()).unwrap_or(Error::ShuttingDown);
         answer.await.unwrap_or_else(|_| Err(cause()))
@@ -117,6 +100,7 @@ impl Shared {
         self: &Arc<Self>,
         lane: &LaneName,
         command: Command,
+        reply: Reply,
         reserved: Option<OwnedSemaphorePermit>,
     ) -> Result<Arc<Status>> {
         if let Some(cause) = self.halt_cause() {
@@ -132,7 +116,7 @@ impl Shared {
         let room =
             room.ok_or_else(|| Rejection::Busy(format!("lane {lane} has too many requests waiting")))?;
         // If the actor is gone, the reply is dropped here, and the caller learns why from the status.
-        let _ = mailbox.letters.send(Letter { command, _room: room });
+        let _ = mailbox.letters.send(Letter { command, reply, _room: room });
         Ok(mailbox.status.clone())
     }
 }

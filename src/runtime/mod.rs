@@ -1,8 +1,10 @@
 //! Carries out what the machine decides: an actor for each busy lane, its jobs, and the public handles.
 
 mod actor;
+mod adoption;
 mod attempt;
 mod builder;
+mod command;
 mod feed;
 mod hooks;
 mod jobs;
@@ -10,6 +12,7 @@ mod lane;
 mod mailbox;
 mod read_result;
 mod relane;
+mod routing;
 mod shared;
 mod subagent;
 mod telemetry;
@@ -22,5 +25,6 @@ pub use self::feed::{Subscription, Update};
 pub use self::hooks::{Approver, BeforeTool};
 pub use self::lane::Lane;
 pub use self::relane::Relane;
+pub(crate) use self::routing::Role;
 pub use self::telemetry::Lifecycle;
 pub(crate) use self::telemetry::announce_metrics;

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::mailbox::Command;
+use super::command::Command;
 use super::shared::{Phase, Shared};
 use super::{Builder, Lane};
 use crate::error::{Error, Rejection, Result};
@@ -126,21 +126,17 @@ impl Relane {
         ))
     }
 
-    /// Keeps pruning away while a whole journal is read.
-    pub(crate) async fn without_pruning(&self) -> impl Drop {
-        self.shared().pruning.lock().await
-    }
-
     /// Removes what is older than `retention` allows, in steps that are each atomic. A lane keeps everything from
     /// its oldest unfinished run, unresolved unknown or message in the model's context on. A damaged lane is
     /// left as it is.
     pub async fn prune(&self, retention: Retention) -> Result<Pruned> {
         const LANES_PER_PAGE: usize = 500;
-        let _turn = self.shared().pruning.lock().await;
+        let turn = self.journal().pruning_turn().await?;
+
         let (now, mut pruned, mut after) = (Timestamp::now(), Pruned::default(), String::new());
         loop {
             let lanes = self.journal().lanes(Lanes::All, "", &after, LANES_PER_PAGE).await?;
-            let Some(last) = lanes.last() else { return Ok(pruned) };
+            let Some(last) = lanes.last() else { return turn.end().await.map(|()| pruned) };
             after = last.to_string();
             for lane in lanes {
                 match self.prune_lane(&lane, retention, now, &mut pruned).await {
@@ -164,7 +160,7 @@ impl Relane {
         {
             return Ok(());
         }
-        let commit = |step| self.shared().ask(lane, |reply| Command::Prune(Box::new(step), reply));
+        let commit = |step| self.shared().ask(lane, Command::Prune(Box::new(step)));
         while let Some(step) = self.journal().prune_events(lane, now.minus(retention.events), pruned).await? {
             commit(step).await?;
         }
@@ -208,7 +204,8 @@ impl Relane {
         }
     }
 
-    /// Waits until the executor has stopped, and gives the cause: a shutdown, or a failed commit.
+    /// Waits until the executor has stopped, and gives the cause: a shutdown, or a failed commit on a store
+    /// that does not recover by itself.
     pub async fn stopped(&self) -> Error {
         self.shared().halted().await
     }

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::{Semaphore, watch};
 
 use super::feed::Feed;
 use super::hooks::Hooks;
 use super::mailbox::Mailboxes;
+use super::routing::Role;
 use crate::agent::Agent;
 use crate::error::Error;
 use crate::journal::Journal;
@@ -29,10 +31,10 @@ pub(super) struct Shared {
     /// One permit, for the call that is suspected of killing the process.
     pub(super) quarantine: Arc<Semaphore>,
     pub(super) feed: Feed,
-    /// Two prunings at once would fold the same events twice.
-    pub(super) pruning: tokio::sync::Mutex<()>,
     pub(super) mailboxes: Mailboxes,
     pub(super) phase: watch::Sender<Phase>,
+    pub(super) role: Role,
+    pub(super) serving: AtomicBool,
 }
 
 /// It only ever moves down this list.
@@ -67,6 +69,12 @@ impl Shared {
             }
             moves_on
         });
+        self.journal.cluster().into_iter().for_each(|cluster| cluster.set_serving(false));
+    }
+
+    /// Whether this process is a daemon of a shared store, and takes work.
+    pub(super) fn serves(&self) -> bool {
+        self.serving.load(Ordering::Relaxed) && !self.is_closing()
     }
 
     pub(super) fn is_closing(&self) -> bool {

@@ -9,8 +9,9 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Subscription;
+use super::command::Command;
 use super::feed::Update;
-use super::mailbox::Command;
+use super::routing::through_outages;
 use super::shared::Shared;
 use crate::agent::{self, Agent, Prompt};
 use crate::error::{Error, Result};
@@ -78,11 +79,11 @@ impl Tool for Subagents {
         let Args { prompt, agent } = call.parse_args()?;
         let lane = call.lane.child(call.id());
         let prompt = agent.into_iter().fold(Prompt::new(prompt), Prompt::with_agent);
-        let ended = match start(&shared, &lane, prompt, &grant).await {
+        let ended = match through_outages(|| start(&shared, &lane, prompt.clone(), &grant)).await {
             // Refused before it ever started, so nothing has happened.
             Err(Error::Rejected(refusal)) if call.attempt() == 1 => return Err(refusal.into()),
             Err(error) => Err(error),
-            Ok(run) => see_through(&shared, &call, &lane, run).await,
+            Ok(run) => through_outages(|| see_through(&shared, &call, &lane, run)).await,
         };
         match ended {
             Ok((report, false)) => Ok(result(&lane, report)),
@@ -105,7 +106,7 @@ async fn start(shared: &Arc<Shared>, lane: &LaneName, prompt: Prompt, grant: &Gr
     if let Work::Prompt { task, .. } = &mut submission.work {
         (task.depth, task.within, task.bounds) = (grant.depth, grant.within.clone(), grant.bounds);
     }
-    Ok(shared.ask(lane, |reply| Command::Submit(submission, reply)).await?.0)
+    Ok(shared.submit(lane, submission).await?.0)
 }
 
 /// Gives the subagent's ended run, and whether it has left an unknown.
@@ -115,8 +116,7 @@ async fn see_through(
     lane: &LaneName,
     run: RunId,
 ) -> Result<(RunReport, bool)> {
-    let tell_parent =
-        |waiting| shared.ask(&call.lane, move |reply| Command::SubagentWaits(call.id(), waiting, reply));
+    let tell_parent = |waiting| shared.ask(&call.lane, Command::SubagentWaits(call.id(), waiting));
     loop {
         let report = settled(shared, lane, run).await?;
         if report.status.has_ended() {
@@ -129,13 +129,12 @@ async fn see_through(
         tell_parent(true).await?;
         while !matches!(updates.next().await?, Update::Event(_)) {}
         tell_parent(false).await?;
-        // It may have been released.
-        shared.ask(lane, Command::Resume).await?;
     }
 }
 
 async fn settled(shared: &Arc<Shared>, lane: &LaneName, run: RunId) -> Result<RunReport> {
-    let last_seq = shared.ask(lane, |reply| Command::Wait(run, reply)).await?;
+    // Not a plain wait, since it may have been released, or dropped from memory.
+    let last_seq = shared.ask(lane, Command::Follow(run)).await?.last_seq;
     let report = inspect::read_run(&shared.journal, lane, run, 1..=last_seq).await?;
     Ok(RunReport { last_seq, ..report })
 }
@@ -165,13 +164,14 @@ fn result(lane: &LaneName, report: RunReport) -> Output {
 /// Cancels the call's subagent, if it has one, and gives what that has spent.
 pub(super) async fn recall(shared: &Arc<Shared>, call: &CallInfo) -> Usage {
     let lane = call.lane.child(call.id());
-    let recalled = async {
-        if let Some(run) = shared.ask(&lane, |reply| Command::Cancel(None, reply)).await? {
-            shared.ask(&lane, |reply| Command::Wait(run, reply)).await?;
+    // Its lane has only one run, so the cancel can be repeated.
+    let recall = || async {
+        if let Some(run) = shared.ask(&lane, Command::Cancel(None)).await?.run() {
+            shared.ask(&lane, Command::Wait(run)).await?;
         }
-        Ok::<_, Error>(shared.journal.load(&lane).await?.state.usage)
+        Ok(shared.journal.load(&lane).await?.state.usage)
     };
-    recalled
+    through_outages(recall)
         .await
         .inspect_err(|error| tracing::warn!(%lane, %error, "a subagent could not be cancelled"))
         .unwrap_or_default()

@@ -64,6 +64,7 @@ impl<E: Into<Error>> From<E> for Problem {
                 Rejection::Busy(_) => (StatusCode::TOO_MANY_REQUESTS, "busy"),
             },
             Error::Store(_) if error.is_damage() => (StatusCode::INTERNAL_SERVER_ERROR, "damaged"),
+            Error::Store(_) if error.is_outage() => (StatusCode::SERVICE_UNAVAILABLE, "store_unavailable"),
             Error::Store(_) => (StatusCode::SERVICE_UNAVAILABLE, "store_failed"),
             Error::ShuttingDown => (StatusCode::SERVICE_UNAVAILABLE, "shutting_down"),
         };

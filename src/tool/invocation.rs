@@ -137,7 +137,7 @@ impl Invocation {
     /// ended if the attempt is interrupted, even after a crash. They get a session of their own, no standard
     /// input, and no inherited variable that looks like a secret.
     pub fn command(&self, program: impl AsRef<OsStr>) -> tokio::process::Command {
-        let mut command = process::command(program.as_ref(), self.id());
+        let mut command = process::command(program.as_ref(), self.id(), self.attempt());
         self.0.link.secrets.iter().for_each(|name| _ = command.env_remove(name));
         command
     }

@@ -49,9 +49,11 @@ impl Commit {
     }
 
     pub(crate) fn check(&self, owners: &Owners) -> Result<()> {
-        match self.writes.keys().find(|key| key.len() > MAX_KEY_BYTES) {
-            Some(key) => Err(StoreError::KeyTooLong(key.len())),
-            None => owners.check(&self.fence),
-        }
+        self.check_keys().and_then(|()| owners.check(&self.fence))
+    }
+
+    pub(crate) fn check_keys(&self) -> Result<()> {
+        let too_long = self.writes.keys().find(|key| key.len() > MAX_KEY_BYTES);
+        too_long.map_or(Ok(()), |key| Err(StoreError::KeyTooLong(key.len())))
     }
 }

@@ -10,6 +10,12 @@ pub enum StoreError {
     /// The scope has a newer owner. Nothing was written.
     #[error("{0:?} has a newer owner, so this commit was refused")]
     Fenced(String),
+    /// Another process holds the scope, and its lease has not run out.
+    #[error("{0:?} belongs to another node")]
+    Owned(String),
+    /// The database or another node cannot be reached. This may pass by itself.
+    #[error("the store is unavailable: {0}")]
+    Unavailable(String),
     /// A key of this length is over [`MAX_KEY_BYTES`](crate::MAX_KEY_BYTES). Nothing was written.
     #[error("a key of {0} bytes is over the limit of {limit}", limit = crate::MAX_KEY_BYTES)]
     KeyTooLong(usize),

@@ -1,6 +1,7 @@
 //! Ordered bytes with atomic, fenced, durable commits. This crate knows nothing of agents.
 //!
-//! [`SledStore`] keeps them on disk. [`MemoryStore`] keeps them in memory, and fails on request.
+//! [`SledStore`] keeps them on disk. [`MemoryStore`] keeps them in memory, and fails on request. With the
+//! feature `postgres`, `PostgresStore` keeps them in a database that several processes share.
 //!
 //! ```
 //! use relane_storage::{Commit, MemoryStore, Store};
@@ -15,10 +16,15 @@
 //! # Ok(()) }
 //! ```
 
+#[doc(hidden)]
+pub mod cluster;
 mod commit;
 mod error;
 mod fence;
+mod lease;
 mod memory;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod scan;
 mod sled;
 
@@ -26,6 +32,8 @@ pub use self::commit::{Commit, MAX_KEY_BYTES};
 pub use self::error::{Result, StoreError};
 pub use self::fence::Fence;
 pub use self::memory::{Fault, MemoryStore};
+#[cfg(feature = "postgres")]
+pub use self::postgres::{PostgresOptions, PostgresStore};
 pub use self::scan::{Page, Scan};
 pub use self::sled::SledStore;
 
@@ -36,6 +44,8 @@ pub use self::sled::SledStore;
 pub trait Store: Send + Sync + 'static {
     /// Makes the caller the owner of `scope`. No commit under an earlier fence lands after a read that
     /// follows this call.
+    ///
+    /// A store that processes share fails with [`StoreError::Owned`] while another one holds the scope.
     async fn acquire(&self, scope: &str) -> Result<Fence>;
 
     /// Gives up a scope. A stale fence releases nothing.
@@ -44,7 +54,7 @@ pub trait Store: Send + Sync + 'static {
     /// Applies all of the writes or none, and returns once they are on stable storage.
     ///
     /// After [`StoreError::Fenced`] or [`StoreError::KeyTooLong`] nothing was written. After any other
-    /// error the commit's fate is unknown until the store is opened again.
+    /// error the commit's fate is unknown until its scope is acquired again, perhaps after reopening the store.
     async fn commit(&self, commit: Commit) -> Result<()>;
 
     /// Reads one value.
@@ -55,6 +65,12 @@ pub trait Store: Send + Sync + 'static {
 
     /// Frees the store for another process. Later calls fail with [`StoreError::Closed`].
     async fn close(&self);
+
+    /// The other processes, if the store is shared.
+    #[doc(hidden)]
+    fn cluster(&self) -> Option<&dyn cluster::Cluster> {
+        None
+    }
 }
 
 #[async_trait::async_trait]
@@ -81,5 +97,9 @@ impl<S: Store + ?Sized> Store for std::sync::Arc<S> {
 
     async fn close(&self) {
         S::close(self).await;
+    }
+
+    fn cluster(&self) -> Option<&dyn cluster::Cluster> {
+        S::cluster(self)
     }
 }

@@ -1,7 +1,7 @@
 use crate::Result;
 
 /// A page ends once it holds this much, so that a reader never delays commits for long.
-const PAGE_BYTES: usize = 1 << 20;
+pub(crate) const PAGE_BYTES: usize = 1 << 20;
 
 /// Which entries to read: those whose key starts with `prefix` and is not before `from`.
 #[derive(Debug, Clone)]

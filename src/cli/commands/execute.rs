@@ -43,6 +43,7 @@ pub(super) async fn ask(global: &Global, out: &Out, ask: Ask) -> Ended {
     let (key, from_stdin) = (key_for(&submitting)?, prompt == "-");
     let session = open(global)?;
     if let Some(config) = session.config()
+        && !session.place().is_database()
         && !session.is_daemon().await
     {
         config.check_agent(&agent)?;

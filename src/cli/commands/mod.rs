@@ -6,6 +6,7 @@ mod follow;
 mod history;
 mod inside;
 mod look;
+mod migrate;
 mod operate;
 mod serve;
 mod setup;
@@ -76,6 +77,7 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
         Command::Prune { older_than } => operate::prune(global, out, older_than).await,
         Command::Compact => operate::compact(global, out).await,
         Command::Backup { folder } => operate::backup(global, out, &folder).await,
+        Command::Migrate { to } => migrate::migrate(global, out, &to).await,
         Command::Tools { capability } => setup::tools(global, out, capability).await,
         Command::Init => setup::init(global, out),
         Command::Completions { shell } => setup::completions(out, shell),
@@ -92,7 +94,7 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
 async fn passively(global: &Global, command: impl AsyncFnOnce(&Session) -> Result<(), Failure>) -> Ended {
     let session = Session::new(global, None)?;
     if !session.has_store() {
-        view::note(format_args!("There is no store in {} yet.", global.store.display()));
+        view::note(format_args!("There is no store in {} yet.", session.place()));
     }
     let ended = command(&session).await;
     session.close(Duration::MAX).await;

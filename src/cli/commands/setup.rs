@@ -13,7 +13,7 @@ use crate::Capability;
 use crate::cli::args::{Cli, Global};
 use crate::cli::config::{Config, DEFAULT_FILE};
 use crate::cli::exit::{Exit, Failure};
-use crate::cli::owner::Credentials;
+use crate::cli::owner::{Credentials, Home};
 use crate::cli::protocol::{Item, Request};
 use crate::cli::session::Session;
 use crate::cli::view::{self, Out};
@@ -26,8 +26,8 @@ pub(super) async fn tools(global: &Global, out: &Out, capability: Capability) ->
     let tools: Vec<Value> = if session.is_daemon().await {
         session.collect(Request::Tools { capability }).await?.into_iter().filter_map(Item::value).collect()
     } else {
-        let builder =
-            Config::load(global.config.as_deref())?.builder(&global.store, &Credentials::default())?;
+        let builder = Config::load(global.config.as_deref())?
+            .builder(&Home::of_store(session.place().folder()), &Credentials::default())?;
         let tools = builder.open_store(MemoryStore::new()).await?.lane("main")?.tools(capability).await?;
         tools.iter().map(view::tables::tool_as_json).collect()
     };

@@ -11,6 +11,7 @@ use super::Ended;
 use crate::Error;
 use crate::cli::args::Global;
 use crate::cli::exit::{Exit, Failure};
+use crate::cli::place::Place;
 use crate::cli::protocol::{Inspection, Item, Request};
 use crate::cli::session::Session;
 use crate::cli::view::{self, Out};
@@ -52,7 +53,12 @@ async fn check(session: &Session, out: &Out) -> Result<(), Failure> {
 }
 
 pub(super) async fn salvage(global: &Global, out: &Out, folder: &Path) -> Ended {
-    if global.url.is_some() || !SledStore::exists(&global.store) {
+    if Place::parse("--store", &global.store)?.is_database() {
+        return Err(Failure::bad_input(
+            "--store",
+            "salvage needs a folder: `backup` makes one, and `migrate` moves the result to a new database",
+        ));
+    } else if global.url.is_some() || !SledStore::exists(&global.store) {
         return Err(Failure::bad_input(
             global.store.display(),
             "salvage needs the damaged store's own folder",

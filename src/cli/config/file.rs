@@ -5,6 +5,7 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use relane_storage::PostgresOptions;
 use serde::Deserialize;
 use serde_json::Value;
 use toml::Spanned;
@@ -32,6 +33,7 @@ pub(super) struct File {
     pub(super) models: BTreeMap<String, Spanned<ModelTable>>,
     pub(super) agents: BTreeMap<String, Spanned<AgentTable>>,
     pub(super) tokens_per_credit: Option<NonZeroU64>,
+    pub(super) lease: Option<LeaseLength>,
     pub(super) serve: ServeTable,
     pub(super) retention: Option<RetentionTable>,
     pub(super) tokens: BTreeMap<String, Spanned<TokenTable>>,
@@ -103,6 +105,23 @@ impl TryFrom<Value> for Span {
         let span = text.and_then(|text| humantime::parse_duration(text).ok());
         span.map(Self)
             .ok_or_else(|| format!(r#"expected a time with its unit, such as "30s" or "2m", found {value}"#))
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Span")]
+pub(super) struct LeaseLength(pub(super) Duration);
+
+impl TryFrom<Span> for LeaseLength {
+    type Error = String;
+
+    fn try_from(Span(length): Span) -> Result<Self, String> {
+        let [least, most] = [PostgresOptions::LEASES.start(), PostgresOptions::LEASES.end()]
+            .map(|end| humantime::format_duration(*end));
+        PostgresOptions::LEASES
+            .contains(&length)
+            .then_some(Self(length))
+            .ok_or(format!("expected a lease of {least} to {most}"))
     }
 }
 

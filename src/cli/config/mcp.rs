@@ -12,6 +12,7 @@ use super::mistakes::Source;
 use super::variables::{self, Variables};
 use super::{Config, set};
 use crate::cli::exit::Failure;
+use crate::cli::owner::Home;
 use crate::record::json::Fingerprint;
 use crate::tool::mcp::{check_address, prefix, warn_of_absence};
 use crate::tools::McpServer;
@@ -175,7 +176,7 @@ impl Servers {
         })
     }
 
-    pub(super) fn add_to(&self, builder: Builder, config: &Config, store: &Path) -> Builder {
+    pub(super) fn add_to(&self, builder: Builder, config: &Config, home: &Home) -> Builder {
         self.tables.iter().fold(builder, |builder, (name, table)| {
             let absent = |why| Absent { name: name.clone(), why };
             if table.disabled == Some(true) {
@@ -186,9 +187,8 @@ impl Servers {
                 Ok(server) => server.hiding_env(config.secret_variables()),
                 Err(why) => return builder.toolset(absent(Some(why))),
             };
-            // Listing the tools must not create a store.
-            if store.join("sled").exists() {
-                server = server.tracked_in(store.join("servers").join(name));
+            if home.is_in_use() {
+                server = server.tracked_in(home.folder.join("servers").join(name));
             }
             for (tool, settings) in &config.tools {
                 if tool.starts_with(&prefix(name)) && !settings.has_command() {

@@ -13,6 +13,7 @@ mod variables;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use self::file::File;
 pub(super) use self::file::Span;
@@ -22,7 +23,7 @@ use self::serving::ServeTable;
 use self::tools::ToolConfig;
 use super::exit::Failure;
 use super::input;
-use super::owner::Credentials;
+use super::owner::{Credentials, Home};
 use crate::agent;
 use crate::error::suggestion;
 use crate::model::Model;
@@ -141,6 +142,10 @@ impl Config {
         &self.file.serve
     }
 
+    pub(super) fn lease(&self) -> Option<Duration> {
+        self.file.lease.map(|lease| lease.0)
+    }
+
     pub(super) fn retention(&self) -> Option<Retention> {
         self.file.retention.map(Into::into)
     }
@@ -235,10 +240,8 @@ impl Config {
         }
     }
 
-    /// `store` is the store's folder, as an absolute path without links.
-    pub(super) fn builder(&self, store: &Path, credentials: &Credentials) -> Result<Builder, Rejection> {
-        let file = &self.file;
-        let output = store.join("output");
+    pub(super) fn builder(&self, home: &Home, credentials: &Credentials) -> Result<Builder, Rejection> {
+        let (file, Home { folder: store, output, socket_folder }) = (&self.file, home);
         let mut workspace = Workspace::open(&self.workspace);
         if store.exists() {
             // A store that holds the workspace cannot be off limits as a whole.
@@ -269,7 +272,7 @@ impl Config {
             .tools(
                 workspace
                     .keeping_unchanged(&self.origin)
-                    .with_output_folder(&output)
+                    .with_output_folder(output)
                     .passing_env(&file.pass_env)
                     .tools(),
             );
@@ -280,18 +283,16 @@ impl Config {
         if let Some(calls) = file.max_processes {
             builder = builder.max_processes(calls.0);
         }
-        let setup = credentials.setup(store, &self.workspace);
+        let setup = credentials.setup(socket_folder, &self.workspace);
         for (name, tool) in &self.tools {
             if let Some(command) = tool.command_tool(name) {
-                let command = command
-                    .in_directory(&self.folder)
-                    .with_output_folder(&output)
-                    .passing_env(&file.pass_env);
+                let command =
+                    command.in_directory(&self.folder).with_output_folder(output).passing_env(&file.pass_env);
                 builder = builder.tool(command.with_setup(setup.clone()));
             }
             builder.spec_mut(name).into_iter().for_each(|spec| tool.declare(spec));
         }
-        builder = self.servers.add_to(builder, self, store);
+        builder = self.servers.add_to(builder, self, home);
         for (name, model) in &self.models {
             builder = builder.model(name, model.clone());
         }

@@ -38,6 +38,7 @@ pub(super) async fn serve(owner: Owner, mut connection: Connection, desk: Desk) 
     let last = match (Answer { owner: &owner, desk: &desk, connection: &mut connection }).to(request).await {
         Ok(()) => Reply::Done,
         Err(Stop::Error(Error::ShuttingDown)) => Reply::Closing,
+        Err(Stop::Error(error)) if error.is_outage() => Reply::Outage(Failure::from(error)),
         Err(Stop::Error(error)) => Reply::Failed(Failure::from(error)),
         Err(Stop::OtherConfig) => Reply::OtherConfig(std::process::id()),
         Err(Stop::HungUp) => return Ok(()),
@@ -54,10 +55,8 @@ impl Answer<'_> {
                 self.send(Item::Value(self.owner.operate(desk, operation).await?)).await
             }
             Request::TakeOver if inner.standing == Standing::Daemon && !inner.relane.is_closing() => {
-                let (store, pid) = (
-                    inner.store.as_ref().map(|(_, folder)| folder.display().to_string()),
-                    std::process::id(),
-                );
+                let (store, pid) =
+                    (inner.home.as_ref().map(|home| home.folder.display().to_string()), std::process::id());
                 Err(Rejection::Conflict(format!(
                     "the store {} is already served, by process {pid}",
                     store.unwrap_or_default()

@@ -30,8 +30,8 @@ impl Credentials {
     }
 
     /// Gives each program a credential, and the means to find `relane`, its store and the workspace.
-    pub(in crate::cli) fn setup(&self, store: &Path, workspace: &Path) -> Setup {
-        let (credentials, store, workspace) = (self.clone(), store.to_owned(), workspace.to_owned());
+    pub(in crate::cli) fn setup(&self, socket_folder: &Path, workspace: &Path) -> Setup {
+        let (credentials, store, workspace) = (self.clone(), socket_folder.to_owned(), workspace.to_owned());
         let binary = std::env::current_exe().unwrap_or_else(|_| "relane".into());
         // Last, so that it changes the meaning of no other name.
         let inherited = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());

@@ -5,7 +5,7 @@ use super::answer::{Answer, Stop};
 use crate::cli::exit::Failure;
 use crate::cli::protocol::{Item, Settings, Work};
 use crate::journal::Lanes;
-use crate::{Batch, Error, Lane, Rejection, RunId, RunReport, Update};
+use crate::{Batch, Error, Lane, LaneStatus, Rejection, RunId, RunReport, Update};
 
 impl Answer<'_> {
     pub(super) async fn execute(&mut self, settings: Option<Settings>, work: Work) -> Result<(), Stop> {
@@ -46,6 +46,9 @@ impl Answer<'_> {
 
     /// Refuses a command whose tools would not run as it expects, or gives it a warning.
     fn compare(&self, theirs: Option<Settings>) -> Result<Option<String>, Stop> {
+        if self.owner.0.standing == Standing::Guest {
+            return Ok(None);
+        }
         let Some(ours) = &self.owner.0.config else {
             self.owner.0.yielded.cancel();
             return Err(Error::ShuttingDown.into());
@@ -66,7 +69,7 @@ impl Answer<'_> {
             (Standing::Daemon, Some(Settings { file: Some(file), .. })) if ours.has_changed() => Ok(Some(
                 format!("{file} has changed since the daemon started. Restart it for that to count."),
             )),
-            (Standing::Daemon, _) => Ok(None),
+            (Standing::Daemon | Standing::Guest, _) => Ok(None),
         }
     }
 
@@ -77,6 +80,18 @@ impl Answer<'_> {
         };
         for lane in self.desk.lanes(Lanes::Unfinished, "", usize::MAX).await? {
             if only.as_ref().is_none_or(|only| only.name() == lane.root().name()) {
+                if self.owner.0.standing == Standing::Guest
+                    && lane.summary().await.is_ok_and(|lane| {
+                        lane.status != LaneStatus::Running && lane.status != LaneStatus::Waiting
+                    })
+                {
+                    let lane = self.desk.shown(lane.name().to_owned());
+                    self.send(Item::Note(format!(
+                        "The daemons' settings decide about lane {lane}. Ask one with --url."
+                    )))
+                    .await?;
+                    continue;
+                }
                 let forecasts = async {
                     self.runs_to_continue(&lane).await?;
                     lane.forecast().await

@@ -138,10 +138,9 @@ impl Answer<'_> {
     async fn verify(&mut self) -> Result<(), Stop> {
         let relane = self.desk.as_operator()?;
         for lane in relane.journal().lanes_by_any_record().await? {
-            let verified = {
-                let _whole = relane.without_pruning().await;
-                relane.journal().verify(&lane).await?
-            };
+            let turn = relane.journal().pruning_turn().await?;
+            let verified = relane.journal().verify(&lane).await?;
+            turn.end().await?;
             self.send(Item::Verified(verified)).await?;
         }
         self.send(Item::Verified(Verified { events: 0, faults: relane.journal().verify_books().await? }))

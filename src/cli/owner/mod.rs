@@ -1,27 +1,33 @@
 //! Owning the store: the executor, and the private socket on which other commands reach it.
 
 mod answer;
+mod backend;
 mod credentials;
 mod execute;
 mod history;
+mod home;
 mod operate;
 
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use relane_storage::{MemoryStore, SledStore, StoreError};
+use relane_storage::{MemoryStore, PostgresOptions};
 use tokio::net::{UnixListener, UnixStream};
 use tokio_util::sync::CancellationToken;
 
+use self::backend::{Backend, failed_on};
 pub(super) use self::credentials::{CREDENTIAL_VARIABLE, Credentials};
+pub(super) use self::home::Home;
 use super::config::Config;
+use super::place::Place;
 use super::protocol::{self, Connection};
+use crate::runtime::Role;
 use crate::server::{Caller, Desk};
-use crate::sync::Lock;
 use crate::{Relane, Result};
 
 #[derive(Clone)]
@@ -33,17 +39,21 @@ pub(super) enum Standing {
     Command,
     /// It keeps the store, and its settings count.
     Daemon,
+    /// On PostgreSQL, it leaves every lane to the daemons, whose settings count.
+    Guest,
 }
 
 struct Inner {
     relane: Relane,
     standing: Standing,
-    /// With its folder. An owner of nothing has none.
-    store: Option<(Arc<SledStore>, PathBuf)>,
+    /// An owner of nothing has none.
+    backend: Option<Backend>,
+    /// On PostgreSQL, only a node that runs tools has one.
+    home: Option<Home>,
     /// Without one it starts no tool, and yields the store to any command that would.
     config: Option<Arc<Config>>,
     credentials: Credentials,
-    socket: Lock<Option<PathBuf>>,
+    has_socket: AtomicBool,
     yielded: CancellationToken,
     /// Set once a daemon has held the lanes that it must not resume.
     restored: CancellationToken,
@@ -52,14 +62,15 @@ struct Inner {
 
 impl Inner {
     fn new(relane: Relane, config: Option<Arc<Config>>) -> Self {
-        let (credentials, socket, yielded, restored, backups) = Default::default();
+        let (credentials, has_socket, yielded, restored, backups) = Default::default();
         Self {
             relane,
             standing: Standing::Command,
-            store: None,
+            backend: None,
+            home: None,
             config,
             credentials,
-            socket,
+            has_socket,
             yielded,
             restored,
             backups,
@@ -68,34 +79,59 @@ impl Inner {
 }
 
 impl Owner {
-    pub(super) async fn open(folder: &Path, config: Option<Arc<Config>>, standing: Standing) -> Result<Self> {
-        let failed = |error| StoreError::Failed(format!("{}: {error}", folder.display()));
-        let (is_new, path) = (!folder.exists(), folder.to_owned());
-        let store = tokio::task::spawn_blocking(|| SledStore::open(path))
-            .await
-            .map_err(io::Error::other)
-            .map_err(failed)??;
-        if is_new {
-            fs::write(folder.join(".gitignore"), "*\n").map_err(failed)?;
+    pub(super) async fn open(place: &Place, config: Option<Arc<Config>>, standing: Standing) -> Result<Self> {
+        let (backend, home) = match place {
+            Place::Folder(folder) => {
+                Backend::sled(folder).await.map(|(backend, home)| (backend, Some(home)))?
+            }
+            Place::Database(options) => {
+                let lease = config.as_ref().and_then(|config| config.lease());
+                (
+                    Backend::postgres(lease.into_iter().fold(*options.clone(), PostgresOptions::with_lease))
+                        .await?,
+                    None,
+                )
+            }
+        };
+        let opened = Self::open_on(place, backend.clone(), home, config, standing).await;
+        if opened.is_err() {
+            // Or our lease would count as a user of the store until it has run out.
+            backend.store().close().await;
         }
-        let folder = folder.canonicalize().map_err(failed)?;
-        if standing == Standing::Daemon {
+        opened
+    }
+
+    async fn open_on(
+        place: &Place,
+        backend: Backend,
+        mut home: Option<Home>,
+        config: Option<Arc<Config>>,
+        standing: Standing,
+    ) -> Result<Self> {
+        let standing =
+            if standing == Standing::Command && backend.is_served() { Standing::Guest } else { standing };
+        let tools = config.as_ref().filter(|_| standing != Standing::Guest);
+        if home.is_none() && tools.is_some() {
+            home = Some(Home::of_node(place.folder()).map_err(failed_on(place.folder()))?);
+        }
+        if let Some(Home { folder, .. }) = home.as_ref().filter(|_| standing == Standing::Daemon) {
             // Before the tools are made, which are then kept from it.
-            super::token::of_daemon(&folder).map_err(failed)?;
+            super::token::of_daemon(folder).map_err(failed_on(folder))?;
         }
         let credentials = Credentials::default();
-        let builder = config.as_ref().map(|config| config.builder(&folder, &credentials)).transpose()?;
-        let store = Arc::new(store);
-        let relane = builder.unwrap_or_else(Relane::builder).open_store(store.clone()).await?;
-        let owner = Self(Arc::new(Inner {
-            standing,
-            store: Some((store, folder.clone())),
-            credentials,
-            ..Inner::new(relane, config)
-        }));
-        owner.listen(&folder).map_err(|error| {
-            StoreError::Failed(format!("{}: {error}", folder.join(protocol::SOCKET).display()))
-        })?;
+        let builder = match tools.zip(home.as_ref()) {
+            Some((config, home)) => config.builder(home, &credentials)?,
+            None => {
+                Relane::builder().role(if standing == Standing::Guest { Role::Guest } else { Role::Clerk })
+            }
+        };
+        let relane = builder.open_store(backend.store()).await?;
+        let inner =
+            Inner { standing, backend: Some(backend), home, credentials, ..Inner::new(relane, config) };
+        let owner = Self(Arc::new(inner));
+        if let Some(Home { socket_folder, .. }) = &owner.0.home {
+            owner.listen(socket_folder).map_err(failed_on(&socket_folder.join(protocol::SOCKET)))?;
+        }
         Ok(owner)
     }
 
@@ -116,7 +152,7 @@ impl Owner {
         }
         let listener = UnixListener::bind(protocol::socket_in(&File::open(folder)?))?;
         fs::set_permissions(&path, Permissions::from_mode(0o600))?;
-        *self.0.socket.lock() = Some(path);
+        self.0.has_socket.store(true, Ordering::Relaxed);
         let owner = self.clone();
         tokio::spawn(async move {
             let give_way = async {
@@ -169,15 +205,22 @@ impl Owner {
         self.0.relane.is_busy()
     }
 
+    /// Whether a command should look for an owner afresh. A guest's daemons may all have gone.
     pub(super) fn has_yielded(&self) -> bool {
         self.0.yielded.is_cancelled()
+            || (self.0.standing == Standing::Guest
+                && !self.0.backend.as_ref().is_some_and(Backend::is_served))
     }
 
     /// The socket stays up while calls drain, since they may need it for their memos.
     pub(super) async fn close(&self, grace: Duration) {
         self.0.relane.drain(grace).await;
         // Removed while the store is still ours, or it could be the next owner's.
-        let _ = self.0.socket.lock().take().map(fs::remove_file);
+        self.0
+            .home
+            .iter()
+            .filter(|_| self.0.has_socket.swap(false, Ordering::Relaxed))
+            .for_each(Home::remove_socket);
         self.0.relane.shutdown(Duration::ZERO).await;
     }
 }

@@ -1,14 +1,13 @@
 //! The operator's work on the store as a whole.
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 use std::time::Duration;
 
-use relane_storage::{SledStore, Store, StoreError};
+use relane_storage::{Store, StoreError};
 use serde_json::{Value, json};
 
-use super::Owner;
+use super::{Backend, Owner};
 use crate::cli::protocol::Operation;
 use crate::server::Desk;
 use crate::{CallId, Error, Pruned, Rejection, Relane, Result, Retention};
@@ -32,7 +31,12 @@ impl Owner {
                 Ok(json!(self.prune(retention.ok_or_else(missing)?).await?))
             }
             Operation::Compact => {
-                let (store, _) = self.sled()?;
+                let Backend::Sled(store) = self.backend()? else {
+                    return Err(Rejection::Invalid(
+                        "PostgreSQL reuses its free space by itself; `VACUUM FULL` gives it back".into(),
+                    )
+                    .into());
+                };
                 let before = store.bytes()?;
                 store.compact().await?;
                 Ok(json!({"bytes_before": before, "bytes": store.bytes()?}))
@@ -41,20 +45,20 @@ impl Owner {
         }
     }
 
-    fn sled(&self) -> Result<&(Arc<SledStore>, PathBuf), Rejection> {
-        self.0.store.as_ref().ok_or_else(|| Rejection::Invalid("there is no store".into()))
+    fn backend(&self) -> Result<&Backend, Rejection> {
+        self.0.backend.as_ref().ok_or_else(|| Rejection::Invalid("there is no store".into()))
     }
 
-    pub(in crate::cli) fn store_bytes(&self) -> Option<u64> {
-        self.sled().ok()?.0.bytes().ok()
-    }
-
-    /// Waits until the store serves nothing any more. Only a failed commit stops the executor, and a store that
-    /// has failed otherwise lets no lane get as far as one.
-    pub(in crate::cli) async fn store_failed(&self) -> Error {
+    /// Keeps the metric of the store's size, until the store serves nothing any more. Only a failed commit stops
+    /// the executor, and a store that has failed otherwise lets no lane get as far as one.
+    pub(in crate::cli) async fn watch_store(&self) -> Error {
+        let Ok(backend) = self.backend() else { return std::future::pending().await };
         loop {
+            if let Ok(bytes) = backend.bytes().await {
+                metrics::gauge!("relane_store_bytes").set(bytes as f64);
+            }
             tokio::time::sleep(Duration::from_secs(1)).await;
-            if let Ok((store, _)) = self.sled()
+            if let Backend::Sled(store) = backend
                 && let Err(failure) = store.get(&[]).await
             {
                 return failure.into();
@@ -65,7 +69,7 @@ impl Owner {
     /// Also removes the output files of the calls that are gone.
     pub(in crate::cli) async fn prune(&self, retention: Retention) -> Result<Pruned> {
         let pruned = self.0.relane.prune(retention).await?;
-        let files = self.sled().ok().and_then(|(_, folder)| fs::read_dir(folder.join("output")).ok());
+        let files = self.0.home.as_ref().and_then(|home| fs::read_dir(&home.output).ok());
         for file in files.into_iter().flatten().flatten().map(|entry| entry.path()) {
             let call = file.file_prefix().and_then(|name| name.to_str()?.parse::<CallId>().ok());
             if let Some(call) = call
@@ -79,7 +83,7 @@ impl Owner {
 
     /// The copy gets its name only once it is whole, and its unfinished lanes are held.
     async fn backup(&self, folder: &Path) -> Result<Value> {
-        let (store, home) = self.sled()?;
+        let store = self.backend()?;
         let failed = |error| StoreError::Failed(format!("{}: {error}", folder.display()));
         if folder.file_name().is_none()
             || (folder.exists() && !fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none()))
@@ -90,7 +94,7 @@ impl Owner {
         if folder
             .ancestors()
             .find_map(|above| above.canonicalize().ok())
-            .is_some_and(|real| real.starts_with(home))
+            .is_some_and(|real| self.0.home.as_ref().is_some_and(|home| real.starts_with(&home.folder)))
         {
             return Err(Rejection::Invalid(format!("{} is inside the store", folder.display())).into());
         }
@@ -110,7 +114,7 @@ impl Owner {
 }
 
 /// Gives how many lanes were unfinished.
-async fn copy_and_hold(store: &SledStore, draft: &Path) -> Result<usize> {
+async fn copy_and_hold(store: &Backend, draft: &Path) -> Result<usize> {
     store.copy_to(draft).await?;
     let copy = Relane::builder().open(draft).await?;
     let unfinished = copy.unfinished_lanes().await?;

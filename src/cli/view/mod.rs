@@ -19,6 +19,7 @@ use serde::Serialize;
 
 use super::args::{DEFAULT_STORE, Global};
 use super::exit::{Exit, Failure};
+use super::place::Place;
 
 /// Standard output.
 pub(super) struct Out {
@@ -31,7 +32,9 @@ pub(super) struct Out {
 impl Out {
     pub(super) fn new(global: &Global) -> Self {
         let from_environment = std::env::var_os("RELANE_STORE").unwrap_or(DEFAULT_STORE.into());
-        let store = (global.store != from_environment).then_some(("--store", &global.store));
+        let shown = Place::parse("--store", &global.store)
+            .map_or(global.store.clone(), |place| place.to_string().into());
+        let store = (global.store != from_environment).then_some(("--store", &shown));
         let options = store.into_iter().chain(global.config.as_ref().map(|config| ("--config", config)));
         let url = global
             .url

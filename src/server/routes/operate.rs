@@ -2,6 +2,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
+use relane_storage::StoreError;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -87,6 +88,10 @@ pub(super) async fn get_metrics(
 }
 
 pub(super) async fn get_health(State(service): State<Service>) -> Result<&'static str, Problem> {
+    if let Some(cluster) = service.relane.journal().cluster() {
+        // This route is open, so it does not say where the database is.
+        cluster.lease().map_err(|_| StoreError::Unavailable("this node cannot reach the database".into()))?;
+    }
     if service.relane.is_closing() { Err(Error::ShuttingDown.into()) } else { Ok("ok\n") }
 }
 

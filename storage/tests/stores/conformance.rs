@@ -1,5 +1,7 @@
 //! What the executor assumes of any store.
 
+use std::future::ready;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use relane_storage::{Commit, MAX_KEY_BYTES, MemoryStore, Scan, SledStore, Store, StoreError};
@@ -8,7 +10,7 @@ use crate::{pattern, put};
 
 struct Backend {
     store: Arc<dyn Store>,
-    open_again: Box<dyn Fn() -> Arc<dyn Store>>,
+    open_again: Box<dyn Fn() -> Pin<Box<dyn Future<Output = Arc<dyn Store>>>>>,
 }
 
 impl Backend {
@@ -16,19 +18,30 @@ impl Backend {
         let store = MemoryStore::new();
         Self {
             store: Arc::new(store.clone()),
-            open_again: Box::new(move || Arc::new(store.after_power_cut())),
+            open_again: Box::new(move || Box::pin(ready(Arc::new(store.after_power_cut()) as _))),
         }
     }
 
     fn sled() -> Self {
         let dir = tempfile::tempdir().unwrap();
         let open = move || Arc::new(SledStore::open(dir.path()).unwrap()) as Arc<dyn Store>;
-        Self { store: open(), open_again: Box::new(open) }
+        Self { store: open(), open_again: Box::new(move || Box::pin(ready(open()))) }
+    }
+
+    #[cfg(feature = "postgres")]
+    async fn postgres() -> Self {
+        let options = crate::postgres::new_schema();
+        let open = move || {
+            let opening = relane_storage::PostgresStore::open(options.clone());
+            Box::pin(async { Arc::new(opening.await.unwrap()) as Arc<dyn Store> })
+                as Pin<Box<dyn Future<Output = _>>>
+        };
+        Self { store: open().await, open_again: Box::new(open) }
     }
 
     async fn reopen(&self) -> Arc<dyn Store> {
         self.store.close().await;
-        (self.open_again)()
+        (self.open_again)().await
     }
 }
 
@@ -39,6 +52,14 @@ macro_rules! conformance {
         }
         mod sled {
             $(#[tokio::test] async fn $test() { super::$test(super::Backend::sled()).await })*
+        }
+        #[cfg(feature = "postgres")]
+        mod postgres {
+            $(
+                #[tokio::test]
+                #[ignore = "needs PostgreSQL"]
+                async fn $test() { super::$test(super::Backend::postgres().await).await }
+            )*
         }
     };
 }
@@ -121,6 +142,7 @@ async fn a_scan_keeps_to_its_prefix_in_key_order(Backend { store, .. }: Backend)
     assert_eq!(keys(&*store, Scan::prefix("b")).await, [&b"b"[..], b"b\0", b"b1", b"b\xff"]);
     assert_eq!(keys(&*store, Scan::prefix("b").after(b"b").limit(2)).await, [b"b\0", b"b1"]);
     assert_eq!(keys(&*store, Scan::prefix("c").from("a")).await, [b"c"]);
+    assert_eq!(keys(&*store, Scan::prefix(*b"b\xff")).await, [b"b\xff"]);
     assert!(keys(&*store, Scan::prefix("b").from("c")).await.is_empty());
 }
 

@@ -3,6 +3,8 @@
 
 mod conformance;
 mod memory_faults;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod sled_copies;
 mod sled_folder;
 

@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader};
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use reqwest::Method;
@@ -18,7 +19,7 @@ use crate::project::{Project, Ran, Running};
 pub struct Daemon {
     pub process: Running,
     client: Client,
-    log: PathBuf,
+    pub log: PathBuf,
 }
 
 #[derive(Clone)]
@@ -53,15 +54,19 @@ impl Daemon {
 
     #[allow(deprecated, reason = "ring is the provider that relane is built with")]
     pub fn start_with(project: &Project, adjust: impl FnOnce(&mut Command)) -> Self {
-        let (mut command, log) =
-            (project.command("serve --listen 127.0.0.1:0 --json"), project.path("daemon.log"));
+        static STARTED: AtomicUsize = AtomicUsize::new(0);
+        let log = format!("daemon-{}.log", STARTED.fetch_add(1, Ordering::Relaxed));
+        let (mut command, log) = (project.command("serve --listen 127.0.0.1:0 --json"), project.path(&log));
         adjust(command.stderr(File::create(&log).unwrap()));
         let given = |name| command.get_envs().find(|(key, _)| *key == name)?.1?.to_str().map(str::to_owned);
-        let (token, store) = (given("RELANE_TOKEN"), given("RELANE_STORE").unwrap_or(".relane".into()));
+        let (token, store) = (
+            given("RELANE_TOKEN"),
+            given("RELANE_STORE").filter(|store| !store.contains("://")).unwrap_or(".relane".into()),
+        );
         let (mut process, mut line) = (Running::of(&mut command, ""), String::new());
         BufReader::new(process.child().stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         let ready: Value = serde_json::from_str(&line)
-            .unwrap_or_else(|_| panic!("no daemon: {}", project.read("daemon.log")));
+            .unwrap_or_else(|_| panic!("no daemon: {}", std::fs::read_to_string(&log).unwrap()));
         let token = token.unwrap_or_else(|| project.read(&format!("{store}/token")).trim().into());
         _ = rustls::crypto::ring::default_provider().install_default();
         let http = reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]);

@@ -1,6 +1,7 @@
 //! `relane serve`, over HTTP and through the other commands.
 
 mod access;
+mod cluster;
 mod commands;
 mod events;
 mod harness;
@@ -15,7 +16,7 @@ mod watching;
 
 use serde_json::{Value, json};
 
-use self::harness::{Client, Daemon, each, text};
+use self::harness::{Answer, Client, Daemon, each, text};
 use crate::project::{Project, Running, bash, wait_until};
 
 /// `[[pay]]` makes the model run a command, which notes "paid" in the ledger.

@@ -5,6 +5,7 @@ mod restore;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -55,8 +56,13 @@ pub(super) async fn serve(global: &Global, out: &Out, listen: Option<String>) ->
             .await
             .map_err(|error| Failure::bad_input(format_args!("cannot listen on {listen}"), error))?;
         let address = listener.local_addr().map_err(|error| Failure::bad_input(listen, error))?;
-        let service = prepare(global, config, &owner, tokens)?;
-        restore::restore(owner.relane(), config).await?;
+        let service = prepare(session.place().folder(), config, &owner, tokens)?;
+        // The lanes of a shared store are restored as this node gets its share of them.
+        if !session.place().is_database() {
+            restore::restore(owner.relane(), config).await?;
+        }
+        let serving = owner.relane().clone();
+        tasks.spawn(async move { serving.serve_cluster().await });
         owner.admit_work();
 
         let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
@@ -72,7 +78,7 @@ pub(super) async fn serve(global: &Global, out: &Out, listen: Option<String>) ->
         })?;
         tokio::select! {
             cause = owner.relane().stopped() => Err(Failure::from(cause)),
-            cause = owner.store_failed() => Err(Failure::from(cause)),
+            cause = owner.watch_store() => Err(Failure::from(cause)),
             () = notify::deliver(owner.relane(), config) => Ok(()),
             () = keep_pruning(&owner, config.retention()) => Ok(()),
         }
@@ -92,9 +98,9 @@ pub(super) async fn serve(global: &Global, out: &Out, listen: Option<String>) ->
     ended.map(|()| Exit::Ok)
 }
 
-fn prepare(global: &Global, config: &Config, owner: &Owner, mut tokens: Tokens) -> Result<Service, Failure> {
-    let failed = |error| Failure::new(Exit::Store, format_args!("{}: {error}", global.store.display()));
-    let store = global.store.canonicalize().map_err(failed)?;
+fn prepare(folder: &Path, config: &Config, owner: &Owner, mut tokens: Tokens) -> Result<Service, Failure> {
+    let failed = |error| Failure::new(Exit::Store, format_args!("{}: {error}", folder.display()));
+    let store = folder.canonicalize().map_err(failed)?;
     // A store that holds the workspace is the user's own folder. What we put there is private by itself.
     if !config.workspace().starts_with(&store) {
         let _ = fs::set_permissions(&store, Permissions::from_mode(0o700));
@@ -113,13 +119,12 @@ fn prepare(global: &Global, config: &Config, owner: &Owner, mut tokens: Tokens) 
         Rlimit { current: files.current.max(files.maximum.map(|most| most.min(65_536))), ..files },
     );
 
-    let (recorder, measured) =
-        (record_metrics().map_err(|error| Failure::new(Exit::Failed, error))?, owner.clone());
-    let metrics = move || {
-        metrics::gauge!("relane_store_bytes").set(measured.store_bytes().unwrap_or(0) as f64);
-        recorder.render()
-    };
-    Ok(Service { relane: owner.relane().clone(), tokens: Arc::new(tokens), metrics: Arc::new(metrics) })
+    let recorder = record_metrics().map_err(|error| Failure::new(Exit::Failed, error))?;
+    Ok(Service {
+        relane: owner.relane().clone(),
+        tokens: Arc::new(tokens),
+        metrics: Arc::new(move || recorder.render()),
+    })
 }
 
 fn record_metrics() -> Result<PrometheusHandle, metrics_exporter_prometheus::BuildError> {

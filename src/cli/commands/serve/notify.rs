@@ -24,6 +24,7 @@ pub(super) async fn deliver(relane: &Relane, config: &Config) {
         pause = match deliver_all(relane, config, &command.0).await {
             Ok(true) => POLL,
             Ok(false) => (pause * 2).min(LONGEST_PAUSE),
+            Err(error) if error.is_outage() => POLL,
             Err(error) => {
                 tracing::error!(%error, "notices cannot be delivered");
                 LONGEST_PAUSE
@@ -35,6 +36,9 @@ pub(super) async fn deliver(relane: &Relane, config: &Config) {
 
 /// Gives whether none is left. One that fails does not keep the others back.
 async fn deliver_all(relane: &Relane, config: &Config, command: &[String]) -> Result<bool> {
+    if !relane.is_chosen_for("notify") {
+        return Ok(true);
+    }
     let (mut last, mut all) = (None, true);
     loop {
         let mut notices = relane.journal().notices(last.as_ref(), NOTICES_PER_PAGE).await?;
@@ -58,7 +62,7 @@ async fn run(config: &Config, words: &[String], lane: &LaneName, notice: &Notice
     let (program, arguments) = words.split_first().ok_or("it is empty")?;
     // Marked like a call's processes, so that a timeout can end them all.
     let mark = CallId::mint(Timestamp::now());
-    let mut command = process::command(program.as_ref(), mark);
+    let mut command = process::command(program.as_ref(), mark, 1);
     config.secret_variables().for_each(|name| _ = command.env_remove(name));
     command.envs(config.serving().notify_env.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     command
@@ -78,7 +82,7 @@ async fn run(config: &Config, words: &[String], lane: &LaneName, notice: &Notice
         Ok(Ok(status)) if status.success() => Ok(()),
         Ok(ended) => Err(ended.map_or_else(|error| error.to_string(), |status| status.to_string())),
         Err(_) => {
-            process::sweep(mark).await;
+            process::sweep(mark, 1).await;
             Err("it timed out".into())
         }
     }

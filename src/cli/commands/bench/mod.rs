@@ -1,6 +1,7 @@
-//! `bench`: lanes that each run batches of 8 instant calls on sled, with every commit synced.
+//! `bench`: lanes that each run batches of 8 instant calls, with every commit synced.
 
-use std::path::Path;
+mod scratch;
+
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
@@ -10,9 +11,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::task::JoinSet;
 
+use self::scratch::Scratch;
 use super::Ended;
 use crate::cli::args::Global;
 use crate::cli::exit::{Exit, Failure};
+use crate::cli::place::Place;
 use crate::cli::signals::Signals;
 use crate::cli::view::Out;
 use crate::{Approval, Batch, Call, Invocation, Lane, Outcome, Output, Relane, tool};
@@ -47,15 +50,17 @@ struct Figures {
 }
 
 pub(super) async fn bench(global: &Global, out: &Out, lanes: u32, turns: u32) -> Ended {
-    // On the store's own disk, since a temporary folder may be in memory.
-    let beside = Path::new(".").join(&global.store);
-    let beside = beside.ancestors().find(|folder| folder.is_dir()).unwrap_or(&beside);
-    let failed = |error: io::Error| Failure::new(Exit::Store, format_args!("{}: {error}", beside.display()));
-    let mut signals = Signals::listen()?;
-    let folder = tempfile::Builder::new().prefix(".relane-bench-").tempdir_in(beside).map_err(failed)?;
+    let (mut signals, scratch) =
+        (Signals::listen()?, Scratch::beside(Place::parse("--store", &global.store)?)?);
+    let measured = measure(&scratch, out, lanes, turns, &mut signals).await;
+    scratch.remove().await?;
+    measured
+}
 
+async fn measure(scratch: &Scratch, out: &Out, lanes: u32, turns: u32, signals: &mut Signals) -> Ended {
     let noop = tool("noop", "", |_: Noop, _: Invocation| async { Ok(Output::text(noise(RESULT_CHARS))) });
-    let relane = Relane::builder().tool(noop).approval(Approval::Never).open(folder.path()).await?;
+    let relane =
+        Relane::builder().tool(noop).approval(Approval::Never).open_store(scratch.open().await?).await?;
     let started = Instant::now();
     let measured = tokio::select! {
         latencies = run_lanes(&relane, lanes, turns) => Ok(latencies),
@@ -68,10 +73,9 @@ pub(super) async fn bench(global: &Global, out: &Out, lanes: u32, turns: u32) ->
         Err(signal) => return Ok(signal),
     };
 
-    let (peak_rss_kib, disk_bytes) =
-        (peak_rss_kib().map_err(failed)?, size_of_folder(folder.path()).map_err(failed)?);
-    let reopening = Instant::now();
-    let reopened = Relane::builder().open(folder.path()).await?;
+    let peak_rss_kib = peak_rss_kib().map_err(|error| Failure::new(Exit::Failed, error))?;
+    let (disk_bytes, reopening) = (scratch.bytes().await?, Instant::now());
+    let reopened = Relane::builder().open_store(scratch.open().await?).await?;
     let reopen_seconds = rounded(reopening.elapsed().as_secs_f64());
     reopened.shutdown(Duration::ZERO).await;
 
@@ -144,13 +148,6 @@ fn peak_rss_kib() -> io::Result<f64> {
     let kib =
         status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse().ok());
     kib.ok_or_else(|| io::Error::other("/proc/self/status has no VmHWM"))
-}
-
-fn size_of_folder(folder: &Path) -> io::Result<u64> {
-    let size = |entry: fs::DirEntry| {
-        if entry.file_type()?.is_dir() { size_of_folder(&entry.path()) } else { Ok(entry.metadata()?.len()) }
-    };
-    fs::read_dir(folder)?.map(|entry| size(entry?)).sum()
 }
 
 impl Figures {

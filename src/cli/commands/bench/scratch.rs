@@ -1,0 +1,66 @@
+//! A store to measure on, beside the real one.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::{fs, io};
+
+use relane_storage::{PostgresOptions, SledStore, Store, StoreError};
+use tempfile::TempDir;
+
+use crate::Result;
+use crate::cli::place::{self, Place};
+
+pub(super) enum Scratch {
+    Folder(TempDir),
+    Schema(Box<PostgresOptions>),
+}
+
+impl Scratch {
+    pub(super) fn beside(place: Place) -> Result<Self> {
+        Ok(match place {
+            // On the store's own disk, since a temporary folder may be in memory.
+            Place::Folder(store) => {
+                let store = Path::new(".").join(store);
+                let beside = store.ancestors().find(|folder| folder.is_dir()).unwrap_or(&store);
+                let folder = tempfile::Builder::new().prefix(".relane-bench-").tempdir_in(beside);
+                Self::Folder(folder.map_err(|error| StoreError::Failed(error.to_string()))?)
+            }
+            Place::Database(options) => {
+                Self::Schema(Box::new(options.with_schema(&format!("relane_bench_{:x}", fastrand::u64(..)))?))
+            }
+        })
+    }
+
+    pub(super) async fn open(&self) -> Result<Arc<dyn Store>> {
+        Ok(match self {
+            Self::Folder(folder) => Arc::new(SledStore::open(folder)?),
+            Self::Schema(options) => Arc::new(place::connect(*options.clone()).await?),
+        })
+    }
+
+    pub(super) async fn bytes(&self) -> Result<u64> {
+        match self {
+            Self::Folder(folder) => {
+                Ok(size_of_folder(folder.path()).map_err(|error| StoreError::Failed(error.to_string()))?)
+            }
+            Self::Schema(options) => {
+                let store = place::connect(*options.clone()).await?;
+                let bytes = store.bytes().await;
+                store.close().await;
+                Ok(bytes?)
+            }
+        }
+    }
+
+    pub(super) async fn remove(self) -> Result<()> {
+        let Self::Schema(options) = self else { return Ok(()) };
+        Ok(place::connect(*options).await?.destroy().await?)
+    }
+}
+
+fn size_of_folder(folder: &Path) -> io::Result<u64> {
+    let size = |entry: fs::DirEntry| {
+        if entry.file_type()?.is_dir() { size_of_folder(&entry.path()) } else { Ok(entry.metadata()?.len()) }
+    };
+    fs::read_dir(folder)?.map(|entry| size(entry?)).sum()
+}

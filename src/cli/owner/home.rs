@@ -1,0 +1,72 @@
+//! The files that an owner keeps on its machine.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ulid::Ulid;
+
+use crate::cli::protocol::{SOCKET, socket_in};
+
+const NODES: &str = "nodes";
+/// A younger socket may refuse connections only because it is not listening yet.
+const SETTLED: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone)]
+pub(in crate::cli) struct Home {
+    /// Absolute and without links, if it exists.
+    pub(in crate::cli) folder: PathBuf,
+    /// For output that is too long for a result.
+    pub(in crate::cli) output: PathBuf,
+    /// Where `step` and `memo` find the socket.
+    pub(in crate::cli) socket_folder: PathBuf,
+}
+
+impl Home {
+    pub(in crate::cli) fn of_store(folder: &Path) -> Self {
+        Self { folder: folder.into(), output: folder.join("output"), socket_folder: folder.into() }
+    }
+
+    /// Other nodes, and a sled store, may have the same folder.
+    pub(super) fn of_node(folder: &Path) -> io::Result<Self> {
+        let is_new = !folder.exists();
+        let socket_folder = Path::new(NODES).join(Ulid::generate().to_string());
+        DirBuilder::new().recursive(true).mode(0o700).create(folder.join(&socket_folder))?;
+        if is_new {
+            keep_from_git(folder)?;
+        }
+        let folder = folder.canonicalize()?;
+        for node in fs::read_dir(folder.join(NODES))?.flatten().map(|entry| entry.path()) {
+            if is_abandoned(&node).unwrap_or(false) {
+                let _ = fs::remove_dir_all(node);
+            }
+        }
+        Ok(Self { output: folder.join("output/postgres"), socket_folder: folder.join(socket_folder), folder })
+    }
+
+    /// Whether an owner has made it. Merely listing the tools must create nothing.
+    pub(in crate::cli) fn is_in_use(&self) -> bool {
+        ["sled", NODES].iter().any(|name| self.folder.join(name).exists())
+    }
+
+    pub(super) fn remove_socket(&self) {
+        let _ = fs::remove_file(self.socket_folder.join(SOCKET));
+        if self.socket_folder != self.folder {
+            let _ = fs::remove_dir(&self.socket_folder);
+        }
+    }
+}
+
+pub(super) fn keep_from_git(folder: &Path) -> io::Result<()> {
+    fs::write(folder.join(".gitignore"), "*\n")
+}
+
+fn is_abandoned(node: &Path) -> io::Result<bool> {
+    let is_settled = node.join(SOCKET).metadata()?.modified()?.elapsed().is_ok_and(|age| age > SETTLED);
+    Ok(is_settled
+        && UnixStream::connect(socket_in(&File::open(node)?))
+            .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused))
+}

@@ -1,0 +1,68 @@
+//! Where a store is.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use relane_storage::{PostgresOptions, PostgresStore, StoreError};
+
+use super::args::DEFAULT_STORE;
+use super::exit::Failure;
+
+#[derive(Debug, Clone)]
+pub(super) enum Place {
+    Folder(PathBuf),
+    Database(Box<PostgresOptions>),
+}
+
+impl Place {
+    /// Not left to clap, whose errors would quote a password.
+    pub(super) fn parse(flag: &str, given: &Path) -> Result<Self, Failure> {
+        if is_url(given) {
+            return match PostgresOptions::from_url(given.to_string_lossy().trim()) {
+                Ok(options) => Ok(Self::Database(Box::new(options))),
+                Err(StoreError::Failed(why)) => Err(Failure::bad_input(flag, why)),
+                Err(other) => Err(Failure::bad_input(flag, other)),
+            };
+        } else if given.exists() && !given.is_dir() {
+            return Err(Failure::bad_input(given.display(), "a store is a folder, and this is a file"));
+        }
+        Ok(Self::Folder(given.into()))
+    }
+
+    /// Where this machine keeps the token and the output files.
+    pub(super) fn folder(&self) -> &Path {
+        match self {
+            Self::Folder(folder) => folder,
+            Self::Database(_) => Path::new(DEFAULT_STORE),
+        }
+    }
+
+    pub(super) fn is_database(&self) -> bool {
+        matches!(self, Self::Database(_))
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Folder(folder) => folder.display().fmt(f),
+            Self::Database(options) => options.fmt(f),
+        }
+    }
+}
+
+/// One slash is enough, or a mistyped URL would become a folder with a password in its name.
+pub(super) fn is_url(given: &Path) -> bool {
+    let given = given.to_string_lossy();
+    given.contains("://") || given.starts_with("postgres:") || given.starts_with("postgresql:")
+}
+
+/// Its errors name the database.
+pub(super) async fn connect(options: PostgresOptions) -> Result<PostgresStore, StoreError> {
+    let place = options.to_string();
+    PostgresStore::open(options).await.map_err(|error| match error {
+        StoreError::Failed(why) => StoreError::Failed(format!("{place}: {why}")),
+        StoreError::Unavailable(why) => StoreError::Unavailable(format!("{place}: {why}")),
+        other => other,
+    })
+}

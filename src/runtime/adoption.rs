@@ -1,0 +1,126 @@
+//! Taking on our share of the lanes that other nodes have left behind.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use relane_storage::cluster::Cluster;
+use tokio::time::{Instant, sleep};
+
+use super::Relane;
+use super::command::{Command, Receipt};
+use super::routing::{server_for, through_outages};
+use super::shared::Phase;
+use crate::error::{Error, Result};
+use crate::journal::Lanes;
+use crate::record::LaneName;
+
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+const LANES_AT_ONCE: usize = 128;
+/// How long a lane that could not be resumed is left alone.
+const SHUN: Duration = Duration::from_secs(60);
+
+impl Relane {
+    /// Makes this process a daemon of a store that several share, until it shuts down. It gets its share of new
+    /// work, and resumes the lanes of nodes that die or stop. On any other store this only waits.
+    pub async fn serve_cluster(&self) {
+        let (shared, mut phase) = (self.shared(), self.shared().phase.subscribe());
+        let closing = async { drop(phase.wait_for(|phase| *phase != Phase::Open).await) };
+        let Some(cluster) = shared.journal.cluster().filter(|_| !shared.is_closing()) else {
+            return closing.await;
+        };
+        shared.serving.store(true, Ordering::Relaxed);
+        cluster.set_serving(true);
+        tokio::select! {
+            () = closing => {}
+            _ = async { tokio::join!(self.resume_unowned(cluster), self.keep_adopting(cluster)) } => {}
+        }
+    }
+
+    /// Whether this is the one daemon that does the named chore. For a moment there may be two, or none.
+    pub(crate) fn is_chosen_for(&self, chore: &str) -> bool {
+        self.journal().cluster().is_none_or(|cluster| is_ours(cluster, chore))
+    }
+
+    /// These need not be orphans: they may have been migrated, or have lacked an agent that we now have.
+    async fn resume_unowned(&self, cluster: &dyn Cluster) {
+        let unfinished =
+            through_outages(|| self.journal().lanes(Lanes::Unfinished, "", "", usize::MAX)).await;
+        let roots = unfinished.into_iter().flatten().filter(|lane| lane.parent().is_none());
+        stream::iter(Vec::from_iter(roots))
+            .for_each_concurrent(LANES_AT_ONCE, |lane| async move {
+                let is_unowned = || async { Ok(cluster.owner(lane.as_str()).await?.is_none()) };
+                if through_outages(is_unowned).await == Ok(true) {
+                    let resumed = through_outages(|| self.shared().ask(&lane, Command::Resume)).await;
+                    log_resumption(&lane, &resumed);
+                }
+            })
+            .await;
+    }
+
+    async fn keep_adopting(&self, cluster: &dyn Cluster) {
+        let mut shunned = HashMap::new();
+        loop {
+            shunned.retain(|_, since: &mut Instant| since.elapsed() < SHUN);
+            if let Err(error) = self.adopt_orphans(cluster, &mut shunned).await {
+                tracing::debug!(%error, "could not look for orphaned lanes");
+            }
+            sleep(LOOK_EVERY).await;
+        }
+    }
+
+    async fn adopt_orphans(
+        &self,
+        cluster: &dyn Cluster,
+        shunned: &mut HashMap<LaneName, Instant>,
+    ) -> Result<()> {
+        let mut after = None;
+        loop {
+            let orphans = cluster.orphans(after.as_deref()).await?;
+            let Some(last) = orphans.last() else { return Ok(()) };
+            after = Some(last.clone());
+            let (mut lanes, mut others) = (Vec::new(), Vec::new());
+            for scope in orphans.into_iter().filter(|scope| is_ours(cluster, scope)) {
+                // A subagent is resumed by its parent, and a chore's scope is no lane.
+                match LaneName::new(&scope).ok().filter(|lane| lane.parent().is_none()) {
+                    Some(lane) => lanes.extend(Some(lane).filter(|lane| !shunned.contains_key(lane))),
+                    None => others.push(scope),
+                }
+            }
+            let mut adopting =
+                stream::iter(lanes).map(|lane| self.adopt(lane)).buffer_unordered(LANES_AT_ONCE);
+            while let Some(failed) = adopting.next().await {
+                shunned.extend(failed.map(|lane| (lane, Instant::now())));
+            }
+            if !others.is_empty() {
+                cluster.forget(&others).await?;
+            }
+        }
+    }
+
+    /// Gives the lane back if trying again would not help.
+    async fn adopt(&self, lane: LaneName) -> Option<LaneName> {
+        let resumed = self.shared().ask_here(&lane, Command::Resume).await;
+        log_resumption(&lane, &resumed);
+        resumed.is_err_and(|error| !may_pass(&error)).then_some(lane)
+    }
+}
+
+fn log_resumption(lane: &LaneName, resumed: &Result<Receipt>) {
+    match resumed {
+        Ok(Receipt { runs, .. }) if !runs.is_empty() => {
+            tracing::info!(%lane, runs = runs.len(), "took a lane over")
+        }
+        Err(error) if !may_pass(error) => tracing::error!(%lane, %error, "a lane cannot go on"),
+        _ => {}
+    }
+}
+
+fn may_pass(error: &Error) -> bool {
+    error.is_outage() || *error == Error::ShuttingDown
+}
+
+fn is_ours(cluster: &dyn Cluster, name: &str) -> bool {
+    cluster.lease().is_ok_and(|lease| server_for(cluster, name) == Some(lease.node()))
+}

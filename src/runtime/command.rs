@@ -1,0 +1,64 @@
+//! What can be asked of a lane. It is plain data, since the lane may be on another node.
+
+use serde::{Deserialize, Serialize};
+
+use crate::journal::Pruning;
+use crate::machine::Submission;
+use crate::record::{CallId, Decision, RunId};
+
+/// Each is answered once its consequences are on stable storage.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) enum Command {
+    Submit(Box<Submission>),
+    Resume,
+    /// Without a run, the oldest unfinished one.
+    Cancel(Option<RunId>),
+    Stop(Option<RunId>),
+    Decide(CallId, Decision),
+    SubagentWaits(CallId, bool),
+    Hold(String),
+    Release(String),
+    Prune(Box<Pruning>),
+    /// Answered once the run has ended, or only a command can move it.
+    Wait(RunId),
+    /// A `Resume` and a `Wait`, between which the lane cannot be dropped.
+    Follow(RunId),
+}
+
+/// The answer to a command. Each field is set only for the commands that it names.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Receipt {
+    /// The run that was submitted, cancelled or stopped, or those that were resumed.
+    pub(super) runs: Vec<RunId>,
+    /// The first event of a submitted run that has not ended.
+    pub(super) first_seq: Option<u64>,
+    /// The lane's last event, after a wait.
+    pub(super) last_seq: u64,
+    /// Whether a release found the lane held.
+    pub(super) was_held: bool,
+}
+
+impl Command {
+    pub(super) fn starts_work(&self) -> bool {
+        matches!(self, Self::Submit(_) | Self::Resume | Self::Follow(_))
+    }
+
+    /// Whether it may be sent again when nobody knows what became of it.
+    pub(super) fn is_repeatable(&self) -> bool {
+        match self {
+            Self::Submit(submission) => submission.key.is_some(),
+            Self::Cancel(run) | Self::Stop(run) => run.is_some(),
+            _ => true,
+        }
+    }
+}
+
+impl Receipt {
+    pub(super) fn of_runs(runs: impl IntoIterator<Item = RunId>) -> Self {
+        Self { runs: runs.into_iter().collect(), ..Self::default() }
+    }
+
+    pub(super) fn run(&self) -> Option<RunId> {
+        self.runs.first().copied()
+    }
+}

@@ -1,0 +1,223 @@
+//! Getting a command to its lane, on whichever node has it or should take it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use relane_storage::StoreError;
+use relane_storage::cluster::{Cluster, NodeId, Question, Silence};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::command::{Command, Receipt};
+use super::shared::Shared;
+use crate::error::{Error, Rejection, Result};
+use crate::machine::Submission;
+use crate::record::{LaneName, RunId};
+
+/// How long a lane may be between nodes before a request fails.
+const PATIENCE: Duration = Duration::from_secs(30);
+const PAUSE: Duration = Duration::from_millis(50);
+/// The longest that we wait on behalf of another node, which may have stopped caring.
+const PROXY_WAIT: Duration = Duration::from_secs(10);
+const OUTAGE_PAUSE: Duration = Duration::from_millis(250);
+
+/// Which lanes of a shared store this process takes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Those that it is asked about while no node serves, and its share once it serves itself.
+    #[default]
+    Worker,
+    /// The same, but it has no tools, so it does nothing for other nodes.
+    Clerk,
+    /// None.
+    Guest,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Answer {
+    Done(Receipt),
+    Rejected(Rejection),
+    Damaged(String),
+    /// Nothing was done. The lane is elsewhere, or on its way there.
+    NotHere,
+    /// It may have been done.
+    Unsure(String),
+    StillWaiting,
+}
+
+impl From<Result<Receipt>> for Answer {
+    fn from(result: Result<Receipt>) -> Self {
+        match result {
+            Ok(receipt) => Self::Done(receipt),
+            Err(Error::Rejected(rejection)) => Self::Rejected(rejection),
+            Err(Error::Store(StoreError::Owned(_))) => Self::NotHere,
+            Err(Error::Store(StoreError::Unavailable(why))) => Self::Unsure(why),
+            Err(Error::Store(StoreError::Damaged(why))) => Self::Damaged(why),
+            Err(error) if error.is_damage() => Self::Damaged(error.to_string()),
+            Err(error) => Self::Unsure(error.to_string()),
+        }
+    }
+}
+
+impl Shared {
+    pub(super) async fn ask(self: &Arc<Self>, lane: &LaneName, command: Command) -> Result<Receipt> {
+        match self.journal.cluster() {
+            None => self.ask_here(lane, command).await,
+            // Boxed, or every caller's future would be as large as this one.
+            Some(cluster) => Box::pin(self.route(cluster, lane, command)).await,
+        }
+    }
+
+    /// Gives the run, and its first event if that is at hand.
+    pub(super) async fn submit(
+        self: &Arc<Self>,
+        lane: &LaneName,
+        submission: Submission,
+    ) -> Result<(RunId, Option<u64>)> {
+        let proposed = submission.run;
+        let receipt = self.ask(lane, Command::Submit(Box::new(submission))).await?;
+        Ok((receipt.run().unwrap_or(proposed), receipt.first_seq))
+    }
+
+    async fn route(
+        self: &Arc<Self>,
+        cluster: &dyn Cluster,
+        lane: &LaneName,
+        command: Command,
+    ) -> Result<Receipt> {
+        let mut trying_since = None;
+        loop {
+            let why = match self.try_once(cluster, lane, &command).await? {
+                Answer::Done(receipt) => return Ok(receipt),
+                Answer::Rejected(rejection) => return Err(rejection.into()),
+                Answer::Damaged(why) => return Err(StoreError::Damaged(why).into()),
+                Answer::Unsure(why) if !command.is_repeatable() => {
+                    return Err(
+                        StoreError::Unavailable(format!("{why}; the request may have been stored")).into()
+                    );
+                }
+                Answer::Unsure(why) => why,
+                Answer::NotHere => "the lane is moving between nodes".into(),
+                Answer::StillWaiting => {
+                    trying_since = None;
+                    continue;
+                }
+            };
+            if trying_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+                return Err(StoreError::Unavailable(why).into());
+            }
+            sleep(PAUSE).await;
+        }
+    }
+
+    async fn try_once(
+        self: &Arc<Self>,
+        cluster: &dyn Cluster,
+        lane: &LaneName,
+        command: &Command,
+    ) -> Result<Answer> {
+        if self.is_closing() && command.starts_work() {
+            return Err(Error::ShuttingDown);
+        }
+        let us = cluster.lease()?.node();
+        // A subagent runs beside its parent, so that the two share a fate.
+        let node = if self.mailboxes.has(lane) || (lane.parent().is_some() && command.starts_work()) {
+            Some(us)
+        } else {
+            cluster.owner(lane.as_str()).await?.or_else(|| server_for(cluster, lane.root().as_str()))
+        };
+        match node.filter(|&node| node != us) {
+            Some(node) => Ok(forward(cluster, node, lane, command).await),
+            None if self.role == Role::Guest => {
+                Err(StoreError::Unavailable("no daemon serves it".into()).into())
+            }
+            None => match self.ask_here(lane, command.clone()).await {
+                Err(Error::ShuttingDown) => Err(Error::ShuttingDown),
+                result => Ok(result.into()),
+            },
+        }
+    }
+
+    pub(super) async fn keep_answering(self: Arc<Self>) {
+        let Some(cluster) = self.journal.cluster() else { return };
+        while let Some(question) = tokio::select! {
+            question = cluster.next_question() => question,
+            _ = self.halted() => None,
+        } {
+            let (shared, Question { body, lease, reply }) = (self.clone(), question);
+            tokio::spawn(async move {
+                // If we were frozen since it came, its asker has long given up.
+                let answer = if lease.is_held() { shared.answer(&body).await } else { Answer::NotHere };
+                let _ = rmp_serde::to_vec_named(&answer).map(|answer| reply.send(answer));
+            });
+        }
+    }
+
+    async fn answer(self: &Arc<Self>, question: &[u8]) -> Answer {
+        let understood = rmp_serde::from_slice::<(String, Command)>(question).ok();
+        let Some((Ok(lane), command)) = understood.map(|(lane, command)| (LaneName::new(&lane), command))
+        else {
+            return Answer::Rejected(Rejection::Conflict(
+                "the lane's node runs another version of relane".into(),
+            ));
+        };
+        let is_ours = self.serves() || (self.role == Role::Worker && self.mailboxes.has(&lane));
+        if !is_ours || (self.is_closing() && command.starts_work()) {
+            Answer::NotHere
+        } else if matches!(command, Command::Wait(_)) {
+            timeout(PROXY_WAIT, self.ask_here(&lane, command))
+                .await
+                .map_or(Answer::StillWaiting, Answer::from)
+        } else {
+            self.ask_here(&lane, command).await.into()
+        }
+    }
+
+    /// Whether some process is carrying the lane's work on.
+    pub(super) async fn is_driven(&self, lane: &LaneName) -> Result<bool> {
+        match self.journal.cluster() {
+            Some(cluster) if !self.mailboxes.has(lane) => Ok(cluster.owner(lane.as_str()).await?.is_some()),
+            _ => Ok(self.mailboxes.is_engaged(lane)),
+        }
+    }
+}
+
+async fn forward(cluster: &dyn Cluster, node: NodeId, lane: &LaneName, command: &Command) -> Answer {
+    let question = match rmp_serde::to_vec_named(&(lane.as_str(), command)) {
+        Ok(question) => question,
+        Err(error) => return Answer::Rejected(Rejection::Invalid(error.to_string())),
+    };
+    match cluster.ask(node, question).await {
+        Ok(answer) => {
+            rmp_serde::from_slice(&answer).unwrap_or_else(|error| Answer::Unsure(error.to_string()))
+        }
+        Err(Silence::Undelivered) => Answer::NotHere,
+        Err(Silence::Unanswered) => Answer::Unsure("the lane's node fell silent".into()),
+    }
+}
+
+/// By rendezvous hashing: nodes agree without talking, and one that comes or goes moves only its own share.
+pub(super) fn server_for(cluster: &dyn Cluster, name: &str) -> Option<NodeId> {
+    let weight = |node: &NodeId| {
+        *blake3::Hasher::new().update(&node.to_be_bytes()).update(name.as_bytes()).finalize().as_bytes()
+    };
+    cluster.nodes().iter().filter(|node| node.serves).map(|node| node.id).max_by_key(weight)
+}
+
+/// For repeatable work inside a lane. If the outage outlasts the lease, the lane is dropped, and this with it.
+pub(super) async fn through_outages<T, F: Future<Output = Result<T>>>(work: impl Fn() -> F) -> Result<T> {
+    loop {
+        if let Some(done) = wait_out(work().await).await? {
+            return Ok(done);
+        }
+    }
+}
+
+/// Turns an outage into a pause.
+pub(super) async fn wait_out<T>(result: Result<T>) -> Result<Option<T>> {
+    if result.as_ref().is_err_and(Error::is_outage) {
+        sleep(OUTAGE_PAUSE).await;
+        return Ok(None);
+    }
+    result.map(Some)
+}

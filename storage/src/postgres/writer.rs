@@ -1,0 +1,225 @@
+//! The one task that changes entries and scopes. It sends all that waits as one statement, which is one
+//! transaction. So a frozen node holds no lock.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sqlx::query_scalar;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep};
+
+use super::PostgresOptions;
+use super::changes::Changes;
+use super::link::{Link, within};
+use super::membership::Membership;
+use crate::cluster::Lease;
+use crate::fence::{Tenure, next_epoch};
+use crate::{Commit, Fence, Result, StoreError};
+
+const GROUP_STEPS: usize = 1024;
+const GROUP_BYTES: usize = 16 << 20;
+const PATIENCE: Duration = Duration::from_secs(60);
+const PAUSE: Duration = Duration::from_millis(50);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Acquire,
+    Commit,
+    Release,
+    /// Makes the scope an orphan.
+    Leave,
+}
+
+/// All but a [`Kind::Commit`] have an empty commit, for its fence.
+struct Step {
+    kind: Kind,
+    commit: Commit,
+    lease: Lease,
+    /// Takes whether the fence was current.
+    reply: oneshot::Sender<Result<bool>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Writer {
+    steps: mpsc::UnboundedSender<Step>,
+    membership: Arc<Membership>,
+}
+
+/// Leaves its scope when dropped, which changes nothing after a release.
+struct Claim {
+    writer: Writer,
+    fence: Fence,
+    lease: Lease,
+}
+
+impl Writer {
+    pub(super) fn start(
+        options: &PostgresOptions,
+        link: Link,
+        membership: Arc<Membership>,
+        changes: Arc<Changes>,
+    ) -> Self {
+        let (steps, inbox) = mpsc::unbounded_channel();
+        let task =
+            Task { link, membership: membership.clone(), changes, lease_length: options.lease, number: 0 };
+        tokio::spawn(task.run(inbox));
+        Self { steps, membership }
+    }
+
+    pub(super) async fn acquire(&self, scope: &str) -> Result<Fence> {
+        self.membership.check_reach()?;
+        let (lease, bare) = (self.membership.held_lease()?, Fence::new(scope, next_epoch()));
+        // Made first, so that the scope is also left if this future is dropped.
+        let fence = bare.clone().with_tenure(Claim {
+            writer: self.clone(),
+            fence: bare.clone(),
+            lease: lease.clone(),
+        });
+        let granted = self.ask(Kind::Acquire, Commit::new(bare), lease).await?;
+        if granted { Ok(fence) } else { Err(StoreError::Owned(scope.into())) }
+    }
+
+    pub(super) async fn release(&self, fence: &Fence) -> Result<()> {
+        self.ask(Kind::Release, Commit::new(fence.clone()), self.membership.held_lease()?).await.map(drop)
+    }
+
+    pub(super) async fn commit(&self, commit: Commit) -> Result<()> {
+        commit.check_keys()?;
+        let fence = commit.fence().clone();
+        let landed = self.ask(Kind::Commit, commit, self.membership.held_lease()?).await?;
+        if landed { Ok(()) } else { Err(StoreError::Fenced(fence.scope().into())) }
+    }
+
+    async fn ask(&self, kind: Kind, commit: Commit, lease: Lease) -> Result<bool> {
+        self.send(kind, commit, lease).await.unwrap_or(Err(StoreError::Closed))
+    }
+
+    fn send(&self, kind: Kind, commit: Commit, lease: Lease) -> oneshot::Receiver<Result<bool>> {
+        let (reply, answer) = oneshot::channel();
+        // If the task is gone, so is the reply.
+        let _ = self.steps.send(Step { kind, commit, lease, reply });
+        answer
+    }
+}
+
+impl Tenure for Claim {
+    fn lease(&self) -> &Lease {
+        &self.lease
+    }
+}
+
+impl std::fmt::Debug for Claim {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.lease.fmt(f)
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        drop(self.writer.send(Kind::Leave, Commit::new(self.fence.clone()), self.lease.clone()));
+    }
+}
+
+struct Task {
+    link: Link,
+    membership: Arc<Membership>,
+    changes: Arc<Changes>,
+    lease_length: Duration,
+    number: i64,
+}
+
+impl Task {
+    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Step>) {
+        let (mut waiting, closed) = (Vec::new(), self.membership.closed.clone());
+        while !closed.is_cancelled() {
+            if waiting.is_empty() {
+                waiting.extend(closed.run_until_cancelled(inbox.recv()).await.flatten());
+            }
+            let room = GROUP_STEPS - waiting.len();
+            waiting.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(room));
+            let Some(lease) = waiting.first().map(|step| step.lease.clone()) else { continue };
+            let group = Vec::from_iter(waiting.drain(..group_length(&waiting)));
+
+            let granted = tokio::select! {
+                biased;
+                () = lease.lost() => None,
+                granted = self.write_until_settled(&lease, &group) => granted,
+            };
+            if granted.is_none() {
+                // The fate of these steps is unknown. Without the lease, whoever gets their scopes next reads it.
+                lease.end();
+            }
+            for (position, step) in group.into_iter().enumerate() {
+                let granted = granted.as_ref().and_then(|granted| granted.get(position).copied());
+                if step.kind == Kind::Commit {
+                    self.changes.note(step.commit.fence().scope());
+                }
+                let _ = step.reply.send(granted.ok_or_else(|| self.membership.lease_lost()));
+            }
+        }
+        self.link.close().await;
+    }
+
+    async fn write_until_settled(&mut self, lease: &Lease, group: &[Step]) -> Option<Vec<bool>> {
+        self.number += 1;
+        let mut failing_since = None;
+        loop {
+            match within(PATIENCE, self.write(lease, group)).await {
+                Ok(granted) => return granted,
+                Err(error)
+                    if failing_since.get_or_insert_with(Instant::now).elapsed() > self.lease_length =>
+                {
+                    tracing::error!(%error, "the database refuses this node's commits");
+                    return None;
+                }
+                Err(_) => sleep(PAUSE).await,
+            }
+        }
+    }
+
+    async fn write(&mut self, lease: &Lease, group: &[Step]) -> Result<Option<Vec<bool>>> {
+        let kinds = group.iter().map(|step| match step.kind {
+            Kind::Acquire => "acquire",
+            Kind::Commit => "commit",
+            Kind::Release => "release",
+            Kind::Leave => "leave",
+        });
+        let fences = group.iter().map(|step| step.commit.fence());
+        let (scopes, epochs): (Vec<&[u8]>, Vec<i64>) =
+            fences.map(|fence| (fence.scope().as_bytes(), fence.epoch().cast_signed())).unzip();
+        let writes = group.iter().zip(1..).flat_map(|(step, position)| {
+            step.commit.writes().map(move |(key, value)| (position, key, value))
+        });
+        let (positions, keys, values): (Vec<i32>, Vec<_>, Vec<_>) = writes.collect();
+        let write = query_scalar("SELECT write_group($1, $2, $3, $4, $5, $6, $7, $8)")
+            .bind(lease.node())
+            .bind(self.number);
+        let write = write
+            .bind(Vec::from_iter(kinds))
+            .bind(scopes)
+            .bind(epochs)
+            .bind(positions)
+            .bind(keys)
+            .bind(values);
+        let mut connection = self.link.take().await?;
+        // All rows, because only the message that follows them says that the transaction has committed.
+        let granted = write.fetch_all(&mut connection).await?.pop().flatten();
+        self.link.put_back(connection);
+        Ok(granted)
+    }
+}
+
+/// How many of the first steps can go together: those of one lease, among which order does not matter.
+fn group_length(steps: &[Step]) -> usize {
+    let (mut scopes, mut keys, mut bytes) = (HashSet::new(), HashSet::new(), 0);
+    let fits = |step: &&Step| {
+        let had_room = bytes < GROUP_BYTES;
+        bytes += step.commit.bytes();
+        had_room
+            && step.lease.node() == steps[0].lease.node()
+            && scopes.insert(step.commit.fence().scope().to_owned())
+            && step.commit.writes().all(|(key, _)| keys.insert(key.to_owned()))
+    };
+    steps.iter().take_while(fits).count()
+}
