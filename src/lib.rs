@@ -32,6 +32,7 @@
 //! | `providers` | in [`model`], models behind the OpenAI and Anthropic protocols |
 //! | `lua` | in `tools`, the `lua` tool |
 //! | `mcp` | in `tools`, the tools of MCP servers |
+//! | `postgres` | in [`storage`], a store that several processes share |
 //! | `cli` (default) | the `relane` binary |
 
 #![cfg_attr(

@@ -1,6 +1,6 @@
 //! A lane as JSON Lines. `docs/history.md` describes the format.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 
 use relane_storage::Scan;
 use serde::{Deserialize, Serialize};
@@ -30,9 +30,10 @@ pub(crate) enum Line {
         key: String,
         used: KeyUse,
     },
-    /// With the number of the last event, so that a file that was cut off is noticed.
+    /// With the number of the last event and whether a lane follows, so that a file that was cut off is noticed.
     End {
         seq: u64,
+        more: bool,
     },
 }
 
@@ -123,7 +124,7 @@ impl Exporter {
             }
             Section::End | Section::Done => {
                 self.section = Section::Done;
-                self.ready.push_back(Line::End { seq: self.seq });
+                self.ready.push_back(Line::End { seq: self.seq, more: false });
             }
         }
         Ok(())
@@ -133,9 +134,16 @@ impl Exporter {
 /// The lanes in an export, by the names that they had. An error names the line.
 pub(crate) fn parse_export(text: &str) -> Result<Vec<(String, LaneCopy)>, Rejection> {
     let (mut lanes, mut open) = (Vec::new(), None::<(String, LaneCopy)>);
+    let (mut names, mut has_ended) = (HashSet::new(), false);
     for (line, number) in text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()) {
         let mistake = |why: String| Rejection::Invalid(format!("line {number}: {why}"));
         open = match (parse_line(line).map_err(mistake)?, open) {
+            (_, None) if has_ended => {
+                return Err(mistake("the export has ended; import one at a time".into()));
+            }
+            (Line::Lane { name, .. }, None) if !names.insert(name.clone()) => {
+                return Err(mistake(format!("lane {name:?} comes twice")));
+            }
             (Line::Lane { name, version: VERSION }, None) => Some((name, LaneCopy::default())),
             (Line::Lane { version, .. }, None) => {
                 return Err(mistake(format!(
@@ -143,12 +151,15 @@ pub(crate) fn parse_export(text: &str) -> Result<Vec<(String, LaneCopy)>, Reject
                 )));
             }
             (_, None) => return Err(mistake("an export starts with a line that names its lane".into())),
-            (Line::End { seq }, Some((name, copy))) if seq == copy.last_seq() && !copy.commits.is_empty() => {
+            (Line::End { seq, more }, Some((name, copy)))
+                if seq == copy.last_seq() && !copy.commits.is_empty() =>
+            {
                 copy.check_end().map_err(mistake)?;
                 lanes.push((name, copy));
+                has_ended = !more;
                 None
             }
-            (Line::End { seq }, Some(_)) => {
+            (Line::End { seq, .. }, Some(_)) => {
                 return Err(mistake(format!("the lane should end at event {seq}, so lines are missing")));
             }
             (line, Some((name, mut copy))) => {
@@ -156,8 +167,8 @@ pub(crate) fn parse_export(text: &str) -> Result<Vec<(String, LaneCopy)>, Reject
             }
         };
     }
-    if open.is_some() || lanes.is_empty() {
-        Err(Rejection::Invalid("it is cut off: its last line is not an end".into()))
+    if !has_ended {
+        Err(Rejection::Invalid("it is cut off: its last line does not end its last lane".into()))
     } else {
         Ok(lanes)
     }
@@ -177,7 +188,7 @@ fn parse_line(line: &str) -> Result<Line, String> {
     }
     let mut json = serde_json::Deserializer::from_str(line);
     json.disable_recursion_limit();
-    Line::deserialize(&mut json)
-        .and_then(|line| json.end().map(|()| line))
-        .map_err(|error| format!("it is not a line of an export: {error}"))
+    Line::deserialize(&mut json).and_then(|line| json.end().map(|()| line)).map_err(|error| {
+        format!("it is not a line of an export: {error}").replace(" at line 1 column ", " at column ")
+    })
 }

@@ -6,6 +6,7 @@ use super::moves::Move;
 use super::recovery::{self, Step};
 use super::state::Stage;
 use super::{Drive, Machine};
+use crate::policy::AGENT;
 use crate::record::{CallId, Ground, Reason, RunId, display_as_json_name};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,7 +59,9 @@ impl Machine {
                 Step::Fail => Action::Error,
                 Step::Unknown => Action::Unknown,
             };
-            let proviso = if action == Action::Replay && situation.call.leans_on_others() {
+            let proviso = if action == Action::Replay
+                && (situation.call.leans_on_others() || situation.call.tool == AGENT)
+            {
                 ", unless a call that it made ends as unknown"
             } else {
                 ""

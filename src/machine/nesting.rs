@@ -215,6 +215,6 @@ impl Machine {
         let lines: String = call.nested.calls().skip(count.saturating_sub(LISTED)).map(line).collect();
         let which =
             if count > LISTED { format!(", of which these are the last {LISTED}") } else { String::new() };
-        Some(format!("[It made {count} calls{which}:{lines}]"))
+        Some(format!("[It made {count} call{}{which}:{lines}]", if count == 1 { "" } else { "s" }))
     }
 }

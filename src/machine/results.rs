@@ -37,7 +37,7 @@ impl CallResult {
 
     pub(super) fn resolved(decision: &Decision) -> Self {
         let stock = || format!("This call was interrupted, and {} by {}.", decision.verdict, decision.by);
-        let mut output = Output::text(decision.note.clone().unwrap_or_else(stock));
+        let mut output = Output::reported(decision.note.clone().unwrap_or_else(stock));
         output.is_error = decision.verdict != Verdict::Succeeded;
         Self { settled_by: Some(SettledBy::Person), ..Self::returned(output) }
     }

@@ -74,6 +74,13 @@ impl Output {
         Self { is_error: true, ..Self::text(text) }
     }
 
+    /// For text that stands in for a tool's own result. If it is a JSON object or list, that is the details too.
+    pub(crate) fn reported(text: String) -> Self {
+        let details =
+            serde_json::from_str(&text).ok().filter(|value: &Value| value.is_object() || value.is_array());
+        Self { details, ..Self::text(text) }
+    }
+
     /// Sets [`details`](Self::details).
     pub fn with_details(mut self, details: Value) -> Self {
         self.details = Some(details);

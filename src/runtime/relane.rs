@@ -115,9 +115,10 @@ impl Relane {
                 decided = Some(lane);
             }
         }
-        if let [one, other, ..] = in_question[..] {
+        if in_question.len() > 1 {
             return Err(Rejection::Conflict(format!(
-                "call {call} waits in both {one} and {other}; name the lane"
+                "call {call} waits in {}; name one with --lane",
+                Vec::from_iter(in_question.iter().map(|lane| lane.as_str())).join(" and ")
             ))
             .into());
         }

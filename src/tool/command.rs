@@ -113,7 +113,7 @@ impl Tool for CommandTool {
         match serde_json::from_str(&printed.to_text()).ok().filter(|_| !printed.is_error) {
             Some(ProbeAnswer { happened: false, .. }) => Finding::DidNotHappen,
             Some(ProbeAnswer { output: Some(serde_json::Value::String(text)), .. }) => {
-                Finding::Happened(Output::text(text))
+                Finding::Happened(Output::reported(text))
             }
             Some(ProbeAnswer { output: Some(value), .. }) => Finding::Happened(Output::json(value)),
             Some(ProbeAnswer { output: None, .. }) => Finding::Happened(Output::text(

@@ -111,3 +111,24 @@ fn a_credential_is_good_for_one_attempt() {
     assert!(!project.path("ran").exists());
     project.relane("memo get x").exits(2).says("only inside a command tool");
 }
+
+#[test]
+fn a_script_gets_a_table_whether_the_tool_its_probe_or_a_person_gives_the_json() {
+    let project = Project::with_config(
+        r#"on_unknown = "hold"
+        [tools.direct]
+        command = ["echo", '{"id": 1}']
+        [tools.probed]
+        command = ["sh", "-c", "kill -9 $$"]
+        probe = ["echo", '{"happened": true, "output": "{\"id\": 2}"}']
+        [tools.held]
+        command = ["sh", "-c", "kill -9 $$"]"#,
+    );
+    let script = "return {tools.direct{}.id, tools.probed{}.id, tools.held{}.id}";
+    project.run(json!([{"tool": "lua", "args": {"script": script}}])).exits(3);
+    let held = project.relane("pending --json").json()["call"].take();
+    project
+        .relane(&format!(r#"resolve {} --as succeeded --output {{"id":3}}"#, held.as_str().unwrap()))
+        .exits(0);
+    assert_eq!(project.relane("resume --json").exits(0).each("text"), json!(["[1,2,3]"]));
+}

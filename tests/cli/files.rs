@@ -126,3 +126,11 @@ fn write_cannot_change_the_settings_that_limit_it() {
     );
     assert!(!project.path("relane.toml").exists());
 }
+
+#[test]
+fn a_script_cannot_damage_a_file_by_copying_it_as_text() {
+    let project = Project::new();
+    project.write("latin", b"caf\xe9");
+    let result = project.call("lua", json!({"script": "fs.write('copy', fs.read('latin'))"}));
+    assert!(result["text"].as_str().unwrap().contains("is not UTF-8") && !project.path("copy").exists());
+}

@@ -69,10 +69,19 @@ pub(super) async fn forecast(global: &Global, out: &Out, lane: Option<String>) -
     let session = open(global)?;
     let items = session.collect(session.execute(Work::Forecast { lane })).await;
     outstay_guests(&session).await;
-    let forecasts = items?
-        .into_iter()
-        .filter_map(|item| if let Item::Forecast(forecast) = item { Some(forecast) } else { None });
-    out.print_all(Vec::from_iter(forecasts), view::tables::forecasts).map(|()| Exit::Ok)
+    let (mut forecasts, mut setback) = (Vec::new(), None);
+    for item in items? {
+        match item {
+            Item::Forecast(forecast) => forecasts.push(forecast),
+            Item::Setback(exit) => setback = Some(exit),
+            _ => {}
+        }
+    }
+    // An empty table would say that no call is interrupted.
+    if setback.is_none() || !forecasts.is_empty() {
+        out.print_all(forecasts, view::tables::forecasts)?;
+    }
+    Ok(setback.unwrap_or(Exit::Ok))
 }
 
 pub(super) async fn resume(global: &Global, out: &Out, lane: Option<String>) -> Ended {

@@ -79,6 +79,12 @@ pub(super) async fn scenario(session: &Session, out: &Out, lane: String) -> Resu
         }
     }
     let script = recorder.finish();
+    let mut prompts = std::collections::HashSet::new();
+    if !script.scenarios.iter().all(|scenario| prompts.insert(&scenario.marker)) {
+        view::note(
+            "Several runs had the same prompt. The script gives each of them the first one's responses.",
+        );
+    }
     let toml = toml::to_string(&script).map_err(|error| Failure::bad_input("the scenario", error))?;
     out.print(&json!({"script": toml}), || toml.trim_end().into())
 }
@@ -95,7 +101,7 @@ pub(super) async fn import(global: &Global, out: &Out, file: &Path, to: Option<S
 /// Sends a request that makes a lane.
 pub(super) async fn create(session: &Session, out: &Out, request: Request) -> Result<(), Failure> {
     for lane in session.collect(request).await?.into_iter().filter_map(Item::lane) {
-        out.print(&lane, || format!("Made lane {}, up to event {}.", lane.lane, lane.seq))?;
+        out.print(&lane, || format!("Made lane {}.", lane.lane))?;
         if lane.status == LaneStatus::Held {
             view::note(format_args!(
                 "It has unfinished work, and is held. To let it go on:\n  {} release {}",

@@ -29,6 +29,9 @@ pub(super) async fn verify(global: &Global, out: &Out) -> Ended {
 }
 
 async fn check(session: &Session, out: &Out) -> Result<(), Failure> {
+    if !session.has_store() {
+        return Err(Failure::new(Exit::BadInput, "nothing was verified; name the store with --store"));
+    }
     let (mut replies, mut parts, mut events, mut faults) =
         (session.request(Request::Inspect(Inspection::Verify)), 0, 0, 0);
     while let Some(Item::Verified(verified)) = replies.next().await? {

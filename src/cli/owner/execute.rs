@@ -2,7 +2,7 @@
 
 use super::Standing;
 use super::answer::{Answer, Stop};
-use crate::cli::exit::Failure;
+use crate::cli::exit::{Exit, Failure};
 use crate::cli::protocol::{Item, Settings, Work};
 use crate::journal::Lanes;
 use crate::{Batch, Error, Lane, LaneStatus, Rejection, RunId, RunReport, Update};
@@ -90,6 +90,7 @@ impl Answer<'_> {
                         "The daemons' settings decide about lane {lane}. Ask one with --url."
                     )))
                     .await?;
+                    self.send(Item::Setback(Exit::BadInput)).await?;
                     continue;
                 }
                 let forecasts = async {
@@ -110,7 +111,8 @@ impl Answer<'_> {
                             "Lane {} cannot go on: {error}",
                             desk.shown(lane.name().to_owned())
                         )))
-                        .await?
+                        .await?;
+                        self.send(Item::Setback(Failure::from(error).exit)).await?
                     }
                 }
             }

@@ -1,5 +1,7 @@
 //! The owner's answers about what has happened. None of them starts a tool, a probe or a request.
 
+use std::collections::VecDeque;
+
 use super::answer::{Answer, Stop};
 use crate::cli::args::Filter;
 use crate::cli::protocol::{Inspection, Item};
@@ -40,7 +42,14 @@ impl Answer<'_> {
                 Ok(())
             }
             Inspection::Calls { lane: Some(lane), filter } => {
-                self.calls(&desk.existing_lane(&lane).await?, &filter).await
+                let lane = desk.existing_lane(&lane).await?;
+                self.calls(&lane, &filter).await?;
+                for subagent in
+                    journal.lanes(Lanes::All, &lane.lane_name().descendants(), "", usize::MAX).await?
+                {
+                    self.calls(&self.owner.relane().lane_named(subagent), &filter).await?;
+                }
+                Ok(())
             }
             Inspection::Calls { lane: None, filter } => {
                 for lane in desk.lanes(Lanes::All, "", usize::MAX).await? {
@@ -119,14 +128,23 @@ impl Answer<'_> {
 
     async fn export(&mut self, root: &LaneName) -> Result<(), Stop> {
         let journal = self.owner.relane().journal();
-        for lane in [root.clone()]
-            .into_iter()
-            .chain(journal.lanes(Lanes::All, &root.descendants(), "", usize::MAX).await?)
-        {
+        let mut to_come = VecDeque::from([root.clone()]);
+        while let Some(lane) = to_come.pop_front() {
             let mut lines = journal.export(&lane);
             while let Some(line) = lines.next().await? {
                 let line = match line {
                     Line::Lane { name, version } => Line::Lane { name: self.desk.shown(name), version },
+                    Line::End { seq, .. } => {
+                        // Listed only now, so that no subagent that these events have started is missed.
+                        let subagents =
+                            journal.lanes(Lanes::All, &lane.descendants(), "", usize::MAX).await?;
+                        to_come.extend(
+                            subagents
+                                .into_iter()
+                                .filter(|below| below.parent().is_some_and(|(parent, _)| parent == lane)),
+                        );
+                        Line::End { seq, more: !to_come.is_empty() }
+                    }
                     other => other,
                 };
                 self.send(Item::Exported(line)).await?;

@@ -12,7 +12,12 @@ const ARGS_WIDTH: usize = 100;
 
 pub(in crate::cli) fn run(run: &RunReport) -> String {
     let row = |(depth, call): (usize, &CallReport)| {
-        let took = call.started_at.zip(call.finished_at).map(|(start, end)| text::duration(end.since(start)));
+        // After a crash, most of that time may be how long relane was down.
+        let took = call
+            .started_at
+            .zip(call.finished_at)
+            .filter(|_| call.reason != Some(crate::Reason::Crash))
+            .map(|(start, end)| text::duration(end.since(start)));
         let id = call.id.clone().unwrap_or_else(|| "-".into());
         [
             call.call.to_string(),

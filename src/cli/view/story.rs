@@ -74,6 +74,7 @@ fn heading(call: &CallReport) -> String {
     let took = call
         .started_at
         .zip(call.finished_at)
+        .filter(|_| call.reason != Some(crate::Reason::Crash))
         .map(|(start, end)| format!(", {}", text::duration(end.since(start))));
     let name = text::one_line(&format!("{}{id}", call.tool), WIDTH);
     format!(

@@ -134,7 +134,14 @@ pub(super) fn waiting_call(call: &Pending) -> String {
         lines += &format!("\n  It repeats call {earlier}, which may already have taken effect.");
     }
     if let Some(reason) = call.reason {
-        lines += &format!("\n  It was interrupted ({reason}) at {}, and may have taken effect.", call.since);
+        // Only the restart's time is known of a crash.
+        let when = if reason == crate::Reason::Crash {
+            format!("between {} and", call.call.minted_at())
+        } else {
+            "at".into()
+        };
+        lines +=
+            &format!("\n  It was interrupted ({reason}) {when} {}, and may have taken effect.", call.since);
         lines += &text::indented(call.text.as_deref().unwrap_or_default());
     }
     lines + &super::runs::memos(&call.memos)

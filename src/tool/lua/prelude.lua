@@ -327,6 +327,8 @@ env.fs = {
   read = function(path)
     local result = call_all({ { "read", { path = in_workspace(path) } } })[1]
     if result.parts > 1 then error(path .. " is a picture, or too long for one read; use tools.read", 2) end
+    -- Writing such text back would damage the file.
+    if host.scan(result.value, "\u{FFFD}", 0, LITERAL) then error(path .. " is not UTF-8; use tools.read", 2) end
     return result.value
   end,
   write = function(path, text) call_all({ { "write", { path = in_workspace(path), content = as_text(text) } } }) end,

@@ -207,8 +207,9 @@ fn value_of(tool: &str, output: Output) -> Value {
         })
     };
     match output.details {
-        Some(details) if !output.is_error && !is_programs(&details) => details,
-        Some(_) if !output.is_error && tool != "bash" && text.trim_start().starts_with(['{', '[']) => {
+        _ if output.is_error || tool == "bash" => text.into(),
+        Some(details) if !is_programs(&details) => details,
+        Some(_) if text.trim_start().starts_with(['{', '[']) => {
             serde_json::from_str(&text).unwrap_or(text.into())
         }
         _ => text.into(),

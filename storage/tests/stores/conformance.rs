@@ -8,9 +8,11 @@ use relane_storage::{Commit, MAX_KEY_BYTES, MemoryStore, Scan, SledStore, Store,
 
 use crate::{pattern, put};
 
+type Opening = Pin<Box<dyn Future<Output = Arc<dyn Store>>>>;
+
 struct Backend {
     store: Arc<dyn Store>,
-    open_again: Box<dyn Fn() -> Pin<Box<dyn Future<Output = Arc<dyn Store>>>>>,
+    open_again: Box<dyn Fn() -> Opening>,
 }
 
 impl Backend {
@@ -33,8 +35,7 @@ impl Backend {
         let options = crate::postgres::new_schema();
         let open = move || {
             let opening = relane_storage::PostgresStore::open(options.clone());
-            Box::pin(async { Arc::new(opening.await.unwrap()) as Arc<dyn Store> })
-                as Pin<Box<dyn Future<Output = _>>>
+            Box::pin(async { Arc::new(opening.await.unwrap()) as Arc<dyn Store> }) as Opening
         };
         Self { store: open().await, open_again: Box::new(open) }
     }

@@ -156,11 +156,11 @@ fn a_decision_records_its_tokens_name_whatever_is_claimed() {
 #[test]
 fn tokens_reach_neither_programs_nor_file_tools_nor_the_log() {
     let read = |path| json!({"tool": "read", "args": {"path": path}});
-    let (project, daemon) = start();
+    let (_project, daemon) = start();
     let search = json!({"tool": "search", "args": {"pattern": "hush"}});
     let results = daemon.run("main", json!([bash("env"), read("vic.txt"), search]))["results"].take();
     assert_eq!(each(&results, "outcome"), json!(["ok", "error", "ok"]));
-    let seen = each(&results, "text").to_string() + &project.read("daemon.log");
+    let seen = each(&results, "text").to_string() + &std::fs::read_to_string(&daemon.log).unwrap();
     assert!(seen.contains("PLAIN=visible") && !seen.contains("hush-"), "{seen}");
 
     let project = Project::new();

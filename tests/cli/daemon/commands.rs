@@ -94,7 +94,7 @@ fn a_daemon_takes_over_from_a_run_without_cutting_its_call_short() {
     wait_until(|| project.noted("a") == 1);
     let mut daemon = std::thread::scope(|threads| {
         let starting = threads.spawn(|| Daemon::start(&project));
-        wait_until(|| project.read("daemon.log").contains("waiting for the process"));
+        wait_until(|| project.read("daemon-1.log").contains("waiting for the process"));
         project.write("a", "");
         starting.join().unwrap()
     });

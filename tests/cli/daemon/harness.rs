@@ -5,7 +5,6 @@ use std::io::{self, BufRead, BufReader};
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use reqwest::Method;
@@ -54,8 +53,8 @@ impl Daemon {
 
     #[allow(deprecated, reason = "ring is the provider that relane is built with")]
     pub fn start_with(project: &Project, adjust: impl FnOnce(&mut Command)) -> Self {
-        static STARTED: AtomicUsize = AtomicUsize::new(0);
-        let log = format!("daemon-{}.log", STARTED.fetch_add(1, Ordering::Relaxed));
+        let log =
+            (1..).map(|start| format!("daemon-{start}.log")).find(|log| !project.path(log).exists()).unwrap();
         let (mut command, log) = (project.command("serve --listen 127.0.0.1:0 --json"), project.path(&log));
         adjust(command.stderr(File::create(&log).unwrap()));
         let given = |name| command.get_envs().find(|(key, _)| *key == name)?.1?.to_str().map(str::to_owned);

@@ -78,6 +78,19 @@ fn a_bad_export_is_refused_with_its_line_and_stores_nothing() {
 }
 
 #[test]
+fn an_export_without_its_subagent_or_beside_another_is_refused() {
+    let project = looking::with_subagent();
+    let export = project.relane("export main").stdout;
+    let first_lane = &export[..export.rfind("{\"lane\"").unwrap()];
+    for (text, message) in [(first_lane, "it is cut off"), (&export.repeat(2), "one at a time")] {
+        project.write("x.jsonl", text);
+        project.relane("import x.jsonl --to copy").exits(2).says(message);
+    }
+    assert_eq!(project.relane("lanes --json").lines().len(), 2);
+    assert!(project.relane("show main --tool bash --json").json()["lane"].as_str().unwrap().contains("/~"));
+}
+
+#[test]
 fn a_fork_from_any_point_runs_none_of_its_originals_calls() {
     let project = resumed();
     let before = starts(&project);

@@ -68,7 +68,7 @@ fn a_stopping_node_hands_each_lane_over_once_that_has_drained() {
 fn without_its_database_a_node_ends_its_tools_answers_503_and_recovers() {
     let site = Site::new(TOOLS);
     let node = site.node("a");
-    let run = node.submit("main", json!([{"tool": "fetch"}, bash("setsid sh -c 'echo $$ > stray.pid; echo stray >> ledger; sh gate never'")]));
+    let run = node.submit("main", json!([{"tool": "fetch"}, bash("setsid sh -c 'echo $$ > stray.pid; echo stray >> ledger; sh gate never' & wait")]));
     ["fetch on a", "stray"].into_iter().for_each(|line| site.await_note(line));
 
     site.database.control("crash");
