@@ -197,14 +197,7 @@ pub(super) enum Command {
     /// Kill a relane in mid-batch, resume it, and show what it knows
     Demo,
     /// Measure durable calls a second, on a scratch store beside --store
-    Bench {
-        /// How many lanes work at once
-        #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=100_000))]
-        lanes: u32,
-        /// How many batches of 8 calls each lane runs
-        #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..=10_000_000))]
-        turns: u32,
-    },
+    Bench(Bench),
     /// Inside a command tool: run a command at most once, and give a replay its stored output
     Step {
         name: String,
@@ -257,6 +250,25 @@ pub(super) struct Submitting {
     /// Narrow what the run may do
     #[arg(long, value_parser = capability(), default_value = "full")]
     pub(super) capability: Capability,
+}
+
+#[derive(Debug, Clone, Copy, Args, serde::Serialize)]
+pub(super) struct Bench {
+    /// How many agents work at once
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=100_000))]
+    pub(super) lanes: u32,
+    /// How many batches each one's model asks for
+    #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..=10_000_000))]
+    pub(super) turns: u32,
+    /// How many calls a batch has
+    #[arg(long, default_value_t = 8, value_parser = value_parser!(u32).range(1..=10_000))]
+    pub(super) width: u32,
+    /// How long each result is
+    #[arg(long, value_name = "BYTES", default_value_t = 1024, value_parser = value_parser!(u32).range(1..=1 << 20))]
+    pub(super) result_bytes: u32,
+    /// Compact each transcript once it has this many messages
+    #[arg(long, value_name = "MESSAGES", value_parser = value_parser!(u32).range(8..))]
+    pub(super) compact_at: Option<u32>,
 }
 
 #[derive(Debug, Args)]

@@ -23,6 +23,7 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::Parser;
+use clap::error::{ContextKind, ContextValue};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -32,7 +33,7 @@ use self::exit::{Exit, Failure};
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| without_urls(error).exit());
     let logs_json = start_logging(&cli);
     let exit = run(cli).unwrap_or_else(|failure| {
         if logs_json && tracing::enabled!(tracing::Level::ERROR) {
@@ -43,6 +44,16 @@ pub fn main() -> ExitCode {
         failure.exit
     });
     ExitCode::from(exit as u8)
+}
+
+fn without_urls(mut error: clap::Error) -> clap::Error {
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand] {
+        if error.get(kind).is_some_and(|quoted| place::may_hold_password(&quoted.to_string())) {
+            error.insert(kind, ContextValue::String("(a URL)".into()));
+            error.remove(ContextKind::Suggested);
+        }
+    }
+    error
 }
 
 /// A daemon logs more, and as JSON unless a person is watching. Gives whether it is JSON.

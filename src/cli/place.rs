@@ -23,7 +23,9 @@ impl Place {
                 Err(StoreError::Failed(why)) => Err(Failure::bad_input(flag, why)),
                 Err(other) => Err(Failure::bad_input(flag, other)),
             };
-        } else if given.exists() && !given.is_dir() {
+        } else if has_settings(&given.to_string_lossy()) {
+   return Err(Failure::bad_input(flag, "give a database as a URL, such as postgres://USER@HOST/NAME"));
+} else if given.exists() && !given.is_dir() {
             return Err(Failure::bad_input(given.display(), "a store is a folder, and this is a file"));
         }
         Ok(Self::Folder(given.into()))
@@ -52,9 +54,19 @@ impl fmt::Display for Place {
 }
 
 /// One slash is enough, or a mistyped URL would become a folder with a password in its name.
-pub(super) fn is_url(given: &Path) -> bool {
+fn is_url(given: &Path) -> bool {
     let given = given.to_string_lossy();
     given.contains("://") || given.starts_with("postgres:") || given.starts_with("postgresql:")
+}
+
+/// The other way in which PostgreSQL's own programs take a database.
+fn has_settings(given: &str) -> bool {
+    given.split_whitespace().any(|word| ["host=", "dbname=", "password="].iter().any(|key| word.starts_with(key)))
+}
+
+/// Whether a message must not quote this argument.
+pub(super) fn may_hold_password(argument: &str) -> bool {
+    is_url(argument.as_ref()) || has_settings(argument)
 }
 
 /// Its errors name the database.

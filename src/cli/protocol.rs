@@ -1,6 +1,6 @@
 //! What a command and the store's owner say to each other: one request a connection, then its replies.
 //!
-//! Every request may be sent twice, since a command starts over with whoever owns the store next.
+//! Nearly every request may be sent twice, since a command starts over with whoever owns the store next.
 
 use std::fs::File;
 use std::io;
@@ -108,6 +108,13 @@ pub(super) enum Request {
         credential: String,
         request: MemoRequest,
     },
+}
+
+impl Request {
+    /// A second `retry` could give a call that is held again one more attempt.
+    pub(super) fn is_repeatable(&self) -> bool {
+        !matches!(self, Self::Decide { decision, .. } if decision.verdict == crate::Verdict::Retry)
+    }
 }
 
 /// Each is answered with a list that only ever grows at its end, so a new owner can go on where one left off.

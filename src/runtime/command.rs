@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::journal::Pruning;
 use crate::machine::Submission;
-use crate::record::{CallId, Decision, RunId};
+use crate::record::{CallId, Decision, RunId, Verdict};
 
 /// Each is answered once its consequences are on stable storage.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -48,6 +48,8 @@ impl Command {
         match self {
             Self::Submit(submission) => submission.key.is_some(),
             Self::Cancel(run) | Self::Stop(run) => run.is_some(),
+// The call may be held again by then, and would get one more attempt.
+Self::Decide(_, decision) => decision.verdict != Verdict::Retry,
             _ => true,
         }
     }

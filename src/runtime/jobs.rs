@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use relane_storage::cluster::Lease;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::{JoinError, JoinSet};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span, info_span};
@@ -85,9 +86,11 @@ impl Jobs {
     /// Ends every job, and every process that they have started.
     pub(super) async fn abandon(&mut self) {
         self.thought = None;
-        self.tasks.abort_all();
+        // First in the way that lets a tool pass it on, as to an MCP server.
+        self.aborts.values().for_each(CancellationToken::cancel);
+        let _ = timeout(ABORT_PATIENCE, async { while self.tasks.join_next().await.is_some() {} }).await;
         // A tool that blocks its thread is not waited for.
-        let _ = tokio::time::timeout(ABORT_PATIENCE, self.tasks.shutdown()).await;
+        let _ = timeout(ABORT_PATIENCE, self.tasks.shutdown()).await;
         join_all(self.programs.drain().map(|(call, attempt)| process::sweep(call, attempt))).await;
     }
 

@@ -97,8 +97,13 @@ impl Lane {
             Some(seq) => seq,
             None => self.first_seq(run).await?,
         };
-        let last_seq = self.shared().ask(&self.name, Command::Wait(run)).await?.last_seq;
+        let last_seq = self.await_rest(run).await?;
         inspect::read_run(journal, &self.name, run, first_seq..=last_seq).await
+    }
+
+    /// Waits as [`wait`](Self::wait) does, and gives only the number of the lane's last event.
+    pub(crate) async fn await_rest(&self, run: RunId) -> Result<u64> {
+        Ok(self.shared().ask(&self.name, Command::Wait(run)).await?.last_seq)
     }
 
     /// Cancels the oldest unfinished run, if there is one, and gives it once that is stored. Its running

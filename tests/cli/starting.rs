@@ -51,3 +51,17 @@ fn looking_and_benchmarking_leave_no_store_behind() {
     }
     assert_eq!(std::fs::read_dir(project.path("")).unwrap().count(), 1);
 }
+
+#[test]
+fn a_misplaced_or_mistyped_database_shows_no_password_and_makes_no_folder() {
+    let project = Project::new();
+    for arguments in [
+        "migrate postgres://me:hunter2@127.0.0.1:1/app",
+        "postgres://me:hunter2@127.0.0.1:1/app lanes",
+        "credit acme 1 --store postgres:/me:hunter2@127.0.0.1:1/app",
+        "credit acme 1 --store host=127.0.0.1\tpassword=hunter2",
+    ] {
+        assert!(!project.relane(arguments).exits(2).stderr.contains("hunter2"), "{arguments}");
+    }
+    assert_eq!(std::fs::read_dir(project.path(".")).unwrap().count(), 1);
+}

@@ -82,7 +82,7 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
         Command::Init => setup::init(global, out),
         Command::Completions { shell } => setup::completions(out, shell),
         Command::Demo => demo::demo(out).await,
-        Command::Bench { lanes, turns } => bench::bench(global, out, lanes, turns).await,
+        Command::Bench(shape) => bench::bench(global, out, shape).await,
         Command::Step { name, idempotent, command } => {
             inside::step(global, out, name, idempotent, &command).await
         }

@@ -103,7 +103,10 @@ impl Mail {
     }
 
     async fn take_back(&self, recipient: NodeId, (asker, number): Thread) -> Result<bool> {
-        let delete = "DELETE FROM messages WHERE (recipient, asker, number, is_answer) = ($1, $2, $3, false)";
+        let delete = "DELETE FROM messages WHERE ctid = (
+            SELECT ctid FROM messages WHERE (recipient, asker, number, is_answer) = ($1, $2, $3, false)
+            FOR UPDATE SKIP LOCKED
+        )";
         let delete = query(delete).bind(recipient).bind(asker).bind(number);
         within(PATIENCE, async { Ok(delete.execute(&self.notifier.pool).await?.rows_affected() == 1) }).await
     }

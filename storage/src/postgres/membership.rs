@@ -186,7 +186,12 @@ async fn survey(link: &mut Link) -> Result<Arc<[Node]>> {
             WHERE id IN (SELECT id FROM nodes WHERE expires <= clock_timestamp() FOR UPDATE SKIP LOCKED)
             RETURNING id
         ), unread AS (
-            DELETE FROM messages WHERE EXISTS (SELECT FROM dead) AND recipient NOT IN (SELECT id FROM nodes EXCEPT TABLE dead)
+            -- A node that froze while it was reading its messages still has them locked.
+            DELETE FROM messages WHERE ctid = ANY (ARRAY(
+                SELECT ctid FROM messages
+                WHERE EXISTS (TABLE dead) AND recipient NOT IN (SELECT id FROM nodes EXCEPT TABLE dead)
+                FOR UPDATE SKIP LOCKED
+            ))
         )
         SELECT id, serves FROM nodes WHERE expires > clock_timestamp() ORDER BY id";
     let mut connection = link.take().await?;

@@ -87,7 +87,7 @@ fn an_export_without_its_subagent_or_beside_another_is_refused() {
         project.relane("import x.jsonl --to copy").exits(2).says(message);
     }
     assert_eq!(project.relane("lanes --json").lines().len(), 2);
-    assert!(project.relane("show main --tool bash --json").json()["lane"].as_str().unwrap().contains("/~"));
+    assert!(project.relane("show main --tool write --json").json()["lane"].as_str().unwrap().contains("/~"));
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn a_fork_from_any_point_runs_none_of_its_originals_calls() {
     project.relane("verify").exits(0);
     let (email, last) =
         (call_of(&project, "email"), project.relane("replay main --json").lines().pop().unwrap());
-    project.relane(&format!("resolve {email} --as failed")).exits(2).says("name the lane");
+    project.relane(&format!("resolve {email} --as failed")).exits(2).says("name one with --lane");
     project.relane(&format!("resolve {email} --as failed --lane main")).exits(0);
     project
         .start(json!([{"tool": "email"}]), &format!("--lane at{}", last["seq"]))

@@ -194,6 +194,23 @@ async fn a_question_is_answered_or_taken_back_and_a_commit_is_heard_of() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_node_that_froze_while_reading_its_messages_loses_its_scopes() {
+    let schema = new_name();
+    let other = open(&options(&url(), &schema)).await;
+    sql(format!(
+        "SET search_path = {schema}; INSERT INTO nodes OVERRIDING SYSTEM VALUE VALUES (99, 'infinity', false);
+        INSERT INTO scopes VALUES ('lane', 99, 1); INSERT INTO messages VALUES (99, 1, 1, false, '')"
+    ))
+    .await;
+    let mut frozen = PgConnection::connect(&url()).await.unwrap();
+    sqlx::raw_sql(AssertSqlSafe(format!("BEGIN; DELETE FROM {schema}.messages"))).execute(&mut frozen).await.unwrap();
+
+    sql(format!("UPDATE {schema}.nodes SET expires = now() WHERE id = 99")).await;
+    eventually(async || other.acquire("lane").await.ok()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn a_copy_is_of_one_moment() {
     let (store, copy) = (open(&new_schema()).await, MemoryStore::new());
     let fence = store.acquire("lane").await.unwrap();
