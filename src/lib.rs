@@ -46,6 +46,9 @@ mod batch;
 #[doc(hidden)]
 pub mod cli;
 mod error;
+#[cfg(all(any(test, fuzzing), feature = "providers"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod inspect;
 mod journal;
 mod limits;

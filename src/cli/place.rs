@@ -24,8 +24,11 @@ impl Place {
                 Err(other) => Err(Failure::bad_input(flag, other)),
             };
         } else if has_settings(&given.to_string_lossy()) {
-   return Err(Failure::bad_input(flag, "give a database as a URL, such as postgres://USER@HOST/NAME"));
-} else if given.exists() && !given.is_dir() {
+            return Err(Failure::bad_input(
+                flag,
+                "give a database as a URL, such as postgres://USER@HOST/NAME",
+            ));
+        } else if given.exists() && !given.is_dir() {
             return Err(Failure::bad_input(given.display(), "a store is a folder, and this is a file"));
         }
         Ok(Self::Folder(given.into()))
@@ -53,15 +56,21 @@ impl fmt::Display for Place {
     }
 }
 
-/// One slash is enough, or a mistyped URL would become a folder with a password in its name.
+/// A near miss counts, or a mistyped URL would become a folder with a password in its name.
 fn is_url(given: &Path) -> bool {
     let given = given.to_string_lossy();
-    given.contains("://") || given.starts_with("postgres:") || given.starts_with("postgresql:")
+    let has_credentials = given.split_once(':').is_some_and(|(_, rest)| rest.contains('@'));
+    has_credentials
+        || given.contains("://")
+        || given.starts_with("postgres:")
+        || given.starts_with("postgresql:")
 }
 
 /// The other way in which PostgreSQL's own programs take a database.
 fn has_settings(given: &str) -> bool {
-    given.split_whitespace().any(|word| ["host=", "dbname=", "password="].iter().any(|key| word.starts_with(key)))
+    given
+        .split_whitespace()
+        .any(|word| ["host=", "dbname=", "password="].iter().any(|key| word.starts_with(key)))
 }
 
 /// Whether a message must not quote this argument.

@@ -278,9 +278,11 @@ impl Replies<'_> {
         match self.exchange().await? {
             Ok(Reply::Item(item)) => return Ok(Step::Item(item)),
             Ok(Reply::Outage(_)) | Err(_) if !self.request.is_repeatable() => {
-    return Err(self.session.failure("did not answer, so this may have been stored. Look with `show` before you repeat it"));
-}
-Ok(Reply::Outage(failure)) => self.sit_out(failure).await?,
+                return Err(self.session.failure(
+                    "did not answer, so this may have been stored. Look with `show` before you repeat it",
+                ));
+            }
+            Ok(Reply::Outage(failure)) => self.sit_out(failure).await?,
             Ok(Reply::Done) => return Ok(Step::Done),
             Ok(Reply::Failed(failure)) => return Err(failure),
             Err(error) if error.kind() == ErrorKind::InvalidData => {

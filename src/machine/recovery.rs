@@ -132,7 +132,11 @@ impl Machine {
             Finding::DidNotHappen if situation.live.swept != Some(false) && !overruled => Some(false),
             Finding::DidNotHappen | Finding::CannotTell | Finding::Failed(_) => None,
         };
-        let error = if let Finding::Failed(error) = &finding { Some(brief(error)) } else { None };
+        let error = match &finding {
+            Finding::Failed(error) => Some(brief(error)),
+            _ => overruled
+                .then(|| "it found nothing, but the node that began the call may yet finish it".into()),
+        };
         self.schedule().live_mut(index).probe_overruled = overruled;
         self.emit(EventKind::ProbeAnswered { call, happened, error });
         if let Finding::Happened(output) = finding {

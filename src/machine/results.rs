@@ -134,11 +134,12 @@ fn in_words(reason: Reason) -> &'static str {
 
 fn cause(interruption: &Interruption) -> String {
     let cause = in_words(interruption.reason);
-    interruption
-        .detail
-        .as_ref()
-        .filter(|detail| *detail != cause)
-        .map_or_else(|| cause.into(), |detail| format!("{cause} ({detail})"))
+    match interruption.detail.as_ref().filter(|detail| *detail != cause) {
+        // On a shared store it need not have been one.
+        Some(detail) if interruption.reason == Reason::Crash => detail.clone(),
+        Some(detail) => format!("{cause} ({detail})"),
+        None => cause.into(),
+    }
 }
 
 pub(super) fn resolution_note(call: CallId, tool: &str, decision: &Decision) -> String {

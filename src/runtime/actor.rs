@@ -131,9 +131,9 @@ impl Actor<'_> {
                 None => {}
             }
         }
-        // A daemon has done what it can. Anyone else leaves unfinished work as an orphan, for a daemon to find.
-        let is_orphan =
-            self.writer.lease().is_some() && !self.shared.serves() && !self.machine.state().runs.is_empty();
+        // Unfinished work is left as an orphan, for a daemon that can go on with it.
+        let (state, is_shared) = (self.machine.state(), self.writer.lease().is_some());
+        let is_orphan = is_shared && !state.runs.is_empty() && !state.held;
         if is_orphan { Ok(()) } else { Ok(self.writer.release().await?) }
     }
 

@@ -43,7 +43,7 @@ impl Relane {
         self.journal().cluster().is_none_or(|cluster| is_ours(cluster, chore))
     }
 
-    /// These need not be orphans: they may have been migrated, or have lacked an agent that we now have.
+    /// These need not be orphans: they may have been migrated, or have been in a format that we can now read.
     async fn resume_unowned(&self, cluster: &dyn Cluster) {
         let unfinished =
             through_outages(|| self.journal().lanes(Lanes::Unfinished, "", "", usize::MAX)).await;

@@ -48,8 +48,8 @@ impl Command {
         match self {
             Self::Submit(submission) => submission.key.is_some(),
             Self::Cancel(run) | Self::Stop(run) => run.is_some(),
-// The call may be held again by then, and would get one more attempt.
-Self::Decide(_, decision) => decision.verdict != Verdict::Retry,
+            // The call may be held again by then, and would get one more attempt.
+            Self::Decide(_, decision) => decision.verdict != Verdict::Retry,
             _ => true,
         }
     }

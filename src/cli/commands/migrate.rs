@@ -23,11 +23,9 @@ pub(super) async fn migrate(global: &Global, out: &Out, to: &Path) -> Ended {
         Place::Folder(folder) if global.url.is_none() && SledStore::exists(&folder) => {
             SledStore::open(folder)
         }
-        _ => {
-            return Err(Failure::bad_input(
-                "--store",
-                "expected the folder of the store that is to be migrated",
-            ));
+        other => {
+            let why = "there is no sled store here to migrate; name its folder with --store, which overrides RELANE_STORE";
+            return Err(Failure::bad_input(other, why));
         }
     };
     let source = source.map_err(|error| match error {

@@ -241,7 +241,7 @@ impl Config {
     }
 
     pub(super) fn builder(&self, home: &Home, credentials: &Credentials) -> Result<Builder, Rejection> {
-        let (file, Home { folder: store, output, socket_folder }) = (&self.file, home);
+        let (file, Home { folder: store, socket_folder }, output) = (&self.file, home, &home.output());
         let mut workspace = Workspace::open(&self.workspace);
         if store.exists() {
             // A store that holds the workspace cannot be off limits as a whole.

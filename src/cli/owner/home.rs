@@ -19,15 +19,13 @@ const SETTLED: Duration = Duration::from_secs(10);
 pub(in crate::cli) struct Home {
     /// Absolute and without links, if it exists.
     pub(in crate::cli) folder: PathBuf,
-    /// For output that is too long for a result.
-    pub(in crate::cli) output: PathBuf,
     /// Where `step` and `memo` find the socket.
     pub(in crate::cli) socket_folder: PathBuf,
 }
 
 impl Home {
     pub(in crate::cli) fn of_store(folder: &Path) -> Self {
-        Self { folder: folder.into(), output: folder.join("output"), socket_folder: folder.into() }
+        Self { folder: folder.into(), socket_folder: folder.into() }
     }
 
     /// Other nodes, and a sled store, may have the same folder.
@@ -44,7 +42,12 @@ impl Home {
                 let _ = fs::remove_dir_all(node);
             }
         }
-        Ok(Self { output: folder.join("output/postgres"), socket_folder: folder.join(socket_folder), folder })
+        Ok(Self { socket_folder: folder.join(socket_folder), folder })
+    }
+
+    /// For output that is too long for a result.
+    pub(in crate::cli) fn output(&self) -> PathBuf {
+        self.folder.join("output")
     }
 
     /// Whether an owner has made it. Merely listing the tools must create nothing.

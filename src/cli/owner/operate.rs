@@ -69,7 +69,7 @@ impl Owner {
     /// Also removes the output files of the calls that are gone.
     pub(in crate::cli) async fn prune(&self, retention: Retention) -> Result<Pruned> {
         let pruned = self.0.relane.prune(retention).await?;
-        let files = self.0.home.as_ref().and_then(|home| fs::read_dir(&home.output).ok());
+        let files = self.0.home.as_ref().and_then(|home| fs::read_dir(home.output()).ok());
         for file in files.into_iter().flatten().flatten().map(|entry| entry.path()) {
             let call = file.file_prefix().and_then(|name| name.to_str()?.parse::<CallId>().ok());
             if let Some(call) = call

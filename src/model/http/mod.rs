@@ -8,6 +8,8 @@ mod endpoint;
 mod failure;
 #[cfg(test)]
 mod fixtures;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod names;
 mod openai;
 mod schema;

@@ -73,6 +73,16 @@ impl Membership {
         }
     }
 
+    pub(super) async fn out_of_reach(&self) -> StoreError {
+        let mut outage = self.outage.subscribe();
+        loop {
+            if let Err(error) = self.check_reach() {
+                return error;
+            }
+            self.closed.run_until_cancelled(outage.changed()).await;
+        }
+    }
+
     /// The row stays, for the caller to delete or to run out.
     pub(super) fn stop(&self) {
         self.closed.cancel();
@@ -155,6 +165,9 @@ impl Membership {
                 };
                 match (self.outage.send_replace(outage.clone()), outage) {
                     (None, Some(error)) => tracing::warn!(error, "the database cannot be reached"),
+                    (Some(earlier), Some(error)) if earlier != error => {
+                        tracing::warn!(error, "the database still cannot be reached")
+                    }
                     (Some(_), None) => tracing::info!("the database is back"),
                     _ => {}
                 }

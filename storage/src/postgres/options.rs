@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use sqlx::postgres::PgConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::{ConnectOptions, PgConnection, query};
 use url::Url;
 
@@ -49,6 +49,8 @@ impl PostgresOptions {
             return Err(malformed("must start with postgres://"));
         } else if url.fragment().is_some() || url[url::Position::BeforePath..].contains('@') {
             return Err(malformed(&format!("has a stray @ or #; {escape}")));
+        } else if url.path().contains(['&', '=']) {
+            return Err(malformed("needs a ? before its parameters"));
         }
         let (schemas, others): (Vec<_>, Vec<_>) =
             url.query_pairs().into_owned().partition(|(key, _)| key == "schema");
@@ -62,6 +64,7 @@ impl PostgresOptions {
         url.query_pairs_mut().clear().extend_pairs(others);
         let connect = PgConnectOptions::from_url(&url)
             .map_err(|_| malformed("has an invalid sslmode, port or escape"))?;
+        let connect = with_checked_tls(connect, &url)?;
         let connect = match connect.get_application_name() {
             Some(_) => connect,
             None => connect.application_name("relane"),
@@ -96,6 +99,19 @@ impl PostgresOptions {
         set_up(&mut connection, &self.schema).await?;
         Ok(connection)
     }
+}
+
+/// In these two cases `psql` refuses or verifies, and sqlx would accept any certificate.
+fn with_checked_tls(connect: PgConnectOptions, url: &Url) -> Result<PgConnectOptions> {
+    if std::env::var("PGSSLMODE").is_ok_and(|mode| !mode.is_empty() && mode.parse::<PgSslMode>().is_err()) {
+        return Err(StoreError::Failed("PGSSLMODE names no mode; try verify-full".into()));
+    }
+    let root = url.query_pairs().find(|(key, _)| key == "sslrootcert").map(|(_, file)| file.into_owned());
+    let root = root.or_else(|| std::env::var("PGSSLROOTCERT").ok()).filter(|root| !root.is_empty());
+    Ok(match connect.get_ssl_mode() {
+        PgSslMode::Require if root.is_some() => connect.ssl_mode(PgSslMode::VerifyCa),
+        _ => connect,
+    })
 }
 
 fn without_password(url: &Url) -> Url {
@@ -151,6 +167,14 @@ mod tests {
             let refusal = PostgresOptions::from_url(&format!("postgres://me:{password}@db/app"));
             assert!(refusal.is_err_and(|error| !error.to_string().contains("hunter2")), "{password}");
         }
+    }
+
+    #[test]
+    fn a_root_certificate_is_used_even_if_tls_is_only_required() {
+        let options =
+            PostgresOptions::from_url("postgres://db/app?sslmode=require&sslrootcert=ca.pem").unwrap();
+        assert!(matches!(options.connect.get_ssl_mode(), PgSslMode::VerifyCa));
+        assert!(PostgresOptions::from_url("postgres://db/app&password=hunter2").is_err());
     }
 
     #[test]

@@ -42,17 +42,20 @@ impl Reads {
     where
         F: Future<Output = Result<T>>,
     {
-        within(PATIENCE, async {
+        let reading = within(PATIENCE, async {
             let mut tries = 0;
             loop {
-                self.membership.check_reach()?;
                 match read(self.pool.acquire().await?).await {
                     Err(StoreError::Unavailable(_)) if tries < CONNECTIONS => tries += 1,
                     done => return done,
                 }
             }
-        })
-        .await
+        });
+        tokio::select! {
+            biased;
+            outage = self.membership.out_of_reach() => Err(outage),
+            read = reading => read,
+        }
     }
 
     pub(super) async fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {

@@ -8,7 +8,8 @@ use super::mark::Mark;
 use super::{catching_panics, real_sync, values};
 use crate::{Commit, Page, Result, Scan, StoreError};
 
-const CACHE_BYTES: u64 = 64 << 20;
+/// The page cache is behind it, so a larger one gains little.
+const CACHE_BYTES: u64 = 16 << 20;
 /// sled's background flusher also cleans segments for reuse, but only one each time it wakes. At its default of
 /// 500 ms a busy store fills them faster, and the file grows however little of it is live.
 const CLEAN_EVERY_MS: u64 = 50;

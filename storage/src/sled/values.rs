@@ -1,4 +1,4 @@
-//! How a value lies in sled: checksummed, and in pieces.
+//! How a value lies in sled: compressed, checksummed, and in pieces.
 //!
 //! sled moves a leaf of more than a quarter segment to a blob file that it never syncs. A leaf holds about
 //! 16 values, so with pieces of 64 KiB and segments of 8 MiB that cannot happen.
@@ -12,6 +12,10 @@ const PIECE_BYTES: usize = 64 << 10;
 const HEAD: u8 = b'h';
 /// Its further pieces. They are kept apart so that heads stay in the order of their keys.
 const TAIL: u8 = b't';
+
+const PLAIN: u8 = 0;
+const LZ4: u8 = 1;
+const LEAST_TO_COMPRESS: usize = 256;
 
 const BAD_CHECKSUM: &str = "fails its checksum";
 
@@ -39,6 +43,25 @@ fn checksum(key: &[u8], value: &[u8]) -> [u8; 4] {
     hasher.finalize().to_be_bytes()
 }
 
+/// A byte that says whether the rest is compressed, and then the rest.
+fn pack(value: &[u8]) -> Vec<u8> {
+    let compressed = (LEAST_TO_COMPRESS..=u32::MAX as usize)
+        .contains(&value.len())
+        .then(|| lz4_flex::block::compress_prepend_size(value));
+    match compressed.filter(|compressed| compressed.len() < value.len()) {
+        Some(compressed) => [&[LZ4], &compressed[..]].concat(),
+        None => [&[PLAIN], value].concat(),
+    }
+}
+
+fn unpack(packed: &[u8]) -> Option<Vec<u8>> {
+    match packed.split_first()? {
+        (&PLAIN, value) => Some(value.into()),
+        (&LZ4, compressed) => lz4_flex::block::decompress_size_prepended(compressed).ok(),
+        _ => None,
+    }
+}
+
 /// Adds a write to `batch`, which must hold no other write of `key`.
 pub(super) fn write(
     tree: &sled::Tree,
@@ -47,7 +70,7 @@ pub(super) fn write(
     value: Option<&[u8]>,
 ) -> Result<()> {
     let mut piece = 0;
-    match value {
+    match value.map(pack).as_deref() {
         Some(value) => {
             let (head, tail) = value.split_at(value.len().min(PIECE_BYTES));
             batch.insert(head_key(key), [&checksum(key, value), head].concat());
@@ -76,8 +99,6 @@ pub(super) fn read(tree: &sled::Tree, key: &[u8], head: &[u8]) -> Result<Vec<u8>
             value.extend_from_slice(&bytes);
         }
     }
-    if checksum(key, &value) != expected {
-        return Err(StoreError::Damaged(format!("the value of {} {BAD_CHECKSUM}", key.escape_ascii())));
-    }
-    Ok(value)
+    let value = (checksum(key, &value) == expected).then(|| unpack(&value)).flatten();
+    value.ok_or_else(|| StoreError::Damaged(format!("the value of {} {BAD_CHECKSUM}", key.escape_ascii())))
 }

@@ -167,10 +167,12 @@ async fn paging_gives_every_entry_once(Backend { store, .. }: Backend) {
 }
 
 async fn values_of_any_size_can_be_replaced_and_removed(Backend { store, .. }: Backend) {
-    for length in [300_000, 65_536, 131_072, 65_537, 0, 65_535, 200_000] {
+    for length in [300_000, 65_536, 131_072, 65_537, 0, 65_535, 131_071, 200_000] {
         put(&*store, "key", pattern(length)).await.unwrap();
         assert!(store.get(b"key").await.unwrap().unwrap() == pattern(length), "{length} bytes");
     }
+    put(&*store, "key", vec![7; 20 << 20]).await.unwrap();
+    assert!(store.get(b"key").await.unwrap().unwrap() == vec![7; 20 << 20]);
     let mut commit = Commit::new(store.acquire("lane").await.unwrap());
     commit.delete("key");
     store.commit(commit).await.unwrap();

@@ -17,7 +17,9 @@ async fn put(store: &dyn Store, key: &str, value: impl Into<Vec<u8>>) -> relane_
     store.commit(commit).await
 }
 
-/// Bytes in which a misplaced piece shows.
+/// Bytes in which a misplaced piece shows, and which do not compress.
 fn pattern(length: usize) -> Vec<u8> {
-    (0..length).map(|index| (index % 251) as u8).collect()
+    let (mut bytes, mut dice) = (vec![0; length], fastrand::Rng::with_seed(1));
+    dice.fill(&mut bytes);
+    bytes
 }

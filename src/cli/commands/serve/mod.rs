@@ -60,6 +60,10 @@ pub(super) async fn serve(global: &Global, out: &Out, listen: Option<String>) ->
         // The lanes of a shared store are restored as this node gets its share of them.
         if !session.place().is_database() {
             restore::restore(owner.relane(), config).await?;
+        } else if config.file().is_none() {
+            tracing::warn!(
+                "this daemon has no settings file, and will take lanes over from those that have one"
+            );
         }
         let serving = owner.relane().clone();
         tasks.spawn(async move { serving.serve_cluster().await });
@@ -88,7 +92,10 @@ pub(super) async fn serve(global: &Global, out: &Out, listen: Option<String>) ->
         _ = signals.next() => Ok(()),
     };
     let grace = config.serving().grace.map_or(GRACE, |span| span.0);
-    tracing::info!(grace_seconds = grace.as_secs_f64(), "stopping; unfinished runs go on at the next start");
+    tracing::info!(
+        grace_seconds = grace.as_secs_f64(),
+        "stopping; unfinished runs go on elsewhere, or at the next start"
+    );
     tokio::select! {
         () = owner.close(grace) => {}
         _ = signals.next() => owner.close(Duration::ZERO).await,

@@ -6,7 +6,7 @@ mod response;
 #[cfg(test)]
 mod tests;
 
-use self::response::Blocks;
+pub(super) use self::response::Blocks;
 use super::Endpoint;
 use super::client::{Client, Protocol};
 use crate::error::Rejection;

@@ -12,7 +12,7 @@ const COUNTS: [&str; 4] =
     ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens"];
 
 #[derive(Default)]
-pub(super) struct Blocks {
+pub(in crate::model::http) struct Blocks {
     blocks: Vec<Block>,
     reason: Option<String>,
     counts: [u64; COUNTS.len()],

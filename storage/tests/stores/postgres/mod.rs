@@ -203,7 +203,10 @@ async fn a_node_that_froze_while_reading_its_messages_loses_its_scopes() {
     ))
     .await;
     let mut frozen = PgConnection::connect(&url()).await.unwrap();
-    sqlx::raw_sql(AssertSqlSafe(format!("BEGIN; DELETE FROM {schema}.messages"))).execute(&mut frozen).await.unwrap();
+    sqlx::raw_sql(AssertSqlSafe(format!("BEGIN; DELETE FROM {schema}.messages")))
+        .execute(&mut frozen)
+        .await
+        .unwrap();
 
     sql(format!("UPDATE {schema}.nodes SET expires = now() WHERE id = 99")).await;
     eventually(async || other.acquire("lane").await.ok()).await;
