@@ -1,0 +1,3 @@
+// The peers' packages are not installed where the scripts are checked.
+declare module "@earendil-works/*";
+declare module "@restatedev/*";
