@@ -46,7 +46,7 @@ def measure(daemon: Daemon, events: int) -> Figures:
     batch = instant_batch(daemon)
     asyncio.run(spread(daemon, 4, -(-events // EVENTS_PER_RUN), lambda client, _: client.run(0, batch)))
     lanes = subprocess.check_output([daemon.binary, "lanes", "--json"], cwd=daemon.folder)
-    figures: Figures = {"events": json.loads(lanes)["seq"], "daemon_mb_before": daemon.rss_mb()}
+    figures: Figures = {"lane_events": json.loads(lanes)["seq"], "daemon_mb_before": daemon.rss_mb()}
     for command in ("show", "events", "replay"):
         figures[command] = {
             "first_page_ms": statistics.median(first_page_ms(daemon, command) for _ in range(3)),

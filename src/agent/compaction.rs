@@ -9,6 +9,26 @@ use crate::record::Usage;
 
 /// Chooses what to leave out of later requests. It is consulted between turns, and may be asked again after
 /// a crash.
+///
+/// ```
+/// use relane::agent::{Agent, Compaction, Cut, History, Trigger};
+/// use relane::model::ModelError;
+///
+/// struct KeepNewest;
+///
+/// #[relane::async_trait]
+/// impl Compaction for KeepNewest {
+///     fn trigger(&self) -> Trigger {
+///         Trigger::Tokens(50_000)
+///     }
+///
+///     async fn compact(&self, history: History) -> Result<Cut, ModelError> {
+///         Ok(Cut::dropping(history.excess(5_000)))
+///     }
+/// }
+///
+/// let agent = Agent::new("default").with_compaction(KeepNewest);
+/// ```
 #[async_trait::async_trait]
 pub trait Compaction: Send + Sync + 'static {
     /// When to consult it. This is read once, when the executor opens.

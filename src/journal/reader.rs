@@ -82,7 +82,8 @@ impl EventReader {
             }
             self.ready.back_mut().into_iter().for_each(|(_, is_last)| *is_last = true);
         }
-        Ok(())
+        // A record that lies under another's key would be fetched for ever.
+        if self.more && self.fetched == skip_through { Err(self.explain_gap().await?) } else { Ok(()) }
     }
 
     /// Pruning always leaves a lane's last commit, so a reader that is too late does meet a gap.

@@ -46,6 +46,7 @@ impl Message {
 #[non_exhaustive]
 pub enum Part {
     /// Text for the reader.
+    #[non_exhaustive]
     Text {
         /// The text.
         text: String,

@@ -21,6 +21,27 @@ use crate::record::Usage;
 pub use crate::record::{Finish, OfferedTool, StoredCall, StoredPart};
 
 /// A language model. It keeps no conversation and retries nothing: relane does both, durably.
+///
+/// ```
+/// use relane::model::{Model, ModelError, Part, Request, Response, TextStream};
+/// use relane::{Prompt, Relane, storage::MemoryStore};
+///
+/// struct Shouter;
+///
+/// #[relane::async_trait]
+/// impl Model for Shouter {
+///     async fn sample(&self, request: Request, _: TextStream) -> Result<Response, ModelError> {
+///         Ok(Response::new([Part::text(request.prompt.to_uppercase())]))
+///     }
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> relane::Result<()> {
+/// let relane = Relane::builder().model("default", Shouter).open_store(MemoryStore::new()).await?;
+/// let report = relane.lane("main")?.ask(Prompt::new("hello")).await?;
+/// assert_eq!(report.answer.as_deref(), Some("HELLO"));
+/// # Ok(()) }
+/// ```
 #[async_trait::async_trait]
 pub trait Model: Send + Sync + 'static {
     /// Makes one request. The future is dropped after a cancel.

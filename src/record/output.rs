@@ -35,11 +35,13 @@ pub struct Output {
 #[non_exhaustive]
 pub enum Content {
     /// Plain text.
+    #[non_exhaustive]
     Text {
         /// The text.
         text: String,
     },
     /// A picture.
+    #[non_exhaustive]
     Image {
         /// Such as `image/png`.
         media_type: String,
@@ -49,6 +51,16 @@ pub enum Content {
 }
 
 impl Content {
+    /// A part of plain text.
+    pub fn text(text: impl Into<String>) -> Self {
+        Self::Text { text: text.into() }
+    }
+
+    /// A picture, from its media type and its bytes in Base64.
+    pub fn image(media_type: impl Into<String>, data: impl Into<String>) -> Self {
+        Self::Image { media_type: media_type.into(), data: data.into() }
+    }
+
     /// Even an empty part costs something.
     fn bytes(&self) -> usize {
         16 + match self {

@@ -25,6 +25,22 @@ pub enum BeforeTool {
 }
 
 /// Answers requests for approval in the embedder's own way, such as a rule or a chat message.
+///
+/// ```
+/// use relane::{Approver, CallInfo, Decision, Verdict};
+///
+/// struct SmallCharges;
+///
+/// #[relane::async_trait]
+/// impl Approver for SmallCharges {
+///     async fn review(&self, call: &CallInfo) -> Option<Decision> {
+///         let is_small = call.tool() == "charge" && call.args()["cents"].as_u64()? < 1000;
+///         is_small.then(|| Decision::new(Verdict::Approve, "the rule for small charges"))
+///     }
+/// }
+///
+/// let builder = relane::Relane::builder().approver(SmallCharges);
+/// ```
 #[async_trait::async_trait]
 pub trait Approver: Send + Sync + 'static {
     /// Approves or denies a call, or gives `None` to leave it to [`Relane::decide`](crate::Relane::decide).

@@ -271,6 +271,27 @@ impl Lane {
     }
 
     /// Every event that follows event number `after`, stored or yet to come.
+    ///
+    /// ```
+    /// use relane::{EventKind, Prompt, Relane, Update, model::Scripted};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> relane::Result<()> {
+    /// # let store = relane::storage::MemoryStore::new();
+    /// let lane = Relane::builder().model("default", Scripted::default()).open_store(store).await?.lane("main")?;
+    /// let (mut updates, mut said) = (lane.subscribe(0).await?, String::new());
+    /// lane.send(Prompt::new("hello")).await?;
+    /// loop {
+    ///     let Update::Event(event) = updates.next().await? else { continue };
+    ///     match event.kind {
+    ///         EventKind::TextDelta { text, .. } => said += &text,
+    ///         EventKind::RunEnded { .. } => break,
+    ///         _ => {}
+    ///     }
+    /// }
+    /// assert_eq!(said, "I received: hello");
+    /// # Ok(()) }
+    /// ```
     pub async fn subscribe(&self, after: u64) -> Result<Subscription> {
         Subscription::open(self.shared().clone(), self.name.clone(), after).await
     }

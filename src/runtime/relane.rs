@@ -97,6 +97,22 @@ impl Relane {
     /// has resumed it or submitted to it, and otherwise when it is resumed.
     ///
     /// The same verdict twice changes nothing, and a contrary one is refused.
+    ///
+    /// ```
+    /// use relane::{Batch, Call, Decision, Invocation, Outcome, Output, Relane, Verdict, tool};
+    /// use serde_json::{Value, json};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> relane::Result<()> {
+    /// # let store = relane::storage::MemoryStore::new();
+    /// let deploy = tool("deploy", "", |_: Value, _: Invocation| async { Ok(Output::text("deployed")) });
+    /// let relane = Relane::builder().tool(deploy).open_store(store).await?;
+    /// let waiting = relane.lane("main")?.run(Batch::parallel([Call::new("deploy", json!({}))])).await?;
+    ///
+    /// let lane = relane.decide(waiting.results[0].call, Decision::new(Verdict::Approve, "ops")).await?;
+    /// assert_eq!(lane.wait(waiting.run).await?.results[0].outcome, Some(Outcome::Ok));
+    /// # Ok(()) }
+    /// ```
     pub async fn decide(&self, call: CallId, decision: Decision) -> Result<Lane> {
         let lane = self.lane_to_decide_in(call, self.journal().lanes_with(call).await?).await?;
         lane.decide(call, decision).await.map(|()| lane)

@@ -19,6 +19,19 @@ pub(crate) type Setup = Arc<dyn Fn(&Invocation, &mut Command) -> Box<dyn Send> +
 /// standard output is the result. An exit status other than 0 is an error.
 ///
 /// It finds `RELANE_IDEMPOTENCY_KEY`, `RELANE_ATTEMPT` and `RELANE_LANE` in its environment.
+///
+/// ```
+/// use relane::{Batch, Call, Relane, ToolSpec, tools::CommandTool};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> relane::Result<()> {
+/// # let store = relane::storage::MemoryStore::new();
+/// let echo = CommandTool::new(ToolSpec::new("echo", "Print the arguments"), ["cat"]);
+/// let lane = Relane::builder().tool(echo).open_store(store).await?.lane("main")?;
+/// let batch = Batch::parallel([Call::new("echo", serde_json::json!({"n": 1}))]);
+/// assert_eq!(lane.run(batch.preapproved()).await?.results[0].text, "{\"n\":1}\n");
+/// # Ok(()) }
+/// ```
 pub struct CommandTool {
     spec: ToolSpec,
     command: Vec<String>,

@@ -106,7 +106,7 @@ class Trial:
     def request(self, path: str, body: object = None, key: str = "") -> Any:
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
         headers = {"Authorization": f"Bearer {self.environment['RELANE_TOKEN']}", "Idempotency-Key": key}
-        connection.request(*(("POST", path, json.dumps(body)) if body else ("GET", path, None)), headers)
+        connection.request("POST" if body else "GET", path, json.dumps(body) if body else None, headers)
         return json.load(connection.getresponse())
 
     def submit(self, order: str) -> Any:
@@ -180,7 +180,9 @@ def main() -> None:
                 trial.relane("verify")
                 size = (trial.disk.path / "store/sled/db").stat().st_size
             assert acknowledged, "nothing was acknowledged"
-            print(json.dumps({"cuts": len(cuts), "acknowledged": acknowledged, "db_mb": size >> 20}), flush=True)
+            print(
+                json.dumps({"cuts": len(cuts), "acknowledged": acknowledged, "db_mb": size >> 20}), flush=True
+            )
 
 
 if __name__ == "__main__":

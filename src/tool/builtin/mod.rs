@@ -19,6 +19,11 @@ use super::{Tool, ToolError};
 ///
 /// The file tools cannot leave the folder, even by a symbolic link. `bash` only starts there, and is no
 /// sandbox.
+///
+/// ```
+/// let builder = relane::Relane::builder().tools(relane::tools::Workspace::open(".")?.tools());
+/// # std::io::Result::Ok(())
+/// ```
 pub struct Workspace {
     root: Root,
     pass_env: Vec<String>,

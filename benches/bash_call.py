@@ -1,0 +1,43 @@
+"""Measures what one `bash` call costs over a bare spawn of the same command.
+
+python3 benches/bash_call.py target/release/relane
+"""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+CALLS = 1000
+
+
+def ms_per_call(run_all: Callable[[], object]) -> float:
+    def once() -> float:
+        started = time.monotonic()
+        run_all()
+        return (time.monotonic() - started) * 1e3 / CALLS
+
+    return round(statistics.median(once() for _ in range(3)), 2)
+
+
+def main(binary: str) -> None:
+    batch = {"mode": "sequential", "calls": [{"tool": "bash", "args": {"command": "true"}}] * CALLS}
+
+    def durably() -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            command = [str(Path(binary).resolve()), "run", "-", "--yes", "--json"]
+            subprocess.check_output(command, input=json.dumps(batch), text=True, cwd=folder)
+
+    def bare() -> None:
+        for _ in range(CALLS):
+            subprocess.check_output(["bash", "-c", "true"])
+
+    print(json.dumps({"relane_ms": ms_per_call(durably), "bare_ms": ms_per_call(bare)}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
