@@ -28,7 +28,7 @@ async fn a_conversation_with_thinking_calls_and_images_stays_valid() {
         let second = ask(&*model, &request).await.unwrap();
         assert_eq!(calls(&second), json!([["clock.now", {}]]));
         let mut picture = Output::default();
-        picture.content.push(Content::Image { media_type: "image/png".into(), data: "UElD".into() });
+        picture.content.push(Content::image("image/png", "UElD"));
         extend(&mut request, &second, &picture);
 
         let usage = Usage::new(Reply::INPUT_TOKENS, Reply::OUTPUT_TOKENS);
