@@ -12,12 +12,16 @@ async fn write_round(store: &SledStore, fence: &Fence, round: u32) {
     store.commit(commit).await.unwrap();
 }
 
+fn large(key: u8) -> Vec<u8> {
+    [vec![key], crate::pattern(1 << 20)].concat()
+}
+
 async fn filled(path: &std::path::Path) -> (SledStore, Fence) {
     let store = SledStore::open(path).unwrap();
     let fence = store.acquire("a").await.unwrap();
     for key in 1..=KEYS {
         let mut commit = Commit::new(fence.clone());
-        commit.put([key], vec![key; 1 << 20]);
+        commit.put([key], large(key));
         store.commit(commit).await.unwrap();
     }
     (store, fence)
