@@ -49,7 +49,7 @@ async fn check_whole(store: &SledStore, rounds: u32) {
         rounds > 0 && first == last && first >= Some(rounds.to_be_bytes().to_vec()),
         "{rounds} {first:?} {last:?}"
     );
-    assert_eq!(store.get(&[KEYS]).await.unwrap(), Some(vec![KEYS; 1 << 20]));
+    assert!(store.get(&[KEYS]).await.unwrap() == Some(large(KEYS)));
 }
 
 #[tokio::test]
