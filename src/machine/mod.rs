@@ -36,6 +36,8 @@ mod schedule;
 mod screening;
 pub(crate) mod state;
 mod subagents;
+#[cfg(test)]
+mod tests;
 mod transcript;
 mod turn;
 
