@@ -85,7 +85,7 @@ async function emptyTheQueue(page) {
   await press(page, card(page, "post").getByText("It failed"), "Enter");
   await sees(page, "a.row", /post.*resolved/);
   await card(page, "post").waitFor({ state: "detached" });
-  await press(page, card(page, "bash").getByText("Approve"), "Space");
+  await press(page, card(page, "bash").getByRole("button", { name: "Approve" }), "Space");
   await sees(page, "#queue", "Nothing waits");
 }
 
