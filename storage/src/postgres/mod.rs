@@ -91,6 +91,7 @@ impl PostgresStore {
     }
 
     /// Writes every entry, as of one moment, into `target`. Commits go on meanwhile.
+    #[doc(hidden)]
     pub async fn copy_to(&self, target: &dyn Store) -> Result<()> {
         let (fence, mut scan) = (target.acquire("").await?, Scan::prefix([]));
         let mut connection = within(CONNECT_PATIENCE, async { Ok(self.options.connection().await?) }).await?;
@@ -108,6 +109,7 @@ impl PostgresStore {
     }
 
     /// The size of its entries on the database's disk.
+    #[doc(hidden)]
     pub async fn bytes(&self) -> Result<u64> {
         let size = query_scalar::<_, i64>("SELECT pg_total_relation_size('entries')");
         within(reads::PATIENCE, async { Ok(size.fetch_one(&self.reads.pool).await?.cast_unsigned()) }).await

@@ -35,6 +35,7 @@ pub struct PostgresOptions {
 
 impl PostgresOptions {
     /// The lengths that a lease may have.
+    #[doc(hidden)]
     pub const LEASES: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(3600);
 
     /// Reads a `postgres://` URL. What it leaves out comes from the `PG…` variables and `.pgpass`. Its parameter
@@ -88,7 +89,7 @@ impl PostgresOptions {
     }
 
     /// How long the others wait for this node when it falls silent. By default 10 s. It is brought within
-    /// [`LEASES`](Self::LEASES).
+    /// 1 s to 1 h.
     #[must_use]
     pub fn with_lease(self, lease: Duration) -> Self {
         Self { lease: lease.clamp(*Self::LEASES.start(), *Self::LEASES.end()), ..self }
