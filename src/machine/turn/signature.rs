@@ -56,6 +56,32 @@ fn type_of(schema: &Value, depth: usize) -> String {
                 .as_array()
                 .map_or_else(|| vec![named(&schema["type"])], |names| names.iter().map(named).collect()),
         };
-    choices.retain(|choice| choice != "null");
+    // An inner schema that allows only null has come to nothing.
+    choices.retain(|choice| !["null", ""].contains(&choice.as_str()));
     choices.join(" | ")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn types_are_spelt_out_down_to_a_depth() {
+        let wrapped =
+            |wrap: fn(Value) -> Value| (0..=DEPTH).fold(json!({"type": "string"}), |inner, _| wrap(inner));
+        for (schema, spelt) in [
+            (json!({"enum": ["a", 1]}), r#""a" | 1"#),
+            (json!({"anyOf": [{"type": "string"}, {"type": "null"}, {"type": "object"}]}), "string | table"),
+            (wrapped(|inner| json!({"type": "array", "items": inner})), "table[][][]"),
+            (
+                wrapped(|inner| json!({"type": "object", "properties": {"a": inner}})),
+                "{a?: {a?: {a?: table}}}",
+            ),
+            (wrapped(|inner| json!({"oneOf": [inner]})), "any"),
+        ] {
+            assert_eq!(type_of(&schema, DEPTH), spelt);
+        }
+    }
 }
