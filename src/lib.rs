@@ -33,7 +33,9 @@
 //! | `lua` | in `tools`, the `lua` tool |
 //! | `mcp` | in `tools`, the tools of MCP servers |
 //! | `postgres` | in [`storage`], a store that several processes share |
-//! | `cli` (default) | the `relane` binary |
+//! | `cli` (default) | the `relane` binary, and all of the above |
+//!
+//! To embed it, set `default-features = false` and name the features that you use.
 
 #![cfg_attr(
     not(feature = "cli"),
@@ -45,6 +47,7 @@ mod batch;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod debug;
 mod error;
 #[cfg(all(any(test, fuzzing), feature = "providers"))]
 #[doc(hidden)]
@@ -63,7 +66,7 @@ mod server;
 mod sync;
 mod tool;
 
-/// For implementing [`Tool`] and [`Approver`].
+/// For implementing [`Tool`], [`Model`](model::Model) and the other traits that have async methods.
 pub use async_trait::async_trait;
 pub use relane_storage as storage;
 
@@ -79,10 +82,12 @@ pub use self::policy::{Access, Approval, OnRepeat, OnUnknown, ToolSpec};
 pub use self::record::{
     Bound, Bounds, CallId, Capability, Charge, Content, Decision, Discard, Ending, Event, EventKind,
     FailureCause, FailureKind, Ground, Mode, Outcome, Output, PlannedCall, Reason, Replay, RunFailure, RunId,
-    SettledBy, Source, Task, Timestamp, Usage, Verdict,
+    SettledBy, Source, StoredCall, StoredPart, Task, Timestamp, Usage, Verdict,
 };
-pub use self::runtime::{Approver, BeforeTool, Builder, Lane, Lifecycle, Relane, Subscription, Update};
-pub use self::tool::{CallInfo, FnTool, Invocation, Tool, ToolError, Toolset, tool};
+pub use self::runtime::{
+    Approver, BeforeTool, Builder, Lane, Lifecycle, Relane, RunInfo, Subscription, Update,
+};
+pub use self::tool::{CallInfo, FnTool, Invocation, Opening, Tool, ToolError, Toolset, tool};
 
 /// The tools that come with relane.
 pub mod tools {

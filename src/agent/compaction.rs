@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::model::tokens::{BYTES_PER_TOKEN, tokens_in};
-use crate::model::{Fault, Message, Model, ModelError, Part, Request, TextStream};
+use crate::model::{Message, Model, ModelError, Part, Request, TextStream};
 use crate::policy::{Cut, Trigger};
 use crate::record::Usage;
 
@@ -65,9 +65,16 @@ impl History {
 
 // Each strategy cuts well below its trigger, since every cut costs the provider's cache of the prompt.
 
-/// Past this many messages, drops the oldest, down to half of it.
-#[derive(Debug, Clone, Copy)]
-pub struct KeepMessages(pub usize);
+/// Past a number of messages, drops the oldest, down to half of it.
+#[derive(Debug, Clone)]
+pub struct KeepMessages(usize);
+
+impl KeepMessages {
+    /// One that acts past this many messages.
+    pub const fn new(messages: usize) -> Self {
+        Self(messages)
+    }
+}
 
 #[async_trait::async_trait]
 impl Compaction for KeepMessages {
@@ -80,9 +87,16 @@ impl Compaction for KeepMessages {
     }
 }
 
-/// Past this many tokens, drops the oldest messages, down to half of it.
-#[derive(Debug, Clone, Copy)]
-pub struct KeepTokens(pub u64);
+/// Past a number of tokens, drops the oldest messages, down to half of it.
+#[derive(Debug, Clone)]
+pub struct KeepTokens(u64);
+
+impl KeepTokens {
+    /// One that acts past this many tokens.
+    pub const fn new(tokens: u64) -> Self {
+        Self(tokens)
+    }
+}
 
 #[async_trait::async_trait]
 impl Compaction for KeepTokens {
@@ -95,10 +109,17 @@ impl Compaction for KeepTokens {
     }
 }
 
-/// Past this many tokens, replaces the results and images before the newest half of it by a notice. It drops
+/// Past a number of tokens, replaces the results and images before the newest half of it by a notice. It drops
 /// messages only when a request does not fit.
-#[derive(Debug, Clone, Copy)]
-pub struct PruneResults(pub u64);
+#[derive(Debug, Clone)]
+pub struct PruneResults(u64);
+
+impl PruneResults {
+    /// One that acts past this many tokens.
+    pub const fn new(tokens: u64) -> Self {
+        Self(tokens)
+    }
+}
 
 #[async_trait::async_trait]
 impl Compaction for PruneResults {
@@ -111,9 +132,16 @@ impl Compaction for PruneResults {
     }
 }
 
-/// Past this many tokens, has the run's model summarise the messages before the newest half of it.
-#[derive(Debug, Clone, Copy)]
-pub struct Summarize(pub u64);
+/// Past a number of tokens, has the run's model summarise the messages before the newest half of it.
+#[derive(Debug, Clone)]
+pub struct Summarize(u64);
+
+impl Summarize {
+    /// One that acts past this many tokens.
+    pub const fn new(tokens: u64) -> Self {
+        Self(tokens)
+    }
+}
 
 const INSTRUCTION: &str = "Summarise the conversation above for the agent that continues it. Keep the task, what \
     was decided, what was done, names and numbers, what is left to do, and every call whose outcome is unknown.";
@@ -140,7 +168,7 @@ impl Compaction for Summarize {
         let request = Request::of_text(format!("{text}\n{INSTRUCTION}"));
         let response = match history.model.sample(request, TextStream::new(|_| {})).await {
             // Otherwise no later prompt could ever fit.
-            Err(error) if error.fault == Fault::Overflow && history.target_tokens.is_some() => {
+            Err(error) if error.is_context_overflow() && history.target_tokens.is_some() => {
                 return Ok(Cut::dropping(drop));
             }
             response => response?,

@@ -29,6 +29,7 @@ use serde_json::Value;
 
 pub use self::compaction::{Compaction, History, KeepMessages, KeepTokens, PruneResults, Summarize};
 pub use self::prompt::Prompt;
+pub(crate) use self::prompt::SentPrompt;
 use crate::error::{Rejection, check_name, suggestion};
 use crate::model::{Message, Model};
 use crate::policy::{AgentRules, Hidden, LUA, ModelRules, matches};

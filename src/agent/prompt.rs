@@ -10,8 +10,19 @@ use crate::record::json::Fingerprint;
 use crate::record::{Bounds, Capability, RunId, Task, Timestamp};
 
 /// A message to an agent. It is queued as a run of its own, unless it is [steering](Self::steering).
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Prompt {
+    task: Task,
+    steer: bool,
+    key: Option<String>,
+    preapproved: bool,
+    capability: Capability,
+}
+
+/// How a command sends one to the store's owner. That form is no public interface.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Prompt")]
+pub(crate) struct SentPrompt {
     task: Task,
     steer: bool,
     key: Option<String>,

@@ -162,7 +162,11 @@ pub(super) enum Work {
     /// Answered with the unfinished runs ahead of it, and then with its own.
     Submit { lane: String, batch: String, key: String, preapproved: bool, capability: Capability },
     /// Likewise. It has a key.
-    Ask { lane: String, prompt: Prompt },
+    Ask {
+        lane: String,
+        #[serde(with = "crate::agent::SentPrompt")]
+        prompt: Prompt,
+    },
     /// Answered with the unfinished runs.
     Resume { lane: Option<String> },
     /// It starts nothing, but depends on the settings as much.

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use relane_storage::cluster::Lease;
-use relane_storage::{Commit, Fence, Result, Store};
+use relane_storage::{Commit, Fence, Result, Store, StoreError};
 
 use super::{
     CommitRecord, DecisionRecord, DoubtRecord, Journal, LaneCopy, Pruning, ScratchRecord, UsageRow, keys,
@@ -17,6 +17,7 @@ const TAIL_BYTES: usize = 64 << 10;
 const TAIL_BYTES_WITH_QUEUE: usize = 16 << 20;
 /// The journal grows by this many times a snapshot's size before the next, which keeps their cost linear.
 const TAIL_PER_SNAPSHOT: usize = 4;
+const USUAL_EVENT_BYTES: usize = 160;
 
 /// The ownership of one lane, and the only way to write to it.
 pub(crate) struct LaneWriter {
@@ -34,6 +35,11 @@ impl LaneWriter {
     /// Takes the lane from any earlier owner, and then reads it.
     pub(crate) async fn acquire(journal: &Journal, lane: &LaneName) -> crate::Result<(Self, LaneState)> {
         let fence = journal.store.acquire(lane.as_str()).await?;
+        if fence.lease().is_some() && journal.cluster().is_none() {
+            // A probe's "it did not happen" would be believed while another node may still be at the call.
+            let why = "this store wraps one that other processes share, and hides them; use that one itself";
+            return Err(StoreError::Failed(why.into()).into());
+        }
         let stored = release_if_damaged(&*journal.store, &fence, journal.load(lane).await).await?;
         let writer = Self {
             store: journal.store.clone(),
@@ -217,8 +223,13 @@ async fn release_if_damaged<T>(store: &dyn Store, fence: &Fence, read: crate::Re
 }
 
 fn encode_commit(first_seq: u64, events: &[Event]) -> Vec<u8> {
-    codec::encode(&CommitRecord {
+    let bytes = |event: &Event| match &event.kind {
+        EventKind::CallFinished { output, .. } => USUAL_EVENT_BYTES + output.bytes(),
+        kind => USUAL_EVENT_BYTES * (1 + kind.planned().len()),
+    };
+    let record = CommitRecord {
         first_seq,
         events: events.iter().map(|event| (event.at, event.recovery, &event.kind)).collect(),
-    })
+    };
+    codec::encode_sized(&record, events.iter().map(bytes).sum())
 }

@@ -157,10 +157,7 @@ impl Machine {
         {
             // Before the notice that ends an unknown result.
             let notices = usize::from(result.reason.is_some()).min(result.output.content.len());
-            result
-                .output
-                .content
-                .insert(result.output.content.len() - notices, Content::Text { text: account });
+            result.output.content.insert(result.output.content.len() - notices, Content::text(account));
         }
         let was_in_doubt =
             self.state.call(call).is_some_and(|(_, call)| matches!(call.stage, Stage::Interrupted(_)));

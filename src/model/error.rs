@@ -38,6 +38,16 @@ impl ModelError {
         Self { message: message.into(), fault: Fault::Overflow }
     }
 
+    /// Whether the same request may succeed later.
+    pub fn is_retryable(&self) -> bool {
+        matches!(self.fault, Fault::Retryable { .. })
+    }
+
+    /// Whether the request did not fit the model's window.
+    pub fn is_context_overflow(&self) -> bool {
+        self.fault == Fault::Overflow
+    }
+
     /// The provider refuses a picture, or all of them. The conversation goes on without those that it has.
     pub fn image_refused(message: impl Into<String>) -> Self {
         Self { message: message.into(), fault: Fault::ImageRefused }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Arguments;
 pub use crate::record::Opaque;
 use crate::record::{CallId, Output};
 
@@ -82,7 +83,7 @@ pub struct ToolCall {
     /// The tool's name, as relane knows it. A model may have made it up.
     pub tool: String,
     /// The arguments. If the model sent text that is not JSON, that text as a string.
-    pub args: Arc<Value>,
+    pub args: Arguments,
     /// Further fields that the provider wants back with the call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub extra: Option<Opaque>,
@@ -91,7 +92,7 @@ pub struct ToolCall {
 impl ToolCall {
     /// A call without an id.
     pub fn new(tool: impl Into<String>, args: Value) -> Self {
-        Self { id: String::new(), tool: tool.into(), args: Arc::new(args), extra: None }
+        Self { id: String::new(), tool: tool.into(), args: Arguments::from(&args), extra: None }
     }
 
     /// Sets [`id`](Self::id).

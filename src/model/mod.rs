@@ -1,5 +1,6 @@
 //! Language models: what one is asked, what it answers, and the ones that come with relane.
 
+mod arguments;
 mod error;
 #[cfg(feature = "providers")]
 pub(crate) mod http;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::arguments::Arguments;
 pub(crate) use self::error::Fault;
 pub use self::error::ModelError;
 #[cfg(feature = "providers")]
@@ -18,12 +20,12 @@ pub use self::http::{Anthropic, Endpoint, OpenAi};
 pub use self::message::{Message, Opaque, Part, ToolCall, ToolResult};
 pub use self::scripted::Scripted;
 use crate::record::Usage;
-pub use crate::record::{Finish, OfferedTool, StoredCall, StoredPart};
+pub use crate::record::{Finish, OfferedTool};
 
 /// A language model. It keeps no conversation and retries nothing: relane does both, durably.
 ///
 /// ```
-/// use relane::model::{Model, ModelError, Part, Request, Response, TextStream};
+/// use relane::model::{Message, Model, ModelError, Part, Request, Response, TextStream};
 /// use relane::{Prompt, Relane, storage::MemoryStore};
 ///
 /// struct Shouter;
@@ -31,7 +33,10 @@ pub use crate::record::{Finish, OfferedTool, StoredCall, StoredPart};
 /// #[relane::async_trait]
 /// impl Model for Shouter {
 ///     async fn sample(&self, request: Request, _: TextStream) -> Result<Response, ModelError> {
-///         Ok(Response::new([Part::text(request.prompt.to_uppercase())]))
+///         let Some(Message::User { text, .. }) = request.messages.last() else {
+///             return Err(ModelError::terminal("there is nothing to shout"));
+///         };
+///         Ok(Response::new([Part::text(text.to_uppercase())]))
 ///     }
 /// }
 ///
@@ -50,6 +55,7 @@ pub trait Model: Send + Sync + 'static {
     async fn sample(&self, request: Request, stream: TextStream) -> Result<Response, ModelError>;
 
     /// What it would send for `request`, without credentials, for `relane replay` to show.
+    #[doc(hidden)]
     fn body(&self, _request: &Request) -> Option<serde_json::Value> {
         None
     }

@@ -25,7 +25,7 @@ pub(crate) fn weight_of_output(output: &Output) -> usize {
 pub(crate) fn weight_of_part(part: &Part) -> usize {
     match part {
         Part::Text { text } => text.len(),
-        Part::Call(call) => FRAMING_BYTES + call.tool.len() + json::size(&call.args).unwrap_or(0),
+        Part::Call(call) => FRAMING_BYTES + call.tool.len() + call.args.as_json().len(),
         Part::Opaque(opaque) => json::size(&opaque.data).unwrap_or(0),
     }
 }

@@ -8,7 +8,13 @@ use serde::de::DeserializeOwned;
 pub(crate) const FORMAT: u8 = 1;
 
 pub(crate) fn encode(record: &impl Serialize) -> Vec<u8> {
-    let mut bytes = vec![FORMAT];
+    encode_sized(record, 256)
+}
+
+/// With room for `about` that many bytes, since growing step by step costs as much as the encoding.
+pub(crate) fn encode_sized(record: &impl Serialize, about: usize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(about);
+    bytes.push(FORMAT);
     rmp_serde::encode::write_named(&mut bytes, record).expect("records are plain data, written to memory");
     bytes
 }

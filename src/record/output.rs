@@ -73,7 +73,7 @@ impl Content {
 impl Output {
     /// A result of plain text.
     pub fn text(text: impl Into<String>) -> Self {
-        Self { content: vec![Content::Text { text: text.into() }], ..Self::default() }
+        Self { content: vec![Content::text(text)], ..Self::default() }
     }
 
     /// A structured result: `value` as the details, and as text for the model.
@@ -132,7 +132,7 @@ impl Output {
     }
 
     pub(crate) fn push_text(&mut self, text: impl Into<String>) {
-        self.content.push(Content::Text { text: text.into() });
+        self.content.push(Content::text(text));
     }
 
     pub(crate) fn bytes(&self) -> usize {

@@ -12,7 +12,7 @@ use super::hooks::Hooks;
 use super::read_result::read_result;
 use super::shared::{Phase, Shared};
 use super::subagent::Subagents;
-use super::{Approver, BeforeTool, Lifecycle, Relane, Role};
+use super::{Approver, BeforeTool, Lifecycle, Relane, Role, RunInfo};
 use crate::agent::{self, Agent};
 use crate::error::{Rejection, Result};
 use crate::journal::Journal;
@@ -20,7 +20,7 @@ use crate::limits;
 use crate::model::Model;
 use crate::policy::{AGENT, Approval, KnownTool, OnRepeat, OnUnknown, READ_RESULT, Rules, ToolSpec};
 use crate::record::{Capability, Output};
-use crate::tool::{CallInfo, Context, Tool, ToolError, Toolset};
+use crate::tool::{CallInfo, Context, Opening, Tool, ToolError, Toolset};
 
 /// Sets up a [`Relane`].
 #[must_use]
@@ -72,7 +72,7 @@ impl Builder {
     }
 
     /// What an added tool has declared, to be overridden.
-    pub fn spec_mut(&mut self, tool: &str) -> Option<&mut ToolSpec> {
+    pub(crate) fn spec_mut(&mut self, tool: &str) -> Option<&mut ToolSpec> {
         self.tools.get_mut(tool).map(|(spec, _)| spec)
     }
 
@@ -165,6 +165,17 @@ impl Builder {
 
     /// Adds a hook that may rewrite or block a call with valid arguments, before any approval. Its answer
     /// is stored, so a replay does not ask again. Hooks run in the order in which they were added.
+    ///
+    /// ```
+    /// use relane::{BeforeTool, Relane};
+    ///
+    /// let builder = Relane::builder().before_tool(|call| async move {
+    ///     match call.args()["cents"].as_u64() {
+    ///         Some(10_000..) => BeforeTool::Block("that is over the limit".into()),
+    ///         _ => BeforeTool::Proceed,
+    ///     }
+    /// });
+    /// ```
     pub fn before_tool<F>(mut self, hook: impl Fn(CallInfo) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = BeforeTool> + Send + 'static,
@@ -175,6 +186,15 @@ impl Builder {
 
     /// Adds a hook that may change a result of a tool or probe before it is stored. It does not see
     /// progress, nor the partial output of a call that was cut short.
+    ///
+    /// ```
+    /// use relane::{Content, Relane};
+    ///
+    /// let builder = Relane::builder().after_tool(|_, mut output| async move {
+    ///     output.content = vec![Content::text(output.to_text().replace("hunter2", "***"))];
+    ///     output
+    /// });
+    /// ```
     pub fn after_tool<F>(mut self, hook: impl Fn(CallInfo, Output) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Output> + Send + 'static,
@@ -183,16 +203,22 @@ impl Builder {
         self
     }
 
-    /// Sets how to get, from a lane's name, the value that tools find in
+    /// Sets how to get the value that a run's tools find in
     /// [`Invocation::context`](crate::Invocation::context). It is resolved once a batch, and only if
     /// something is about to run. If that fails, the batch's calls do not run.
-    pub fn context<T, F>(mut self, resolve: impl Fn(String) -> F + Send + Sync + 'static) -> Self
+    ///
+    /// ```
+    /// struct Tenant(String);
+    ///
+    /// let builder = relane::Relane::builder().context(|run| async move { Ok(Tenant(run.lane().into())) });
+    /// ```
+    pub fn context<T, F>(mut self, resolve: impl Fn(RunInfo) -> F + Send + Sync + 'static) -> Self
     where
         T: Any + Send + Sync,
         F: Future<Output = Result<T, ToolError>> + Send + 'static,
     {
         self.hooks.context =
-            Some(Box::new(move |lane| resolve(lane).map_ok(|value| Arc::new(value) as Context).boxed()));
+            Some(Box::new(move |run| resolve(run).map_ok(|value| Arc::new(value) as Context).boxed()));
         self
     }
 
@@ -233,7 +259,10 @@ impl Builder {
             implementations.insert(spec.name.clone(), tool);
             rules.tools.insert(spec.name.clone(), KnownTool::new(spec)?);
         }
-        for tool in join_all(toolsets.iter().map(|set| set.tools())).await.into_iter().flatten() {
+        let secrets: Arc<[_]> =
+            models.values().filter_map(|model| model.secret_variable()).chain(secrets).collect();
+        let opening = Opening { hidden_env: secrets.clone() };
+        for tool in join_all(toolsets.iter().map(|set| set.tools(&opening))).await.into_iter().flatten() {
             match KnownTool::new(tool.spec()) {
                 Ok(known) if !implementations.contains_key(&known.spec.name) => {
                     implementations.insert(known.spec.name.clone(), tool);
@@ -263,7 +292,7 @@ impl Builder {
             rules.tools.insert(READ_RESULT.into(), KnownTool::new(tool.spec())?);
             implementations.insert(READ_RESULT.into(), Arc::new(tool));
         }
-        let secrets = models.values().filter_map(|model| model.secret_variable()).chain(secrets).collect();
+
         let relane = Relane::new(Shared {
             journal,
             toolsets,
@@ -282,7 +311,9 @@ impl Builder {
             phase: watch::Sender::new(Phase::Open),
         });
         let _ = subagents.shared.set(Arc::downgrade(relane.shared()));
-        tokio::spawn(relane.shared().clone().keep_answering());
+        if relane.journal().cluster().is_some() {
+            tokio::spawn(relane.shared().clone().keep_answering());
+        }
         Ok(relane)
     }
 }

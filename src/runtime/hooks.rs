@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::Lifecycle;
 use crate::machine::Preparation;
-use crate::record::{Decision, Output};
+use crate::record::{Decision, LaneName, Output, RunId};
 use crate::tool::{CallInfo, Context, ToolError};
 
 /// What a [`before_tool`](crate::Builder::before_tool) hook wants done with a call.
@@ -50,13 +50,32 @@ pub trait Approver: Send + Sync + 'static {
     async fn review(&self, call: &CallInfo) -> Option<Decision>;
 }
 
+/// Which run this is, as hooks see it.
+#[derive(Debug, Clone)]
+pub struct RunInfo {
+    pub(super) lane: LaneName,
+    pub(super) id: RunId,
+}
+
+impl RunInfo {
+    /// Its lane's name.
+    pub fn lane(&self) -> &str {
+        self.lane.as_str()
+    }
+
+    /// Its id.
+    pub fn id(&self) -> RunId {
+        self.id
+    }
+}
+
 pub(super) type Hook<A, R> = Box<dyn Fn(A) -> BoxFuture<'static, R> + Send + Sync>;
 
 #[derive(Default)]
 pub(super) struct Hooks {
     pub(super) before: Vec<Hook<CallInfo, BeforeTool>>,
     pub(super) after: Vec<Hook<(CallInfo, Output), Output>>,
-    pub(super) context: Option<Hook<String, Result<Context, ToolError>>>,
+    pub(super) context: Option<Hook<RunInfo, Result<Context, ToolError>>>,
     pub(super) approver: Option<Arc<dyn Approver>>,
     pub(super) lifecycles: Vec<Box<dyn Lifecycle>>,
 }
@@ -87,7 +106,8 @@ impl Hooks {
 
     pub(super) async fn resolve_context(&self, call: &CallInfo) -> Result<Option<Context>, String> {
         let Some(resolve) = &self.context else { return Ok(None) };
-        let resolved = catch_panic(async { resolve(call.lane().into()).await }).await?;
+        let run = RunInfo { lane: call.lane.clone(), id: call.run() };
+        let resolved = catch_panic(async { resolve(run).await }).await?;
         resolved.map(Some).map_err(|error| error.message)
     }
 

@@ -14,7 +14,7 @@ use crate::policy::ToolSpec;
 use crate::record::{CallId, Capability, Decision, Event, LaneName, RunId, Timestamp};
 
 /// One named line of work, with its own journal. It has one run at a time, and queues the others.
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 pub struct Lane {
     relane: Relane,
     name: LaneName,
@@ -260,7 +260,8 @@ impl Lane {
         Ok(inspect::pending_in(&self.name, &state, &journal.scratch(&self.name).await?))
     }
 
-    /// Up to `limit` stored events that follow event number `after`.
+    /// Up to `limit` stored events that follow event number `after`. If those were pruned, it fails with
+    /// [`Rejection::Pruned`], which names the first that is kept.
     pub async fn events(&self, after: u64, limit: usize) -> Result<Vec<Event>> {
         let (mut stored, mut events) = (self.event_reader(after), Vec::new());
         while events.len() < limit {
@@ -270,7 +271,7 @@ impl Lane {
         Ok(events)
     }
 
-    /// Every event that follows event number `after`, stored or yet to come.
+    /// Every event that follows event number `after`, stored or yet to come. It fails as [`events`](Self::events) does.
     ///
     /// ```
     /// use relane::{EventKind, Prompt, Relane, Update, model::Scripted};

@@ -19,10 +19,11 @@ mod telemetry;
 #[cfg(test)]
 mod tests;
 mod thinking;
+mod wire;
 
 pub use self::builder::Builder;
 pub use self::feed::{Subscription, Update};
-pub use self::hooks::{Approver, BeforeTool};
+pub use self::hooks::{Approver, BeforeTool, RunInfo};
 pub use self::lane::Lane;
 pub use self::relane::Relane;
 pub(crate) use self::routing::Role;

@@ -5,9 +5,8 @@ use super::command::Command;
 use super::shared::{Phase, Shared};
 use super::{Builder, Lane};
 use crate::error::{Error, Rejection, Result};
-use crate::inspect::{LaneSummary, Pending};
+use crate::inspect::{self, LaneSummary, Pending};
 use crate::journal::{Journal, Lanes, Pruned, Retention};
-
 use crate::record::{CallId, Decision, LaneName, RunId, Timestamp};
 
 /// The executor: one store, its tools, and any number of lanes. Clones are handles on the same one.
@@ -73,6 +72,9 @@ impl Relane {
     }
 
     /// [Resumes](Lane::resume) every unfinished lane, and gives their runs without waiting for them.
+    ///
+    /// If one cannot be resumed, the others still are, and its error is given. To learn each lane's fate, resume
+    /// the [`unfinished_lanes`](Self::unfinished_lanes) one by one.
     pub async fn resume(&self) -> Result<Vec<(Lane, RunId)>> {
         let mut lanes = self.unfinished_lanes().await?;
         lanes.retain(|lane| !lane.is_subagents());
@@ -84,13 +86,22 @@ impl Relane {
         Ok(runs)
     }
 
-    /// Every call that waits for a person.
+    /// Every call that cannot go on without a person. See also [`unresolved`](Self::unresolved).
     pub async fn pending(&self) -> Result<Vec<Pending>> {
         let mut pending = Vec::new();
         for lane in self.unfinished_lanes().await? {
             pending.extend(lane.own_pending().await?);
         }
         Ok(pending)
+    }
+
+    /// Every call that has ended as unknown, and that nobody has resolved since.
+    pub async fn unresolved(&self) -> Result<Vec<Pending>> {
+        let mut unresolved = Vec::new();
+        for lane in self.journal().lanes_in_doubt().await? {
+            unresolved.extend(inspect::unresolved_in(self.journal(), &lane).await?);
+        }
+        Ok(unresolved)
     }
 
     /// Stores a decision on a call, and gives the call's lane. The lane acts on it at once if this process
@@ -133,7 +144,7 @@ impl Relane {
         }
         if in_question.len() > 1 {
             return Err(Rejection::Conflict(format!(
-                "call {call} waits in {}; name one with --lane",
+                "call {call} waits in {}; name the lane to decide in",
                 Vec::from_iter(in_question.iter().map(|lane| lane.as_str())).join(" and ")
             ))
             .into());

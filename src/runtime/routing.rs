@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::command::{Command, Receipt};
 use super::shared::Shared;
+use super::wire::SentRejection;
 use crate::error::{Error, Rejection, Result};
 use crate::machine::Submission;
 use crate::record::{LaneName, RunId};
@@ -36,7 +37,7 @@ pub(crate) enum Role {
 #[derive(Serialize, Deserialize)]
 enum Answer {
     Done(Receipt),
-    Rejected(Rejection),
+    Rejected(#[serde(with = "SentRejection")] Rejection),
     Damaged(String),
     /// Nothing was done. The lane is elsewhere, or on its way there.
     NotHere,

@@ -5,21 +5,36 @@ use std::time::Duration;
 
 use metrics::{counter, histogram};
 
+use super::RunInfo;
 use crate::inspect::RunStatus;
-use crate::record::{Ending, Event, EventKind, LaneName, Outcome, RunFailure, RunId, Usage};
+use crate::record::{Ending, Event, EventKind, LaneName, Outcome, RunFailure, Usage};
 
 /// Is told when runs start and end, once that is stored. A crash in between loses the call: for every event
 /// exactly once, [subscribe](crate::Lane::subscribe). The lane waits for these, so they must be quick.
+///
+/// ```
+/// use relane::{Lifecycle, Relane, RunFailure, RunInfo};
+///
+/// struct Pager;
+///
+/// impl Lifecycle for Pager {
+///     fn on_error(&self, run: &RunInfo, failure: &RunFailure) {
+///         eprintln!("run {} in lane {} failed: {failure:?}", run.id(), run.lane());
+///     }
+/// }
+///
+/// let builder = Relane::builder().lifecycle(Pager);
+/// ```
 #[allow(unused_variables)]
 pub trait Lifecycle: Send + Sync + 'static {
     /// The run has reached the head of its lane's queue. Resuming it is no new start.
-    fn on_start(&self, lane: &str, run: RunId) {}
+    fn on_start(&self, run: &RunInfo) {}
     /// It has completed, or stopped as it was asked to.
-    fn on_done(&self, lane: &str, run: RunId, ending: &Ending) {}
+    fn on_done(&self, run: &RunInfo, ending: &Ending) {}
     /// It was cancelled, or reached a bound.
-    fn on_abort(&self, lane: &str, run: RunId, ending: &Ending) {}
+    fn on_abort(&self, run: &RunInfo, ending: &Ending) {}
     /// It has failed.
-    fn on_error(&self, lane: &str, run: RunId, failure: &RunFailure) {}
+    fn on_error(&self, run: &RunInfo, failure: &RunFailure) {}
 }
 
 pub(super) fn stored(lifecycles: &[Box<dyn Lifecycle>], lane: &LaneName, events: &[Event]) {
@@ -28,18 +43,19 @@ pub(super) fn stored(lifecycles: &[Box<dyn Lifecycle>], lane: &LaneName, events:
         log(lane, event);
         for hooks in lifecycles {
             // The run is stored whatever a hook does.
-            let _ = catch_unwind(AssertUnwindSafe(|| call(&**hooks, lane.as_str(), &event.kind)));
+            let _ = catch_unwind(AssertUnwindSafe(|| call(&**hooks, lane, &event.kind)));
         }
     }
 }
 
-fn call(hooks: &dyn Lifecycle, lane: &str, kind: &EventKind) {
+fn call(hooks: &dyn Lifecycle, lane: &LaneName, kind: &EventKind) {
+    let info = |id| RunInfo { lane: lane.clone(), id };
     match *kind {
-        EventKind::RunStarted { run } => hooks.on_start(lane, run),
+        EventKind::RunStarted { run } => hooks.on_start(&info(run)),
         EventKind::RunEnded { run, ref ending, .. } => match ending {
-            Ending::Completed | Ending::Stopped => hooks.on_done(lane, run, ending),
-            Ending::Cancelled | Ending::Bounded(_) => hooks.on_abort(lane, run, ending),
-            Ending::Failed(failure) => hooks.on_error(lane, run, failure),
+            Ending::Completed | Ending::Stopped => hooks.on_done(&info(run), ending),
+            Ending::Cancelled | Ending::Bounded(_) => hooks.on_abort(&info(run), ending),
+            Ending::Failed(failure) => hooks.on_error(&info(run), failure),
         },
         _ => {}
     }

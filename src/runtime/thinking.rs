@@ -48,7 +48,8 @@ impl Thinker {
                 self.sample(&**model, request).instrument(span).await
             }
             Thought::Compact { request, target_tokens } => {
-                let strategy: &dyn Compaction = agent.compaction.as_deref().unwrap_or(&KeepTokens(u64::MAX));
+                let only_to_fit = KeepTokens::new(u64::MAX);
+                let strategy: &dyn Compaction = agent.compaction.as_deref().unwrap_or(&only_to_fit);
                 let history = History { messages: request.messages, target_tokens, model: model.clone() };
                 let cut =
                     catch_panic(async { strategy.compact(history).await }).await.unwrap_or_else(panicked);

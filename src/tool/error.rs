@@ -2,7 +2,7 @@ use std::fmt;
 
 use crate::record::Reason;
 
-/// Why a tool has no result. `?` makes one from any error.
+/// Why a tool has no result. `?` makes one from any error that is `Send` and `Sync`, boxed or not, or from text.
 ///
 /// An ordinary one gives the outcome `error`, which tells the model that the call is over. If a request
 /// went out and its answer never came, use [`lost_connection`](Self::lost_connection) instead.
@@ -32,8 +32,9 @@ impl fmt::Display for ToolError {
     }
 }
 
-impl<E: std::error::Error> From<E> for ToolError {
+impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for ToolError {
     fn from(error: E) -> Self {
+        let error = error.into();
         let chain = std::iter::successors(error.source(), |cause| cause.source());
         Self::new(chain.fold(error.to_string(), |message, cause| format!("{message}: {cause}")))
     }

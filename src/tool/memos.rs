@@ -25,7 +25,7 @@ impl Invocation {
     }
 
     /// Stores a small value for the call's later attempts and its probe. It is on stable storage when this
-    /// returns, and is deleted with the call's outcome.
+    /// returns, and is deleted with the call's outcome. An unknown outcome keeps a copy.
     pub async fn set_memo(&self, name: &str, value: impl Serialize) -> Result<()> {
         let value = serde_json::to_value(value).map_err(|error| unusable(name, &error))?;
         self.request(MemoRequest::Set(name.into(), value)).await.map(drop)

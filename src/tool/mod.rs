@@ -37,13 +37,57 @@ pub trait Toolset: Send + Sync + 'static {
     fn prefix(&self) -> String;
 
     /// Asked once, when the executor opens, side by side with the other sets. A failure costs only these tools.
-    async fn tools(&self) -> Vec<Arc<dyn Tool>>;
+    async fn tools(&self, opening: &Opening) -> Vec<Arc<dyn Tool>>;
 
     /// Asked at a shutdown, once no call is running.
     async fn close(&self) {}
 }
 
+/// What a [`Toolset`] is told of the executor that is opening.
+#[derive(Debug, Clone, Default)]
+pub struct Opening {
+    pub(crate) hidden_env: Arc<[String]>,
+}
+
+impl Opening {
+    /// The environment variables that no tool's process may inherit, such as those with the models' keys.
+    pub fn hidden_env(&self) -> &[String] {
+        &self.hidden_env
+    }
+}
+
 /// Something that a call can run. [`tool`] makes one from a closure.
+///
+/// ```
+/// use relane::{Finding, Invocation, Output, Relane, Tool, ToolError, ToolSpec};
+///
+/// /// Leaves a file that is named after the call, which its probe can then look for.
+/// struct Stamp(std::path::PathBuf);
+///
+/// #[relane::async_trait]
+/// impl Tool for Stamp {
+///     fn spec(&self) -> ToolSpec {
+///         let mut spec = ToolSpec::new("stamp", "Leave a stamp");
+///         spec.has_probe = true;
+///         spec
+///     }
+///
+///     async fn call(&self, call: Invocation) -> Result<Output, ToolError> {
+///         tokio::fs::write(self.0.join(call.idempotency_key()), "").await?;
+///         Ok(Output::text("stamped"))
+///     }
+///
+///     async fn probe(&self, call: Invocation) -> Finding {
+///         match tokio::fs::try_exists(self.0.join(call.idempotency_key())).await {
+///             Ok(true) => Finding::Happened(Output::text("stamped")),
+///             // Someone may have removed it, so its absence proves nothing.
+///             _ => Finding::CannotTell,
+///         }
+///     }
+/// }
+///
+/// let builder = Relane::builder().tool(Stamp("stamps".into()));
+/// ```
 #[async_trait::async_trait]
 pub trait Tool: Send + Sync + 'static {
     /// What it says about itself. This is read once, when it is registered.

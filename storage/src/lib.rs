@@ -40,6 +40,9 @@ pub use self::sled::SledStore;
 /// One ordered map from bytes to bytes.
 ///
 /// Reads see whole commits, and only those that are on stable storage.
+///
+/// A store of your own must be for one process at a time. relane refuses one that wraps a `PostgresStore`, since
+/// it could not see the other processes through it.
 #[async_trait::async_trait]
 pub trait Store: Send + Sync + 'static {
     /// Makes the caller the owner of `scope`. No commit under an earlier fence lands after a read that

@@ -88,10 +88,10 @@ impl AgentTable {
             )
         });
         agent = with(agent, self.compaction, |agent, strategy| match strategy {
-            CompactionTable::KeepMessages(messages) => agent.with_compaction(KeepMessages(messages)),
-            CompactionTable::KeepTokens(tokens) => agent.with_compaction(KeepTokens(tokens)),
-            CompactionTable::PruneResults(tokens) => agent.with_compaction(PruneResults(tokens)),
-            CompactionTable::Summarize(tokens) => agent.with_compaction(Summarize(tokens)),
+            CompactionTable::KeepMessages(messages) => agent.with_compaction(KeepMessages::new(messages)),
+            CompactionTable::KeepTokens(tokens) => agent.with_compaction(KeepTokens::new(tokens)),
+            CompactionTable::PruneResults(tokens) => agent.with_compaction(PruneResults::new(tokens)),
+            CompactionTable::Summarize(tokens) => agent.with_compaction(Summarize::new(tokens)),
         });
         if self.on_overflow == OnOverflow::Continue { agent.continuing_on_overflow() } else { agent }
     }

@@ -16,7 +16,7 @@ use crate::cli::owner::Home;
 use crate::record::json::Fingerprint;
 use crate::tool::mcp::{check_address, prefix, warn_of_absence};
 use crate::tools::McpServer;
-use crate::{Builder, Tool, Toolset};
+use crate::{Builder, Opening, Tool, Toolset};
 
 const NAME_BYTES: usize = 128;
 /// A header holds a secret if its name has one of these.
@@ -184,7 +184,7 @@ impl Servers {
             }
             let mut server = match table.server(name, &config.folder, &mut Variables::new(&config.workspace))
             {
-                Ok(server) => server.hiding_env(config.secret_variables()),
+                Ok(server) => server,
                 Err(why) => return builder.toolset(absent(Some(why))),
             };
             if home.is_in_use() {
@@ -214,7 +214,7 @@ impl Toolset for Absent {
         prefix(&self.name)
     }
 
-    async fn tools(&self) -> Vec<Arc<dyn Tool>> {
+    async fn tools(&self, _: &Opening) -> Vec<Arc<dyn Tool>> {
         self.why.iter().for_each(|why| warn_of_absence(&self.name, why));
         Vec::new()
     }

@@ -269,6 +269,7 @@ impl Config {
             .on_unknown(file.on_unknown)
             .on_repeat(file.on_repeat)
             .capability(file.capability)
+            .tool(crate::tools::lua())
             .tools(
                 workspace
                     .keeping_unchanged(&self.origin)

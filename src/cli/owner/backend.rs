@@ -4,10 +4,9 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use relane_storage::{PostgresOptions, PostgresStore, SledStore, Store, StoreError};
+use relane_storage::{PostgresStore, SledStore, Store, StoreError};
 
 use super::home::{self, Home};
-use crate::cli::place;
 
 #[derive(Clone)]
 pub(super) enum Backend {
@@ -24,10 +23,6 @@ impl Backend {
             home::keep_from_git(folder).map_err(failed_on(folder))?;
         }
         Ok((Self::Sled(Arc::new(store)), Home::of_store(&folder.canonicalize().map_err(failed_on(folder))?)))
-    }
-
-    pub(super) async fn postgres(options: PostgresOptions) -> Result<Self, StoreError> {
-        Ok(Self::Postgres(Arc::new(place::connect(options).await?)))
     }
 
     pub(super) fn store(&self) -> Arc<dyn Store> {

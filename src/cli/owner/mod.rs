@@ -24,7 +24,7 @@ use self::backend::{Backend, failed_on};
 pub(super) use self::credentials::{CREDENTIAL_VARIABLE, Credentials};
 pub(super) use self::home::Home;
 use super::config::Config;
-use super::place::Place;
+use super::place::{self, Place};
 use super::protocol::{self, Connection};
 use crate::runtime::Role;
 use crate::server::{Caller, Desk};
@@ -86,11 +86,8 @@ impl Owner {
             }
             Place::Database(options) => {
                 let lease = config.as_ref().and_then(|config| config.lease());
-                (
-                    Backend::postgres(lease.into_iter().fold(*options.clone(), PostgresOptions::with_lease))
-                        .await?,
-                    None,
-                )
+                let options = lease.into_iter().fold(*options.clone(), PostgresOptions::with_lease);
+                (Backend::Postgres(Arc::new(place::connect(options).await?)), None)
             }
         };
         let opened = Self::open_on(place, backend.clone(), home, config, standing).await;

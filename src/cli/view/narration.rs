@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::{Out, note, runs, text};
+use crate::StoredPart;
 use crate::cli::exit::Failure;
-use crate::model::StoredPart;
 use crate::{CallId, CallReport, Discard, Event, EventKind, RunId, Source};
 
 pub(in crate::cli) struct Narrator<'a> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Mark, Transcript, fitting};
+use super::{Mark, Transcript, fitting, hash_of};
 use crate::machine::results::brief;
 use crate::model::{Message, Part};
 use crate::policy::Cut;
@@ -113,7 +113,7 @@ impl Transcript {
         for message in Arc::make_mut(&mut self.messages) {
             if let Message::Assistant { parts } = message {
                 parts.retain(|part| !matches!(part, Part::Opaque(opaque) if opaque.signed));
-                self.wire_ids.extend(parts.iter().filter_map(|part| Some(part.as_call()?.id.clone())));
+                self.wire_ids.extend(parts.iter().filter_map(|part| Some(hash_of(&part.as_call()?.id))));
             }
         }
         self.tokens = self.messages.iter().map(Message::estimated_tokens).sum();

@@ -4,12 +4,13 @@ mod boundary;
 mod fitting;
 
 use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use crate::model::{Message, Part, ToolCall, ToolResult};
-use crate::record::{CallId, Event, EventKind, PlannedCall, RunId, Source, StoredPart};
+use crate::model::{Arguments, Message, Part, ToolCall, ToolResult};
+use crate::record::{CallId, Event, EventKind, Output, PlannedCall, RunId, Source, StoredPart};
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Transcript {
@@ -20,7 +21,8 @@ pub(crate) struct Transcript {
     tokens: u64,
     /// A provider's count of a request, and our estimate of the same messages.
     measured: Option<(u64, u64)>,
-    wire_ids: BTreeSet<String>,
+    /// The hashes of the calls' ids. If two collide, an id is only replaced without need.
+    wire_ids: BTreeSet<u64>,
     has_cut_results: bool,
     /// The event that began the newest request, and its text so far.
     newest: (u64, String),
@@ -44,6 +46,10 @@ struct Turn {
     results: IndexMap<CallId, ToolResult>,
 }
 
+fn hash_of(id: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(id)
+}
+
 impl Transcript {
     pub(crate) fn messages(&self) -> &Arc<Vec<Message>> {
         &self.messages
@@ -59,7 +65,7 @@ impl Transcript {
     }
 
     pub(super) fn has_id(&self, id: &str) -> bool {
-        self.wire_ids.contains(id)
+        self.wire_ids.contains(&hash_of(id))
     }
 
     pub(super) fn message_tokens(&self) -> u64 {
@@ -109,6 +115,7 @@ impl Transcript {
             EventKind::BatchEnded { run, .. } if turn_of(run) => {
                 let Some(turn) = self.turn.take() else { return };
                 let mut results: Vec<_> = turn.results.into_values().collect();
+                results.shrink_to_fit();
                 let is_cut = fitting::fit(&mut results, turn.result_bytes);
                 self.push(Message::Tool { results }, Mark { seq: event.seq, is_prompt: false, is_cut });
             }
@@ -122,7 +129,8 @@ impl Transcript {
         stored: &[StoredPart],
         calls: &[PlannedCall],
     ) -> IndexMap<CallId, ToolResult> {
-        let (mut text, mut calls, mut results) = (self.newest.1.as_str(), calls.iter(), IndexMap::new());
+        let (mut results, empty) = (IndexMap::with_capacity(calls.len()), Arc::<Output>::default());
+        let (mut text, mut calls) = (self.newest.1.as_str(), calls.iter());
         let parts = stored.iter().filter_map(|part| match part {
             StoredPart::Text(bytes) => {
                 let piece;
@@ -130,15 +138,17 @@ impl Transcript {
                 (!piece.trim().is_empty()).then(|| Part::text(piece))
             }
             StoredPart::Call(stored) => {
-                let PlannedCall { call, id, tool, args } = calls.next()?.clone();
-                let id = id.filter(|_| !stored.renamed).unwrap_or_else(|| call.on_the_wire());
-                results.insert(call, ToolResult { id: id.clone(), call, output: Arc::default() });
+                let PlannedCall { call, id, tool, args } = calls.next()?;
+                let id = id.clone().filter(|_| !stored.renamed).unwrap_or_else(|| call.on_the_wire());
+                results.insert(*call, ToolResult { id: id.clone(), call: *call, output: empty.clone() });
+                let (tool, args) = (tool.clone(), Arguments::from(&**args));
                 Some(Part::Call(ToolCall { id, tool, args, extra: stored.extra.clone() }))
             }
             StoredPart::Opaque(opaque) => Some(Part::Opaque(opaque.clone())),
         });
-        let parts: Vec<Part> = parts.collect();
-        self.wire_ids.extend(results.values().map(|result| result.id.clone()));
+        let mut parts: Vec<Part> = parts.collect();
+        parts.shrink_to_fit();
+        self.wire_ids.extend(results.values().map(|result| hash_of(&result.id)));
         // Providers refuse a message with nothing in it.
         if parts.iter().any(|part| !matches!(part, Part::Opaque(_))) {
             self.push(

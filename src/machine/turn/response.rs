@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::Value;
+
 use crate::limits;
 use crate::machine::Machine;
 use crate::model::tokens::{tokens_in, weight_of_part};
@@ -19,7 +21,9 @@ impl Machine {
     pub(super) fn responded(&mut self, run: RunId, response: Response, ids: Vec<CallId>) {
         let Some(scene) = self.scene() else { return };
         let text = response.text();
-        let rest = match (check_size(&response), text.strip_prefix(scene.transcript.newest_text())) {
+        let args =
+            Vec::from_iter(response.parts.iter().filter_map(Part::as_call).map(|call| call.args.to_value()));
+        let rest = match (check_size(&response, &args), text.strip_prefix(scene.transcript.newest_text())) {
             (Ok(()), Some(rest)) => rest.to_owned(),
             (Err(why), _) => return self.sample_failed(run, ModelError::terminal(why)),
             (_, None) => {
@@ -32,15 +36,16 @@ impl Machine {
         let Response { parts, finish, usage } = response;
         let estimate = || Usage::new(scene.request_tokens, tokens_in(parts.iter().map(weight_of_part).sum()));
         let (estimated, usage) = (usage.is_none(), usage.unwrap_or_else(estimate));
-        let (mut ids, mut calls, mut taken) = (ids.into_iter(), Vec::new(), BTreeSet::new());
+        let (mut planned, mut calls, mut taken) = (ids.into_iter().zip(args), Vec::new(), BTreeSet::new());
         let store = |part| match part {
             Part::Text { text } => Some(StoredPart::Text(text.len())),
             Part::Opaque(opaque) => Some(StoredPart::Opaque(opaque)),
             Part::Call(_) if finish == Finish::Refused => None,
-            Part::Call(ToolCall { id, tool, args, extra }) => {
+            Part::Call(ToolCall { id, tool, extra, .. }) => {
                 let renamed = !is_legal(&id) || scene.transcript.has_id(&id) || !taken.insert(id.clone());
                 let id = Some(as_name(id)).filter(|id| !id.is_empty());
-                calls.push(PlannedCall { call: ids.next()?, id, tool: as_name(tool), args });
+                let (call, args) = planned.next()?;
+                calls.push(PlannedCall { call, id, tool: as_name(tool), args: args.into() });
                 Some(StoredPart::Call(StoredCall { renamed, extra }))
             }
         };
@@ -77,20 +82,19 @@ impl Machine {
     }
 }
 
-fn check_size(response: &Response) -> Result<(), String> {
+/// `args` has those of each call.
+fn check_size(response: &Response, args: &[Value]) -> Result<(), String> {
     let size = |part: &Part| match part {
         Part::Text { text } => Some(text.len() + 1),
         Part::Opaque(opaque) => json::size(&opaque.data),
-        Part::Call(call) => Some(
-            json::size(&call.args)? + call.extra.as_ref().map_or(Some(0), |extra| json::size(&extra.data))?,
-        ),
+        Part::Call(call) => call.extra.as_ref().map_or(Some(0), |extra| json::size(&extra.data)),
     };
-    match response.parts.iter().map(size).sum::<Option<usize>>() {
+    match response.parts.iter().map(size).chain(args.iter().map(json::size)).sum::<Option<usize>>() {
         None => Err(format!("its response nests deeper than {} levels", limits::NESTING)),
         Some(bytes) if bytes > limits::RESPONSE_BYTES => {
             Err(format!("its response is over {} bytes", limits::RESPONSE_BYTES))
         }
-        Some(_) if response.parts.iter().filter_map(Part::as_call).count() > limits::CALLS_IN_BATCH => {
+        Some(_) if args.len() > limits::CALLS_IN_BATCH => {
             Err(format!("its response has over {} calls", limits::CALLS_IN_BATCH))
         }
         Some(_) => Ok(()),

@@ -1,7 +1,8 @@
 //! What both protocols need of a history before they will take it.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
+use crate::model::Arguments;
 use crate::record::{Content, Output};
 
 const IMAGE_TYPES: [&str; 4] = ["image/jpeg", "image/png", "image/gif", "image/webp"];
@@ -11,13 +12,17 @@ pub(super) fn is_blank(text: &str) -> bool {
 }
 
 /// Servers parse the arguments of past calls, and fail on anything but an object.
-pub(super) fn arguments(args: &Value) -> Value {
-    if args.is_object() { args.clone() } else { json!({"invalid_arguments": args}) }
+pub(super) fn arguments(args: &Arguments) -> Arguments {
+    if args.as_json().starts_with('{') {
+        args.clone()
+    } else {
+        Arguments::from(&json!({"invalid_arguments": args}))
+    }
 }
 
 /// A result's parts: at least one, none blank, and no image that would be refused.
 pub(super) fn of_result(output: &Output) -> Vec<Content> {
-    let note = |text: String| Some(Content::Text { text });
+    let note = |text: String| Some(Content::text(text));
     let parts = output.content.iter().filter_map(|part| match part {
         Content::Text { text } if is_blank(text) => None,
         Content::Image { data, .. } if data.is_empty() => note("[An empty image was left out.]".into()),

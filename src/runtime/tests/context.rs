@@ -33,7 +33,7 @@ fn tokens(request: &Request) -> u64 {
 #[tokio::test(start_paused = true)]
 async fn a_message_count_keeps_the_system_prompt_the_task_and_the_history() {
     let model = Puppet::new(busy_turns("a", 12));
-    let rig = model.rig(|agent| agent.with_system("Rules.").with_compaction(KeepMessages(7))).await;
+    let rig = model.rig(|agent| agent.with_system("Rules.").with_compaction(KeepMessages::new(7))).await;
     assert_eq!(rig.ask("the task").await.results.len(), 12);
     assert!(
         model.requests().iter().all(|request| request.messages.len() <= 7 && &*request.system == "Rules.")
@@ -45,7 +45,7 @@ async fn a_message_count_keeps_the_system_prompt_the_task_and_the_history() {
 #[tokio::test(start_paused = true)]
 async fn a_token_threshold_drops_the_oldest_turns() {
     let model = Puppet::new(big_turns(12));
-    let rig = model.rig_with(|agent| agent.with_compaction(KeepTokens(1200)), with_big).await;
+    let rig = model.rig_with(|agent| agent.with_compaction(KeepTokens::new(1200)), with_big).await;
     assert_eq!(rig.ask("go").await.status, RunStatus::Completed);
     assert!(model.requests().iter().all(|request| tokens(request) <= 1200));
     assert!((2..6).contains(&rig.count("compacted").await));
@@ -54,7 +54,7 @@ async fn a_token_threshold_drops_the_oldest_turns() {
 #[tokio::test(start_paused = true)]
 async fn pruning_replaces_old_results_and_images_and_keeps_the_calls() {
     let model = Puppet::new([use_tool("big", json!({}))].into_iter().chain(big_turns(6)));
-    let rig = model.rig_with(|agent| agent.with_compaction(PruneResults(1800)), with_big).await;
+    let rig = model.rig_with(|agent| agent.with_compaction(PruneResults::new(1800)), with_big).await;
     rig.ask("go").await;
     let seen = model.last_seen();
     assert_eq!((seen.len(), seen[0].as_str()), (15, "user: go"));
@@ -65,7 +65,7 @@ async fn pruning_replaces_old_results_and_images_and_keeps_the_calls() {
 #[tokio::test(start_paused = true)]
 async fn a_summary_stands_in_for_what_is_dropped_and_is_paid_for() {
     let model = Puppet::new(big_turns(4).chain([say("They read files.")]));
-    let rig = model.rig_with(|agent| agent.with_compaction(Summarize(1000)), with_big).await;
+    let rig = model.rig_with(|agent| agent.with_compaction(Summarize::new(1000)), with_big).await;
     assert_eq!(rig.ask("go").await.usage, Usage::new(60, 30));
     assert!(lines(&model.requests()[4])[0].contains("Agent calls big"));
     assert!(model.last_seen()[0].contains("They read files."));
@@ -74,7 +74,7 @@ async fn a_summary_stands_in_for_what_is_dropped_and_is_paid_for() {
 #[tokio::test(start_paused = true)]
 async fn a_restored_lane_reads_nothing_before_its_boundary() {
     let model = Puppet::new(busy_turns("a", 12));
-    let rig = model.rig(|agent| agent.with_compaction(KeepMessages(6))).await;
+    let rig = model.rig(|agent| agent.with_compaction(KeepMessages::new(6))).await;
     rig.ask("go").await;
     let (journal, lane) = (&rig.relane.shared().journal, crate::record::LaneName::new("main").unwrap());
     let from = journal.load(&lane).await.unwrap().state.context_from.unwrap();

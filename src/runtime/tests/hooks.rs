@@ -15,9 +15,9 @@ pub(super) fn with_noisy_hooks(relane: Builder, world: &World) -> Builder {
             after.note(format!("after {}", call.tool()));
             async { output }
         })
-        .context(move |lane| {
+        .context(move |run| {
             context.note("context");
-            async move { Ok(lane) }
+            async move { Ok(run.lane().to_owned()) }
         })
 }
 

@@ -95,3 +95,52 @@ async fn an_idle_lane_leaves_memory_and_comes_back() {
     assert_eq!(actors.len(), 0);
     assert_eq!(rig.run(parallel(&["a"])).await.first_seq, 9);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_unknown_is_listed_until_it_is_resolved() {
+    let old = Rig::new(one_tool).await;
+    old.start(sequential(&["a"]), &["a"]).await;
+    let new = Rig::open(old.world.clone(), old.store.clone(), Box::new(one_tool)).await;
+    new.resume().await;
+
+    let [unknown] = &new.relane.unresolved().await.unwrap()[..] else { panic!("not one") };
+    new.relane.decide(unknown.call, Decision::new(Verdict::Failed, "ops")).await.unwrap();
+    assert_eq!(new.relane.unresolved().await, Ok(Vec::new()));
+}
+
+#[cfg(feature = "postgres")]
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_wrapper_that_hides_a_shared_stores_other_nodes_is_refused() {
+    use relane_storage::{Fence, Page, PostgresOptions, PostgresStore, Result};
+
+    struct Wrapper(PostgresStore);
+
+    #[async_trait]
+    impl Store for Wrapper {
+        async fn acquire(&self, scope: &str) -> Result<Fence> {
+            self.0.acquire(scope).await
+        }
+        async fn release(&self, fence: &Fence) -> Result<()> {
+            self.0.release(fence).await
+        }
+        async fn commit(&self, commit: Commit) -> Result<()> {
+            self.0.commit(commit).await
+        }
+        async fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+            self.0.get(key).await
+        }
+        async fn scan(&self, scan: Scan) -> Result<Page> {
+            self.0.scan(scan).await
+        }
+        async fn close(&self) {
+            self.0.close().await
+        }
+    }
+
+    let options = PostgresOptions::from_url(&std::env::var("RELANE_TEST_POSTGRES_URL").unwrap()).unwrap();
+    let options = options.with_schema(&format!("test_{:x}", fastrand::u64(..))).unwrap();
+    let store = Wrapper(PostgresStore::open(options).await.unwrap());
+    let lane = Relane::builder().open_store(store).await.unwrap().lane("main").unwrap();
+    assert!(lane.submit(parallel(&["a"])).await.unwrap_err().to_string().contains("wraps one"));
+}

@@ -194,6 +194,7 @@ async fn code_mode_hides_the_math_tools_and_a_script_reaches_them() {
         (tempfile::tempdir().unwrap(), Puppet::new([use_tool("lua", json!({"script": source}))]));
     let relane = Relane::builder().tools(tools::Workspace::open(folder.path()).unwrap().tools());
     let relane = relane
+        .tool(tools::lua())
         .tool(math("multiply", |a, b| a * b))
         .tool(math("add", |a, b| a + b))
         .model("default", model.clone());

@@ -233,16 +233,16 @@ async fn the_scripted_model_plays_by_marker_and_counts_words() {
 }
 
 impl Lifecycle for World {
-    fn on_start(&self, _: &str, _: RunId) {
+    fn on_start(&self, _: &RunInfo) {
         self.note("start");
     }
-    fn on_done(&self, _: &str, _: RunId, _: &Ending) {
+    fn on_done(&self, _: &RunInfo, _: &Ending) {
         self.note("done");
     }
-    fn on_abort(&self, _: &str, _: RunId, _: &Ending) {
+    fn on_abort(&self, _: &RunInfo, _: &Ending) {
         self.note("abort");
     }
-    fn on_error(&self, _: &str, _: RunId, _: &RunFailure) {
+    fn on_error(&self, _: &RunInfo, _: &RunFailure) {
         self.note("error");
         panic!("a hook's panic stops nothing");
     }

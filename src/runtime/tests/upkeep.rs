@@ -97,7 +97,7 @@ async fn pruning_spares_unfinished_work_unknowns_and_context() {
         rig.lane.first_event().await.unwrap()
     };
     let model = Puppet::new(busy_turns("b", 3));
-    let rig = model.rig(|agent| agent.with_compaction(agent::KeepMessages(4))).await;
+    let rig = model.rig(|agent| agent.with_compaction(agent::KeepMessages::new(4))).await;
     grant(&rig, "seed", 9).await.unwrap();
     rig.run(parallel(&["safe"])).await;
     let run = rig.start(parallel(&["a"]), &["a"]).await;

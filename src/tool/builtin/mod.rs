@@ -15,13 +15,17 @@ use super::program::Surroundings;
 use super::{Tool, ToolError};
 
 /// A folder to work in, from which the built-in tools are made: `bash`, `read`, `list`, `search`, `write`,
-/// `edit`, `clock.now`, `sleep`, and with its feature `lua`.
+/// `edit`, `clock.now` and `sleep`.
 ///
 /// The file tools cannot leave the folder, even by a symbolic link. `bash` only starts there, and is no
 /// sandbox.
 ///
 /// ```
-/// let builder = relane::Relane::builder().tools(relane::tools::Workspace::open(".")?.tools());
+/// # let folder = tempfile::tempdir()?;
+/// # let (project, store) = (folder.path(), folder.path().join("store"));
+/// std::fs::create_dir_all(&store)?;
+/// let workspace = relane::tools::Workspace::open(project)?.protecting(store)?;
+/// let builder = relane::Relane::builder().tools(workspace.tools());
 /// # std::io::Result::Ok(())
 /// ```
 pub struct Workspace {
@@ -79,8 +83,7 @@ impl Workspace {
             time::now(),
             time::sleep(),
         ];
-        #[cfg(feature = "lua")]
-        let simple = simple.into_iter().chain([super::lua::lua()]);
+
         let simple = simple.into_iter().map(|tool| Arc::new(tool) as Arc<dyn Tool>);
         simple.chain([Arc::new(bash::Bash(shell)) as Arc<dyn Tool>]).collect()
     }

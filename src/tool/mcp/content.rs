@@ -45,5 +45,5 @@ fn part(part: &Value) -> Content {
             }
         }
     };
-    Content::Text { text }
+    Content::text(text)
 }

@@ -22,7 +22,7 @@ use self::call::McpTool;
 pub(crate) use self::http::check as check_address;
 use self::settings::{Place, Settings};
 use self::supply::Supply;
-use super::{Tool, Toolset};
+use super::{Opening, Tool, Toolset};
 use crate::error::suggestion;
 use crate::policy::ToolSpec;
 
@@ -117,12 +117,6 @@ impl McpServer {
         self
     }
 
-    /// For a program: keeps these inherited variables from it, whatever their names look like.
-    pub fn hiding_env(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.settings.hidden.extend(names.into_iter().map(Into::into));
-        self
-    }
-
     /// For a program: sets its working directory.
     pub fn in_directory(mut self, directory: impl Into<PathBuf>) -> Self {
         self.settings.directory = directory.into();
@@ -143,8 +137,9 @@ impl Toolset for McpServer {
         prefix(&self.settings.name)
     }
 
-    async fn tools(&self) -> Vec<Arc<dyn Tool>> {
-        let supply = self.supply.get_or_init(|| Arc::new(Supply::new(self.settings.clone())));
+    async fn tools(&self, opening: &Opening) -> Vec<Arc<dyn Tool>> {
+        let settings = Settings { hidden: opening.hidden_env().into(), ..self.settings.clone() };
+        let supply = self.supply.get_or_init(|| Arc::new(Supply::new(settings)));
         let connection = match supply.connection().await {
             Ok(connection) => connection,
             Err(why) => {

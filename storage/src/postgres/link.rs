@@ -42,6 +42,8 @@ pub(super) async fn within<T>(patience: Duration, work: impl Future<Output = Res
     tokio::time::timeout(patience, work).await.unwrap_or_else(late)
 }
 
+// Hidden, so that sqlx is no part of the interface.
+#[doc(hidden)]
 impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> Self {
         match &error {

@@ -213,13 +213,13 @@ impl Task {
 /// How many of the first steps can go together: those of one lease, among which order does not matter.
 fn group_length(steps: &[Step]) -> usize {
     let (mut scopes, mut keys, mut bytes) = (HashSet::new(), HashSet::new(), 0);
-    let fits = |step: &&Step| {
+    let fitting = steps.iter().take_while(|&step| {
         let had_room = bytes < GROUP_BYTES;
         bytes += step.commit.bytes();
         had_room
             && step.lease.node() == steps[0].lease.node()
-            && scopes.insert(step.commit.fence().scope().to_owned())
-            && step.commit.writes().all(|(key, _)| keys.insert(key.to_owned()))
-    };
-    steps.iter().take_while(fits).count()
+            && scopes.insert(step.commit.fence().scope())
+            && step.commit.writes().all(|(key, _)| keys.insert(key))
+    });
+    fitting.count()
 }

@@ -8,7 +8,8 @@ use std::path::Path;
 use super::catching_panics;
 use super::database::Database;
 use super::folder::{self, Folder};
-use crate::{Commit, Page, Result, Scan, StoreError};
+use super::values::Write;
+use crate::{Page, Result, Scan, StoreError};
 
 pub(super) struct Copying {
     pub(super) target: Database,
@@ -23,15 +24,15 @@ impl Copying {
         Ok(Self { target: Database::open(Folder::lock(path)?)?, rest: Scan::prefix([]) })
     }
 
-    pub(super) fn follow<'a>(&mut self, commits: impl IntoIterator<Item = &'a Commit>) -> Result<()> {
-        catching_panics(|| self.target.write(commits))
+    pub(super) fn follow<'a>(&mut self, writes: impl IntoIterator<Item = &'a Write>) -> Result<()> {
+        catching_panics(|| self.target.write(writes))
     }
 
     /// Gives whether that was the last one.
     pub(super) fn take(&mut self, page: &Page) -> Result<bool> {
-        let writes = page.entries.iter().map(|(key, value)| (key.as_slice(), Some(value.as_slice())));
-        catching_panics(|| self.target.write_entries(writes.collect()))?;
-        self.target.collect_garbage();
+        let writes = Vec::from_iter(page.entries.iter().map(|(key, value)| Write::new(key, Some(value))));
+        self.follow(&writes)?;
+        self.target.tidy_up(&writes);
         if let Some((last, _)) = page.entries.last() {
             self.rest = self.rest.clone().after(last);
         }

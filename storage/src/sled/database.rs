@@ -5,11 +5,15 @@ use std::path::Path;
 
 use super::folder::Folder;
 use super::mark::Mark;
-use super::{catching_panics, real_sync, values};
-use crate::{Commit, Page, Result, Scan, StoreError};
+use super::values::{self, Write};
+use super::{catching_panics, real_sync};
+use crate::{Page, Result, Scan, StoreError};
 
 /// The page cache is behind it, so a larger one gains little.
 const CACHE_BYTES: u64 = 16 << 20;
+/// sled has 256 shards of cache, and trims one only at every 64th access to it, however large its pages are.
+/// So what is written and never read outgrows the cache, unless it is looked up in proportion to its size.
+const BYTES_PER_LOOK: usize = 1024;
 /// sled's background flusher also cleans segments for reuse, but only one each time it wakes. At its default of
 /// 500 ms a busy store fills them faster, and the file grows however little of it is live.
 const CLEAN_EVERY_MS: u64 = 50;
@@ -44,6 +48,8 @@ impl Database {
             }
             let mut database = Self { sled, mark, batches, folder };
             database.prove_sync()?;
+            // This thread may never use sled again, and would keep a segment's buffer for good.
+            collect_garbage();
             Ok(database)
         })
     }
@@ -73,15 +79,12 @@ impl Database {
         Ok(())
     }
 
-    /// Writes the commits as one atomic batch, and syncs once.
-    pub(super) fn write<'a>(&mut self, commits: impl IntoIterator<Item = &'a Commit>) -> Result<()> {
-        self.write_entries(commits.into_iter().flat_map(Commit::writes).collect())
-    }
-
-    pub(super) fn write_entries(&mut self, writes: BTreeMap<&[u8], Option<&[u8]>>) -> Result<()> {
+    /// Writes one atomic batch, and syncs once. Of several writes to one key, the last counts.
+    pub(super) fn write<'a>(&mut self, writes: impl IntoIterator<Item = &'a Write>) -> Result<()> {
+        let last_of_each: BTreeMap<_, _> = writes.into_iter().map(|write| (write.key(), write)).collect();
         let mut batch = sled::Batch::default();
-        for (key, value) in writes {
-            values::write(&self.sled, &mut batch, key, value)?;
+        for write in last_of_each.values() {
+            write.add_to(&mut batch, &self.sled)?;
         }
         self.batches += 1;
         batch.insert(BATCH_NUMBER, &self.batches.to_be_bytes());
@@ -91,11 +94,15 @@ impl Database {
         self.mark.advance(self.batches)
     }
 
-    /// Large batches make garbage faster than sled's epochs advance, which costs gigabytes if left alone.
-    pub(super) fn collect_garbage(&self) {
-        for _ in 0..16 {
-            crossbeam_epoch::pin().flush();
+    /// Has sled free the memory that `written` took, which it would otherwise put off for long.
+    pub(super) fn tidy_up<'a>(&self, written: impl IntoIterator<Item = &'a Write>) {
+        for (key, value) in written.into_iter().flat_map(Write::entries) {
+            for _ in 0..value.len() / BYTES_PER_LOOK {
+                // An error comes again with the next request.
+                let _ = catching_panics(|| Ok(self.sled.contains_key(&key)?));
+            }
         }
+        collect_garbage();
     }
 
     pub(super) fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
@@ -111,6 +118,13 @@ impl Database {
             Err(error) => Some(Err(error.into())),
         });
         Page::fill(scan.limit, entries)
+    }
+}
+
+/// Large batches make garbage faster than sled's epochs advance, which costs gigabytes if left alone.
+fn collect_garbage() {
+    for _ in 0..16 {
+        crossbeam_epoch::pin().flush();
     }
 }
 

@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 
 use self::database::Database;
 use self::folder::Folder;
-use self::worker::{Reply, Request, Worker};
+use self::worker::{Packed, Reply, Request, Worker};
 use crate::{Commit, Fence, Page, Result, Scan, Store, StoreError};
 
 /// A store in a folder, for one process at a time.
@@ -46,12 +46,14 @@ impl SledStore {
 
     /// Opens a copy, made in the new folder `scratch`, of a store that is refused as damaged. It has whatever
     /// sled can still read, and may lack commits that were acknowledged. The original is not changed.
+    #[doc(hidden)]
     pub fn open_remains(path: impl AsRef<Path>, scratch: impl AsRef<Path>) -> Result<Self> {
         Folder::lock(path.as_ref())?.copy_without_mark(scratch.as_ref())?;
         Self::open(scratch)
     }
 
     /// Whether `path` holds a store.
+    #[doc(hidden)]
     pub fn exists(path: impl AsRef<Path>) -> bool {
         folder::has_store(path.as_ref())
     }
@@ -69,8 +71,15 @@ impl SledStore {
     }
 
     /// The size of its files.
+    #[doc(hidden)]
     pub fn bytes(&self) -> Result<u64> {
-        folder::bytes(&self.path).map_err(failed_on(&self.path))
+        Self::bytes_in(&self.path)
+    }
+
+    /// The same, of a store that need not be open.
+    #[doc(hidden)]
+    pub fn bytes_in(path: impl AsRef<Path>) -> Result<u64> {
+        folder::bytes(path.as_ref()).map_err(failed_on(path.as_ref()))
     }
 
     async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T> {
@@ -91,7 +100,9 @@ impl Store for SledStore {
     }
 
     async fn commit(&self, commit: Commit) -> Result<()> {
-        self.ask(|reply| Request::Commit(commit, reply)).await
+        let packed = Packed::new(&commit)?;
+        drop(commit);
+        self.ask(|reply| Request::Commit(packed, reply)).await
     }
 
     async fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
@@ -116,6 +127,8 @@ impl Drop for SledStore {
     }
 }
 
+// Hidden, so that sled is no part of the interface.
+#[doc(hidden)]
 impl From<sled::Error> for StoreError {
     fn from(error: sled::Error) -> Self {
         match error {

@@ -1,18 +1,21 @@
 //! How a value lies in sled: compressed, checksummed, and in pieces.
 //!
 //! sled moves a leaf of more than a quarter segment to a blob file that it never syncs. A leaf holds about
-//! 16 values, so with pieces of 64 KiB and segments of 8 MiB that cannot happen.
+//! 16 values, so with pieces of 32 KiB and segments of 4 MiB that cannot happen.
+
+use sled::IVec;
 
 use crate::{Result, StoreError};
 
-pub(super) const SEGMENT_BYTES: usize = 8 << 20;
-const PIECE_BYTES: usize = 64 << 10;
+pub(super) const SEGMENT_BYTES: usize = 4 << 20;
+const PIECE_BYTES: usize = 32 << 10;
 
-/// A value's first piece, after its checksum.
+/// A value's first piece.
 const HEAD: u8 = b'h';
 /// Its further pieces. They are kept apart so that heads stay in the order of their keys.
 const TAIL: u8 = b't';
 
+const CHECKSUM_BYTES: usize = 4;
 const PLAIN: u8 = 0;
 const LZ4: u8 = 1;
 const LEAST_TO_COMPRESS: usize = 256;
@@ -36,22 +39,26 @@ fn tail_key(key: &[u8], piece: u32) -> Vec<u8> {
     [&[TAIL], key, &piece.to_be_bytes()].concat()
 }
 
-fn checksum(key: &[u8], value: &[u8]) -> [u8; 4] {
+fn checksum(key: &[u8], value: &[u8]) -> [u8; CHECKSUM_BYTES] {
     let mut hasher = crc32fast::Hasher::new();
     hasher.update(key);
     hasher.update(value);
     hasher.finalize().to_be_bytes()
 }
 
-/// A byte that says whether the rest is compressed, and then the rest.
-fn pack(value: &[u8]) -> Vec<u8> {
+/// The checksum of what follows, a byte that says whether the rest is compressed, and then the rest.
+fn pack(key: &[u8], value: &[u8]) -> Vec<u8> {
     let compressed = (LEAST_TO_COMPRESS..=u32::MAX as usize)
         .contains(&value.len())
         .then(|| lz4_flex::block::compress_prepend_size(value));
-    match compressed.filter(|compressed| compressed.len() < value.len()) {
-        Some(compressed) => [&[LZ4], &compressed[..]].concat(),
-        None => [&[PLAIN], value].concat(),
-    }
+    let (form, body) = match &compressed {
+        Some(compressed) if compressed.len() < value.len() => (LZ4, &compressed[..]),
+        _ => (PLAIN, value),
+    };
+    let mut packed = [&[0; CHECKSUM_BYTES][..], &[form], body].concat();
+    let (sum, rest) = packed.split_at_mut(CHECKSUM_BYTES);
+    sum.copy_from_slice(&checksum(key, rest));
+    packed
 }
 
 fn unpack(packed: &[u8]) -> Option<Vec<u8>> {
@@ -62,43 +69,58 @@ fn unpack(packed: &[u8]) -> Option<Vec<u8>> {
     }
 }
 
-/// Adds a write to `batch`, which must hold no other write of `key`.
-pub(super) fn write(
-    tree: &sled::Tree,
-    batch: &mut sled::Batch,
-    key: &[u8],
-    value: Option<&[u8]>,
-) -> Result<()> {
-    let mut piece = 0;
-    match value.map(pack).as_deref() {
-        Some(value) => {
-            let (head, tail) = value.split_at(value.len().min(PIECE_BYTES));
-            batch.insert(head_key(key), [&checksum(key, value), head].concat());
-            for bytes in tail.chunks(PIECE_BYTES) {
-                batch.insert(tail_key(key, piece), bytes);
-                piece += 1;
-            }
+/// A write in the form that sled takes. Whoever commits makes it, so that the store's one thread need not.
+pub(super) struct Write {
+    key: Vec<u8>,
+    /// None, for a removal.
+    pieces: Vec<IVec>,
+}
+
+impl Write {
+    pub(super) fn new(key: &[u8], value: Option<&[u8]>) -> Self {
+        let packed = value.map(|value| pack(key, value)).unwrap_or_default();
+        Self { key: key.into(), pieces: packed.chunks(PIECE_BYTES).map(IVec::from).collect() }
+    }
+
+    pub(super) fn key(&self) -> &[u8] {
+        &self.key
+    }
+
+    /// Each key of sled's that it sets, with the value.
+    pub(super) fn entries(&self) -> impl Iterator<Item = (Vec<u8>, &IVec)> {
+        let tail_keys = (0..).map(|piece| tail_key(&self.key, piece));
+        self.pieces
+            .iter()
+            .zip(std::iter::once(head_key(&self.key)).chain(tail_keys))
+            .map(|(value, key)| (key, value))
+    }
+
+    /// `batch` must hold no other write of the key.
+    pub(super) fn add_to(&self, batch: &mut sled::Batch, tree: &sled::Tree) -> Result<()> {
+        self.entries().for_each(|(key, value)| batch.insert(key, value));
+        if self.pieces.is_empty() {
+            batch.remove(head_key(&self.key));
         }
-        None => batch.remove(head_key(key)),
+        // The old value may have been longer.
+        let mut piece = self.pieces.len().saturating_sub(1) as u32;
+        while tree.contains_key(tail_key(&self.key, piece))? {
+            batch.remove(tail_key(&self.key, piece));
+            piece += 1;
+        }
+        Ok(())
     }
-    // The old value may have been longer.
-    while tree.contains_key(tail_key(key, piece))? {
-        batch.remove(tail_key(key, piece));
-        piece += 1;
-    }
-    Ok(())
 }
 
 /// The whole value that starts with `head`.
 pub(super) fn read(tree: &sled::Tree, key: &[u8], head: &[u8]) -> Result<Vec<u8>> {
-    let (expected, first) = head.split_at(head.len().min(4));
-    let mut value = first.to_vec();
-    if first.len() == PIECE_BYTES {
+    let mut packed = head.to_vec();
+    if head.len() == PIECE_BYTES {
         for piece in 0.. {
             let Some(bytes) = tree.get(tail_key(key, piece))? else { break };
-            value.extend_from_slice(&bytes);
+            packed.extend_from_slice(&bytes);
         }
     }
-    let value = (checksum(key, &value) == expected).then(|| unpack(&value)).flatten();
+    let checked = packed.split_first_chunk().filter(|&(&sum, rest)| sum == checksum(key, rest));
+    let value = checked.and_then(|(_, rest)| unpack(rest));
     value.ok_or_else(|| StoreError::Damaged(format!("the value of {} {BAD_CHECKSUM}", key.escape_ascii())))
 }

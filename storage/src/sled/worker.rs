@@ -6,9 +6,10 @@ use std::sync::mpsc::{Receiver, TryRecvError};
 
 use tokio::sync::oneshot;
 
+use super::catching_panics;
 use super::copy::Copying;
 use super::database::Database;
-use super::{catching_panics, values};
+use super::values::{self, Write};
 use crate::fence::Owners;
 use crate::{Commit, Fence, Page, Result, Scan, StoreError};
 
@@ -22,7 +23,7 @@ pub(super) type Reply<T> = oneshot::Sender<Result<T>>;
 pub(super) enum Request {
     Acquire(String, Reply<Fence>),
     Release(Fence, Reply<()>),
-    Commit(Commit, Reply<()>),
+    Commit(Packed, Reply<()>),
     Get(Vec<u8>, Reply<Option<Vec<u8>>>),
     Scan(Scan, Reply<Page>),
     /// Without a folder, the copy replaces the store.
@@ -30,12 +31,27 @@ pub(super) enum Request {
     Close(Reply<()>),
 }
 
+/// A commit, ready to be written.
+pub(super) struct Packed {
+    fence: Fence,
+    writes: Vec<Write>,
+    bytes: usize,
+}
+
+impl Packed {
+    pub(super) fn new(commit: &Commit) -> Result<Self> {
+        commit.check_keys()?;
+        let writes = commit.writes().map(|(key, value)| Write::new(key, value)).collect();
+        Ok(Self { fence: commit.fence().clone(), writes, bytes: commit.bytes() })
+    }
+}
+
 pub(super) struct Worker {
     database: Database,
     owners: Owners,
     /// With whether it is to replace the store.
     copying: Option<(Copying, bool, Reply<()>)>,
-    group: Vec<(Commit, Reply<()>)>,
+    group: Vec<(Packed, Reply<()>)>,
     group_bytes: usize,
     /// Once set, nothing is served: sled may show data that is not on disk, or have lost an intent.
     failure: Option<StoreError>,
@@ -117,7 +133,7 @@ impl Worker {
             Request::Commit(commit, reply) => self.add_to_group(commit, reply),
             Request::Acquire(scope, reply) => {
                 // The old owner's commit passed its check, so it must land before the new owner reads.
-                if self.group.iter().any(|(commit, _)| commit.fence().scope() == scope) {
+                if self.group.iter().any(|(commit, _)| commit.fence.scope() == scope) {
                     self.write_group();
                 }
                 answer(reply, self.healthy().map(|()| self.owners.acquire(&scope)));
@@ -145,11 +161,11 @@ impl Worker {
         })
     }
 
-    fn add_to_group(&mut self, commit: Commit, reply: Reply<()>) {
-        if let Err(refusal) = self.healthy().and_then(|()| commit.check(&self.owners)) {
+    fn add_to_group(&mut self, commit: Packed, reply: Reply<()>) {
+        if let Err(refusal) = self.healthy().and_then(|()| self.owners.check(&commit.fence)) {
             return answer(reply, Err(refusal));
         }
-        self.group_bytes += commit.bytes();
+        self.group_bytes += commit.bytes;
         self.group.push((commit, reply));
         if self.group_bytes >= GROUP_BYTES {
             self.write_group();
@@ -160,24 +176,22 @@ impl Worker {
         if self.group.is_empty() {
             return;
         }
-        let commits = self.group.iter().map(|(commit, _)| commit);
-        self.failure = self.healthy().and_then(|()| catching_panics(|| self.database.write(commits))).err();
+        let (commits, replies): (Vec<_>, Vec<_>) = self.group.drain(..).unzip();
+        let writes = || commits.iter().flat_map(|commit| &commit.writes);
+        self.failure = self.healthy().and_then(|()| catching_panics(|| self.database.write(writes()))).err();
         let result = self.healthy();
         // A copy that fails, as on a full disk, does no harm to the store.
-        let followed = self
-            .copying
-            .as_mut()
-            .map(|(copying, ..)| copying.follow(self.group.iter().map(|(commit, _)| commit)));
+        let followed = self.copying.as_mut().map(|(copying, ..)| copying.follow(writes()));
         if let Some(Err(failure)) = followed
             && let Some((copying, _, reply)) = self.copying.take()
         {
             self.end_copy(copying, reply, Err(failure));
         }
-        for (_, reply) in self.group.drain(..) {
-            answer(reply, result.clone());
-        }
+        replies.into_iter().for_each(|reply| answer(reply, result.clone()));
         self.group_bytes = 0;
-        self.database.collect_garbage();
+        if result.is_ok() {
+            self.database.tidy_up(writes());
+        }
     }
 }
 
@@ -218,7 +232,7 @@ mod tests {
             let mut commit = Commit::new(worker.owners.acquire(&lane.to_string()));
             commit.put([lane], "value");
             let (reply, answer) = oneshot::channel();
-            requests.send(Request::Commit(commit, reply)).unwrap();
+            requests.send(Request::Commit(Packed::new(&commit).unwrap(), reply)).unwrap();
             answers.push(answer);
         }
         drop(requests);

@@ -104,7 +104,7 @@ fn a_fork_from_any_point_runs_none_of_its_originals_calls() {
     project.relane("verify").exits(0);
     let (email, last) =
         (call_of(&project, "email"), project.relane("replay main --json").lines().pop().unwrap());
-    project.relane(&format!("resolve {email} --as failed")).exits(2).says("name one with --lane");
+    project.relane(&format!("resolve {email} --as failed")).exits(2).says("name the lane to decide in");
     project.relane(&format!("resolve {email} --as failed --lane main")).exits(0);
     project
         .start(json!([{"tool": "email"}]), &format!("--lane at{}", last["seq"]))

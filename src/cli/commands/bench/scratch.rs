@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::{fs, io};
 
 use relane_storage::{PostgresOptions, SledStore, Store, StoreError};
 use tempfile::TempDir;
@@ -40,9 +39,7 @@ impl Scratch {
 
     pub(super) async fn bytes(&self) -> Result<u64> {
         match self {
-            Self::Folder(folder) => {
-                Ok(size_of_folder(folder.path()).map_err(|error| StoreError::Failed(error.to_string()))?)
-            }
+            Self::Folder(folder) => Ok(SledStore::bytes_in(folder)?),
             Self::Schema(options) => {
                 let store = place::connect(*options.clone()).await?;
                 let bytes = store.bytes().await;
@@ -56,11 +53,4 @@ impl Scratch {
         let Self::Schema(options) = self else { return Ok(()) };
         Ok(place::connect(*options).await?.destroy().await?)
     }
-}
-
-fn size_of_folder(folder: &Path) -> io::Result<u64> {
-    let size = |entry: fs::DirEntry| {
-        if entry.file_type()?.is_dir() { size_of_folder(&entry.path()) } else { Ok(entry.metadata()?.len()) }
-    };
-    fs::read_dir(folder)?.map(|entry| size(entry?)).sum()
 }

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use crate::agent::{self, KeepMessages};
 use crate::cli::args::Bench;
+use crate::model::tokens::weight_of_output;
 use crate::model::{Message, Model, ModelError, Part, Request, Response, TextStream, ToolCall};
 use crate::sync::Lock;
 use crate::{Agent, Approval, Bounds, Builder, Invocation, Output, Relane, tool};
@@ -50,7 +51,7 @@ impl Workload {
         let agent = Agent::new(agent::DEFAULT)
             .with_bounds(Bounds { steps: Some(u64::from(turns) + 1), ..Bounds::default() });
         let agent = compact_at
-            .map(|messages| KeepMessages(messages as usize))
+            .map(|messages| KeepMessages::new(messages as usize))
             .into_iter()
             .fold(agent, Agent::with_compaction);
         Relane::builder()
@@ -63,8 +64,9 @@ impl Workload {
     fn has_all_results(&self, request: &Request) -> bool {
         let Some(Message::Tool { results }) = request.messages.last() else { return false };
         let least = self.shape.result_bytes.min(UNCUT_BYTES) as usize;
-        let whole =
-            results.iter().filter(|result| !result.output.is_error && result.output.to_text().len() >= least);
+        let whole = results
+            .iter()
+            .filter(|result| !result.output.is_error && weight_of_output(&result.output) >= least);
         whole.count() == self.shape.width as usize
     }
 }

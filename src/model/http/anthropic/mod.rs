@@ -21,7 +21,7 @@ const PROTOCOL: Protocol = Protocol {
     encode: request::encode,
 };
 
-/// A model behind Anthropic's Messages API, or one like it.
+/// A model behind Anthropic's Messages API, or one like it. It is set up as [`OpenAi`](crate::model::OpenAi) is.
 #[derive(Debug)]
 pub struct Anthropic(Client);
 

@@ -90,7 +90,7 @@ fn block(part: &Part, context: &Context) -> Option<Value> {
             wire["type"] = "tool_use".into();
             wire["id"] = call.id.as_str().into();
             wire["name"] = context.names.on_wire(&call.tool).into();
-            wire["input"] = content::arguments(&call.args);
+            wire["input"] = content::arguments(&call.args).to_value();
             Some(wire)
         }
     }

@@ -22,6 +22,15 @@ const PROTOCOL: Protocol = Protocol {
 };
 
 /// A model behind OpenAI's chat completions API, or one like it, such as Ollama's or llama.cpp's.
+///
+/// ```
+/// use relane::model::{Endpoint, OpenAi};
+///
+/// let mut endpoint = Endpoint::new("https://api.openai.com/v1", "gpt-5");
+/// endpoint.api_key_env = Some("OPENAI_API_KEY".into());
+/// let builder = relane::Relane::builder().model("default", OpenAi::new(endpoint)?);
+/// # Ok::<(), relane::Rejection>(())
+/// ```
 #[derive(Debug)]
 pub struct OpenAi(Client);
 

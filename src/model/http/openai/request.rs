@@ -66,7 +66,7 @@ fn call(call: &ToolCall, context: &Context) -> Value {
         wire["function"] = json!({});
     }
     wire["function"]["name"] = context.names.on_wire(&call.tool).into();
-    wire["function"]["arguments"] = content::arguments(&call.args).to_string().into();
+    wire["function"]["arguments"] = content::arguments(&call.args).as_json().into();
     wire
 }
 

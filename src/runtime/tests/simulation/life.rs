@@ -212,7 +212,9 @@ impl Life {
             .on_repeat(on_repeat)
             .concurrency(concurrency)
             .model("default", self.clone())
-            .agent(Agent::new("default").with_compaction(agent::KeepMessages(self.scenario.keep_messages)));
+            .agent(
+                Agent::new("default").with_compaction(agent::KeepMessages::new(self.scenario.keep_messages)),
+            );
         if hooks {
             let stamp = |call: CallInfo| {
                 let mut args = call.args().clone();

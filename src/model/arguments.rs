@@ -1,0 +1,58 @@
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+
+/// The arguments of a [`ToolCall`](super::ToolCall). They are held as JSON text, since a conversation keeps
+/// those of every call, and a [`Value`] takes several times the memory.
+///
+/// ```
+/// use relane::model::Arguments;
+/// use serde_json::json;
+///
+/// let args = Arguments::from(&json!({"cents": 500}));
+/// assert_eq!(args.as_json(), r#"{"cents":500}"#);
+/// assert_eq!(args.to_value()["cents"], 500);
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Arguments(Arc<str>);
+
+impl Arguments {
+    /// As compact JSON.
+    pub fn as_json(&self) -> &str {
+        &self.0
+    }
+
+    /// Parsed.
+    pub fn to_value(&self) -> Value {
+        let mut parser = serde_json::Deserializer::from_str(&self.0);
+        // It is no deeper than the value that it was made from.
+        parser.disable_recursion_limit();
+        Value::deserialize(&mut parser).expect("the text was written from a value")
+    }
+}
+
+impl From<&Value> for Arguments {
+    fn from(value: &Value) -> Self {
+        Self(serde_json::to_string(value).expect("a value is plain data, written to memory").into())
+    }
+}
+
+impl fmt::Display for Arguments {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Serialize for Arguments {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.to_value().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Arguments {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self::from(&Value::deserialize(deserializer)?))
+    }
+}
