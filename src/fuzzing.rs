@@ -57,24 +57,29 @@ pub fn records(data: &[u8]) {
 
 /// An export. What is accepted must be sound, and stay so when it goes on.
 pub fn import(data: &[u8]) {
+    import_and_resume(data);
+}
+
+/// Gives whether it got to the end.
+fn import_and_resume(data: &[u8]) -> bool {
     let Some((_, copy)) = parse_export(&String::from_utf8_lossy(data)).into_iter().flatten().next() else {
-        return;
+        return false;
     };
     run(async {
         let (relane, lane) = (open(MemoryStore::new()).await?, LaneName::new("main")?);
         relane.journal().import(vec![(lane.clone(), copy)]).await?;
-        read(&relane, &lane).await?;
-        resume(&relane, &lane).await?;
-        let faults = relane.journal().verify(&lane).await?.faults;
+        let used = async { read(&relane, &lane).await.and(resume(&relane, &lane).await) }.await;
+        assert!(!used.as_ref().is_err_and(crate::Error::is_damage), "{used:?}");
+        let faults = relane.journal().verify(&lane).await.expect("it can be verified").faults;
         assert!(faults.is_empty(), "{faults:?}");
-        Ok(())
-    });
+        used
+    })
 }
 
-/// An error is a fine way to end.
-fn run(work: impl Future<Output = Result<()>>) {
+/// An error is a fine way to end. Gives whether there was none.
+fn run(work: impl Future<Output = Result<()>>) -> bool {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
-    let _ = runtime.block_on(work);
+    runtime.block_on(work).is_ok()
 }
 
 async fn open(store: MemoryStore) -> Result<Relane> {
@@ -129,5 +134,19 @@ fn no_seed_or_finding_panics() {
             println!("{}", file.display());
             target(&std::fs::read(file).unwrap());
         }
+    }
+}
+
+#[test]
+fn the_seeds_get_past_their_parsers() {
+    let seeds = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/fuzz");
+    for name in ["agent", "crashed", "held", "nested", "pruned"] {
+        assert!(
+            import_and_resume(&std::fs::read(seeds.join(format!("import/{name}.jsonl"))).unwrap()),
+            "{name}"
+        );
+    }
+    for name in ["anthropic", "openai", "openai_responses", "plain"] {
+        Batch::from_json(&std::fs::read_to_string(seeds.join("batch").join(name)).unwrap()).unwrap();
     }
 }

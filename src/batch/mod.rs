@@ -43,9 +43,8 @@ impl Call {
         if self.id.as_ref().is_some_and(|id| id.len() > limits::NAME_BYTES) {
             return Err(Rejection::TooLarge(format!("its id is longer than {} bytes", limits::NAME_BYTES)));
         }
-        json::size(&self.args).ok_or_else(|| {
-            Rejection::TooLarge(format!("its arguments nest deeper than {} levels", limits::NESTING))
-        })
+        json::size(&self.args)
+            .ok_or_else(|| Rejection::TooLarge(format!("its arguments have {}", json::flaw())))
     }
 }
 

@@ -272,6 +272,7 @@ mod tests {
             (r#"[{"tool": "a", "tool": "b"}]"#, r#"line 1, column 21: the key "tool" appears twice"#),
             (r#"[{"tool": "a", "args": {"iban": 123456789012345678901}}]"#, "too large to pass on exactly"),
             (r#"[{"tool": " "}]"#, "call 1: the tool's name is empty"),
+            (r#"[{"tool": "a", "args": {"$serde_json::private::RawValue": "1"}}]"#, "is reserved"),
             (&deep, "nesting must stay under 128 levels"),
             (&wide, "10001 calls are over the limit of 10000"),
         ] {

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::error::Rejection;
 use crate::limits;
+use crate::record::json::RESERVED_KEYS;
 
 pub(crate) fn parse(text: &str) -> Result<Value, Rejection> {
     if text.trim().is_empty() {
@@ -95,6 +96,9 @@ impl<'de> Visitor<'de> for StrictVisitor {
         while let Some(key) = entries.next_key::<String>()? {
             if fields.contains_key(&key) {
                 return Err(de::Error::custom(format_args!("the key {key:?} appears twice")));
+            }
+            if key.starts_with(RESERVED_KEYS) {
+                return Err(de::Error::custom(format_args!("the key {key:?} is reserved")));
             }
             fields.insert(key, entries.next_value::<Strict>()?.0);
         }

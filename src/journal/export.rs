@@ -10,6 +10,7 @@ use super::{EventReader, Journal, LaneCopy, ScratchRecord, keys};
 use crate::error::{Rejection, Result};
 use crate::limits;
 use crate::machine::KeyUse;
+use crate::record::json::{flaw, size_within};
 use crate::record::{Event, LaneName, codec};
 
 const VERSION: u32 = 1;
@@ -188,7 +189,9 @@ fn parse_line(line: &str) -> Result<Line, String> {
     }
     let mut json = serde_json::Deserializer::from_str(line);
     json.disable_recursion_limit();
-    Line::deserialize(&mut json).and_then(|line| json.end().map(|()| line)).map_err(|error| {
+    let line = Line::deserialize(&mut json).and_then(|line| json.end().map(|()| line)).map_err(|error| {
         format!("it is not a line of an export: {error}").replace(" at line 1 column ", " at column ")
-    })
+    })?;
+    let is_storable = serde_json::to_value(&line).is_ok_and(|line| size_within(&line, DEPTH).is_some());
+    if is_storable { Ok(line) } else { Err(format!("it has {}", flaw())) }
 }

@@ -94,7 +94,7 @@ impl Machine {
         let replaced = scratch.and_then(|scratch| scratch.get(slot));
         let others = scratch.map_or(0, Scratch::bytes) - replaced.map_or(0, |entry| entry.bytes);
         let complaint = match size {
-            None => format!("a memo may nest {} levels deep", limits::NESTING),
+            None => format!("a memo may not have {}", json::flaw()),
             Some(bytes) if bytes > limits::MEMO_BYTES => {
                 format!("a memo may have {} bytes", limits::MEMO_BYTES)
             }

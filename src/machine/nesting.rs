@@ -78,7 +78,7 @@ fn check_request(situation: &Situation, position: u32, calls: &[PlannedCall]) ->
         bytes > limits::REQUEST_BYTES
             || bytes + batch.nested_argument_bytes > limits::NESTED_ARGUMENT_BYTES_IN_BATCH
     }) {
-        Err(refusal("the nested calls' arguments are too large, or nest too deeply"))
+        Err(refusal(format!("the nested calls' arguments are too large, or have {}", json::flaw())))
     } else if calls.iter().any(|planned| planned.tool.len() > limits::NAME_BYTES) {
         Err(refusal(format!("a tool's name may have {} bytes", limits::NAME_BYTES)))
     } else {

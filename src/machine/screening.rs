@@ -86,7 +86,7 @@ impl Machine {
             Preparation::Proceed(args)
                 if json::size(&args).is_none_or(|bytes| bytes > limits::REQUEST_BYTES) =>
             {
-                let why = "a hook made its arguments too large";
+                let why = "a hook made its arguments too large, or unfit to be stored";
                 self.finish(index, call, CallResult::not_run(Reason::InvalidArguments, why));
             }
             Preparation::Proceed(args) => {

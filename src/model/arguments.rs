@@ -29,7 +29,8 @@ impl Arguments {
         let mut parser = serde_json::Deserializer::from_str(&self.0);
         // It is no deeper than the value that it was made from.
         parser.disable_recursion_limit();
-        Value::deserialize(&mut parser).expect("the text was written from a value")
+        // It fails only on a key that serde_json reserves. No tool takes a string for its arguments.
+        Value::deserialize(&mut parser).unwrap_or_else(|_| self.as_json().into())
     }
 }
 

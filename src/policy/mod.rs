@@ -12,7 +12,7 @@ pub(crate) use self::agent::{AGENT, AgentRules, Hidden, LUA, ModelRules, READ_RE
 pub use self::agent::{Cut, Trigger};
 pub use self::spec::{Access, ToolSpec};
 use crate::error::{Rejection, check_name, suggestion};
-use crate::record::{Capability, display_as_json_name};
+use crate::record::{Capability, display_as_json_name, json};
 
 /// Which calls wait for approval.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -163,6 +163,9 @@ pub(crate) struct KnownTool {
 impl KnownTool {
     pub(crate) fn new(spec: ToolSpec) -> Result<Self, Rejection> {
         check_name("a tool's name", &spec.name)?;
+        json::size(&spec.parameters).ok_or_else(|| {
+            Rejection::Invalid(format!("the parameters of tool {:?} have {}", spec.name, json::flaw()))
+        })?;
         let validator = jsonschema::validator_for(&spec.parameters).map_err(|error| {
             Rejection::Invalid(format!(
                 "the parameters of tool {:?} are not a JSON Schema: {error}",

@@ -4,19 +4,28 @@ use serde_json::{Number, Value};
 
 use crate::limits;
 
-/// About how many bytes `value` takes, or `None` if it nests past the limit.
+/// serde_json reads an object with such a key as something else, so it would not come back from the store.
+pub(crate) const RESERVED_KEYS: &str = "$serde_json::private::";
+
+/// What is wrong with a value that has no [`size`], after "it has".
+pub(crate) fn flaw() -> String {
+    format!("over {} levels of nesting, or a key that starts with {RESERVED_KEYS:?}", limits::NESTING)
+}
+
+/// About how many bytes `value` takes, or `None` if it cannot be stored.
 pub(crate) fn size(value: &Value) -> Option<usize> {
     size_within(value, limits::NESTING)
 }
 
-fn size_within(value: &Value, depth: usize) -> Option<usize> {
+pub(crate) fn size_within(value: &Value, depth: usize) -> Option<usize> {
     let inner = |value| size_within(value, depth.checked_sub(1)?);
+    let field = |(key, value): (&String, _)| {
+        Some(key.len() + inner(value)?).filter(|_| !key.starts_with(RESERVED_KEYS))
+    };
     let content = match value {
         Value::String(text) => text.len(),
         Value::Array(items) => items.iter().map(inner).sum::<Option<usize>>()?,
-        Value::Object(fields) => {
-            fields.iter().map(|(key, value)| Some(key.len() + inner(value)?)).sum::<Option<usize>>()?
-        }
+        Value::Object(fields) => fields.iter().map(field).sum::<Option<usize>>()?,
         _ => 0,
     };
     Some(content + 2)

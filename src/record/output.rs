@@ -159,7 +159,9 @@ impl Output {
         });
         cut |= self.details.take_if(|details| json::size(details).is_none_or(|bytes| bytes > room)).is_some();
         if cut {
-            self.push_text(format!("[The output was over {limit} bytes or nested too deeply, and was cut.]"));
+            self.push_text(format!(
+                "[The output was over {limit} bytes, or its details cannot be stored, and was cut.]"
+            ));
         }
         self
     }

@@ -27,7 +27,7 @@ fn in_its_own_mounts(project: &Project, program: &str) -> Command {
 
 #[test]
 fn a_kill_while_the_store_is_created_or_opened_loses_nothing() {
-    let mut dice = fastrand::Rng::with_seed(1);
+    let (mut dice, mut hits) = (fastrand::Rng::with_seed(1), 0);
     for _ in 0..6 {
         let (project, started) = (Project::new(), Instant::now());
         project.relane("--store timed credit acme 1").exits(0);
@@ -35,13 +35,15 @@ fn a_kill_while_the_store_is_created_or_opened_loses_nothing() {
         for lot in 1..=3 {
             let credit = format!("credit acme 1 --json --id {lot}");
             for _ in 0..3 {
-                let running = Running::of(&mut project.command(&credit), "");
+                let mut running = Running::of(&mut project.command(&credit), "");
                 std::thread::sleep(whole.mul_f64(dice.f64()));
+                hits += usize::from(running.child().try_wait().unwrap().is_none());
                 running.kill();
             }
             assert_eq!(run_to_its_end(&project, &credit).exits(0).json()["balance"], lot);
         }
     }
+    assert!(hits > 0, "no kill met a live process");
 }
 
 /// `RELANE_DAMAGE_TRIES` sets how many places of each file are tried.
@@ -58,6 +60,14 @@ fn a_flipped_byte_or_a_cut_file_is_harmless_or_named() {
     files.sort_by(|one, other| one.1.cmp(&other.1));
     let (whole, mut named) = (project.relane("export main").exits(0).stdout, 0);
 
+    let restore = || {
+        fs::remove_dir_all(project.path(".relane/sled")).unwrap();
+        fs::create_dir_all(project.path(".relane/sled/blobs")).unwrap();
+        files.iter().for_each(|(bytes, file)| fs::write(file, bytes).unwrap());
+    };
+    restore();
+    assert_eq!(project.relane("export main").exits(0).stdout, whole);
+
     for (damaged, attempt) in (0..files.len()).flat_map(|file| (0..tries).map(move |attempt| (file, attempt)))
     {
         let (mut bytes, path) = files[damaged].clone();
@@ -67,9 +77,7 @@ fn a_flipped_byte_or_a_cut_file_is_harmless_or_named() {
         } else {
             bytes[at] ^= 1 << dice.u8(..8)
         }
-        fs::remove_dir_all(project.path(".relane/sled")).unwrap();
-        fs::create_dir_all(project.path(".relane/sled/blobs")).unwrap();
-        files.iter().for_each(|(bytes, file)| fs::write(file, bytes).unwrap());
+        restore();
         fs::write(&path, bytes).unwrap();
 
         // The second open reads what the first has left.

@@ -19,7 +19,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,11 @@ approval = "never"
 [tools.charge]
 command = ["sh", "-c", '''read -r order; echo "$order" >> ledger''']
 """
+
+
+def orders_in(ledger: str) -> list[str]:
+    """A charge whose daemon died before handing it its order leaves an empty line."""
+    return [json.loads(line)["order"] for line in ledger.split()]
 
 
 class Disk:
@@ -51,7 +56,9 @@ class Disk:
         finally:
             subprocess.run(["umount", self.path], check=True)
 
-    def cut_power(self) -> None:
+    @contextmanager
+    def switch(self) -> Iterator[Callable[[], object]]:
+        """Gives what cuts the power. The checks come first, so that the cut is instant."""
         root = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
         try:
             device = os.fstat(root).st_dev
@@ -61,7 +68,7 @@ class Disk:
                 raise RuntimeError(f"{self.path} is not on a loop device")
             if backing.read_text().strip() != str(self.image):
                 raise RuntimeError(f"{self.path} is not our image")
-            fcntl.ioctl(root, EXT4_IOC_SHUTDOWN, struct.pack("I", WITHOUT_FLUSHING_THE_LOG))
+            yield lambda: fcntl.ioctl(root, EXT4_IOC_SHUTDOWN, struct.pack("I", WITHOUT_FLUSHING_THE_LOG))
         finally:
             os.close(root)
 
@@ -76,6 +83,9 @@ class Trial:
         self.sent: list[str] = []
         self.runs: dict[str, str] = {}
         self.results: dict[str, Any] = {}
+        # Charges that were made after a cut. Their outcomes may have been stored in its last instant.
+        self.late_charges: set[str] = set()
+        self.totals: Counter[str] = Counter()
         self.ledger.touch()
         (folder / "relane.toml").write_text(SETTINGS + ('[retention]\nevents = "1s"' if retention else ""))
         for name, size in (("small", 1000), ("large", 150_000)):
@@ -114,9 +124,8 @@ class Trial:
         batch = [{"tool": "charge", "args": {"order": order}}, {"tool": "read", "args": {"path": file}}]
         return self.request(f"/v1/lanes/{order[0]}/batches", batch, order).get("run")
 
-    def outcomes(self, order: str, run: str) -> list[str] | None:
-        report = self.request(f"/v1/lanes/{order[0]}/runs/{run}?wait=50")
-        return [call["outcome"] for call in report["results"]] if report["status"] == "completed" else None
+    def report(self, order: str, run: str) -> Any:
+        return self.request(f"/v1/lanes/{order[0]}/runs/{run}?wait=50")
 
     def keep_ordering(self, client: int, cut: int) -> None:
         with suppress(OSError, ValueError, http.client.HTTPException):
@@ -125,19 +134,28 @@ class Trial:
                 if not (run := self.submit(order)):
                     return
                 self.runs[order] = run
-                self.results[order] = self.outcomes(order, run)
+                if results := self.report(order, run).get("results"):
+                    self.results[order] = results
 
     def check(self) -> None:
         """Sends every order of the last life again, as a client that is unsure would."""
+        outcomes = {}
         for order in self.sent:
             run = self.submit(order)
             assert run and run == self.runs.get(order, run), f"the acknowledged run of {order} was lost"
-            outcomes = self.outcomes(order, run)
-            was_pruned = self.retention and outcomes is None
-            assert was_pruned or outcomes, f"{order} did not end"
-            assert was_pruned or self.results.get(order) in (None, outcomes), f"{order} has other results now"
-        twice = [order for order, count in Counter(self.ledger.read_text().split()).items() if count > 1]
-        assert not twice, f"charged twice: {twice}"
+            report = self.report(order, run)
+            if self.retention and report.get("code") in ("not_found", "pruned"):
+                self.totals["pruned"] += 1
+                continue
+            assert report["status"] == "completed", f"{order} did not end: {report}"
+            assert self.results.get(order) in (None, report["results"]), f"{order} has other results now"
+            outcomes[order] = report["results"][0]["outcome"]
+        charges = Counter(orders_in(self.ledger.read_text()))
+        assert max(charges.values(), default=0) <= 1, f"charged twice: {charges.most_common(3)}"
+        for order, outcome in outcomes.items():
+            was_charged = order in charges or order in self.late_charges
+            assert outcome == "unknown" or (outcome == "ok" and was_charged), f"{order} is {outcome}"
+        self.totals.update(outcomes.values())
         # They would keep retention from removing anything.
         for line in self.relane("pending", "--unknown", "--json").splitlines():
             self.relane("resolve", json.loads(line)["call"], "--as", "failed")
@@ -145,20 +163,24 @@ class Trial:
 
     def live_until_cut(self, cut: int, seconds: float) -> None:
         clients = [threading.Thread(target=self.keep_ordering, args=(n, cut)) for n in range(CLIENTS)]
-        with self.disk.mounted(), self.serving():
+        with self.disk.mounted(), self.serving(), self.disk.switch() as cut_power:
             self.check()
             for client in clients:
                 client.start()
             time.sleep(seconds)
             # Without power nothing goes on, so what follows this moment does not count.
-            seen = dict(self.runs), dict(self.results), self.ledger.read_text()
-            self.disk.cut_power()
+            charged, runs, results = self.ledger.stat().st_size, dict(self.runs), dict(self.results)
+            cut_power()
         for client in clients:
             client.join()
-        self.runs, self.results, charges = seen
+        self.runs, self.results = runs, results
+        self.totals["acknowledged"] += len(runs)
+        self.totals["result_bytes"] += sum(len(calls[1]["text"]) for calls in results.values())
         # The daemon's last charges may have outlived it.
         time.sleep(0.1)
-        self.ledger.write_text(charges)
+        ledger = self.ledger.read_text()
+        self.late_charges.update(orders_in(ledger[charged:]))
+        self.ledger.write_text(ledger[:charged])
 
 
 def main() -> None:
@@ -171,18 +193,18 @@ def main() -> None:
     for first in range(0, arguments.cuts, CUTS_PER_STORE):
         with tempfile.TemporaryDirectory() as folder:
             trial = Trial(arguments.binary.resolve(), Path(folder).resolve(), arguments.retention)
-            cuts, acknowledged = range(first, min(first + CUTS_PER_STORE, arguments.cuts)), 0
+            cuts = range(first, min(first + CUTS_PER_STORE, arguments.cuts))
             for cut in cuts:
                 trial.live_until_cut(cut, dice.uniform(0.05, 2 if arguments.retention else 0.5))
-                acknowledged += len(trial.runs)
             with trial.disk.mounted(), trial.serving():
                 trial.check()
                 trial.relane("verify")
                 size = (trial.disk.path / "store/sled/db").stat().st_size
-            assert acknowledged, "nothing was acknowledged"
-            print(
-                json.dumps({"cuts": len(cuts), "acknowledged": acknowledged, "db_mb": size >> 20}), flush=True
-            )
+            print(json.dumps({"cuts": len(cuts), **trial.totals, "db_bytes": size}), flush=True)
+            assert trial.totals["acknowledged"] and trial.totals["ok"], "nothing was charged"
+            if arguments.retention and len(cuts) == CUTS_PER_STORE:
+                # The results are random, so a smaller file has had its segments reused.
+                assert size < trial.totals["result_bytes"], "no segment was reused"
 
 
 if __name__ == "__main__":

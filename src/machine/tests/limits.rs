@@ -128,3 +128,17 @@ fn the_deepest_subagent_may_call_anything_but_another() {
     lane.model_calls(&["agent", "fetch"]);
     assert_eq!((lane.outcome("agent"), lane.outcome("fetch")), (Some(Outcome::NotRun), None));
 }
+
+#[test]
+fn a_name_that_is_too_long_is_not_cut_down_to_a_real_tools() {
+    let longest = "t".repeat(NAME_BYTES);
+    let mut lane = Driver::asked(|rules| {
+        let pay = rules.tools.remove("pay").unwrap();
+        rules.tools.insert(longest.clone(), pay);
+    });
+    lane.respond(Response::new([Part::Call(ToolCall::new(longest.repeat(2), json!({})).with_id("long"))]));
+    assert_eq!(lane.outcome("long"), Some(Outcome::NotRun));
+    assert!(
+        lane.events.iter().all(|event| event.kind.planned().iter().all(|call| call.tool.len() > NAME_BYTES))
+    );
+}

@@ -215,3 +215,17 @@ fn a_forecast_names_what_a_replay_depends_on() {
     let provisos = Vec::from_iter(forecasts.iter().map(|forecast| forecast.why.contains("unless a call")));
     assert_eq!(provisos, [true, true, false, false, false]);
 }
+
+#[test]
+fn a_cancelled_attempt_keeps_what_it_had_spent() {
+    let mut lane = Driver::running(&["pay"], unchanged);
+    lane.act(|machine| machine.cancel(None));
+    let partial = Some(Output::default().with_usage(crate::Usage::new(3, 4)));
+    lane.report(
+        "pay",
+        Job::Execute,
+        Report::Executed(AttemptEnd::CutShort { reason: None, detail: None, partial }),
+    );
+    assert!(lane.text("pay").contains("the run was cancelled"));
+    assert_eq!(lane.machine.state.usage.total(), 7);
+}

@@ -110,3 +110,40 @@ fn a_lane_that_was_not_resumed_takes_no_step_when_its_deadline_passes() {
     lane.act(|machine| machine.set_time(machine.now.plus(minute)));
     assert_eq!(lane.outcome("deploy"), None);
 }
+
+#[test]
+fn only_a_stop_ends_an_agents_run_in_a_process_that_does_not_carry_it_on() {
+    let mut lane = Driver::asked(unchanged);
+    lane.model_calls(&["fetch"]);
+    lane.act(|machine| machine.drain(false));
+    lane.succeeds("fetch");
+    assert_eq!(lane.machine.state.last_ending, None);
+
+    lane.machine = Machine::restore(Arc::default(), lane.machine.state.clone(), BTreeMap::new());
+    lane.act(|machine| machine.stop(None));
+    assert_eq!(lane.machine.state.last_ending, Some(Ending::Stopped));
+}
+
+#[test]
+fn a_bound_on_calls_allows_that_many_and_says_why_the_rest_did_not_run() {
+    let mut lane = Driver::new(|rules| rules.agents.get_mut("default").unwrap().loop_limit = 0);
+    lane.ask(Prompt::new("go").with_bounds(Bounds::default().with_tool_calls(1))).unwrap();
+    lane.model_calls(&["pay1"]);
+    lane.succeeds("pay1");
+    assert_eq!(lane.request().messages.len(), 3, "no reminder was added");
+    lane.model_calls(&["pay2"]);
+    assert!(lane.text("pay2").contains("one of its bounds"));
+    let is_a_cancel = |event: &Event| {
+        matches!(event.kind, EventKind::MessageAdded { source: crate::Source::Cancellation, .. })
+    };
+    assert!(!lane.events.iter().any(is_a_cancel));
+}
+
+#[test]
+fn late_word_from_a_subagent_changes_nothing() {
+    let mut lane = Driver::running(&["fetch", "agent"], unchanged);
+    lane.succeeds("agent");
+    let (agent, events) = (lane.id("agent"), lane.events.len());
+    lane.act(|machine| machine.subagent_waits(agent, true));
+    assert_eq!(lane.events.len(), events);
+}

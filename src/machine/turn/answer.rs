@@ -65,6 +65,6 @@ fn structured(schema: &jsonschema::Validator, answer: &str) -> Result<Value, Str
     let fenced = answer.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
     let bare = fenced.map_or(answer, |inner| inner.strip_prefix("json").unwrap_or(inner));
     let value = serde_json::from_str(bare).map_err(|error| format!("it is not JSON ({error})"))?;
-    json::size(&value).ok_or("it nests too deeply")?;
+    json::size(&value).ok_or_else(|| format!("it has {}", json::flaw()))?;
     complaint(schema, &value, "it").map_or(Ok(value), Err)
 }

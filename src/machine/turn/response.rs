@@ -90,7 +90,7 @@ fn check_size(response: &Response, args: &[Value]) -> Result<(), String> {
         Part::Call(call) => call.extra.as_ref().map_or(Some(0), |extra| json::size(&extra.data)),
     };
     match response.parts.iter().map(size).chain(args.iter().map(json::size)).sum::<Option<usize>>() {
-        None => Err(format!("its response nests deeper than {} levels", limits::NESTING)),
+        None => Err(format!("its response has {}", json::flaw())),
         Some(bytes) if bytes > limits::RESPONSE_BYTES => {
             Err(format!("its response is over {} bytes", limits::RESPONSE_BYTES))
         }

@@ -1,7 +1,8 @@
 //! Batches that nothing interrupts.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::puppet::{Puppet, use_tool};
 use super::rig::*;
 use crate::*;
 
@@ -208,4 +209,24 @@ async fn a_reader_that_falls_behind_still_gets_every_event_once() {
         }
     }
     assert_eq!(received, stored);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_serde_json_would_read_as_something_else_is_never_stored() {
+    let reserved = || json!({"a": 1, "$serde_json::private::RawValue": 1});
+    let sly = move || {
+        tool("sly", "", move |_: Value, call: Invocation| async move {
+            assert!(call.set_memo("memo", reserved()).await.is_err());
+            Ok(Output::json(reserved()))
+        })
+        .read_only()
+    };
+    let model = Puppet::new([use_tool("sly", reserved()), use_tool("sly", json!({}))]);
+    let rig = model.rig_with(|agent| agent, move |relane, _| relane.tool(sly())).await;
+
+    assert!(rig.lane.submit(Batch::parallel([Call::new("sly", reserved())])).await.is_err());
+    let report = rig.ask("go").await;
+    let outcomes = Vec::from_iter(report.results.iter().map(|result| result.outcome));
+    assert_eq!(outcomes, [Some(Outcome::NotRun), Some(Outcome::Ok)]);
+    assert!(report.results[1].text.contains("its details cannot be stored"));
 }

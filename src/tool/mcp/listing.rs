@@ -22,7 +22,11 @@ pub(super) async fn fetch(peer: &Peer<RoleClient>) -> Result<Vec<Tool>, Setback>
     loop {
         let page = as_json(&peer.send_request(request(cursor)).await.map_err(Setback::of)?);
         room = json::size(&page).and_then(|bytes| room.checked_sub(bytes)).ok_or_else(|| {
-            Setback::Unclear(format!("its list of tools is over {} MiB", limits::RESULT_BYTES >> 20))
+            Setback::Unclear(format!(
+                "its list of tools is over {} MiB, or has {}",
+                limits::RESULT_BYTES >> 20,
+                json::flaw()
+            ))
         })?;
         let listed = page["tools"].as_array();
         for tool in listed.ok_or_else(|| Setback::Unclear("its list of tools is malformed".into()))? {

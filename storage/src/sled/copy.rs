@@ -32,7 +32,7 @@ impl Copying {
     pub(super) fn take(&mut self, page: &Page) -> Result<bool> {
         let writes = Vec::from_iter(page.entries.iter().map(|(key, value)| Write::new(key, Some(value))));
         self.follow(&writes)?;
-        self.target.tidy_up(&writes);
+        catching_panics(|| self.target.tidy_up(&writes))?;
         if let Some((last, _)) = page.entries.last() {
             self.rest = self.rest.clone().after(last);
         }

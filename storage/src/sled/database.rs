@@ -95,14 +95,14 @@ impl Database {
     }
 
     /// Has sled free the memory that `written` took, which it would otherwise put off for long.
-    pub(super) fn tidy_up<'a>(&self, written: impl IntoIterator<Item = &'a Write>) {
+    pub(super) fn tidy_up<'a>(&self, written: impl IntoIterator<Item = &'a Write>) -> Result<()> {
         for (key, value) in written.into_iter().flat_map(Write::entries) {
             for _ in 0..value.len() / BYTES_PER_LOOK {
-                // An error comes again with the next request.
-                let _ = catching_panics(|| Ok(self.sled.contains_key(&key)?));
+                self.sled.contains_key(&key)?;
             }
         }
         collect_garbage();
+        Ok(())
     }
 
     pub(super) fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {

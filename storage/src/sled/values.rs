@@ -5,10 +5,14 @@
 
 use sled::IVec;
 
-use crate::{Result, StoreError};
+use crate::{MAX_KEY_BYTES, Result, StoreError};
 
 pub(super) const SEGMENT_BYTES: usize = 4 << 20;
 const PIECE_BYTES: usize = 32 << 10;
+
+// After a merge a leaf has up to 20 entries, and an index node 320 keys. Each has under 32 bytes of framing.
+const _: () = assert!(20 * (PIECE_BYTES + MAX_KEY_BYTES + 32) < SEGMENT_BYTES / 4);
+const _: () = assert!(320 * (MAX_KEY_BYTES + 32) < SEGMENT_BYTES / 4);
 
 /// A value's first piece.
 const HEAD: u8 = b'h';

@@ -189,9 +189,7 @@ impl Worker {
         }
         replies.into_iter().for_each(|reply| answer(reply, result.clone()));
         self.group_bytes = 0;
-        if result.is_ok() {
-            self.database.tidy_up(writes());
-        }
+        self.failure = result.and_then(|()| catching_panics(|| self.database.tidy_up(writes()))).err();
     }
 }
 

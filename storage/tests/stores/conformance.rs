@@ -167,7 +167,8 @@ async fn paging_gives_every_entry_once(Backend { store, .. }: Backend) {
 }
 
 async fn values_of_any_size_can_be_replaced_and_removed(Backend { store, .. }: Backend) {
-    for length in [300_000, 65_536, 131_072, 65_537, 0, 65_535, 131_071, 200_000] {
+    // Some end at the edge of a piece in sled, which has 5 bytes of its own.
+    for length in [300_000, 65_531, 131_072, 32_763, 0, 32_764, 65_532, 32_762, 200_000] {
         put(&*store, "key", pattern(length)).await.unwrap();
         assert!(store.get(b"key").await.unwrap().unwrap() == pattern(length), "{length} bytes");
     }

@@ -68,6 +68,12 @@ fn a_bad_export_is_refused_with_its_line_and_stores_nothing() {
             regex::Regex::new(r#"\{[^{]*"run_started"[^}]*}"#).unwrap().replace(&export, as_approval).into(),
             "its run has not started",
         ),
+        (
+            export
+                .replacen("\"args\":{", r#""args":{"a":1,"$serde_json::private::RawValue":1,"#, 1)
+                .replace(",}", "}"),
+            "a key that starts with",
+        ),
         ("[".repeat(100_000), "line 1: it nests too deeply"),
     ] {
         let project = Project::new();
