@@ -35,6 +35,7 @@ use self::exit::{Exit, Failure};
 pub fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| without_urls(error).exit());
     let logs_json = start_logging(&cli);
+    log_sleds_panics();
     let exit = run(cli).unwrap_or_else(|failure| {
         if logs_json && tracing::enabled!(tracing::Level::ERROR) {
             tracing::error!("{}", failure.message);
@@ -44,6 +45,19 @@ pub fn main() -> ExitCode {
         failure.exit
     });
     ExitCode::from(exit as u8)
+}
+
+/// sled panics on some kinds of damage. The store catches that and reports the damage, so it is no crash.
+fn log_sleds_panics() {
+    let usual = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if panic.location().is_some_and(|place| place.file().contains("sled-0.34")) {
+            let cause = panic.payload_as_str().unwrap_or_default().chars().take(200).collect::<String>();
+            tracing::warn!(cause, "sled cannot read its files");
+        } else {
+            usual(panic);
+        }
+    }));
 }
 
 fn without_urls(mut error: clap::Error) -> clap::Error {

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::folder::Folder;
 use super::mark::Mark;
-use super::values::{self, Write};
-use super::{catching_panics, real_sync};
+use super::values::{self, Change, Write};
+use super::{catching_panics, log, real_sync};
 use crate::{Page, Result, Scan, StoreError};
 
 /// The page cache is behind it, so a larger one gains little.
@@ -30,12 +30,22 @@ pub(super) struct Database {
 
 impl Database {
     pub(super) fn open(folder: Folder) -> Result<Self> {
+        Self::open_after(folder, log::check)
+    }
+
+    /// With whatever sled can still read.
+    pub(super) fn open_remains(folder: Folder) -> Result<Self> {
+        Self::open_after(folder, |_| Ok(()))
+    }
+
+    fn open_after(folder: Folder, check: impl FnOnce(&Path) -> Result<()>) -> Result<Self> {
         catching_panics(|| {
             let path = folder.database(|path| {
                 open_sled(path)?.flush()?;
                 Mark::create(path)
             })?;
             let (mark, acknowledged) = Mark::open(&path)?;
+            check(&path)?;
             let sled = open_sled(&path)?;
             let number = sled.get(BATCH_NUMBER)?;
             let batches = number.and_then(|bytes| bytes.first_chunk().copied()).map_or(0, u64::from_be_bytes);
@@ -82,16 +92,32 @@ impl Database {
     /// Writes one atomic batch, and syncs once. Of several writes to one key, the last counts.
     pub(super) fn write<'a>(&mut self, writes: impl IntoIterator<Item = &'a Write>) -> Result<()> {
         let last_of_each: BTreeMap<_, _> = writes.into_iter().map(|write| (write.key(), write)).collect();
-        let mut batch = sled::Batch::default();
+        let mut changes = Vec::new();
         for write in last_of_each.values() {
-            write.add_to(&mut batch, &self.sled)?;
+            write.add_changes(&self.sled, &mut changes)?;
         }
+        self.apply(changes)?;
+        // It follows them in sled's log, which is recovered only up to its first gap.
         self.batches += 1;
-        batch.insert(BATCH_NUMBER, &self.batches.to_be_bytes());
-        self.sled.apply_batch(batch)?;
+        self.sled.insert(BATCH_NUMBER, &self.batches.to_be_bytes())?;
         // Never `flush_async`, which deadlocks beside `apply_batch`.
         self.sled.flush()?;
         self.mark.advance(self.batches)
+    }
+
+    /// One change is atomic by itself, which saves the sync that sled spends on a batch's marker.
+    fn apply(&self, changes: Vec<Change>) -> sled::Result<()> {
+        if let [(key, Some(value))] = &changes[..] {
+            return self.sled.insert(key, value).map(drop);
+        }
+        let mut batch = sled::Batch::default();
+        for (key, value) in changes {
+            match value {
+                Some(value) => batch.insert(key, value),
+                None => batch.remove(key),
+            }
+        }
+        self.sled.apply_batch(batch)
     }
 
     /// Has sled free the memory that `written` took, which it would otherwise put off for long.

@@ -3,6 +3,7 @@
 mod copy;
 mod database;
 mod folder;
+mod log;
 mod mark;
 mod real_sync;
 mod values;
@@ -35,13 +36,16 @@ impl SledStore {
     ///
     /// Fails with [`StoreError::Locked`] if another process still has it after a brief wait.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let database = Database::open(Folder::lock(path.as_ref())?)?;
+        Self::start(Database::open(Folder::lock(path.as_ref())?)?, path.as_ref())
+    }
+
+    fn start(database: Database, path: &Path) -> Result<Self> {
         let (requests, inbox) = mpsc::channel();
         let worker = std::thread::Builder::new()
             .name("relane-store".into())
             .spawn(move || Worker::new(database).run(&inbox))
             .map_err(|error| StoreError::Failed(format!("cannot start its thread: {error}")))?;
-        Ok(Self { path: path.as_ref().into(), requests, worker: Some(worker) })
+        Ok(Self { path: path.into(), requests, worker: Some(worker) })
     }
 
     /// Opens a copy, made in the new folder `scratch`, of a store that is refused as damaged. It has whatever
@@ -49,7 +53,7 @@ impl SledStore {
     #[doc(hidden)]
     pub fn open_remains(path: impl AsRef<Path>, scratch: impl AsRef<Path>) -> Result<Self> {
         Folder::lock(path.as_ref())?.copy_without_mark(scratch.as_ref())?;
-        Self::open(scratch)
+        Self::start(Database::open_remains(Folder::lock(scratch.as_ref())?)?, scratch.as_ref())
     }
 
     /// Whether `path` holds a store.

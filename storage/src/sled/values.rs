@@ -73,6 +73,9 @@ fn unpack(packed: &[u8]) -> Option<Vec<u8>> {
     }
 }
 
+/// A key of sled's, with its new value or none.
+pub(super) type Change = (Vec<u8>, Option<IVec>);
+
 /// A write in the form that sled takes. Whoever commits makes it, so that the store's one thread need not.
 pub(super) struct Write {
     key: Vec<u8>,
@@ -99,16 +102,16 @@ impl Write {
             .map(|(value, key)| (key, value))
     }
 
-    /// `batch` must hold no other write of the key.
-    pub(super) fn add_to(&self, batch: &mut sled::Batch, tree: &sled::Tree) -> Result<()> {
-        self.entries().for_each(|(key, value)| batch.insert(key, value));
+    /// What that takes in `tree` as it is now.
+    pub(super) fn add_changes(&self, tree: &sled::Tree, changes: &mut Vec<Change>) -> Result<()> {
+        changes.extend(self.entries().map(|(key, value)| (key, Some(value.clone()))));
         if self.pieces.is_empty() {
-            batch.remove(head_key(&self.key));
+            changes.push((head_key(&self.key), None));
         }
         // The old value may have been longer.
         let mut piece = self.pieces.len().saturating_sub(1) as u32;
         while tree.contains_key(tail_key(&self.key, piece))? {
-            batch.remove(tail_key(&self.key, piece));
+            changes.push((tail_key(&self.key, piece), None));
             piece += 1;
         }
         Ok(())

@@ -96,3 +96,32 @@ async fn one_owner_at_a_time_has_a_private_folder() {
     owner.close().await;
     SledStore::open(&path).unwrap();
 }
+
+const SEGMENT_BYTES: usize = 4 << 20;
+
+/// A store of several segments, none of them in a snapshot.
+async fn long_log() -> tempfile::TempDir {
+    let dir = tempfile::tempdir().unwrap();
+    let store = SledStore::open(dir.path()).unwrap();
+    for key in 0..700 {
+        put(&store, &format!("key {key:03}"), pattern(10_000)).await.unwrap();
+    }
+    dir
+}
+
+#[tokio::test]
+async fn damage_to_an_older_segment_is_reported_although_the_newest_writes_are_whole() {
+    let dir = long_log().await;
+    let path = dir.path().join("sled/db");
+    let whole = fs::read(&path).unwrap();
+    for at in [7, 30, 100_000, SEGMENT_BYTES / 2, SEGMENT_BYTES - 1000] {
+        let mut log = whole.clone();
+        log[at] ^= 1;
+        fs::write(&path, &log).unwrap();
+        let error = refusal(dir.path());
+        assert!(matches!(&error, StoreError::Damaged(why) if why.contains("at byte 0")), "{at}: {error}");
+        assert!(fs::read(&path).unwrap() == log, "what is left stays as it is");
+    }
+    fs::write(&path, whole).unwrap();
+    assert!(SledStore::open(dir.path()).unwrap().get(b"key 000").await.unwrap().is_some());
+}
