@@ -54,7 +54,11 @@ class Disk:
         try:
             yield
         finally:
-            subprocess.run(["umount", self.path], check=True)
+            # A child of the killed daemon has its files open until it has called exec.
+            deadline = time.monotonic() + 10
+            while subprocess.run(["umount", self.path], stderr=subprocess.DEVNULL, check=False).returncode:
+                assert time.monotonic() < deadline, f"{self.path} stays busy"
+                time.sleep(0.05)
 
     @contextmanager
     def switch(self) -> Iterator[Callable[[], object]]:
