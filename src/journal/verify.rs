@@ -83,14 +83,21 @@ impl Journal {
     /// Every lane that has a journal or a state, although it should have both.
     pub(crate) async fn lanes_by_any_record(&self) -> Result<BTreeSet<LaneName>> {
         let mut lanes = BTreeSet::new();
-        for kind in [keys::COMMITS, keys::STATES, keys::UNFINISHED] {
+        let mut list = async |kind: &[u8]| -> Result<()> {
             let mut scan = Scan::prefix(kind).limit(1);
             while let Some((key, _)) = self.store.scan(scan.clone()).await?.entries.pop() {
                 let lane = keys::lane_in(&key)?;
                 scan = scan.from([kind, lane.as_str().as_bytes(), &[1]].concat());
                 lanes.insert(lane);
             }
+            Ok(())
+        };
+        // Either kind lists them all, and checking the lane then names the damage.
+        match (list(keys::COMMITS).await, list(keys::STATES).await) {
+            (Err(error), Ok(())) | (Ok(()), Err(error)) if error.is_damage() => {}
+            (by_commits, by_states) => by_commits.and(by_states)?,
         }
+        list(keys::UNFINISHED).await.or_else(|error| if error.is_damage() { Ok(()) } else { Err(error) })?;
         Ok(lanes)
     }
 

@@ -56,6 +56,15 @@ async fn check(session: &Session, out: &Out) -> Result<(), Failure> {
 }
 
 pub(super) async fn salvage(global: &Global, out: &Out, folder: &Path) -> Ended {
+    copy_what_is_left(global, out, folder).await.map_err(|mut failure| {
+        if failure.exit == Exit::Store && failure.message.contains("damaged") {
+            failure.message += "\nNothing was salvaged. Restore a backup.";
+        }
+        failure
+    })
+}
+
+async fn copy_what_is_left(global: &Global, out: &Out, folder: &Path) -> Ended {
     if Place::parse("--store", &global.store)?.is_database() {
         return Err(Failure::bad_input(
             "--store",
@@ -78,7 +87,8 @@ pub(super) async fn salvage(global: &Global, out: &Out, folder: &Path) -> Ended 
     let (source, lost_commits) = match SledStore::open(&global.store) {
         Err(StoreError::Damaged(why)) => {
             view::note(format_args!(
-                "The store is damaged ({why}). Any lane may have lost commits, so all will be held."
+                "The store is damaged ({why}). Any lane may have lost commits, so all will be held. A lane that \
+                 was lost whole is missing, and its idempotency keys would run again."
             ));
             (SledStore::open_remains(&global.store, work.path().join("remains")), true)
         }
@@ -87,7 +97,11 @@ pub(super) async fn salvage(global: &Global, out: &Out, folder: &Path) -> Ended 
     let source = Journal::open(Arc::new(source.map_err(Error::from)?)).await?;
     let target =
         Journal::open(Arc::new(SledStore::open(work.path().join("new")).map_err(Error::from)?)).await?;
-    for lane in source.lanes_by_any_record().await? {
+    let lanes = source.lanes_by_any_record().await?;
+    if lost_commits && lanes.is_empty() {
+        return Err(Error::from(StoreError::Damaged("no lane can be read".into())).into());
+    }
+    for lane in lanes {
         let (seq, fault) = source.salvage(&lane, &target, lost_commits).await?;
         let held = target.load(&lane).await?.state.held;
         out.print(&json!({"lane": lane.as_str(), "seq": seq, "held": held, "fault": fault}), || {

@@ -143,7 +143,14 @@ impl Database {
             }
             Err(error) => Some(Err(error.into())),
         });
-        Page::fill(scan.limit, entries)
+        // What comes before a bad page or value is served, and the next scan meets the error.
+        let mut cut_short = false;
+        let sound = entries.enumerate().map_while(|(index, entry)| {
+            cut_short = index > 0 && entry.as_ref().is_err_and(values::is_bad_checksum);
+            (!cut_short).then_some(entry)
+        });
+        let page = Page::fill(scan.limit, sound)?;
+        Ok(Page { more: page.more || cut_short, ..page })
     }
 }
 

@@ -52,11 +52,14 @@ impl Folder {
         Ok(folder)
     }
 
-    /// Only the log and its settings are copied, since sled can rebuild its snapshot from them.
-    pub(super) fn copy_without_mark(&self, root: &Path) -> Result<()> {
+    /// Copies the log, and sled's snapshot if that is wanted. sled writes its settings anew.
+    pub(super) fn copy_without_mark(&self, root: &Path, with_snapshot: bool) -> Result<()> {
+        let ours = self.root.join(DATABASE);
+        let names = fs::read_dir(&ours).map_err(failed_on(&ours))?.flatten().map(|entry| entry.file_name());
+        let snapshots = names.filter(|name| with_snapshot && name.as_encoded_bytes().starts_with(b"snap."));
         Self::lock(root)?.create(&root.join(DATABASE), |database| {
-            for name in ["conf", "db"] {
-                let from = self.root.join(DATABASE).join(name);
+            for name in snapshots.chain(["db".into()]) {
+                let from = ours.join(&name);
                 fs::copy(&from, database.join(name)).map_err(|error| missing(&from, error))?;
             }
             super::mark::Mark::create(database)

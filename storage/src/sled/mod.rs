@@ -52,8 +52,14 @@ impl SledStore {
     /// sled can still read, and may lack commits that were acknowledged. The original is not changed.
     #[doc(hidden)]
     pub fn open_remains(path: impl AsRef<Path>, scratch: impl AsRef<Path>) -> Result<Self> {
-        Folder::lock(path.as_ref())?.copy_without_mark(scratch.as_ref())?;
-        Self::start(Database::open_remains(Folder::lock(scratch.as_ref())?)?, scratch.as_ref())
+        let original = Folder::lock(path.as_ref())?;
+        let open_copy = |name: &str, with_snapshot| {
+            let copy = scratch.as_ref().join(name);
+            original.copy_without_mark(&copy, with_snapshot)?;
+            Self::start(Database::open_remains(Folder::lock(&copy)?)?, &copy)
+        };
+        // The snapshot finds the pages behind a bad record, unless it is what is damaged.
+        open_copy("whole", true).or_else(|_| open_copy("log", false))
     }
 
     /// Whether `path` holds a store.
@@ -137,7 +143,10 @@ impl From<sled::Error> for StoreError {
     fn from(error: sled::Error) -> Self {
         match error {
             sled::Error::Io(error) => Self::Failed(error.to_string()),
-            sled::Error::Corruption { .. } => Self::Damaged("sled found its files corrupt".into()),
+            sled::Error::Corruption { .. } => {
+                Self::Damaged(format!("a page or the snapshot in sled's files {}", values::BAD_CHECKSUM))
+            }
+            sled::Error::Unsupported(why) => Self::Damaged(format!("sled refuses its file `conf`: {why}")),
             other => Self::Damaged(other.to_string()),
         }
     }

@@ -24,7 +24,7 @@ const PLAIN: u8 = 0;
 const LZ4: u8 = 1;
 const LEAST_TO_COMPRESS: usize = 256;
 
-const BAD_CHECKSUM: &str = "fails its checksum";
+pub(super) const BAD_CHECKSUM: &str = "fails its checksum";
 
 pub(super) fn is_bad_checksum(error: &StoreError) -> bool {
     matches!(error, StoreError::Damaged(what) if what.ends_with(BAD_CHECKSUM))

@@ -154,9 +154,9 @@ impl Worker {
     }
 
     fn read<T>(&mut self, read: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
-        // One value that fails its checksum costs only those who need it. After sled's own error, all is suspect.
-        let read = self.healthy().and_then(|()| catching_panics(|| read(&self.database)));
-        read.inspect_err(|failure| {
+        self.healthy()?;
+        // A value or page that fails its checksum costs only those who need it. After any other error, all is suspect.
+        catching_panics(|| read(&self.database)).inspect_err(|failure| {
             self.failure = Some(failure.clone()).filter(|failure| !values::is_bad_checksum(failure))
         })
     }
