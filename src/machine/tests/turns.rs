@@ -180,3 +180,21 @@ fn a_forced_compaction_that_fails_ends_the_run_with_its_cause() {
         matches!(&lane.machine.state.last_ending, Some(Ending::Failed(failure)) if failure.message.contains("no summary"))
     );
 }
+
+#[test]
+fn a_lane_without_a_model_keeps_no_note_for_one() {
+    let mut lane = Driver::running(&["pay"], unchanged);
+    lane.crash();
+    lane.decide("pay", Verdict::Succeeded).unwrap();
+    assert!(lane.machine.state.inbox.is_empty());
+}
+
+#[test]
+fn a_request_is_measured_by_the_providers_last_count_and_what_came_since() {
+    let mut lane = Driver::asked(unchanged);
+    let before = lane.machine.transcript().unwrap().message_tokens();
+    let call = Part::Call(ToolCall::new("fetch", json!({})));
+    lane.respond(Response::new([call]).with_usage(crate::Usage::new(5000, 1)));
+    let transcript = lane.machine.transcript().unwrap();
+    assert_eq!(transcript.request_tokens(0), 5000 + transcript.message_tokens() - before);
+}
