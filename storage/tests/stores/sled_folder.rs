@@ -1,10 +1,10 @@
 //! What can happen to a sled store's files.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 
-use relane_storage::{Commit, SledStore, Store, StoreError};
+use relane_storage::{Commit, Scan, SledStore, Store, StoreError};
 use tempfile::TempDir;
 
 use crate::{pattern, put};
@@ -124,4 +124,27 @@ async fn damage_to_an_older_segment_is_reported_although_the_newest_writes_are_w
     }
     fs::write(&path, whole).unwrap();
     assert!(SledStore::open(dir.path()).unwrap().get(b"key 000").await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn a_bad_page_costs_only_the_reads_that_need_it() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = SledStore::open(dir.path()).unwrap();
+    for number in 0..100 {
+        put(&store, &format!("key {number:02}"), format!("value {number:02}")).await.unwrap();
+    }
+    drop(store);
+    // Damaged once it is open again, since sled would otherwise take that for the end of its log.
+    let (store, path) = (SledStore::open(dir.path()).unwrap(), dir.path().join("sled/db"));
+    let (log, file) = (fs::read(&path).unwrap(), fs::File::options().write(true).open(&path).unwrap());
+    for at in (0..log.len()).filter(|&at| log[at..].starts_with(b"value 50")) {
+        file.write_all_at(b"V", at as u64).unwrap();
+    }
+
+    assert!(matches!(store.get(b"key 50").await, Err(StoreError::Damaged(_))));
+    assert!(store.get(b"key 90").await.unwrap().is_some());
+    let page = store.scan(Scan::prefix("key")).await.unwrap();
+    assert!(page.more && (30..=50).contains(&page.entries.len()));
+    let rest = Scan::prefix("key").after(&page.entries.last().unwrap().0);
+    assert!(matches!(store.scan(rest).await, Err(StoreError::Damaged(_))));
 }

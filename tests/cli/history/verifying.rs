@@ -97,35 +97,8 @@ fn a_call_whose_intent_was_lost_is_unknown_and_only_a_release_ends_the_hold() {
 }
 
 #[test]
-fn one_bad_page_costs_only_its_lane_and_a_store_with_nothing_left_is_not_called_salvaged() {
-    let project = Project::with_config(CONFIG);
-    // Enough commits that each lane has pages of its own.
-    for lane in ["a", "b", "c"] {
-        let calls = (0..24).map(|step| crate::project::bash(&format!("echo {lane}-{step}-")));
-        project
-            .start(
-                json!({"mode": "sequential", "calls": Vec::from_iter(calls)}),
-                &format!("--lane {lane} --yes"),
-            )
-            .finish()
-            .exits(0);
-    }
-    // So that sled does not read their segment when it opens.
-    let mut filler = vec![0; 6 << 20];
-    fastrand::Rng::with_seed(1).fill(&mut filler);
-    tamper(&project, "F", |commit, _| commit.put("filler", filler));
-    project.relane("verify").exits(0);
-    let mut log = std::fs::read(project.path(".relane/sled/db")).unwrap();
-    for at in 0..1 << 20 {
-        log[at] ^= u8::from(log[at..].starts_with(b"b-12-"));
-    }
-    project.write(".relane/sled/db", log);
-
-    let faults = project.relane("verify --json").exits(5).lines();
-    assert!(faults.split_last().unwrap().1.iter().all(|fault| fault["lane"] == "b"), "{faults:?}");
-    let lanes = project.relane("salvage saved --json").exits(0).lines();
-    assert_eq!(field(&lanes, "held"), json!([false, true, false]));
-
+fn a_store_with_nothing_left_is_not_called_salvaged() {
+    let project = with_history();
     project.write(".relane/sled/db", "");
     project.relane("salvage nothing").exits(5).says("Restore a backup");
     assert!(!project.path("nothing").exists());
