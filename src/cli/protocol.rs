@@ -161,9 +161,10 @@ pub(super) enum Operation {
 pub(super) enum Work {
     /// Answered with the unfinished runs ahead of it, and then with its own.
     Submit { lane: String, batch: String, key: String, preapproved: bool, capability: Capability },
-    /// Likewise. It has a key.
+    /// Likewise.
     Ask {
         lane: String,
+        key: String,
         #[serde(with = "crate::agent::SentPrompt")]
         prompt: Prompt,
     },

@@ -191,6 +191,11 @@ impl Lane {
         Ok(runs.into_iter().map(|run| (run.id, run.origin)).collect())
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) async fn has_key(&self, key: &str) -> Result<bool> {
+        Ok(self.shared().journal.key_use(&self.name, key).await?.is_some())
+    }
+
     /// Where the lane stands now.
     pub async fn summary(&self) -> Result<LaneSummary> {
         let state = self.state().await?;

@@ -50,11 +50,11 @@ pub(super) async fn ask(global: &Global, out: &Out, ask: Ask) -> Ended {
     }
     let text =
         if from_stdin { input::read_text(Path::new("-"), limits::PROMPT_BYTES >> 20)? } else { prompt };
-    let prompt = Prompt::new(text).with_agent(agent).with_key(key).with_capability(submitting.capability);
+    let prompt = Prompt::new(text).with_agent(agent).with_capability(submitting.capability);
     let prompt = if submitting.yes { prompt.preapproved() } else { prompt };
     let prompt = if steer { prompt.steering() } else { prompt };
     prompt.check()?;
-    execute(&session, out, Work::Ask { lane: submitting.lane, prompt }, Keyboard::find(from_stdin)).await
+    execute(&session, out, Work::Ask { lane: submitting.lane, key, prompt }, Keyboard::find(from_stdin)).await
 }
 
 fn key_for(submitting: &Submitting) -> Result<String, Failure> {

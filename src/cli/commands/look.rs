@@ -38,7 +38,11 @@ pub(super) async fn pending(session: &Session, out: &Out, with_unknowns: bool) -
     if with_unknowns {
         pending.extend(unresolved.await?.into_iter().filter_map(Item::pending));
     }
-    out.print_all(pending, |pending| view::tables::pending(pending, &out.relane))
+    out.print_all(&pending, |pending| view::tables::pending(pending, &out.relane))?;
+    if pending.is_empty() && !with_unknowns && !out.json {
+        view::note("Add --unknown for calls whose outcome is unknown. `lanes` shows any lane that is held.");
+    }
+    Ok(())
 }
 
 pub(super) async fn waiting_calls(session: &Session, lane: Option<String>) -> Result<Vec<Pending>, Failure> {

@@ -12,7 +12,7 @@ use crate::cli::args::Global;
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::place::{self, Place};
 use crate::cli::signals::Signals;
-use crate::cli::view::Out;
+use crate::cli::view::{self, Out};
 use crate::journal::{Journal, Migrated};
 
 pub(super) async fn migrate(global: &Global, out: &Out, to: &Path) -> Ended {
@@ -48,7 +48,8 @@ pub(super) async fn migrate(global: &Global, out: &Out, to: &Path) -> Ended {
         Err(signal) => return Ok(signal),
     };
     out.print(&json!({"to": to, "lanes": lanes, "events": events}), || {
-        format!("Moved {events} events in {lanes} lanes to {to}, and verified them. The folder's store is retired.")
+        let (events, lanes) = (view::count(events, "event"), view::count(lanes, "lane"));
+        format!("Moved {events} in {lanes} to {to}, and verified them. The folder's store is retired.")
     })?;
     Ok(Exit::Ok)
 }

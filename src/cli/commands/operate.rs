@@ -44,11 +44,14 @@ pub(super) async fn prune(global: &Global, out: &Out, older_than: Option<Duratio
     operate(global, out, Operation::Prune { older_than, configured }, |done| {
         let held_back = match done["lanes_held_back"].as_u64() {
             Some(lanes @ 1..) => format!(
-                " {lanes} lanes keep older events, for unfinished work, an unknown or a model's context."
+                " Older events are kept in {}, for unfinished work, an unknown or a model's context.",
+                view::count(lanes, "lane")
             ),
             _ => String::new(),
         };
-        format!("Removed {} events and {} idempotency keys.{held_back}", done["events"], done["keys"])
+        let (events, keys) =
+            (view::count(&done["events"], "event"), view::count(&done["keys"], "idempotency key"));
+        format!("Removed {events} and {keys}.{held_back}")
     })
     .await
 }
@@ -70,8 +73,9 @@ pub(super) async fn backup(global: &Global, out: &Out, folder: &Path) -> Ended {
     let folder = std::path::absolute(folder).map_err(|error| Failure::bad_input(folder.display(), error))?;
     operate(global, out, Operation::Backup(folder), |done| {
         format!(
-            "Copied the store to {}. Its {} unfinished lanes are held there.",
-            done["backup"], done["held_lanes"]
+            "Copied the store to {}, and held {} there.",
+            done["backup"],
+            view::count(&done["held_lanes"], "unfinished lane")
         )
     })
     .await

@@ -50,7 +50,8 @@ async fn check(session: &Session, out: &Out) -> Result<(), Failure> {
     // The last part is what belongs to no lane.
     let lanes = parts - 1;
     out.print(&json!({"ok": faults == 0, "lanes": lanes, "events": events, "faults": faults}), || {
-        format!("Checked {events} events in {lanes} lanes, and found {faults} faults.")
+        let (events, lanes) = (view::count(events, "event"), view::count(lanes, "lane"));
+        format!("Checked {events} in {lanes}, and found {}.", view::count(faults, "fault"))
     })?;
     if faults == 0 { Ok(()) } else { Err(Failure::new(Exit::Store, "the store is damaged")) }
 }
@@ -91,6 +92,9 @@ async fn copy_what_is_left(global: &Global, out: &Out, folder: &Path) -> Ended {
                  was lost whole is missing, and its idempotency keys would run again."
             ));
             (SledStore::open_remains(&global.store, work.path().join("remains")), true)
+        }
+        Err(error @ StoreError::Locked(_)) => {
+            return Err(Failure::new(Exit::BadInput, format_args!("{error}; stop that one first")));
         }
         opened => (opened, false),
     };

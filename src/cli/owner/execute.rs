@@ -20,12 +20,12 @@ impl Answer<'_> {
             Work::Submit { lane, batch, key, preapproved, capability } => {
                 let (lane, batch) = (desk.lane(&lane)?, Batch::from_json(&batch)?);
                 let batch = if preapproved { batch.preapproved() } else { batch };
-                self.behind_others(&lane, lane.submit(batch.with_key(key).with_capability(capability)))
-                    .await?
+                let batch = batch.with_key(&key).with_capability(capability);
+                self.behind_others(&lane, &key, lane.submit(batch)).await?
             }
-            Work::Ask { lane, prompt } => {
+            Work::Ask { lane, prompt, key } => {
                 let lane = desk.lane(&lane)?;
-                self.behind_others(&lane, lane.send(prompt)).await?
+                self.behind_others(&lane, &key, lane.send(prompt.with_key(&key))).await?
             }
             Work::Forecast { lane } => return self.forecast(lane).await,
             Work::Resume { lane: None } => self.resume_all().await?,
@@ -158,10 +158,15 @@ impl Answer<'_> {
     async fn behind_others(
         &mut self,
         lane: &Lane,
+        key: &str,
         submit: impl Future<Output = Result<RunId, Error>>,
-    ) -> Result<Vec<(Lane, RunId)>, Error> {
-        let unfinished = self.runs_to_continue(lane).await?;
+    ) -> Result<Vec<(Lane, RunId)>, Stop> {
+        let (unfinished, is_repeat) = (self.runs_to_continue(lane).await?, lane.has_key(key).await?);
         let run = submit.await?;
+        if is_repeat {
+            self.send(Item::Note(format!("This was submitted before, as run {run}. No new run is started.")))
+                .await?;
+        }
         let ahead = unfinished.into_iter().take_while(|&earlier| earlier != run);
         Ok(ahead.chain([run]).map(|run| (lane.clone(), run)).collect())
     }

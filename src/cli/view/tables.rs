@@ -74,7 +74,7 @@ pub(in crate::cli) fn spending(rows: &[Spending]) -> String {
         [
             account.clone(),
             lane.clone().unwrap_or("(all)".into()),
-            spent.run.map_or(format!("({} runs)", spent.runs), |run| run.to_string()),
+            spent.run.map_or(format!("({})", super::count(spent.runs, "run")), |run| run.to_string()),
             spent.usage.input_tokens.to_string(),
             spent.usage.output_tokens.to_string(),
             spent.credits.to_string(),
@@ -115,7 +115,7 @@ pub(in crate::cli) fn pending(pending: &[Pending], relane: &str) -> String {
         format!("{}\n  {commands}", waiting_call(call))
     };
     if pending.is_empty() {
-        "Nothing waits for a person.".into()
+        "No call waits for a person.".into()
     } else {
         Vec::from_iter(pending.iter().map(entry)).join("\n\n")
     }

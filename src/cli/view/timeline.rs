@@ -92,7 +92,12 @@ impl fmt::Display for Commit {
 pub(in crate::cli) fn moment(Moment { summary, unfinished }: &Moment) -> String {
     let runs: String = unfinished.iter().map(|run| format!("\n\n{}", runs::run(run))).collect();
     format!(
-        "After event {}, at {}, lane {} was {}, with {} calls waiting for a person and {} unknown.{runs}",
-        summary.seq, summary.updated_at, summary.lane, summary.status, summary.waiting, summary.unknown
+        "After event {}, at {}, lane {} was {}, with {} waiting for a person and {} unknown.{runs}",
+        summary.seq,
+        summary.updated_at,
+        summary.lane,
+        summary.status,
+        super::count(summary.waiting, "call"),
+        summary.unknown
     )
 }

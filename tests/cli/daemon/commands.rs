@@ -56,7 +56,8 @@ fn work_in(lane: &str, relane: impl Fn(&str, &str) -> Ran) -> Value {
     let asked = relane(&format!("ask hello --lane {lane}"), "").exits(0);
     let waiting = run(" --id once", bash("echo approved")).exits(3);
     relane(&format!("approve {}", text(&waiting.each("call")[0])), "").exits(0);
-    let approved = run(" --id once", bash("echo approved")).exits(0);
+    let approved = run(" --id once", bash("echo approved")).exits(0).says("submitted before");
+    assert!(!waiting.stderr.contains("submitted before"));
     run(" --id once", bash("echo other")).exits(2);
     run("", bash("echo cancelled")).exits(3);
     let cancelled = relane(&format!("cancel {lane} --json"), "").exits(0);

@@ -145,7 +145,7 @@ fn the_runbook_leads_from_a_crash_to_all_settled() {
         exits.extend(calls.iter().map(|call| project.relane(&command.replace("CALL", call)).code.unwrap()));
     }
     assert_eq!(exits, [0, 0, 0, 0, 3, 0, 0, 0, 0, 0, 0, 0]);
-    assert_eq!(project.relane("pending --unknown").stdout, "Nothing waits for a person.\n");
+    assert_eq!(project.relane("pending --unknown").stdout, "No call waits for a person.\n");
     assert_eq!(
         (&project.relane("lanes --json").json()["status"], starts(&project)),
         (&json!("idle"), [1, 2, 1, 1, 1, 1])

@@ -49,7 +49,7 @@ fn verify_names_the_lane_and_event_of_each_fault() {
         project.relane("verify").exits(0);
         tamper(&project, prefix, change);
         let found = project.relane("verify").exits(5).says("salvage").stdout;
-        assert!(found.starts_with(message) && found.contains("in 2 lanes, and found 1 faults"), "{found}");
+        assert!(found.starts_with(message) && found.contains("in 2 lanes, and found 1 fault."), "{found}");
     }
 }
 

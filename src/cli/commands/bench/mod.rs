@@ -16,7 +16,7 @@ use crate::cli::args::{Bench, Global};
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::place::Place;
 use crate::cli::signals::Signals;
-use crate::cli::view::Out;
+use crate::cli::view::{self, Out};
 use crate::{Prompt, Relane, Result};
 
 #[derive(Serialize)]
@@ -38,6 +38,9 @@ struct Figures {
 }
 
 pub(super) async fn bench(global: &Global, out: &Out, shape: Bench) -> Ended {
+    if global.url.is_some() {
+        view::note("This measures a store of its own, and not the daemon at --url.");
+    }
     let (mut signals, scratch) =
         (Signals::listen()?, Scratch::beside(Place::parse("--store", &global.store)?)?);
     let measured = measure(&scratch, out, shape, &mut signals).await;
@@ -129,8 +132,10 @@ impl Figures {
             disk_bytes,
             ..
         } = self;
+        let (lanes, turns, calls) =
+            (view::count(lanes, "lane"), view::count(turns, "turn"), view::count(calls, "call"));
         format!(
-            "{lanes} lanes × {turns} turns: {calls} calls in {seconds} s, {calls_per_s:.0} calls/s\n\
+            "{lanes} × {turns}: {calls} in {seconds} s, {calls_per_s:.0} calls/s\n\
              a turn takes {} ms (median), {} ms (p90), {} ms (p99), {} ms at most\n\
              peak memory {peak_rss_mb:.1} MB, {disk_bytes} bytes on disk, {} s to open them again",
             self.latency_p50_ms,
