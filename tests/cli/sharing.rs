@@ -1,7 +1,8 @@
 //! Several commands on one store.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixListener;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -144,4 +145,28 @@ fn a_file_that_is_in_the_sockets_place_is_left_alone() {
     project.write(".relane/socket", "mine");
     project.run(json!([{"tool": "list"}])).exits(5).says("socket");
     assert_eq!(project.read(".relane/socket"), "mine");
+}
+
+#[test]
+fn a_retry_is_not_sent_again_when_its_owner_goes_without_an_answer() {
+    let project = Project::with_config("[tools.bash]\non_unknown = 'hold'");
+    project.run(json!([bash("kill -9 $PPID")]));
+    let call = project.relane("resume --json").exits(3).each("call")[0].take();
+    let resolve = |verdict: &str| {
+        let socket = project.path(".relane/socket");
+        let _ = std::fs::remove_file(&socket);
+        let dying_owner = UnixListener::bind(socket).unwrap();
+        let arguments = format!("resolve {} --as {verdict}", call.as_str().unwrap());
+        let running = Running::of(&mut project.command(&arguments), "");
+        let (mut connection, _) = dying_owner.accept().unwrap();
+        let greeting = rmp_serde::to_vec(concat!("relane ", env!("CARGO_PKG_VERSION"))).unwrap();
+        connection.write_all(&[&(greeting.len() as u32).to_be_bytes()[..], &greeting].concat()).unwrap();
+        connection.read_exact(&mut [0]).unwrap();
+        drop((dying_owner, connection));
+        running.finish()
+    };
+    resolve("retry").exits(5).says("may have been stored");
+    assert_eq!(project.relane("pending --json").json()["call"], call);
+    resolve("failed").exits(0);
+    assert_eq!(project.relane("pending --json").stdout, "");
 }

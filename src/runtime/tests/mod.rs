@@ -9,6 +9,8 @@ mod guards;
 mod hooks;
 mod memos;
 mod nesting;
+#[cfg(feature = "postgres")]
+mod other_nodes;
 mod ownership;
 mod puppet;
 mod recovery;

@@ -16,7 +16,7 @@ use crate::project::{Project, Ran, Running, bash, wait_until};
 const SUPPORT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/mcp");
 
 /// The mock's command, as a list in TOML or JSON.
-fn mock(manners: &str) -> Value {
+pub fn mock(manners: &str) -> Value {
     let script = format!("{SUPPORT}/mock_server.py");
     ["python3", "-B", &script].into_iter().chain(manners.split_whitespace()).collect()
 }

@@ -86,6 +86,19 @@ fn without_its_database_a_node_ends_its_tools_answers_503_and_recovers() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_node_that_loses_its_lease_cancels_its_mcp_calls() {
+    let site = Site::new(&format!("lease = '3s'\n[mcp.m]\ncommand = {}", crate::mcp::mock("")));
+    let node = site.node("a");
+    node.submit("main", json!([{"tool": "m__act", "args": {"gate": "never"}}]));
+    site.await_note("effect");
+
+    site.database.control("crash");
+    site.await_note("cancelled");
+    assert_eq!(site.project.noted("effect"), 1);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn an_outage_within_the_lease_interrupts_nothing_not_even_a_subagent_or_a_stream() {
     let site = Site::new("lease = '2m'");
     let node = site.node("a");
