@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use relane_storage::{Scan, StoreError};
+use relane_storage::StoreError;
 
 use super::retention::Base;
-use super::{Journal, LaneWriter, Lanes, Line, ScratchRecord, keys, verify};
+use super::{Journal, LaneWriter, Lanes, Line, ScratchRecord, verify};
 use crate::error::{Error, Rejection, Result};
 use crate::limits;
 use crate::machine::state::{LaneState, Run};
 use crate::machine::{KeyUse, Machine};
-use crate::record::{Event, EventKind, LaneName, Reason, Timestamp, codec};
+use crate::record::{Event, EventKind, LaneName, Reason, Timestamp};
 
 /// Leaves room to count on.
 const HIGHEST_BASE: u64 = 1 << 53;
@@ -68,7 +68,7 @@ impl LaneCopy {
     }
 
     /// Appends what a machine decides.
-    fn decide<T>(&mut self, decide: impl FnOnce(&mut Machine) -> T) -> T {
+    pub(super) fn decide<T>(&mut self, decide: impl FnOnce(&mut Machine) -> T) -> T {
         let mut machine =
             Machine::restore(Arc::default(), std::mem::take(&mut self.state), Default::default());
         machine.set_time(Timestamp::now());
@@ -170,74 +170,11 @@ impl Journal {
         Ok(())
     }
 
-    /// Copies what can be read of a lane into `target`, held if it or the store is damaged. Gives the last event
-    /// that was copied, and why there are no more.
-    pub(crate) async fn salvage(
-        &self,
-        lane: &LaneName,
-        target: &Self,
-        may_have_lost_commits: bool,
-    ) -> Result<(u64, Option<String>)> {
-        let faults = self.verify(lane).await?.faults;
-        let limit = faults.iter().filter_map(|fault| fault.seq).min().unwrap_or(u64::MAX);
-        let (fault, mut copy) = (faults.into_iter().next(), LaneCopy::default());
-        let (mut lines, mut has_gap) = (self.export(lane), false);
-        loop {
-            match lines.next().await {
-                Ok(Some(Line::Commit(events)))
-                    if has_gap || events.iter().any(|event| event.seq >= limit) => {}
-                Ok(Some(Line::Lane { .. } | Line::End { .. })) => {}
-                Ok(Some(line)) => has_gap |= copy.take(line).is_err(),
-                Ok(None) => break,
-                // The reader goes on with the next kind of record.
-                Err(error) if error.is_damage() => has_gap = true,
-                Err(error) => return Err(error),
-            }
-        }
-        let (copied, is_suspect) = (copy.last_seq(), may_have_lost_commits || has_gap || fault.is_some());
-        copy.decide(|machine| {
-            if is_suspect {
-                machine.disown_open_work(Reason::Salvaged);
-                // A subagent's lane takes no new work.
-                machine.hold(
-                    "it was salvaged, and may have forgotten calls that ran".into(),
-                    lane.parent().is_none(),
-                );
-            } else {
-                machine.hold("it was salvaged".into(), false);
-            }
-        });
-        target.create(lane, copy).await?;
-        Ok((copied, fault.map(|fault| fault.fault)))
-    }
-
-    /// Copies the accounts, the ledger and the notices. Gives whether all of them could be read.
-    pub(crate) async fn salvage_books(&self, target: &Self) -> Result<bool> {
-        let mut whole = true;
-        for kind in keys::BOOKS {
-            let Ok(entries) = self.scan_all(Scan::prefix(kind)).await.inspect_err(|_| whole = false) else {
-                continue;
-            };
-            target
-                .chore("salvage", async |commit| {
-                    for (key, value) in entries {
-                        match codec::decode::<serde::de::IgnoredAny>(&value, "a record") {
-                            Ok(_) => commit.put(key, value),
-                            Err(_) => whole = false,
-                        }
-                    }
-                    Ok(())
-                })
-                .await?;
-        }
-        Ok(whole)
-    }
-
     async fn check_is_new(&self, lane: &LaneName) -> Result<()> {
         if self.has_lane(lane).await? { Err(exists(lane)) } else { Ok(()) }
     }
 
-    async fn create(&self, lane: &LaneName, mut copy: LaneCopy) -> Result<()> {
+    pub(super) async fn create(&self, lane: &LaneName, mut copy: LaneCopy) -> Result<()> {
         self.check_is_new(lane).await?;
         // Looked at again under the fence, since a run may have been submitted meanwhile.
         let (writer, stored) = LaneWriter::acquire(self, lane).await?;

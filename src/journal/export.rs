@@ -89,7 +89,8 @@ impl Exporter {
         let (journal, lane) = (&self.journal, &self.lane);
         match self.section {
             Section::Head => {
-                self.section = Section::Commits;
+                // If the base cannot be read, a lane that was never pruned does without.
+                (self.section, self.events) = (Section::Commits, Some(journal.events(lane, 0)));
                 let base = journal.base(lane).await?;
                 (self.seq, self.events) = (base.state.seq, Some(journal.events(lane, base.state.seq)));
                 self.ready.extend((self.seq > 0).then(|| Line::Base(base.into())));

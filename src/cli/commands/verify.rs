@@ -15,7 +15,7 @@ use crate::cli::place::Place;
 use crate::cli::protocol::{Inspection, Item, Request};
 use crate::cli::session::Session;
 use crate::cli::view::{self, Out};
-use crate::journal::Journal;
+use crate::journal::{Journal, Salvaged};
 
 pub(super) async fn verify(global: &Global, out: &Out) -> Ended {
     let verified = super::passively(global, async |session| check(session, out).await).await;
@@ -98,19 +98,18 @@ async fn copy_what_is_left(global: &Global, out: &Out, folder: &Path) -> Ended {
         }
         opened => (opened, false),
     };
-    let source = Journal::open(Arc::new(source.map_err(Error::from)?)).await?;
+    let (source, may_be_retired) = Journal::open_damaged(Arc::new(source.map_err(Error::from)?)).await?;
     let target =
         Journal::open(Arc::new(SledStore::open(work.path().join("new")).map_err(Error::from)?)).await?;
-    let lanes = source.lanes_by_any_record().await?;
-    if lost_commits && lanes.is_empty() {
+    let all_are_suspect = lost_commits || may_be_retired;
+    let lanes = source.salvage(&target, all_are_suspect).await?;
+    if all_are_suspect && lanes.is_empty() {
         return Err(Error::from(StoreError::Damaged("no lane can be read".into())).into());
     }
-    for lane in lanes {
-        let (seq, fault) = source.salvage(&lane, &target, lost_commits).await?;
-        let held = target.load(&lane).await?.state.held;
-        out.print(&json!({"lane": lane.as_str(), "seq": seq, "held": held, "fault": fault}), || {
+    for salvaged @ Salvaged { lane, seq, held, fault } in &lanes {
+        out.print(salvaged, || {
             let fault = fault.as_ref().map(|fault| format!(" ({fault})")).unwrap_or_default();
-            format!("{lane}: copied up to event {seq}{}{fault}", if held { ", and held" } else { "" })
+            format!("{lane}: copied up to event {seq}{}{fault}", if *held { ", and held" } else { "" })
         })?;
     }
     if !source.salvage_books(&target).await? {

@@ -106,9 +106,9 @@ impl Database {
     }
 
     /// One change is atomic by itself, which saves the sync that sled spends on a batch's marker.
-    fn apply(&self, changes: Vec<Change>) -> sled::Result<()> {
+    fn apply(&self, changes: Vec<Change>) -> Result<()> {
         if let [(key, Some(value))] = &changes[..] {
-            return self.sled.insert(key, value).map(drop);
+            return Ok(self.sled.insert(key, value).map(drop)?);
         }
         let mut batch = sled::Batch::default();
         for (key, value) in changes {
@@ -117,7 +117,14 @@ impl Database {
                 None => batch.remove(key),
             }
         }
-        self.sled.apply_batch(batch)
+        let applied = catching_panics(|| Ok(self.sled.apply_batch(batch)?));
+        // After an error in writing, sled stores nothing more. After any other, it keeps the batch's first keys.
+        if let Err(error) = &applied
+            && (matches!(error, StoreError::Damaged(_)) || self.sled.flush().is_ok())
+        {
+            self.mark.note_torn_batch()?;
+        }
+        applied
     }
 
     /// Has sled free the memory that `written` took, which it would otherwise put off for long.

@@ -35,6 +35,7 @@ struct Record {
     kind: u8,
     page: u64,
     bytes: usize,
+    is_sound: bool,
 }
 
 pub(super) fn check(database: &Path) -> Result<()> {
@@ -79,10 +80,10 @@ fn first_flaw(database: &Path, path: &Path) -> io::Result<Option<u64>> {
         bytes.resize(SEGMENT_BYTES.min((length - segment.offset) as usize), 0);
         file.read_exact_at(&mut bytes, segment.offset)?;
         let (records, has_gap) = segment.records(&bytes);
-        for Record { kind, page, .. } in records {
+        for Record { kind, page, is_sound, .. } in records {
             if is_synced && has_gap && matches!(kind, WHOLE_PAGE | CHANGE_TO_PAGE) {
                 pages_beside_a_gap.insert(page, segment.offset);
-            } else if matches!(kind, WHOLE_PAGE | FREED_PAGE) {
+            } else if is_sound && matches!(kind, WHOLE_PAGE | FREED_PAGE) {
                 pages_beside_a_gap.remove(&page);
             }
         }
@@ -116,14 +117,25 @@ impl Segment {
         })
     }
 
-    /// Its sound records, and whether anything else lies between them or after them.
+    /// Its records, and whether anything but sound ones lies between them or after them.
     fn records(&self, bytes: &[u8]) -> (Vec<Record>, bool) {
-        let (mut records, mut has_gap, mut at) = (Vec::new(), false, HEADER_BYTES);
+        let record_at = |at: usize| self.record(bytes.get(at..)?);
+        let (mut records, mut has_gap) = (Vec::new(), false);
+        let (mut at, mut last_end) = (HEADER_BYTES, HEADER_BYTES);
         while at <= SEGMENT_BYTES - MARGIN_BYTES {
-            match bytes.get(at..).and_then(|rest| self.record(rest)) {
-                Some(Record { kind: PADDING, .. }) => break,
+            // A bad one that fits between two others still names its page. sled's cleaner moves all but that page.
+            let fits = |record: &Record| {
+                let end = at + record.bytes;
+                at == last_end
+                    && (end > SEGMENT_BYTES - MARGIN_BYTES
+                        || record_at(end).is_some_and(|next| next.is_sound))
+            };
+            match record_at(at).filter(|record| record.is_sound || fits(record)) {
+                Some(Record { kind: PADDING, is_sound: true, .. }) => break,
                 Some(record) => {
+                    has_gap |= !record.is_sound;
                     at += record.bytes;
+                    last_end = at;
                     records.push(record);
                 }
                 None => (has_gap, at) = (true, at + 1),
@@ -142,11 +154,8 @@ impl Segment {
         let mut hasher = crc32fast::Hasher::new();
         hasher.update(body);
         hasher.update(header);
-        (!hasher.finalize() == u32::from_le_bytes(*checksum)).then_some(Record {
-            kind,
-            page,
-            bytes: checksum.len() + header.len() + body.len(),
-        })
+        let is_sound = !hasher.finalize() == u32::from_le_bytes(*checksum);
+        Some(Record { kind, page, bytes: checksum.len() + header.len() + body.len(), is_sound })
     }
 }
 
@@ -192,5 +201,18 @@ mod tests {
         assert!(is_sound(&[(WHOLE_PAGE, 5), (FREED_PAGE, 6), (PADDING, 0)], 0));
         assert!(!is_sound(&[(WHOLE_PAGE, 5), (CHANGE_TO_PAGE, 6), (PADDING, 0)], 0));
         assert!(!is_sound(&[(WHOLE_PAGE, 5), (FREED_PAGE, 6), (PADDING, 0)], 1000));
+    }
+
+    #[test]
+    fn a_bad_record_is_damage_although_the_cleaner_has_moved_the_pages_beside_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let is_sound = |later: &[(u8, u8)]| {
+            let mut older = segment(0, &[(WHOLE_PAGE, 5), (CHANGE_TO_PAGE, 6), (PADDING, 0)]);
+            older[HEADER_BYTES + 8] ^= 1;
+            fs::write(dir.path().join("db"), [older, segment(1, later)].concat()).unwrap();
+            check(dir.path()).is_ok()
+        };
+        assert!(!is_sound(&[(WHOLE_PAGE, 5), (PADDING, 0)]));
+        assert!(is_sound(&[(WHOLE_PAGE, 5), (WHOLE_PAGE, 6), (PADDING, 0)]));
     }
 }

@@ -13,6 +13,8 @@ use super::{failed_on, folder};
 use crate::{Result, StoreError};
 
 const FILE: &str = "mark";
+/// In place of a number: a batch was stored in part.
+const TORN: u64 = u64::MAX;
 
 pub(super) struct Mark {
     path: PathBuf,
@@ -33,6 +35,10 @@ impl Mark {
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes).map_err(failed_on(&path))?;
         match bytes.first_chunk().map(|&number| u64::from_be_bytes(number)) {
+            Some(TORN) => Err(StoreError::Damaged(format!(
+                "a write to {} met a bad page, and was stored in part. So it will run nothing",
+                database.display()
+            ))),
             Some(batch) if encode(batch) == bytes => Ok((Self { path, file }, batch)),
             _ => Err(StoreError::Damaged(format!("{} fails its checksum", path.display()))),
         }
@@ -40,6 +46,12 @@ impl Mark {
 
     pub(super) fn advance(&self, batch: u64) -> Result<()> {
         self.file.write_all_at(&encode(batch), 0).map_err(failed_on(&self.path))
+    }
+
+    /// Keeps the store from ever opening again, except to be salvaged.
+    pub(super) fn note_torn_batch(&self) -> Result<()> {
+        self.advance(TORN)?;
+        self.file.sync_data().map_err(failed_on(&self.path))
     }
 }
 

@@ -132,8 +132,8 @@ async fn damage_to_an_older_segment_is_reported_although_the_newest_writes_are_w
     }
 }
 
-#[tokio::test]
-async fn a_bad_page_costs_only_the_reads_that_need_it() {
+/// It is the page of "key 50".
+async fn open_with_a_bad_page() -> (SledStore, TempDir) {
     let dir = tempfile::tempdir().unwrap();
     let store = SledStore::open(dir.path()).unwrap();
     for number in 0..100 {
@@ -146,11 +146,28 @@ async fn a_bad_page_costs_only_the_reads_that_need_it() {
     for at in (0..log.len()).filter(|&at| log[at..].starts_with(b"value 50")) {
         file.write_all_at(b"V", at as u64).unwrap();
     }
+    (store, dir)
+}
 
+#[tokio::test]
+async fn a_bad_page_costs_only_the_reads_that_need_it() {
+    let (store, _dir) = open_with_a_bad_page().await;
     assert!(matches!(store.get(b"key 50").await, Err(StoreError::Damaged(_))));
     assert!(store.get(b"key 90").await.unwrap().is_some());
     let page = store.scan(Scan::prefix("key")).await.unwrap();
     assert!(page.more && (30..=50).contains(&page.entries.len()));
     let rest = Scan::prefix("key").after(&page.entries.last().unwrap().0);
     assert!(matches!(store.scan(rest).await, Err(StoreError::Damaged(_))));
+}
+
+#[tokio::test]
+async fn a_commit_that_a_bad_page_cuts_short_is_never_served() {
+    let (store, dir) = open_with_a_bad_page().await;
+    let mut commit = Commit::new(store.acquire("lane").await.unwrap());
+    (0..100).for_each(|number| commit.put(format!("key {number:02}"), "new"));
+    assert!(matches!(store.commit(commit).await, Err(StoreError::Damaged(_))));
+    drop(store);
+
+    assert!(matches!(refusal(dir.path()), StoreError::Damaged(why) if why.contains("stored in part")));
+    SledStore::open_remains(dir.path(), dir.path().join("remains")).unwrap();
 }

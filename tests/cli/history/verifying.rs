@@ -103,3 +103,26 @@ fn a_store_with_nothing_left_is_not_called_salvaged() {
     project.relane("salvage nothing").exits(5).says("Restore a backup");
     assert!(!project.path("nothing").exists());
 }
+
+#[test]
+fn a_subagents_fault_holds_its_idle_root() {
+    let project = Project::with_config(&format!("{CONFIG}[models.default]\nprovider = 'scripted'"));
+    project.start(json!([{"tool": "agent", "args": {"prompt": "hello"}}]), "").finish().exits(0);
+    let subagent = project.relane("lanes --json").lines()[1]["lane"].take();
+    let journal = format!("J{}\0", subagent.as_str().unwrap());
+    tamper(&project, &journal, |commit, entries| commit.put(&*entries[1].0, [1, 0xc1]));
+    let root = project.relane("salvage saved --json").exits(0).lines().remove(0);
+    assert_eq!((&root["lane"], &root["fault"], &root["held"]), (&json!("main"), &Value::Null, &json!(true)));
+}
+
+#[test]
+fn journals_are_salvaged_although_a_record_that_every_lane_needs_is_bad() {
+    for key in ["F", "S", "Pmain\0"] {
+        let project = with_history();
+        let whole = field(&project.relane("lanes --json").lines(), "seq");
+        tamper(&project, key, |commit, _| commit.put(key, [1, 0xc1]));
+        let lanes = project.relane("salvage saved --json").exits(0).lines();
+        assert_eq!((field(&lanes, "seq"), &lanes[0]["held"]), (whole, &json!(true)), "{key}");
+        project.relane("verify --store saved").exits(0);
+    }
+}
