@@ -99,6 +99,11 @@ async fn copy_what_is_left(global: &Global, out: &Out, folder: &Path) -> Ended {
         opened => (opened, false),
     };
     let (source, may_be_retired) = Journal::open_damaged(Arc::new(source.map_err(Error::from)?)).await?;
+    if may_be_retired {
+        view::note(
+            "The store may have been retired by a migration, and have gone on elsewhere. All lanes will be held.",
+        );
+    }
     let target =
         Journal::open(Arc::new(SledStore::open(work.path().join("new")).map_err(Error::from)?)).await?;
     let all_are_suspect = lost_commits || may_be_retired;

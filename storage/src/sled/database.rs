@@ -118,9 +118,9 @@ impl Database {
             }
         }
         let applied = catching_panics(|| Ok(self.sled.apply_batch(batch)?));
-        // After an error in writing, sled stores nothing more. After any other, it keeps the batch's first keys.
+        // After an error in writing, sled stores nothing more. After any other, it keeps some of the batch's keys.
         if let Err(error) = &applied
-            && (matches!(error, StoreError::Damaged(_)) || self.sled.flush().is_ok())
+            && (matches!(error, StoreError::Damaged(_)) || self.sled.context.global_error().is_ok())
         {
             self.mark.note_torn_batch()?;
         }

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
+use std::ops::RangeInclusive;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -119,16 +120,22 @@ impl Segment {
 
     /// Its records, and whether anything but sound ones lies between them or after them.
     fn records(&self, bytes: &[u8]) -> (Vec<Record>, bool) {
-        let record_at = |at: usize| self.record(bytes.get(at..)?);
+        let record_at = |at: usize| Record::parse(bytes.get(at..)?, self.number..=self.number);
+        let is_newer_at = |at: usize| {
+            let newer = bytes.get(at..).and_then(|rest| Record::parse(rest, self.number + 1..=u64::MAX));
+            newer.is_some_and(|newer| newer.is_sound)
+        };
         let (mut records, mut has_gap) = (Vec::new(), false);
         let (mut at, mut last_end) = (HEADER_BYTES, HEADER_BYTES);
         while at <= SEGMENT_BYTES - MARGIN_BYTES {
-            // A bad one that fits between two others still names its page. sled's cleaner moves all but that page.
+            // sled's cleaner moves all but a bad page. Its record still names it if that fits between two others,
+            // unless the segment's reuse has begun inside its header.
             let fits = |record: &Record| {
                 let end = at + record.bytes;
                 at == last_end
                     && (end > SEGMENT_BYTES - MARGIN_BYTES
                         || record_at(end).is_some_and(|next| next.is_sound))
+                    && !(at..end.min(at + MARGIN_BYTES)).any(is_newer_at)
             };
             match record_at(at).filter(|record| record.is_sound || fits(record)) {
                 Some(Record { kind: PADDING, is_sound: true, .. }) => break,
@@ -143,19 +150,21 @@ impl Segment {
         }
         (records, has_gap)
     }
+}
 
-    fn record(&self, bytes: &[u8]) -> Option<Record> {
+impl Record {
+    fn parse(bytes: &[u8], segments: RangeInclusive<u64>) -> Option<Self> {
         let (checksum, header) = bytes.split_first_chunk()?;
         let (&kind, mut rest) =
             header.split_first().filter(|&(&kind, _)| (1..=CHANGE_TO_PAGE).contains(&kind))?;
         let (length, number, page) = (varint(&mut rest)?, varint(&mut rest)?, varint(&mut rest)?);
-        let body = rest.get(..usize::try_from(length).ok()?).filter(|_| number == self.number)?;
+        let body = rest.get(..usize::try_from(length).ok()?).filter(|_| segments.contains(&number))?;
         let header = &header[..header.len() - rest.len()];
         let mut hasher = crc32fast::Hasher::new();
         hasher.update(body);
         hasher.update(header);
         let is_sound = !hasher.finalize() == u32::from_le_bytes(*checksum);
-        Some(Record { kind, page, bytes: checksum.len() + header.len() + body.len(), is_sound })
+        Some(Self { kind, page, bytes: checksum.len() + header.len() + body.len(), is_sound })
     }
 }
 
@@ -175,14 +184,16 @@ fn varint(bytes: &mut &[u8]) -> Option<u64> {
 mod tests {
     use super::*;
 
+    fn record(segment: u8, kind: u8, page: u8, body: &[u8]) -> Vec<u8> {
+        let header = [kind, body.len() as u8, segment, page];
+        [&(!crc32fast::hash(&[body, &header].concat())).to_le_bytes()[..], &header, body].concat()
+    }
+
     fn segment(number: u8, records: &[(u8, u8)]) -> Vec<u8> {
         let position = (u64::from(number) * SEGMENT_BYTES as u64) ^ i64::MAX as u64;
         let positions = position.to_le_bytes().repeat(2);
         let mut bytes = [&(!crc32fast::hash(&positions)).to_le_bytes()[..], &positions].concat();
-        for &(kind, page) in records {
-            let header = [kind, 0, number, page];
-            bytes.extend((!crc32fast::hash(&header)).to_le_bytes().into_iter().chain(header));
-        }
+        bytes.extend(records.iter().flat_map(|&(kind, page)| record(number, kind, page, &[])));
         bytes.resize(SEGMENT_BYTES, 0);
         bytes
     }
@@ -214,5 +225,18 @@ mod tests {
         };
         assert!(!is_sound(&[(WHOLE_PAGE, 5), (PADDING, 0)]));
         assert!(is_sound(&[(WHOLE_PAGE, 5), (WHOLE_PAGE, 6), (PADDING, 0)]));
+    }
+
+    #[test]
+    fn a_record_that_its_segments_reuse_cuts_into_is_no_damage() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut records = [record(0, WHOLE_PAGE, 5, &[7; 40]), record(0, PADDING, 0, &[])].concat();
+        // From the byte that names the page.
+        records.splice(7..15, record(2, WHOLE_PAGE, 9, &[]));
+        let mut reused = segment(0, &[]);
+        reused[HEADER_BYTES..][..records.len()].copy_from_slice(&records);
+        fs::write(dir.path().join("db"), [reused, segment(1, &[(WHOLE_PAGE, 5), (PADDING, 0)])].concat())
+            .unwrap();
+        check(dir.path()).unwrap();
     }
 }

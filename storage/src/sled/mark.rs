@@ -36,7 +36,7 @@ impl Mark {
         file.read_to_end(&mut bytes).map_err(failed_on(&path))?;
         match bytes.first_chunk().map(|&number| u64::from_be_bytes(number)) {
             Some(TORN) => Err(StoreError::Damaged(format!(
-                "a write to {} met a bad page, and was stored in part. So it will run nothing",
+                "a write to {} met a page that could not be read, and was stored in part. So it will run nothing",
                 database.display()
             ))),
             Some(batch) if encode(batch) == bytes => Ok((Self { path, file }, batch)),
