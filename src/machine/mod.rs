@@ -120,9 +120,22 @@ impl Machine {
         self.transcript.as_ref()
     }
 
+    /// Whether an input that says nothing would still move it. Then it would stall until one came.
+    #[cfg(test)]
+    pub(crate) fn has_steps_left(&mut self) -> bool {
+        let changes = self.advance();
+        // A shutdown repeats its aborts, which is harmless.
+        let acts = changes.effects.iter().any(|effect| !matches!(effect, Effect::Abort(_)));
+        acts || self.wants_transcript() || !changes.events.is_empty()
+    }
+
     /// Whether the next [`advance`](Self::advance) needs a transcript that it does not have.
     pub(crate) fn wants_transcript(&self) -> bool {
-        self.transcript.is_none() && self.state.runs.iter().any(|run| run.turns.is_some())
+        self.transcript.is_none() && self.has_prompt()
+    }
+
+    fn has_prompt(&self) -> bool {
+        self.state.runs.iter().any(|run| run.turns.is_some())
     }
 
     /// Takes the fold of the stored events since the last boundary.
@@ -195,7 +208,8 @@ impl Machine {
         }
         self.transcript.iter_mut().for_each(|transcript| transcript.apply(&event));
         if self.state.context_from.is_none() && matches!(event.kind, EventKind::RunEnded { .. }) {
-            self.transcript = None;
+            // A queued prompt starts in this same step, before anyone could hand the machine another.
+            self.transcript = self.has_prompt().then(Transcript::default);
         }
         self.changes.notices.extend(self.notice_of(&event));
         self.changes.events.push(event);

@@ -281,7 +281,7 @@ impl Actor<'_> {
         let started = Instant::now();
         self.writer.commit(&changes, self.machine.state()).await.map_err(|error| self.lost_commit(error))?;
         #[cfg(test)]
-        super::tests::audit(&self.shared.journal, self.lane, &self.machine, &changes).await;
+        super::tests::audit(&self.shared.journal, self.lane, &mut self.machine, &changes).await;
 
         if !changes.events.is_empty() {
             telemetry::committed(started.elapsed());

@@ -103,6 +103,7 @@ impl Driver {
             self.machine.adopt(transcript);
         }
         let changes = self.machine.advance();
+        assert!(!self.machine.has_steps_left());
         self.events.extend(changes.events);
         self.notices.extend(changes.notices);
         for effect in changes.effects {

@@ -45,6 +45,14 @@ fn a_batch_that_is_submitted_and_withdrawn_during_a_turn_stays_out_of_it() {
 }
 
 #[test]
+fn a_lanes_first_prompt_is_sent_as_soon_as_the_run_ahead_of_it_ends() {
+    let mut lane = Driver::running(&["pay"], unchanged);
+    lane.ask(Prompt::new("go")).unwrap();
+    lane.succeeds("pay");
+    assert_eq!(outline(&lane), ["go"]);
+}
+
+#[test]
 fn the_answer_to_a_cancelled_request_is_not_taken_for_the_next_ones() {
     let mut lane = Driver::asked(unchanged);
     let (cancelled, _) = lane.thought.take().unwrap();

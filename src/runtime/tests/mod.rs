@@ -32,8 +32,10 @@ use crate::record::LaneName;
 
 /// Runs after every commit of every test here. A restored lane must equal the one in memory and the fold of
 /// its whole journal, and only calls without an outcome may have memos.
-pub(super) async fn audit(journal: &Journal, lane: &LaneName, machine: &Machine, changes: &Changes) {
+pub(super) async fn audit(journal: &Journal, lane: &LaneName, machine: &mut Machine, changes: &Changes) {
     assert!(machine.state().runs.iter().all(|run| run.is_at_rest()), "an import would refuse this state");
+    // A test that waits for a run would wake the lane, and hide this.
+    assert!(!machine.has_steps_left(), "{:#?}", machine.state());
     if changes.events.is_empty() && changes.scratch.is_empty() {
         return;
     }

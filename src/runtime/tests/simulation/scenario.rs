@@ -91,8 +91,9 @@ impl Scenario {
     pub(super) fn with_agents(rng: &mut Rng, size: usize) -> Self {
         let mut scenario = Self::generate(rng, size);
         scenario.keep_messages = rng.choice([2, 5, usize::MAX]).unwrap();
+        let batch = rng.usize(..4);
         for (number, submission) in
-            scenario.submissions.iter_mut().enumerate().filter(|(number, _)| *number != 2)
+            scenario.submissions.iter_mut().enumerate().filter(|(number, _)| *number != batch)
         {
             let bounds = Bounds::default().with_steps(rng.u64(2..6)).with_tool_calls(rng.u64(2..9));
             let prompt =
