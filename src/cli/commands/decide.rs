@@ -44,7 +44,8 @@ pub(super) async fn decide(
         let request = Request::Decide { call, lane: deciding.lane, decision };
         for lane in session.collect(request).await?.into_iter().filter_map(Item::lane) {
             out.print(&json!({"lane": lane.lane, "call": call, "verdict": verdict}), || {
-                format!("Stored: call {call} is to be {verdict}.")
+                let tense = if verdict == Verdict::Retry { "is to be" } else { "is" };
+                format!("Stored: call {call} {tense} {verdict}.")
             })?;
             if matches!(lane.status, LaneStatus::Paused | LaneStatus::Interrupted)
                 || (lane.status == LaneStatus::Waiting && session.is_owner().await)
