@@ -37,7 +37,7 @@ impl Journal {
         for lane in self.lanes_by_any_record().await?.iter().rev() {
             let (mut copy, fault) = self.readable_part(lane).await?;
             let seq = copy.last_seq();
-            copy.decide(|machine| {
+            let held = copy.decide(|machine| {
                 if all_are_suspect || fault.is_some() {
                     machine.disown_open_work(Reason::Salvaged);
                     suspect_families.insert(lane.root());
@@ -49,9 +49,9 @@ impl Journal {
                 } else {
                     machine.hold("it was salvaged".into(), false);
                 }
+                machine.state().held
             });
             target.create(lane, copy).await?;
-            let held = target.load(lane).await?.state.held;
             salvaged.push(Salvaged { lane: lane.to_string(), seq, held, fault });
         }
         salvaged.reverse();

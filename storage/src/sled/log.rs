@@ -120,24 +120,14 @@ impl Segment {
 
     /// Its records, and whether anything but sound ones lies between them or after them.
     fn records(&self, bytes: &[u8]) -> (Vec<Record>, bool) {
-        let record_at = |at: usize| Record::parse(bytes.get(at..)?, self.number..=self.number);
-        let is_newer_at = |at: usize| {
-            let newer = bytes.get(at..).and_then(|rest| Record::parse(rest, self.number + 1..=u64::MAX));
-            newer.is_some_and(|newer| newer.is_sound)
-        };
         let (mut records, mut has_gap) = (Vec::new(), false);
         let (mut at, mut last_end) = (HEADER_BYTES, HEADER_BYTES);
         while at <= SEGMENT_BYTES - MARGIN_BYTES {
-            // sled's cleaner moves all but a bad page. Its record still names it if that fits between two others,
-            // unless the segment's reuse has begun inside its header.
-            let fits = |record: &Record| {
-                let end = at + record.bytes;
-                at == last_end
-                    && (end > SEGMENT_BYTES - MARGIN_BYTES
-                        || record_at(end).is_some_and(|next| next.is_sound))
-                    && !(at..end.min(at + MARGIN_BYTES)).any(is_newer_at)
+            // sled's cleaner moves all but a bad page, so a bad record must count if it can be trusted to name one.
+            let counts = |record: &Record| {
+                record.is_sound || (at == last_end && self.has_its_own_header(bytes, at, at + record.bytes))
             };
-            match record_at(at).filter(|record| record.is_sound || fits(record)) {
+            match Record::parse(bytes, at, self.number..=self.number).filter(counts) {
                 Some(Record { kind: PADDING, is_sound: true, .. }) => break,
                 Some(record) => {
                     has_gap |= !record.is_sound;
@@ -150,11 +140,19 @@ impl Segment {
         }
         (records, has_gap)
     }
+
+    /// Whether the bad record at `at` ends where it says, and the segment's reuse has not begun inside its header.
+    fn has_its_own_header(&self, bytes: &[u8], at: usize, end: usize) -> bool {
+        let is_sound =
+            |at, segments| Record::parse(bytes, at, segments).is_some_and(|record| record.is_sound);
+        let fits = end > SEGMENT_BYTES - MARGIN_BYTES || is_sound(end, self.number..=self.number);
+        fits && !(at..end.min(at + MARGIN_BYTES)).any(|at| is_sound(at, self.number + 1..=u64::MAX))
+    }
 }
 
 impl Record {
-    fn parse(bytes: &[u8], segments: RangeInclusive<u64>) -> Option<Self> {
-        let (checksum, header) = bytes.split_first_chunk()?;
+    fn parse(bytes: &[u8], at: usize, segments: RangeInclusive<u64>) -> Option<Self> {
+        let (checksum, header) = bytes.get(at..)?.split_first_chunk()?;
         let (&kind, mut rest) =
             header.split_first().filter(|&(&kind, _)| (1..=CHANGE_TO_PAGE).contains(&kind))?;
         let (length, number, page) = (varint(&mut rest)?, varint(&mut rest)?, varint(&mut rest)?);
