@@ -11,17 +11,30 @@ pub const MAX_KEY_BYTES: usize = 2048;
 pub struct Commit {
     fence: Fence,
     writes: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+    new_keys: Vec<Vec<u8>>,
 }
 
 impl Commit {
     /// An empty commit that lands only while `fence` is current.
     pub fn new(fence: Fence) -> Self {
-        Self { fence, writes: BTreeMap::new() }
+        Self { fence, writes: BTreeMap::new(), new_keys: Vec::new() }
     }
 
     /// Sets a key.
     pub fn put(&mut self, key: impl Into<Vec<u8>>, value: impl Into<Vec<u8>>) {
         self.writes.insert(key.into(), Some(value.into()));
+    }
+
+    /// Sets a key that must not exist yet. If it does, the whole commit is refused. Only one scope may write it.
+    pub fn insert(&mut self, key: impl Into<Vec<u8>>, value: impl Into<Vec<u8>>) {
+        let key = key.into();
+        self.new_keys.push(key.clone());
+        self.put(key, value);
+    }
+
+    /// The keys of [`insert`](Self::insert). A store whose reads are never out of date need not check them.
+    pub fn new_keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.new_keys.iter().map(Vec::as_slice)
     }
 
     /// Removes a key, if it exists.

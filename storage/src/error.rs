@@ -19,6 +19,9 @@ pub enum StoreError {
     /// A key of this length is over [`MAX_KEY_BYTES`](crate::MAX_KEY_BYTES). Nothing was written.
     #[error("a key of {0} bytes is over the limit of {limit}", limit = crate::MAX_KEY_BYTES)]
     KeyTooLong(usize),
+    /// A key that the commit was to [insert](crate::Commit::insert) exists. Nothing was written.
+    #[error("a commit was refused, since a key that it was to insert exists")]
+    KeyExists,
     /// Another process has the store open.
     #[error("the store {} is open in another process", .0.display())]
     Locked(PathBuf),

@@ -56,7 +56,8 @@ pub trait Store: Send + Sync + 'static {
 
     /// Applies all of the writes or none, and returns once they are on stable storage.
     ///
-    /// After [`StoreError::Fenced`] or [`StoreError::KeyTooLong`] nothing was written. After any other
+    /// After [`StoreError::Fenced`], [`StoreError::KeyExists`] or [`StoreError::KeyTooLong`] nothing was written.
+    /// After any other
     /// error the commit's fate is unknown until its scope is acquired again, perhaps after reopening the store.
     async fn commit(&self, commit: Commit) -> Result<()>;
 

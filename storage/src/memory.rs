@@ -90,6 +90,9 @@ impl Store for MemoryStore {
     async fn commit(&self, commit: Commit) -> Result<()> {
         let mut disk = self.working_disk()?;
         commit.check(&disk.owners)?;
+        if commit.new_keys().any(|key| disk.live.contains_key(key)) {
+            return Err(StoreError::KeyExists);
+        }
         let fault = disk.fault.filter(|&(at, _)| at == disk.commits).map(|(_, fault)| fault);
         disk.commits += 1;
         if fault != Some(Fault::BeforeWrite) {

@@ -21,7 +21,7 @@ impl Link {
     pub(super) async fn take(&mut self) -> Result<PgConnection> {
         match self.idle.take() {
             Some(connection) => Ok(connection),
-            None => Ok(self.options.connection().await?),
+            None => self.options.connection().await,
         }
     }
 

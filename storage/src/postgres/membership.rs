@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::PostgresOptions;
 use super::link::{Link, within};
-use crate::cluster::{Lease, Node};
+use crate::cluster::{Lease, Node, NodeId};
 use crate::lease::uptime;
 use crate::{Result, StoreError};
 
@@ -21,6 +21,13 @@ const RENEWALS_PER_LEASE: u32 = 5;
 const TRUSTED_PART: f64 = 0.7;
 const SURVEY_PATIENCE: Duration = Duration::from_secs(5);
 
+/// A node's last group of writes. A server that has it has all that the node has written or read about its scopes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Written {
+    pub(super) node: NodeId,
+    pub(super) group: i64,
+}
+
 pub(super) struct Membership {
     options: PostgresOptions,
     pub(super) lease: watch::Sender<Lease>,
@@ -28,6 +35,7 @@ pub(super) struct Membership {
     pub(super) serving: watch::Sender<bool>,
     /// Why the database could not be reached just now.
     outage: watch::Sender<Option<String>>,
+    pub(super) last_write: watch::Sender<Written>,
     pub(super) closed: CancellationToken,
 }
 
@@ -40,6 +48,7 @@ impl Membership {
             nodes: watch::Sender::new(nodes),
             serving: watch::Sender::new(false),
             outage: watch::Sender::new(None),
+            last_write: watch::Sender::default(),
             closed: CancellationToken::new(),
         });
         let failed = |error| StoreError::Failed(format!("cannot start its thread: {error}"));
@@ -55,6 +64,11 @@ impl Membership {
     pub(super) fn held_lease(&self) -> Result<Lease> {
         let lease = self.lease.borrow().clone();
         if lease.is_held() { Ok(lease) } else { Err(self.lease_lost()) }
+    }
+
+    /// A new lease has a higher number, and its row was written after all of the old one's groups.
+    pub(super) fn written(&self) -> Written {
+        Written { node: self.lease.borrow().node(), group: 0 }.max(*self.last_write.borrow())
     }
 
     pub(super) fn lease_lost(&self) -> StoreError {

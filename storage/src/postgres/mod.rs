@@ -8,6 +8,8 @@ mod membership;
 mod options;
 mod reads;
 mod schema;
+mod session;
+mod tls;
 mod writer;
 
 use std::sync::Arc;
@@ -57,9 +59,12 @@ pub struct PostgresStore {
 impl PostgresStore {
     /// Connects, creates the tables if there are none, and takes a lease.
     pub async fn open(options: PostgresOptions) -> Result<Self> {
+        let options = options.with_tls_relay()?;
         let mut link = Link::new(&options);
         let joining = async {
             let mut connection = link.take().await?;
+            // Only a second connection shows that a pooler shares sessions.
+            options.connection().await?.close().await?;
             schema::prepare(&mut connection, &options.schema).await?;
             link.put_back(connection);
             Membership::join(&options, &mut link).await
@@ -94,10 +99,12 @@ impl PostgresStore {
     #[doc(hidden)]
     pub async fn copy_to(&self, target: &dyn Store) -> Result<()> {
         let (fence, mut scan) = (target.acquire("").await?, Scan::prefix([]));
-        let mut connection = within(CONNECT_PATIENCE, async { Ok(self.options.connection().await?) }).await?;
+        let written = self.membership.written();
+        let mut connection = within(CONNECT_PATIENCE, self.options.connection()).await?;
         let mut snapshot = connection.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
         loop {
-            let page = within(reads::PATIENCE, reads::page(&mut snapshot, &scan)).await?;
+            let page = within(reads::PATIENCE, reads::page(&mut snapshot, &scan, written)).await?;
+            let page = page.ok_or_else(reads::out_of_date)?;
             let Some((last, _)) = page.entries.last() else { break };
             scan = scan.after(last);
             let mut commit = Commit::new(fence.clone());

@@ -1,15 +1,23 @@
 //! Where the database is, and how a connection to it is set up.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
-use sqlx::{ConnectOptions, PgConnection, query};
+use sqlx::{ConnectOptions, PgConnection};
 use url::Url;
 
+use super::session;
+use super::tls::{Certificates, Relay};
 use crate::{Result, StoreError};
 
+/// These are read here, and not by sqlx.
+const OWN_PARAMETERS: [&str; 2] = ["schema", "target_session_attrs"];
 const PARAMETERS: [&str; 11] = [
     "application_name",
     "dbname",
@@ -31,6 +39,9 @@ pub struct PostgresOptions {
     pub(super) schema: String,
     pub(super) lease: Duration,
     shown: Url,
+    /// Set if the server's certificate is to be checked against a root of the user's.
+    certificates: Option<Certificates>,
+    _relay: Option<Arc<Relay>>,
 }
 
 impl PostgresOptions {
@@ -44,6 +55,10 @@ impl PostgresOptions {
         // No message quotes the URL: a password that is not escaped can end up in any part of it.
         let malformed = |why: &str| StoreError::Failed(format!("its URL {why}"));
         let escape = "a password's punctuation must be escaped, as in %40 for @";
+        let hosts = url.split(['/', '?']).nth(2).and_then(|authority| authority.rsplit('@').next());
+        if hosts.is_some_and(|hosts| hosts.contains(',')) {
+            return Err(malformed("may name only one host; give an address that follows the primary"));
+        }
         let mut url =
             Url::parse(url).map_err(|error| malformed(&format!("is malformed ({error}); {escape}")))?;
         if !["postgres", "postgresql"].contains(&url.scheme()) || !url.has_authority() {
@@ -53,30 +68,43 @@ impl PostgresOptions {
         } else if url.path().contains(['&', '=']) {
             return Err(malformed("needs a ? before its parameters"));
         }
-        let (schemas, others): (Vec<_>, Vec<_>) =
-            url.query_pairs().into_owned().partition(|(key, _)| key == "schema");
-        if others.iter().any(|(key, _)| !PARAMETERS.contains(&key.as_str())) {
-            return Err(malformed(&format!(
-                "may have only the parameters {} and schema",
-                PARAMETERS.join(", ")
-            )));
+        let (own, others): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            url.query_pairs().into_owned().partition(|(key, _)| OWN_PARAMETERS.contains(&key.as_str()));
+        if others.keys().any(|key| !PARAMETERS.contains(&key.as_str())) {
+            let known = [&PARAMETERS[..], &OWN_PARAMETERS].concat().join(", ");
+            return Err(malformed(&format!("may have only the parameters {known}")));
+        }
+        // Every connection is checked for the primary, whichever of these is asked for.
+        if own
+            .get("target_session_attrs")
+            .is_some_and(|kind| !["any", "primary", "read-write"].contains(&&**kind))
+        {
+            return Err(malformed(
+                "must have read-write, primary or any as target_session_attrs, since relane writes",
+            ));
         }
         let shown = without_password(&url);
-        url.query_pairs_mut().clear().extend_pairs(others);
+        url.query_pairs_mut().clear().extend_pairs(&others);
         let connect = PgConnectOptions::from_url(&url)
             .map_err(|_| malformed("has an invalid sslmode, port or escape"))?;
-        let connect = with_checked_tls(connect, &url)?;
+        let (connect, certificates) = with_checked_tls(connect, &others)?;
         let connect = match connect.get_application_name() {
             Some(_) => connect,
             None => connect.application_name("relane"),
         };
         let options = Self {
-            connect: connect.disable_statement_logging(),
+            // We read no floats, and PgBouncer refuses that parameter.
+            connect: connect.disable_statement_logging().extra_float_digits(None),
             schema: "relane".into(),
             lease: Duration::from_secs(10),
             shown,
+            certificates,
+            _relay: None,
         };
-        schemas.into_iter().try_fold(options, |options, (_, schema)| options.with_schema(&schema))
+        match own.get("schema") {
+            Some(schema) => options.with_schema(schema),
+            None => Ok(options),
+        }
     }
 
     /// Keeps the tables in this schema, so that one database can hold several stores.
@@ -95,23 +123,46 @@ impl PostgresOptions {
         Self { lease: lease.clamp(*Self::LEASES.start(), *Self::LEASES.end()), ..self }
     }
 
-    pub(super) async fn connection(&self) -> sqlx::Result<PgConnection> {
+    /// Must come before any connection. The options and their clones keep the relay running.
+    pub(super) fn with_tls_relay(self) -> Result<Self> {
+        let Some(certificates) = &self.certificates else { return Ok(self) };
+        let relay = Relay::start(&self.connect, certificates)?;
+        Ok(Self { connect: relay.connect.clone(), _relay: Some(Arc::new(relay)), certificates: None, ..self })
+    }
+
+    pub(super) async fn connection(&self) -> Result<PgConnection> {
         let mut connection = self.connect.connect().await?;
-        set_up(&mut connection, &self.schema).await?;
+        session::set_up(&mut connection, &self.schema).await?;
         Ok(connection)
     }
 }
 
-/// In these two cases `psql` refuses or verifies, and sqlx would accept any certificate.
-fn with_checked_tls(connect: PgConnectOptions, url: &Url) -> Result<PgConnectOptions> {
+/// sqlx would accept any certificate after a misspelt mode, and under `require` even with a root. `psql` does neither.
+fn with_checked_tls(
+    connect: PgConnectOptions,
+    parameters: &BTreeMap<String, String>,
+) -> Result<(PgConnectOptions, Option<Certificates>)> {
     if std::env::var("PGSSLMODE").is_ok_and(|mode| !mode.is_empty() && mode.parse::<PgSslMode>().is_err()) {
         return Err(StoreError::Failed("PGSSLMODE names no mode; try verify-full".into()));
     }
-    let root = url.query_pairs().find(|(key, _)| key == "sslrootcert").map(|(_, file)| file.into_owned());
-    let root = root.or_else(|| std::env::var("PGSSLROOTCERT").ok()).filter(|root| !root.is_empty());
-    Ok(match connect.get_ssl_mode() {
-        PgSslMode::Require if root.is_some() => connect.ssl_mode(PgSslMode::VerifyCa),
-        _ => connect,
+    let file = |name: &str| {
+        let given = parameters.get(name).map(OsString::from);
+        given
+            .or_else(|| std::env::var_os(format!("PG{}", name.to_uppercase())))
+            .filter(|file| !file.is_empty())
+            .map(PathBuf::from)
+    };
+    let needs_tls =
+        matches!(connect.get_ssl_mode(), PgSslMode::Require | PgSslMode::VerifyCa | PgSslMode::VerifyFull);
+    let is_local = connect.get_socket().is_some() || connect.get_host().starts_with('/');
+    Ok(match file("sslrootcert") {
+        Some(root) if root.as_os_str() == "system" => {
+            (connect.ssl_root_cert_from_pem(Vec::new()).ssl_mode(PgSslMode::VerifyFull), None)
+        }
+        Some(root) if needs_tls && !is_local => {
+            (connect, Some(Certificates { root, client: file("sslcert"), client_key: file("sslkey") }))
+        }
+        _ => (connect, None),
     })
 }
 
@@ -124,23 +175,6 @@ fn without_password(url: &Url) -> Url {
         shown.set_query(None);
     }
     shown
-}
-
-/// Overrides whatever the server, the role or the URL has set.
-pub(super) async fn set_up(connection: &mut PgConnection, schema: &str) -> sqlx::Result<()> {
-    // Every query goes by a key, but a plan that was cached while a table was small would go on reading all of it.
-    let settings = "
-        SELECT set_config('search_path', quote_ident($1), false),
-            set_config('synchronous_commit',
-                CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END,
-                false),
-            set_config('default_transaction_isolation', 'read committed', false),
-            set_config('idle_in_transaction_session_timeout', '60s', false),
-            set_config('plan_cache_mode', 'force_generic_plan', false),
-            set_config('enable_seqscan', 'off', false),
-            set_config('enable_bitmapscan', 'off', false),
-            set_config('jit', 'off', false)";
-    query(settings).bind(schema).execute(connection).await.map(drop)
 }
 
 impl fmt::Display for PostgresOptions {
@@ -174,13 +208,20 @@ mod tests {
     fn a_root_certificate_is_used_even_if_tls_is_only_required() {
         let options =
             PostgresOptions::from_url("postgres://db/app?sslmode=require&sslrootcert=ca.pem").unwrap();
-        assert!(matches!(options.connect.get_ssl_mode(), PgSslMode::VerifyCa));
+        assert!(options.certificates.is_some_and(|certificates| certificates.root.ends_with("ca.pem")));
         assert!(PostgresOptions::from_url("postgres://db/app&password=hunter2").is_err());
     }
 
     #[test]
     fn a_schema_or_parameter_that_could_mean_something_else_is_refused() {
-        for query in ["schema=a%22b", "schema=", "schema=Relane", "sslmod=require", "sslmode=yes"] {
+        for query in [
+            "schema=a%22b",
+            "schema=",
+            "schema=Relane",
+            "sslmod=require",
+            "sslmode=yes",
+            "target_session_attrs=standby",
+        ] {
             assert!(PostgresOptions::from_url(&format!("postgres://db/app?{query}")).is_err(), "{query}");
         }
     }

@@ -1,4 +1,7 @@
 //! Reading entries and scopes, on a pool of connections.
+//!
+//! After a failover a kept connection may lead to a server that has been left behind. So a read of entries also looks
+//! for this node's last write, and counts only if that is there.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,8 +11,8 @@ use sqlx::postgres::PgPoolOptions;
 use sqlx::{PgConnection, PgPool, Postgres, query, query_as, query_scalar};
 
 use super::link::within;
-use super::membership::Membership;
-use super::options::{self, PostgresOptions};
+use super::membership::{Membership, Written};
+use super::{PostgresOptions, session};
 use crate::cluster::NodeId;
 use crate::scan::PAGE_BYTES;
 use crate::{MAX_KEY_BYTES, Page, Result, Scan, StoreError};
@@ -32,7 +35,9 @@ impl Reads {
         let pool = PgPoolOptions::new().max_connections(CONNECTIONS + 1).acquire_timeout(WAIT_FOR_CONNECTION);
         let pool = pool.test_before_acquire(false).after_connect(move |connection, _| {
             let schema = schema.clone();
-            Box::pin(async move { options::set_up(connection, &schema).await })
+            // The pool drops a connection that is refused here, and makes another.
+            let refusal = |error: StoreError| sqlx::Error::Protocol(error.to_string());
+            Box::pin(async move { session::set_up(connection, &schema).await.map_err(refusal) })
         });
         Self { pool: pool.connect_lazy_with(options.connect.clone()), membership }
     }
@@ -59,17 +64,23 @@ impl Reads {
     }
 
     pub(super) async fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        let get =
+            "SELECT (SELECT value FROM entries WHERE key = $1) FROM groups WHERE node = $2 AND number >= $3";
         self.run(|mut connection| async move {
-            Ok(query_scalar("SELECT value FROM entries WHERE key = $1")
-                .bind(key)
-                .fetch_optional(&mut *connection)
-                .await?)
+            let Written { node, group } = self.membership.written();
+            let value =
+                query_scalar(get).bind(key).bind(node).bind(group).fetch_optional(&mut *connection).await?;
+            unless_out_of_date(value, connection)
         })
         .await
     }
 
     pub(super) async fn scan(&self, scan: &Scan) -> Result<Page> {
-        self.run(|mut connection| async move { page(&mut connection, scan).await }).await
+        self.run(|mut connection| async move {
+            let page = page(&mut connection, scan, self.membership.written()).await?;
+            unless_out_of_date(page, connection)
+        })
+        .await
     }
 
     pub(super) async fn owner(&self, scope: &str) -> Result<Option<NodeId>> {
@@ -103,21 +114,43 @@ impl Reads {
     }
 }
 
-pub(super) async fn page(connection: &mut PgConnection, scan: &Scan) -> Result<Page> {
+pub(super) fn out_of_date() -> StoreError {
+    StoreError::Unavailable("the server lacks this node's last write, or its lease has run out".into())
+}
+
+fn unless_out_of_date<T>(read: Option<T>, mut connection: PoolConnection<Postgres>) -> Result<T> {
+    read.ok_or_else(|| {
+        connection.close_on_drop();
+        out_of_date()
+    })
+}
+
+/// `None` if the server lacks what was `written`.
+pub(super) async fn page(
+    connection: &mut PgConnection,
+    scan: &Scan,
+    written: Written,
+) -> Result<Option<Page>> {
     // A long value's length is known without fetching it, so the page ends before it is too large.
     let page = "
-        SELECT key, value FROM (
+        SELECT key, value FROM groups LEFT JOIN (
             SELECT key, value,
                 sum(octet_length(value)) OVER (ORDER BY key ROWS UNBOUNDED PRECEDING) - octet_length(value) AS before
             FROM entries WHERE key >= $1 AND key < $2 ORDER BY key LIMIT $3
-        ) range
-        WHERE before < $4 ORDER BY key";
+        ) range ON before < $4
+        WHERE node = $5 AND number >= $6 ORDER BY key";
     let limit = scan.limit.min(PAGE_ENTRIES);
     let page =
-        query_as(page).bind(&scan.from).bind(end_of(&scan.prefix)).bind(limit as i64).bind(PAGE_BYTES as i64);
-    let entries: Vec<(Vec<u8>, Vec<u8>)> = page.fetch_all(connection).await?;
+        query_as::<_, (Option<Vec<u8>>, Option<Vec<u8>>)>(page).bind(&scan.from).bind(end_of(&scan.prefix));
+    let page = page.bind(limit as i64).bind(PAGE_BYTES as i64).bind(written.node).bind(written.group);
+    let rows = page.fetch_all(connection).await?;
+    if rows.is_empty() {
+        return Ok(None);
+    }
+    // An empty range gives one row of NULLs.
+    let entries = Vec::from_iter(rows.into_iter().filter_map(|(key, value)| key.zip(value)));
     let bytes: usize = entries.iter().map(|(_, value)| value.len()).sum();
-    Ok(Page { more: entries.len() == limit || bytes >= PAGE_BYTES, entries })
+    Ok(Some(Page { more: entries.len() == limit || bytes >= PAGE_BYTES, entries }))
 }
 
 /// The lowest key that follows all those with this prefix.

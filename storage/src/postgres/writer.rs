@@ -5,14 +5,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::query_scalar;
+use sqlx::query_as;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
 use super::PostgresOptions;
 use super::changes::Changes;
 use super::link::{Link, within};
-use super::membership::Membership;
+use super::membership::{Membership, Written};
 use crate::cluster::Lease;
 use crate::fence::{Tenure, next_epoch};
 use crate::{Commit, Fence, Result, StoreError};
@@ -39,6 +39,22 @@ struct Step {
     /// Takes whether the fence was current.
     reply: oneshot::Sender<Result<bool>>,
 }
+
+/// A step that inserts a key which exists is given an epoch that no fence has, so that it is not granted.
+const WRITE_GROUP: &str = "
+    SELECT write_group($1, $2, $3, $4,
+        ARRAY(
+            SELECT CASE WHEN position = ANY (clashes) THEN -1 ELSE epoch END
+            FROM unnest($5::bigint[]) WITH ORDINALITY step (epoch, position) ORDER BY position
+        ),
+        $6, $7, $8), clashes
+    FROM (
+        SELECT ARRAY(
+            SELECT step FROM unnest($9::integer[], $10::bytea[]) new (step, key)
+            WHERE (SELECT true FROM entries WHERE entries.key = new.key)
+        ) AS clashes
+        OFFSET 0
+    ) found";
 
 #[derive(Clone)]
 pub(super) struct Writer {
@@ -151,17 +167,17 @@ impl Task {
                 lease.end();
             }
             for (position, step) in group.into_iter().enumerate() {
-                let granted = granted.as_ref().and_then(|granted| granted.get(position).copied());
+                let granted = granted.as_ref().and_then(|granted| granted.get(position).cloned());
                 if step.kind == Kind::Commit {
                     self.changes.note(step.commit.fence().scope());
                 }
-                let _ = step.reply.send(granted.ok_or_else(|| self.membership.lease_lost()));
+                let _ = step.reply.send(granted.unwrap_or_else(|| Err(self.membership.lease_lost())));
             }
         }
         self.link.close().await;
     }
 
-    async fn write_until_settled(&mut self, lease: &Lease, group: &[Step]) -> Option<Vec<bool>> {
+    async fn write_until_settled(&mut self, lease: &Lease, group: &[Step]) -> Option<Vec<Result<bool>>> {
         self.number += 1;
         let mut failing_since = None;
         loop {
@@ -178,7 +194,7 @@ impl Task {
         }
     }
 
-    async fn write(&mut self, lease: &Lease, group: &[Step]) -> Result<Option<Vec<bool>>> {
+    async fn write(&mut self, lease: &Lease, group: &[Step]) -> Result<Option<Vec<Result<bool>>>> {
         let kinds = group.iter().map(|step| match step.kind {
             Kind::Acquire => "acquire",
             Kind::Commit => "commit",
@@ -192,21 +208,33 @@ impl Task {
             step.commit.writes().map(move |(key, value)| (position, key, value))
         });
         let (positions, keys, values): (Vec<i32>, Vec<_>, Vec<_>) = writes.collect();
-        let write = query_scalar("SELECT write_group($1, $2, $3, $4, $5, $6, $7, $8)")
-            .bind(lease.node())
-            .bind(self.number);
+        let new_keys = group
+            .iter()
+            .zip(1..)
+            .flat_map(|(step, position)| step.commit.new_keys().map(move |key| (position, key)));
+        let (inserting, new_keys): (Vec<i32>, Vec<_>) = new_keys.unzip();
+        let write =
+            query_as::<_, (Option<Vec<bool>>, Vec<i32>)>(WRITE_GROUP).bind(lease.node()).bind(self.number);
         let write = write
             .bind(Vec::from_iter(kinds))
             .bind(scopes)
             .bind(epochs)
             .bind(positions)
             .bind(keys)
-            .bind(values);
+            .bind(values)
+            .bind(inserting)
+            .bind(new_keys);
         let mut connection = self.link.take().await?;
         // All rows, because only the message that follows them says that the transaction has committed.
-        let granted = write.fetch_all(&mut connection).await?.pop().flatten();
+        let written = write.fetch_all(&mut connection).await?.pop();
         self.link.put_back(connection);
-        Ok(granted)
+        let Some((Some(granted), clashes)) = written else { return Ok(None) };
+        self.membership.last_write.send_replace(Written { node: lease.node(), group: self.number });
+        // A group that is sent again finds its own keys, and is granted all the same.
+        let verdict = |(granted, position): (bool, i32)| {
+            if !granted && clashes.contains(&position) { Err(StoreError::KeyExists) } else { Ok(granted) }
+        };
+        Ok(Some(granted.into_iter().zip(1..).map(verdict).collect()))
     }
 }
 

@@ -69,7 +69,7 @@ impl SledStore {
     }
 
     /// Makes a store in `path` that equals this one at the moment when this returns. Commits go on
-    /// meanwhile. After an error or a kill, what is in `path` is incomplete.
+    /// meanwhile. Copies and compactions take turns. After an error or a kill, what is in `path` is incomplete.
     pub async fn copy_to(&self, path: impl Into<PathBuf>) -> Result<()> {
         let path = path.into();
         self.ask(|reply| Request::Copy(Some(path), reply)).await

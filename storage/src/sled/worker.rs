@@ -1,6 +1,7 @@
 //! The store's thread, which turns all waiting commits into one write. It has no timer: a group is
 //! whatever arrived during the previous sync.
 
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, TryRecvError};
 
@@ -35,6 +36,7 @@ pub(super) enum Request {
 pub(super) struct Packed {
     fence: Fence,
     writes: Vec<Write>,
+    new_keys: Vec<Vec<u8>>,
     bytes: usize,
 }
 
@@ -42,7 +44,8 @@ impl Packed {
     pub(super) fn new(commit: &Commit) -> Result<Self> {
         commit.check_keys()?;
         let writes = commit.writes().map(|(key, value)| Write::new(key, value)).collect();
-        Ok(Self { fence: commit.fence().clone(), writes, bytes: commit.bytes() })
+        let new_keys = commit.new_keys().map(Vec::from).collect();
+        Ok(Self { fence: commit.fence().clone(), writes, new_keys, bytes: commit.bytes() })
     }
 }
 
@@ -51,6 +54,7 @@ pub(super) struct Worker {
     owners: Owners,
     /// With whether it is to replace the store.
     copying: Option<(Copying, bool, Reply<()>)>,
+    waiting_copies: VecDeque<(Option<PathBuf>, Reply<()>)>,
     group: Vec<(Packed, Reply<()>)>,
     group_bytes: usize,
     /// Once set, nothing is served: sled may show data that is not on disk, or have lost an intent.
@@ -63,6 +67,7 @@ impl Worker {
             database,
             owners: Owners::default(),
             copying: None,
+            waiting_copies: VecDeque::new(),
             group: Vec::new(),
             group_bytes: 0,
             failure: None,
@@ -72,7 +77,7 @@ impl Worker {
     pub(super) fn run(mut self, inbox: &Receiver<Request>) {
         loop {
             let first = match inbox.try_recv() {
-                Err(TryRecvError::Empty) if self.copying.is_some() => None,
+                Err(TryRecvError::Empty) if self.copying.is_some() || !self.waiting_copies.is_empty() => None,
                 first => match first.or_else(|_| inbox.recv()) {
                     Ok(first) => Some(first),
                     Err(_) => return,
@@ -86,10 +91,18 @@ impl Worker {
                 }
             }
             self.write_group();
+            if let Some((path, reply)) = self.waiting_copies.pop_front_if(|_| self.copying.is_none()) {
+                self.start_copy(path, reply);
+            }
             if let Some((copy, reply)) = self.copy_a_page() {
                 match self.database.replace_with(copy) {
                     Ok(database) => self.database = database,
-                    Err(failure) => return refuse_all(&failure, reply, inbox),
+                    Err(failure) => {
+                        self.waiting_copies
+                            .drain(..)
+                            .for_each(|(_, reply)| answer(reply, Err(failure.clone())));
+                        return refuse_all(&failure, reply, inbox);
+                    }
                 }
                 answer(reply, Ok(()));
             }
@@ -114,12 +127,6 @@ impl Worker {
     }
 
     fn start_copy(&mut self, path: Option<PathBuf>, reply: Reply<()>) {
-        if self.copying.is_some() {
-            return answer(
-                reply,
-                Err(StoreError::Failed("another backup or compaction is under way".into())),
-            );
-        }
         let replaces = path.is_none();
         match self.healthy().and_then(|()| Copying::start(&path.unwrap_or(self.database.folder().spare()))) {
             Ok(copying) => self.copying = Some((copying, replaces, reply)),
@@ -133,9 +140,7 @@ impl Worker {
             Request::Commit(commit, reply) => self.add_to_group(commit, reply),
             Request::Acquire(scope, reply) => {
                 // The old owner's commit passed its check, so it must land before the new owner reads.
-                if self.group.iter().any(|(commit, _)| commit.fence.scope() == scope) {
-                    self.write_group();
-                }
+                self.write_group_with(&scope);
                 answer(reply, self.healthy().map(|()| self.owners.acquire(&scope)));
             }
             Request::Release(fence, reply) => {
@@ -143,7 +148,7 @@ impl Worker {
             }
             Request::Get(key, reply) => answer(reply, self.read(|database| database.get(&key))),
             Request::Scan(scan, reply) => answer(reply, self.read(|database| database.scan(&scan))),
-            Request::Copy(path, reply) => self.start_copy(path, reply),
+            Request::Copy(path, reply) => self.waiting_copies.push_back((path, reply)),
             Request::Close(reply) => return Some(reply),
         }
         None
@@ -162,12 +167,31 @@ impl Worker {
     }
 
     fn add_to_group(&mut self, commit: Packed, reply: Reply<()>) {
-        if let Err(refusal) = self.healthy().and_then(|()| self.owners.check(&commit.fence)) {
+        if let Err(refusal) = self.check(&commit) {
             return answer(reply, Err(refusal));
         }
         self.group_bytes += commit.bytes;
         self.group.push((commit, reply));
         if self.group_bytes >= GROUP_BYTES {
+            self.write_group();
+        }
+    }
+
+    fn check(&mut self, commit: &Packed) -> Result<()> {
+        self.healthy()?;
+        self.owners.check(&commit.fence)?;
+        for key in &commit.new_keys {
+            self.write_group_with(commit.fence.scope());
+            if self.read(|database| database.get(key))?.is_some() {
+                return Err(StoreError::KeyExists);
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the group now, if it has a commit of this scope.
+    fn write_group_with(&mut self, scope: &str) {
+        if self.group.iter().any(|(commit, _)| commit.fence.scope() == scope) {
             self.write_group();
         }
     }

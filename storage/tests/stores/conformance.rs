@@ -4,7 +4,7 @@ use std::future::ready;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use relane_storage::{Commit, MAX_KEY_BYTES, MemoryStore, Scan, SledStore, Store, StoreError};
+use relane_storage::{Commit, Fence, MAX_KEY_BYTES, MemoryStore, Scan, SledStore, Store, StoreError};
 
 use crate::{pattern, put};
 
@@ -71,6 +71,7 @@ conformance![
     a_former_owner_writes_nothing,
     a_fence_ends_with_its_release_or_the_store,
     a_commit_with_one_bad_key_writes_nothing,
+    a_commit_that_inserts_an_existing_key_writes_nothing,
     a_scan_keeps_to_its_prefix_in_key_order,
     paging_gives_every_entry_once,
     values_of_any_size_can_be_replaced_and_removed,
@@ -199,4 +200,19 @@ async fn a_closed_store_refuses_work(Backend { store, .. }: Backend) {
     store.close().await;
     assert_eq!(put(&*store, "key", "").await, Err(StoreError::Closed));
     assert_eq!(store.get(b"key").await, Err(StoreError::Closed));
+}
+
+async fn a_commit_that_inserts_an_existing_key_writes_nothing(Backend { store, .. }: Backend) {
+    let (fence, other) = (store.acquire("lane").await.unwrap(), store.acquire("other").await.unwrap());
+    let insert = |fence: &Fence, key: &str, value: &str| {
+        let mut commit = Commit::new(fence.clone());
+        commit.insert(key, value);
+        commit.put(format!("beside {key}"), value);
+        store.commit(commit)
+    };
+    let results = tokio::join!(biased; insert(&fence, "a", "first"), insert(&fence, "a", "second"), insert(&other, "b", "third"));
+    assert_eq!(results, (Ok(()), Err(StoreError::KeyExists), Ok(())));
+    for (key, value) in [("a", "first"), ("beside a", "first"), ("b", "third")] {
+        assert_eq!(store.get(key.as_bytes()).await, Ok(Some(value.into())));
+    }
 }
