@@ -47,6 +47,7 @@ mod batch;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod clock;
 mod debug;
 mod error;
 #[cfg(all(any(test, fuzzing), feature = "providers"))]
@@ -56,6 +57,7 @@ mod inspect;
 mod journal;
 mod limits;
 mod machine;
+mod memory;
 pub mod model;
 mod policy;
 mod process;
@@ -63,6 +65,7 @@ mod record;
 mod runtime;
 #[cfg(feature = "cli")]
 mod server;
+mod shortage;
 mod sync;
 mod tool;
 

@@ -2,6 +2,10 @@
 
 pub(crate) const REQUEST_BYTES: usize = 16 << 20;
 pub(crate) const CALLS_IN_BATCH: usize = 10_000;
+/// The [weight](crate::record::weight) of a batch's JSON: its arguments, its nested calls' and its results' details.
+pub(crate) const BATCH_WEIGHT: usize = NESTED_ARGUMENT_BYTES_IN_BATCH + REQUEST_BYTES;
+/// Of one message from a model or an MCP server, or one value of a script. These are copied on their way.
+pub(crate) const MESSAGE_WEIGHT: usize = 64 << 20;
 pub(crate) const NESTING: usize = 128;
 /// Of a lane, tool, memo or step name, an idempotency key, a caller's id, or whoever decides.
 pub(crate) const NAME_BYTES: usize = 256;

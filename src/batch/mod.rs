@@ -8,10 +8,12 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::error::{Rejection, check_name};
-use crate::limits;
 use crate::machine::{Submission, Work};
+use crate::memory::Share;
 use crate::record::json::{self, Fingerprint};
+use crate::record::weight;
 use crate::record::{CallId, Capability, Mode, PlannedCall, RunId, Timestamp};
+use crate::{limits, memory};
 
 /// One use of a tool.
 #[derive(Debug, Clone, PartialEq)]
@@ -81,12 +83,19 @@ impl Batch {
     /// Reads `{"mode": …, "calls": […]}`, a bare list of calls, or an OpenAI or Anthropic assistant message
     /// or whole response. An error names the place and the cause.
     pub fn from_json(text: &str) -> Result<Self, Rejection> {
+        Self::parse(text).map(|(batch, _)| batch)
+    }
+
+    /// The share of memory is to be kept until the batch is stored.
+    pub(crate) fn parse(text: &str) -> Result<(Self, Share), Rejection> {
         if text.len() > limits::REQUEST_BYTES {
             return Err(too_many_bytes());
         }
+        let weight = weight::with_embedded_json(text);
+        let share = if weight > most_weight() { Err(too_heavy()) } else { Share::for_request(weight) }?;
         let batch = parse::batch(strict_json::parse(text)?)?;
         batch.check()?;
-        Ok(batch)
+        Ok((batch, share))
     }
 
     /// Sets an idempotency key. Submitting the same key and calls to the same lane again gives the first
@@ -124,7 +133,11 @@ impl Batch {
                 other => Rejection::Invalid(format!("call {}: {other}", index + 1)),
             })?;
         }
-        if bytes > limits::REQUEST_BYTES { Err(too_many_bytes()) } else { Ok(()) }
+        if bytes > limits::REQUEST_BYTES {
+            return Err(too_many_bytes());
+        }
+        let weight: usize = self.calls.iter().map(|call| weight::of(&call.args)).sum();
+        if weight > most_weight() { Err(too_heavy()) } else { Ok(()) }
     }
 
     pub(crate) fn into_submission(self, now: Timestamp) -> Result<Submission, Rejection> {
@@ -167,5 +180,17 @@ pub(crate) fn too_many_bytes() -> Rejection {
     Rejection::TooLarge(format!(
         "a batch may have {} MiB, and this one has more",
         limits::REQUEST_BYTES >> 20
+    ))
+}
+
+/// The most that a batch may weigh in this process.
+pub(crate) fn most_weight() -> usize {
+    limits::BATCH_WEIGHT.min(memory::for_one())
+}
+
+fn too_heavy() -> Rejection {
+    Rejection::TooLarge(format!(
+        "it {}; pass such data as a string, or in a file",
+        weight::too_heavy(most_weight())
     ))
 }

@@ -8,10 +8,14 @@ use serde_json::{Map, Value};
 use crate::error::Rejection;
 use crate::limits;
 use crate::record::json::RESERVED_KEYS;
+use crate::record::weight;
 
 pub(crate) fn parse(text: &str) -> Result<Value, Rejection> {
     if text.trim().is_empty() {
         return Err(Rejection::Invalid("it is empty".into()));
+    }
+    if weight::text_is_over(text.as_bytes(), super::most_weight()) {
+        return Err(super::too_heavy());
     }
     serde_json::from_str(text).map(|Strict(value)| value).map_err(|error| {
         let (line, column, message) = (error.line(), error.column(), error.to_string());

@@ -140,6 +140,9 @@ pub(super) enum Command {
         /// What to give the model as the call's output
         #[arg(long, value_name = "TEXT")]
         output: Option<String>,
+        /// Refuse if the call has had another attempt since this one, which `pending` gives
+        #[arg(long, value_name = "N")]
+        attempt: Option<u32>,
     },
     /// End a lane's current run now
     Cancel {
@@ -147,6 +150,9 @@ pub(super) enum Command {
         /// This run, which may be a queued one
         #[arg(long)]
         run: Option<String>,
+        /// The queued runs too, so that none of them starts
+        #[arg(long, conflicts_with = "run")]
+        all: bool,
     },
     /// End a lane's current run once its present turn is over
     Stop {

@@ -4,11 +4,13 @@
 //! its own included. So a command does the same whoever the owner is. On PostgreSQL each process is an
 //! owner, and its executor finds the node that has a lane.
 
+mod allocator;
 mod args;
 mod commands;
 mod config;
 mod environment;
 mod exit;
+mod init_process;
 mod input;
 mod owner;
 mod place;
@@ -17,6 +19,7 @@ mod session;
 mod signals;
 mod token;
 mod tunnel;
+mod user;
 mod view;
 
 use std::io::IsTerminal;
@@ -34,15 +37,24 @@ use self::exit::{Exit, Failure};
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| without_urls(error).exit());
+    if rustix::process::getpid().is_init() {
+        return init_process::run().unwrap_or_else(|error| {
+            view::note(format_args!("relane: as PID 1: {error}"));
+            ExitCode::FAILURE
+        });
+    }
+    allocator::fit_address_space();
     let logs_json = start_logging(&cli);
     log_sleds_panics();
+    let reads_memo = matches!(cli.command, Command::Memo(_));
     let exit = run(cli).unwrap_or_else(|failure| {
         if logs_json && tracing::enabled!(tracing::Level::ERROR) {
             tracing::error!("{}", failure.message);
         } else {
             view::note(format_args!("relane: {}", failure.message));
         }
-        failure.exit
+        // From `memo`, 1 means that there is no such memo.
+        if reads_memo && failure.exit == Exit::Failed { Exit::Store } else { failure.exit }
     });
     ExitCode::from(exit as u8)
 }

@@ -8,11 +8,11 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use futures_util::{SinkExt, StreamExt};
+use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
@@ -35,6 +35,17 @@ use crate::{CallReport, Event};
 pub(super) const GREETING: &str = concat!("relane ", env!("CARGO_PKG_VERSION"));
 pub(super) const SOCKET: &str = "socket";
 
+/// Follows the greeting in its frame, where another version does not look.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Introduction {
+    /// A command has the store.
+    Command,
+    /// With its settings file, if it has one, and the [digest](super::config::Config::text_digest) of that.
+    Daemon { file: Option<String>, text_digest: String },
+    /// It passes all work on to the daemons of a database.
+    Cluster,
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) enum Request {
     /// Work that starts tools. A command that uses `--url` has no settings.
@@ -45,7 +56,6 @@ pub(super) enum Request {
     Operate(Operation),
     /// From a daemon that is starting.
     TakeOver,
-    IsDaemon,
     Tools {
         capability: Capability,
     },
@@ -88,6 +98,7 @@ pub(super) enum Request {
         at: u64,
         to: String,
     },
+    /// Answered with the lane's name, and unless a daemon carries the lane on, with its summary.
     Decide {
         call: CallId,
         lane: Option<String>,
@@ -98,6 +109,11 @@ pub(super) enum Request {
         lane: String,
         run: RunId,
         wait: bool,
+    },
+    /// Cancels the runs that were submitted up to event `through`. Answered with their ids.
+    CancelAll {
+        lane: String,
+        through: u64,
     },
     /// Answered with the run as it stands.
     Stop {
@@ -261,6 +277,31 @@ impl Connection {
         Self(LengthDelimitedCodec::builder().max_frame_length(REPLY_BYTES).new_framed(Box::new(stream)))
     }
 
+    /// The inner error is the greeting of another version.
+    pub(super) async fn receive_introduction(&mut self) -> io::Result<Result<Introduction, String>> {
+        let frame = self.0.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
+        let mut rest = &frame[..];
+        let greeting: String = rmp_serde::from_read(&mut rest).map_err(makes_no_sense)?;
+        match rest {
+            _ if greeting != GREETING => Ok(Err(greeting)),
+            [] => Ok(Ok(Introduction::Command)),
+            _ => rmp_serde::from_slice(rest).map(Ok).map_err(makes_no_sense),
+        }
+    }
+
+    pub(super) async fn greet(&mut self, introduction: &Introduction) -> io::Result<()> {
+        let mut frame = frame_of(GREETING)?;
+        rmp_serde::encode::write_named(&mut frame, introduction).map_err(io::Error::other)?;
+        self.send_frame(frame).await
+    }
+
+    /// Completes once the other end has begun to send.
+    pub(super) async fn first_byte(&mut self) -> io::Result<()> {
+        let byte = self.0.get_mut().read_u8().await?;
+        self.0.read_buffer_mut().extend_from_slice(&[byte]);
+        Ok(())
+    }
+
     /// A request may come from anyone with a token, so it has a limit.
     pub(super) async fn receive_request(&mut self, is_operator: bool) -> io::Result<Request> {
         self.0.codec_mut().set_max_frame_length(
@@ -276,20 +317,33 @@ impl Connection {
         Ok(Self::new(UnixStream::connect(socket_in(&folder)).await?))
     }
 
-    pub(super) async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        let frame = rmp_serde::to_vec_named(message).map_err(io::Error::other)?;
-        self.0.send(tokio_util::bytes::Bytes::from(frame)).await
+    /// A message may have many megabytes, so it is dropped once it is encoded.
+    pub(super) async fn send(&mut self, message: impl Serialize) -> io::Result<()> {
+        self.send_frame(frame_of(message)?).await
+    }
+
+    /// Not through the codec, which would copy it.
+    async fn send_frame(&mut self, mut frame: Vec<u8>) -> io::Result<()> {
+        let (head, body) = frame.split_at_mut(size_of::<u32>());
+        head.copy_from_slice(
+            &u32::try_from(body.len()).map_err(|_| io::ErrorKind::InvalidInput)?.to_be_bytes(),
+        );
+        self.0.get_mut().write_all(&frame).await?;
+        self.0.get_mut().flush().await
     }
 
     pub(super) async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         let frame = self.0.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
-        rmp_serde::from_slice(&frame).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+        rmp_serde::from_slice(&frame).map_err(makes_no_sense)
     }
 
     /// For a question that is not worth waiting or asking again for. Gives the first reply.
     pub(super) async fn ask_once(&mut self, request: &Request) -> io::Result<Reply> {
         let exchange = async {
-            self.receive::<String>().await?;
+            if let Err(other) = self.receive_introduction().await? {
+                let why = format!("the store is open in {other}, and this is {GREETING}");
+                return Ok(Reply::Failed(Failure::new(Exit::BadInput, why)));
+            }
             self.send(request).await?;
             self.receive().await
         };
@@ -300,6 +354,17 @@ impl Connection {
     pub(super) async fn hung_up(&mut self) {
         let _ = self.0.get_mut().read(&mut [0]).await;
     }
+}
+
+/// With room for its length at the start.
+fn frame_of(message: impl Serialize) -> io::Result<Vec<u8>> {
+    let mut frame = vec![0; size_of::<u32>()];
+    rmp_serde::encode::write_named(&mut frame, &message).map_err(io::Error::other)?;
+    Ok(frame)
+}
+
+fn makes_no_sense(error: rmp_serde::decode::Error) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, error)
 }
 
 /// A socket's address may have 107 bytes. This one is short however long the folder's path is.

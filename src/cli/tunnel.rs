@@ -1,6 +1,7 @@
 //! Commands over HTTP. The connection is upgraded, and then carries what the store's socket does.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use axum::extract::Request;
 use axum::http::StatusCode;
@@ -16,13 +17,16 @@ use super::owner::Owner;
 use super::protocol::Connection;
 use super::token;
 use crate::model::http::connector;
-use crate::server::{Desk, Problem, Service};
+use crate::server::{Desk, Problem, Service, Slot};
 
 const PATH: &str = "v1/cli";
 const PROTOCOL: &str = "relane-cli";
 
 pub(super) fn route(owner: Owner) -> Router<Service> {
-    let upgrade = async move |Extension(desk): Extension<Desk>, request: Request| -> Response {
+    let upgrade = async move |Extension(desk): Extension<Desk>,
+                              Extension(slot): Extension<Arc<Slot>>,
+                              request: Request|
+                -> Response {
         if request.headers().get(UPGRADE).is_none_or(|protocol| protocol != PROTOCOL) {
             return Problem::new(
                 StatusCode::UPGRADE_REQUIRED,
@@ -32,7 +36,7 @@ pub(super) fn route(owner: Owner) -> Router<Service> {
         }
         tokio::spawn(async move {
             if let Ok(upgraded) = hyper::upgrade::on(request).await {
-                owner.serve(Connection::new(TokioIo::new(upgraded)), desk);
+                owner.serve(Connection::new(TokioIo::new(upgraded)), desk, Some(slot));
             }
         });
         (StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, PROTOCOL)]).into_response()

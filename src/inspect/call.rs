@@ -11,7 +11,7 @@ use super::Need;
 use crate::journal::DecisionRecord;
 use crate::record::{
     CallId, Content, Event, EventKind, Outcome, Output, PlannedCall, Reason, SettledBy, Timestamp, Usage,
-    Verdict, display_as_json_name, is_default,
+    Verdict, display_as_json_name, is_default, weight,
 };
 
 /// Where a call stands, and its result if it has one.
@@ -102,6 +102,11 @@ impl CallReport {
     /// It, and all calls below it, parents first.
     pub(crate) fn with_nested(&self) -> Box<dyn Iterator<Item = &Self> + '_> {
         Box::new(std::iter::once(self).chain(self.nested.iter().flat_map(Self::with_nested)))
+    }
+
+    /// About how much memory its arguments and its result take.
+    pub(crate) fn weight(&self) -> usize {
+        weight::of(&self.args) + self.text.len() + self.details.as_ref().map_or(0, weight::of)
     }
 
     pub(crate) fn planned(planned: PlannedCall) -> Self {

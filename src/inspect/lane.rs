@@ -80,6 +80,9 @@ pub struct Pending {
     pub needs: Need,
     /// Since when.
     pub since: Timestamp,
+    /// The attempt that was interrupted, to name in its [resolution](crate::Decision::attempt).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<u32>,
     /// Set for a call that is not held, but has ended as unknown. It cannot be retried.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
@@ -143,15 +146,20 @@ pub(crate) fn summarize(lane: &LaneName, state: &LaneState, driven: bool) -> Lan
 
 /// The calls that have ended as unknown, and that nobody has resolved.
 pub(crate) async fn unresolved_in(journal: &Journal, lane: &LaneName) -> Result<Vec<Pending>> {
-    let (state, mut unresolved) = (journal.load(lane).await?.state, Vec::new());
-    for (call, run_seq) in state.doubts.unknowns() {
-        let run = journal
-            .events(lane, run_seq.saturating_sub(1))
-            .next()
-            .await?
-            .and_then(|submitted| submitted.kind.run());
-        let Some((run, report)) = run.zip(super::read_call(journal, lane, call).await?) else { continue };
-        let CallReport { id, tool, args, outcome, reason, text, memos, finished_at, .. } = report;
+    let unknowns = BTreeMap::from_iter(journal.load(lane).await?.state.doubts.unknowns());
+    let (mut runs, mut unresolved) = (BTreeMap::new(), Vec::new());
+    for report in super::read_ended_calls(journal, lane, unknowns.keys().copied().collect()).await? {
+        let CallReport { call, id, tool, args, outcome, reason, text, memos, attempts, finished_at, .. } =
+            report;
+        let run_seq = unknowns[&call];
+        // Runs that were submitted together share a commit, which is read once for all of them.
+        if !runs.contains_key(&run_seq) {
+            let commit = journal.events(lane, run_seq.saturating_sub(1)).next_commit().await?;
+            runs.extend(
+                commit.into_iter().flatten().filter_map(|event| Some((event.seq, event.kind.run()?))),
+            );
+        }
+        let Some(&run) = runs.get(&run_seq) else { continue };
         let (needs, since) = (Need::Resolution, finished_at.unwrap_or_default());
         unresolved.push(Pending {
             lane: lane.to_string(),
@@ -162,6 +170,7 @@ pub(crate) async fn unresolved_in(journal: &Journal, lane: &LaneName) -> Result<
             args,
             needs,
             since,
+            attempt: Some(attempts),
             outcome,
             repeats: None,
             reason,
@@ -196,6 +205,7 @@ pub(crate) fn pending_in(
             args: call.args().clone(),
             needs,
             since,
+            attempt: (needs == Need::Resolution).then_some(call.attempts),
             outcome: None,
             repeats,
             reason,

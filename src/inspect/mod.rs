@@ -1,18 +1,22 @@
 //! Read-only views of what is stored. Nothing here can start a tool.
 
 mod call;
+mod calls;
 mod lane;
 mod moment;
 mod recorder;
 mod report;
+mod runs;
 mod story;
 mod tree;
 
 pub use self::call::{CallReport, CallState};
+pub(crate) use self::calls::{read_call, read_ended_calls};
 pub use self::lane::{LaneStatus, LaneSummary, Need, Pending};
 pub(crate) use self::lane::{pending_in, summarize, unresolved_in};
 pub(crate) use self::moment::{Moment, Sampled, moment, request_at};
 pub(crate) use self::recorder::Recorder;
 pub use self::report::{RunReport, RunStatus};
 pub(crate) use self::report::{find_run, read_run};
-pub(crate) use self::story::{Passage, Story, read_call};
+pub(crate) use self::runs::RunReader;
+pub(crate) use self::story::{Passage, Story};

@@ -49,6 +49,7 @@ async fn fold_to(
         state
             .apply(&event)
             .map_err(|misfit| StoreError::Damaged(format!("event {} of lane {lane}: {misfit}", event.seq)))?;
+        crate::journal::check_weight(lane, &state)?;
         visit(event, &state);
     }
     Ok(state)

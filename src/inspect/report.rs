@@ -12,8 +12,8 @@ use super::{CallReport, CallState};
 use crate::error::{Rejection, Result};
 use crate::journal::Journal;
 use crate::record::{
-    Bound, Ending, Event, EventKind, LaneName, RunFailure, RunId, StoredPart, Subject, Timestamp, Usage,
-    display_as_json_name, is_default,
+    Bound, CallId, Ending, Event, EventKind, LaneName, RunFailure, RunId, StoredPart, Subject, Timestamp,
+    Usage, display_as_json_name, is_default,
 };
 
 /// Where a run stands, and its results so far.
@@ -153,18 +153,15 @@ pub(super) async fn fold_run(
 ) -> Result<RunReport> {
     let mut fold = Fold::new(lane, run);
     let mut events = journal.events(lane, seqs.start().saturating_sub(1));
-    while !fold.report.status.has_ended() {
+    events.begin_view();
+    while !fold.has_ended() {
         let Some(event) = events.next().await?.filter(|event| event.seq <= *seqs.end()) else { break };
         fold.apply(event);
     }
-
-    if up_to_date {
-        fold.calls.bring_up_to_date(journal, lane).await?;
-    }
-    Ok(fold.finish())
+    if up_to_date { fold.up_to_date(journal, lane).await } else { Ok(fold.finish()) }
 }
 
-struct Fold {
+pub(super) struct Fold {
     report: RunReport,
     calls: CallTree,
     /// Of the newest request, and whether that gave a response without calls.
@@ -172,7 +169,7 @@ struct Fold {
 }
 
 impl Fold {
-    fn new(lane: &LaneName, run: RunId) -> Self {
+    pub(super) fn new(lane: &LaneName, run: RunId) -> Self {
         let report = RunReport {
             lane: lane.to_string(),
             run,
@@ -201,7 +198,25 @@ impl Fold {
         Self { report, calls: CallTree::default(), text: Default::default() }
     }
 
-    fn apply(&mut self, event: Event) {
+    pub(super) fn has_ended(&self) -> bool {
+        self.report.status.has_ended()
+    }
+
+    pub(super) fn first_seq(&self) -> u64 {
+        self.report.first_seq
+    }
+
+    pub(super) fn calls(&self) -> impl Iterator<Item = CallId> {
+        self.calls.ids()
+    }
+
+    /// With what is true of its calls now, but not in its events.
+    pub(super) async fn up_to_date(mut self, journal: &Journal, lane: &LaneName) -> Result<RunReport> {
+        self.calls.bring_up_to_date(journal, lane).await?;
+        Ok(self.finish())
+    }
+
+    pub(super) fn apply(&mut self, event: Event) {
         let seq = event.seq;
         match event.kind.subject() {
             Subject::Run(run) if run == self.report.run => self.apply_to_run(event),

@@ -10,7 +10,7 @@ use super::CallReport;
 use super::tree::CallTree;
 use crate::error::Result;
 use crate::journal::{EventReader, Journal};
-use crate::record::{CallId, Ending, Event, EventKind, LaneName, RunId, Source, Timestamp, Usage};
+use crate::record::{Ending, Event, EventKind, LaneName, RunId, Source, Timestamp, Usage};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Passage {
@@ -67,6 +67,9 @@ impl Story {
 
     pub(crate) async fn next(&mut self) -> Result<Option<Passage>> {
         while self.ready.is_empty() {
+            if self.open.is_empty() {
+                self.events.begin_view();
+            }
             let ended = match self.events.next().await? {
                 Some(Event { kind: EventKind::BatchEnded { run, .. }, .. }) => {
                     self.open.shift_remove_entry(&run).map(|batch| (batch, false))
@@ -80,6 +83,8 @@ impl Story {
                 None => self.open.shift_remove_index(0).map(|batch| (batch, true)),
             };
             if let Some(((run, mut calls), is_open)) = ended {
+                // It is handed on, which makes room.
+                self.events.begin_view();
                 calls.bring_up_to_date(&self.journal, &self.lane).await?;
                 self.ready.push_back(Passage::Batch { run, calls: calls.finish(), is_open });
             }
@@ -124,32 +129,4 @@ impl Story {
         }
         None
     }
-}
-
-/// One call with its nested calls, as it stands now.
-pub(crate) async fn read_call(
-    journal: &Journal,
-    lane: &LaneName,
-    call: CallId,
-) -> Result<Option<CallReport>> {
-    let Some((_, planned)) = journal.find_call(call, Some(lane)).await? else { return Ok(None) };
-    let (mut tree, mut events) = (CallTree::default(), journal.events(lane, planned.seq));
-    // Only while a nested call is open does its run matter, and that is then the current one.
-    let run = planned.kind.run().or(journal.load(lane).await?.state.call(call).map(|(run, _)| run.id));
-    tree.plan(&Vec::from_iter(planned.kind.planned().iter().filter(|planned| planned.call == call).cloned()));
-    while let Some(event) = events.next().await? {
-        let is_ours = run.is_some() && event.kind.run() == run;
-        match event.kind {
-            EventKind::BatchEnded { .. } if tree.get(call).is_some_and(|call| call.outcome.is_some()) => {
-                break;
-            }
-            EventKind::BatchPlanned { .. } => {}
-            _ if is_ours || event.kind.call().is_some_and(|call| tree.get(call).is_some()) => {
-                tree.apply(event)
-            }
-            _ => {}
-        }
-    }
-    tree.bring_up_to_date(journal, lane).await?;
-    Ok(tree.finish().pop())
 }

@@ -21,6 +21,10 @@ impl CallTree {
         self.calls.extend(calls.iter().map(|planned| (planned.call, CallReport::planned(planned.clone()))));
     }
 
+    pub(super) fn ids(&self) -> impl Iterator<Item = CallId> {
+        self.calls.keys().copied()
+    }
+
     pub(super) fn get(&self, call: CallId) -> Option<&CallReport> {
         self.calls.get(&call)
     }

@@ -8,10 +8,10 @@ use relane_storage::StoreError;
 use super::retention::Base;
 use super::{Journal, LaneWriter, Lanes, Line, ScratchRecord, verify};
 use crate::error::{Error, Rejection, Result};
-use crate::limits;
 use crate::machine::state::{LaneState, Run};
 use crate::machine::{KeyUse, Machine};
 use crate::record::{Event, EventKind, LaneName, Reason, Timestamp};
+use crate::{limits, memory};
 
 /// Leaves room to count on.
 const HIGHEST_BASE: u64 = 1 << 53;
@@ -24,6 +24,7 @@ pub(crate) struct LaneCopy {
     pub(super) memos: Vec<ScratchRecord>,
     pub(super) keys: Vec<(String, KeyUse)>,
     state: LaneState,
+    weight: usize,
 }
 
 impl LaneCopy {
@@ -42,11 +43,21 @@ impl LaneCopy {
                         .try_for_each(|events| fold(&mut self.state, events))
                         .and(Err(why));
                 }
+                self.weight +=
+                    events.iter().map(|event| size_of::<Event>() + event.kind.weight()).sum::<usize>();
                 self.commits.push(events);
             }
             Line::Memo(memo) => self.memos.push(memo),
             Line::Key { key, used } if key.len() <= limits::NAME_BYTES => self.keys.push((key, used)),
             _ => return Err("it is out of place".into()),
+        }
+        Ok(())
+    }
+
+    /// A copy is stored in one commit, so all of it is in memory at once.
+    pub(super) fn check_weight(&self) -> Result<(), Rejection> {
+        if self.weight > memory::for_one() / 2 {
+            return Err(Rejection::TooLarge(format!("copying this lane {}", memory::lack())));
         }
         Ok(())
     }
@@ -142,6 +153,7 @@ impl Journal {
         {
             copy.take(Line::Commit(events))
                 .map_err(|why| StoreError::Damaged(format!("lane {lane}: {why}")))?;
+            copy.check_weight()?;
             if commits.bytes_read() > *room {
                 return Err(Rejection::TooLarge(format!(
                     "a copied lane may have {} MiB",

@@ -165,7 +165,8 @@ pub(crate) fn parse_export(text: &str) -> Result<Vec<(String, LaneCopy)>, Reject
                 return Err(mistake(format!("the lane should end at event {seq}, so lines are missing")));
             }
             (line, Some((name, mut copy))) => {
-                copy.take(line).map(|()| Some((name, copy))).map_err(mistake)?
+                copy.take(line).map_err(mistake)?;
+                copy.check_weight().map(|()| Some((name, copy)))?
             }
         };
     }
@@ -187,6 +188,9 @@ fn parse_line(line: &str) -> Result<Line, String> {
             (b']' | b'}', false) => depth = depth.saturating_sub(1),
             _ => {}
         }
+    }
+    if crate::record::weight::text_is_over(line.as_bytes(), crate::memory::for_one()) {
+        return Err(format!("it {}", crate::memory::lack()));
     }
     let mut json = serde_json::Deserializer::from_str(line);
     json.disable_recursion_limit();

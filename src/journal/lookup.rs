@@ -1,12 +1,23 @@
 //! From an id to its lane. An id starts with the millisecond in which it was minted, and few commits share that.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use relane_storage::Scan;
 
 use super::{DoubtRecord, Journal, keys, reader};
 use crate::error::Result;
 use crate::record::{CallId, Event, EventKind, LaneName, Timestamp, codec};
+use crate::sync::Lock;
+
+const WIDE: usize = 32;
+const WIDE_COMMITS: usize = 16;
+
+/// The last few wide commits that were searched, by key. A stored commit never changes.
+#[derive(Default)]
+pub(super) struct WideCommits(Lock<VecDeque<PlannedIn>>);
+
+type PlannedIn = (Vec<u8>, Arc<[CallId]>);
 
 impl Journal {
     /// The lane of a call, and the event that planned it.
@@ -24,14 +35,34 @@ impl Journal {
     /// A copied lane has its original's calls.
     pub(crate) async fn lanes_with(&self, call: CallId) -> Result<Vec<LaneName>> {
         let mut lanes = Vec::new();
-        self.visit_origins(call.minted_at(), call.minted_at(), None, |lane, event| {
-            lanes.extend(
-                event.kind.planned().iter().any(|planned| planned.call == call).then(|| lane.clone()),
-            );
-            true
-        })
-        .await?;
+        for (key, _) in self.scan_all(Scan::prefix(keys::origins_at(call.minted_at(), None))).await? {
+            let (lane, last_seq) = keys::origin_in(&key)?;
+            if self.calls_planned_in(&lane, last_seq).await?.binary_search(&call).is_ok() {
+                lanes.push(lane);
+            }
+        }
         Ok(lanes)
+    }
+
+    /// In order. A wide commit's are remembered, or each decision on one of its calls would read it again.
+    async fn calls_planned_in(&self, lane: &LaneName, last_seq: u64) -> Result<Arc<[CallId]>> {
+        let key = keys::commit(lane, last_seq);
+        if let Some((_, calls)) = self.wide_commits.0.lock().iter().find(|(known, _)| *known == key) {
+            return Ok(calls.clone());
+        }
+        let Some(record) = self.store.get(&key).await? else { return Ok(Arc::default()) };
+        let mut calls = Vec::new();
+        for event in reader::decode_lightly(lane, &record)? {
+            calls.extend(event.kind.planned().iter().map(|planned| planned.call));
+        }
+        calls.sort_unstable();
+        let calls = Arc::<[CallId]>::from(calls);
+        if calls.len() >= WIDE {
+            let mut known = self.wide_commits.0.lock();
+            known.truncate(WIDE_COMMITS - 1);
+            known.push_front((key, calls.clone()));
+        }
+        Ok(calls)
     }
 
     /// Finds the event that introduced an id.
@@ -70,7 +101,7 @@ impl Journal {
                 }
                 let (lane, last_seq) = keys::origin_in(key)?;
                 let Some(record) = self.store.get(&keys::commit(&lane, last_seq)).await? else { continue };
-                if !reader::decode_commit(&lane, &record)?.all(|event| visit(&lane, event)) {
+                if !reader::decode_lightly(&lane, &record)?.into_iter().all(|event| visit(&lane, event)) {
                     return Ok(());
                 }
             }

@@ -8,6 +8,7 @@ mod accounts;
 mod copying;
 mod export;
 mod keys;
+mod lighten;
 mod lookup;
 mod migration;
 mod notices;
@@ -39,9 +40,13 @@ use self::turns::Turns;
 pub(crate) use self::verify::Verified;
 pub(crate) use self::writer::LaneWriter;
 use crate::error::{Error, Rejection, Result};
-use crate::machine::state::LaneState;
+use crate::machine::state::{Call, LaneState, Run};
 use crate::machine::{KeyUse, Transcript};
-use crate::record::{CallId, Decision, LaneName, Scratch, ScratchEntry, Slot, Timestamp, codec};
+use crate::memory;
+use crate::record::{CallId, Decision, LaneName, RunId, Scratch, ScratchEntry, Slot, Timestamp, codec};
+
+/// From this weight on, lanes are read one at a time.
+const HEAVY: usize = 16 << 20;
 
 /// One commit's events.
 #[derive(Serialize, Deserialize)]
@@ -78,11 +83,34 @@ pub struct DecisionRecord {
 }
 
 /// A lane's stored state, with the sizes that decide when the next snapshot is due.
+#[derive(Default)]
 pub(crate) struct StoredLane {
     pub(crate) state: LaneState,
     snapshot_seq: u64,
     snapshot_bytes: usize,
     tail_bytes: usize,
+    /// Whether any value was left out, for want of memory.
+    was_lightened: bool,
+}
+
+impl StoredLane {
+    /// The unfinished runs that lack a value. They can only be cancelled.
+    pub(crate) fn partial_runs(&self) -> Vec<RunId> {
+        let is_partial = |run: &&Run| {
+            let calls = run.batch.iter().flat_map(|batch| batch.calls.values());
+            self.was_lightened && calls.flat_map(Call::values).any(|value| value == lighten::LEFT_OUT)
+        };
+        self.state.runs.iter().filter(is_partial).map(|run| run.id).collect()
+    }
+}
+
+/// For a fold that can leave nothing out.
+pub(crate) fn check_weight(lane: &LaneName, state: &LaneState) -> Result<()> {
+    if state.weight() > memory::for_all() { Err(too_heavy(lane)) } else { Ok(()) }
+}
+
+fn too_heavy(lane: &LaneName) -> Error {
+    Rejection::TooLarge(format!("reading lane {lane} whole {}", memory::lack())).into()
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -96,6 +124,9 @@ pub(crate) enum Lanes {
 pub(crate) struct Journal {
     store: Arc<dyn Store>,
     turns: Arc<Turns>,
+    wide_commits: Arc<lookup::WideCommits>,
+    /// Held while a heavy lane is read, so that a restart does not read many at once.
+    loading_heavy: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Journal {
@@ -107,11 +138,15 @@ impl Journal {
 
     /// Also opens a store that a migration has sealed.
     pub(crate) async fn open_sealed(store: Arc<dyn Store>) -> Result<Self> {
-        let journal = Self { store, turns: Arc::default() };
+        let journal = Self::on(store);
         if journal.get::<()>(keys::FORMAT, "the format marker").await?.is_none() {
             journal.put_alone(keys::FORMAT, Some(&())).await?;
         }
         Ok(journal)
+    }
+
+    fn on(store: Arc<dyn Store>) -> Self {
+        Self { store, turns: Arc::default(), wide_commits: Arc::default(), loading_heavy: Arc::default() }
     }
 
     pub(crate) fn cluster(&self) -> Option<&dyn Cluster> {
@@ -136,21 +171,32 @@ impl Journal {
 
     async fn load_once(&self, lane: &LaneName) -> Result<StoredLane> {
         let Some(snapshot) = self.store.get(&keys::state(lane)).await? else {
-            return Ok(StoredLane {
-                state: LaneState::default(),
-                snapshot_seq: 0,
-                snapshot_bytes: 0,
-                tail_bytes: 0,
-            });
+            return Ok(StoredLane::default());
         };
-        let mut state: LaneState = codec::decode(&snapshot, format_args!("the state of lane {lane}"))?;
-        let (mut tail, snapshot_seq) = (self.events(lane, state.seq), state.seq);
-        while let Some(event) = tail.next().await? {
-            let damaged =
-                |misfit| StoreError::Damaged(format!("event {} of lane {lane}: {misfit}", event.seq));
-            state.apply(&event).map_err(damaged)?;
+        let light = lighten::lighten(&snapshot, lighten::JSON, memory::for_all());
+        let mut state: LaneState =
+            codec::decode(light.as_ref().unwrap_or(&snapshot), format_args!("the state of lane {lane}"))?;
+        state.weigh();
+        let (mut tail, snapshot_seq, mut turn) = (self.events(lane, state.seq), state.seq, None);
+        while tail.has_more().await? {
+            if turn.is_none() && state.weight() + tail.most_weight_of_next() > HEAVY {
+                turn = Some(self.loading_heavy.lock().await);
+            }
+            tail.lighten_beyond(memory::for_all().saturating_sub(state.weight()));
+            for event in tail.next_commit().await?.unwrap_or_default() {
+                let damaged =
+                    |misfit| StoreError::Damaged(format!("event {} of lane {lane}: {misfit}", event.seq));
+                state.apply(&event).map_err(damaged)?;
+            }
         }
-        Ok(StoredLane { state, snapshot_seq, snapshot_bytes: snapshot.len(), tail_bytes: tail.bytes_read() })
+        let was_lightened = light.is_some() || tail.has_lightened();
+        Ok(StoredLane {
+            state,
+            snapshot_seq,
+            snapshot_bytes: snapshot.len(),
+            tail_bytes: tail.bytes_read(),
+            was_lightened,
+        })
     }
 
     /// Folds what a model is shown, from the boundary at event `from`.

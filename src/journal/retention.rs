@@ -91,14 +91,15 @@ impl Journal {
         let scan = Scan::prefix(keys::commits_of(lane));
         // Most lanes have nothing to remove, and this tells without loading them.
         match &self.scan_all(scan.clone().limit(2)).await?[..] {
-            [(_, first), _] if is_old(&Vec::from_iter(reader::decode_commit(lane, first)?)) => {}
+            [(_, first), _] if is_old(&reader::decode_lightly(lane, first)?) => {}
             _ => return Ok(None),
         }
         let now = self.load(lane).await?.state;
         let (mut base, mut pruning) = (self.base(lane).await?, Pruning::default());
         let (from, mut earlier_runs) = (base.state.seq, None::<UsageRow>);
         for (key, record) in self.store.scan(scan.limit(STEP)).await?.entries {
-            let events = Vec::from_iter(reader::decode_commit(lane, &record)?);
+            super::check_weight(lane, &base.state)?;
+            let events = reader::decode_commit(lane, &record)?;
             let last = events.last().map_or(0, |event| event.seq);
             if !is_old(&events) || last >= now.seq {
                 break;

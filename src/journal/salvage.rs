@@ -24,7 +24,7 @@ impl Journal {
     /// Gives whether its format or its seal was unreadable. It may then be retired, and have gone on elsewhere.
     pub(crate) async fn open_damaged(store: Arc<dyn Store>) -> Result<(Self, bool)> {
         match Self::open(store.clone()).await {
-            Err(Error::Store(StoreError::Damaged(_))) => Ok((Self { store, turns: Arc::default() }, true)),
+            Err(Error::Store(StoreError::Damaged(_))) => Ok((Self::on(store), true)),
             opened => Ok((opened?, false)),
         }
     }

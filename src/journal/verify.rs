@@ -195,6 +195,7 @@ impl Check<'_> {
                 Ok(None) => return Ok(true),
                 Err(error) => return self.stop_at(self.state.seq + 1, error),
             };
+            super::check_weight(self.lane, &self.state)?;
             let last_seq = events.last().map_or(0, |event| event.seq);
             for event in &events {
                 if let Err(why) = apply(&mut self.state, event) {

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::machine::state::{Call, LaneState, Stage};
 use crate::machine::{Changes, KeyUse};
-use crate::record::{CallId, Event, EventKind, LaneName, Replay, codec};
+use crate::record::{CallId, Event, EventKind, LaneName, Replay, RunId, codec};
 
 /// Restoring a lane reads about this much of its journal, besides the open batch.
 const TAIL_BYTES: usize = 64 << 10;
@@ -29,6 +29,8 @@ pub(crate) struct LaneWriter {
     snapshot_seq: u64,
     snapshot_bytes: usize,
     tail_bytes: usize,
+    was_lightened: bool,
+    partial_runs: Vec<RunId>,
 }
 
 impl LaneWriter {
@@ -50,8 +52,19 @@ impl LaneWriter {
             snapshot_seq: stored.snapshot_seq,
             snapshot_bytes: stored.snapshot_bytes,
             tail_bytes: stored.tail_bytes,
+            was_lightened: stored.was_lightened,
+            partial_runs: stored.partial_runs(),
         };
         Ok((writer, stored.state))
+    }
+
+    /// See [`StoredLane::partial_runs`](super::StoredLane::partial_runs).
+    pub(crate) fn partial_runs(&self) -> &[RunId] {
+        &self.partial_runs
+    }
+
+    pub(crate) fn fence(&self) -> &Fence {
+        &self.fence
     }
 
     pub(crate) fn lease(&self) -> Option<&Lease> {
@@ -141,7 +154,8 @@ impl LaneWriter {
     /// Every index follows from the journal.
     fn index(&self, commit: &mut Commit, event: &Event, last_seq: u64) {
         if let Some((key, used)) = KeyUse::in_event(event) {
-            commit.put(keys::idempotency(&self.lane, key), codec::encode(&used));
+            // The key was looked up first, but a second run must not depend on that read being fresh.
+            commit.insert(keys::idempotency(&self.lane, key), codec::encode(&used));
         }
         match &event.kind {
             EventKind::RunSubmitted { run, .. } => {
@@ -194,6 +208,12 @@ impl LaneWriter {
     }
 
     fn snapshot_if_due(&mut self, commit: &mut Commit, events: &[Event], state: &LaneState) {
+        // The fingerprint of a call in doubt may also come from a value that was left out.
+        if self.was_lightened
+            && (state.doubts.len() > 0 || self.partial_runs.iter().any(|&run| state.run(run).is_some()))
+        {
+            return;
+        }
         let between_batches = events
             .iter()
             .any(|event| matches!(event.kind, EventKind::BatchEnded { .. } | EventKind::RunEnded { .. }));

@@ -15,6 +15,14 @@ impl Machine {
         let verdict = decision.verdict;
         let refuse = |why: &str| Err(Rejection::NotWaiting { call, verdict, why: why.into() });
 
+        let latest =
+            self.state.call(call).map(|(_, call)| call.attempts).or(self.state.doubts.attempt_of(call));
+        if let Some((named, latest)) = decision.attempt.zip(latest).filter(|(named, latest)| named != latest)
+        {
+            return refuse(&format!(
+                "the decision is about attempt {named}, and the call is at attempt {latest}"
+            ));
+        }
         if let Some(tool) = self.state.doubts.unknown_tool(call) {
             if !matches!(verdict, Verdict::Succeeded | Verdict::Failed) {
                 return refuse(
@@ -61,16 +69,23 @@ impl Machine {
 }
 
 /// Judges a verdict that found its call not waiting, given the call's `earlier` ones, oldest first. The same
-/// verdict again is no error, so a client may repeat a request whose answer it lost.
+/// verdict on the same attempt is no error, so a client may repeat a request whose answer it lost.
 pub(crate) fn judge_late_decision<'a>(
     refusal: Rejection,
+    attempt: Option<u32>,
     earlier: impl DoubleEndedIterator<Item = &'a Decision>,
 ) -> Result<(), Rejection> {
     let Rejection::NotWaiting { call, verdict, why } = refusal else { return Err(refusal) };
     let same_question =
         |decision: &&Decision| decision.verdict.is_about_approval() == verdict.is_about_approval();
     match earlier.rev().find(same_question) {
-        Some(last) if last.verdict == verdict => Ok(()),
+        // A retry has moved the call on from the attempt that it names.
+        Some(last) if attempt.is_some() && last.verdict == Verdict::Retry => Err(Rejection::NotWaiting {
+            call,
+            verdict,
+            why: format!("{why}; it was last retried by {}", last.by),
+        }),
+        Some(last) if last.verdict == verdict && (attempt.is_none() || last.attempt == attempt) => Ok(()),
         Some(last) => {
             let why = format!("it was already {} by {}", last.verdict, last.by);
             Err(Rejection::NotWaiting { call, verdict, why })

@@ -1,6 +1,6 @@
 //! Cutting a copied lane loose from its original.
 
-use super::results::CallResult;
+use super::results::{CallResult, Remains};
 use super::state::Stage;
 use super::{Funds, Machine};
 use crate::error::Rejection;
@@ -52,7 +52,9 @@ impl Machine {
         let Some((_, call)) = self.state.call(id) else { return };
         let result = match &call.stage {
             Stage::Finished { .. } => return,
-            Stage::Interrupted(interruption) => CallResult::unknown(id, call, interruption, None),
+            Stage::Interrupted(interruption) => {
+                CallResult::unknown(id, call, interruption, None, Remains::Work)
+            }
             Stage::Denied(decision) => CallResult::denied(decision),
             _ => CallResult::never_started(reason),
         };

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{Job, Machine};
 use crate::error::Rejection;
 use crate::limits;
-use crate::record::{Bounds, Capability, Event, EventKind, Mode, PlannedCall, RunId, Task, Timestamp};
+use crate::record::{
+    Bounds, Capability, Event, EventKind, Mode, PlannedCall, RunId, Task, Timestamp, weight,
+};
 
 const DEFAULT_STEPS: u64 = 32;
 
@@ -137,6 +139,14 @@ impl Machine {
                 });
             }
             (Work::Batch { mode, truncated, calls }, _) => {
+                let weight = calls.iter().map(|planned| weight::of(&planned.args)).sum::<usize>();
+                if weight > limits::LATE_RESULT_BYTES && self.state.weight() + weight > self.rules.lane_weight
+                {
+                    return Err(Rejection::Busy(format!(
+                        "with this batch the lane's unfinished runs would take over {} MiB of memory",
+                        self.rules.lane_weight >> 20
+                    )));
+                }
                 let prepaid = self.admit_a_run(funds)?;
                 let (key, digest) = key.unzip();
                 self.emit(EventKind::RunSubmitted {

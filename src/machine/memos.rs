@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{Job, Machine, Ticket};
 use crate::error::{Rejection, check_name};
 use crate::limits;
-use crate::record::{CallId, Kept, Output, Scratch, ScratchEntry, Slot, StepResult, json};
+use crate::record::{CallId, Kept, Output, Scratch, ScratchEntry, Slot, StepResult, json, weight};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum MemoRequest {
@@ -49,7 +49,7 @@ impl Machine {
     fn set_memo(&mut self, call: CallId, name: String, value: Value) -> Result<(), Rejection> {
         check_name("a memo's name", &name)?;
         let slot = Slot::Memo(name);
-        let bytes = self.check_room(call, &slot, json::size(&value))?;
+        let bytes = self.check_room(call, &slot, size_of_memo(&value))?;
         self.keep(call, slot, Kept::Memo(value), bytes);
         Ok(())
     }
@@ -77,7 +77,7 @@ impl Machine {
     /// The effect has happened, so a result that does not fit is replaced and never refused.
     fn end_step(&mut self, call: CallId, name: String, result: StepResult) -> Kept {
         let size = match &result {
-            StepResult::Value(value) => json::size(value),
+            StepResult::Value(value) => size_of_memo(value),
             StepResult::Error(message) => Some(message.len()),
         };
         let slot = Slot::Step(name);
@@ -139,4 +139,9 @@ impl Machine {
         let slots = self.scratch.remove(&call).into_iter().flat_map(Scratch::into_slots);
         self.changes.scratch.extend(slots.map(|slot| (call, slot, None)));
     }
+}
+
+/// Many small values count for more than their text, so that a call's memos weigh no more than a batch may.
+fn size_of_memo(value: &Value) -> Option<usize> {
+    Some(json::size(value)?.max(weight::of(value) / (limits::BATCH_WEIGHT / limits::MEMO_BYTES_IN_CALL)))
 }

@@ -59,7 +59,7 @@ use self::state::LaneState;
 pub(crate) use self::transcript::Transcript;
 use self::turn::{Mind, Preamble};
 use crate::policy::Rules;
-use crate::record::{CallId, Discard, Event, EventKind, Scratch, Subject, Timestamp};
+use crate::record::{CallId, Discard, Event, EventKind, RunId, Scratch, Subject, Timestamp};
 
 /// How far this process takes the lane's work.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -83,6 +83,8 @@ pub(crate) struct Machine {
     transcript: Option<Transcript>,
     preamble: Preamble,
     mind: Mind,
+    /// The runs that were read without some of their values, for want of memory.
+    partial_runs: Vec<RunId>,
     tickets: u64,
     now: Timestamp,
     changes: Changes,
@@ -100,10 +102,15 @@ impl Machine {
             transcript: None,
             preamble: Preamble::default(),
             mind: Mind::default(),
+            partial_runs: Vec::new(),
             tickets: 0,
             now,
             changes: Changes::default(),
         }
+    }
+
+    pub(crate) fn with_partial_runs(self, partial_runs: Vec<RunId>) -> Self {
+        Self { partial_runs, ..self }
     }
 
     pub(crate) fn state(&self) -> &LaneState {
@@ -149,11 +156,33 @@ impl Machine {
         self.now = now;
     }
 
-    /// Whether the lane must stay in memory, to act on the next decision or report.
+    /// Whether this process is to act on the next decision or report.
     pub(crate) fn is_engaged(&self) -> bool {
-        self.is_busy()
-            || self.schedule.as_ref().is_some_and(Schedule::has_jobs)
-            || (self.drive == Drive::Active && !self.state.runs.is_empty())
+        self.has_work_under_way() || (self.drive == Drive::Active && !self.state.runs.is_empty())
+    }
+
+    pub(crate) fn has_work_under_way(&self) -> bool {
+        self.is_busy() || self.schedule.as_ref().is_some_and(Schedule::has_jobs)
+    }
+
+    /// Whether it only waits for a person, and a machine that is restored and [unparked](Self::unpark) would do the
+    /// same from here on. An interrupted call would be taken for a restart's, and a tool context is resolved only once.
+    pub(crate) fn can_park(&self) -> bool {
+        !self.has_work_under_way()
+            && !self.rules.has_context
+            && !self.state.open_calls().any(|(_, call)| call.is_under_way())
+    }
+
+    /// Goes on where a machine of this process was parked.
+    pub(crate) fn unpark(&mut self) {
+        self.activate();
+        if self.take_on_run() && self.take_on_batch() {
+            let asked = self.state.open_calls().enumerate().filter(|(_, (_, call))| call.needs_a_person());
+            for index in Vec::from_iter(asked.map(|(index, _)| index)) {
+                // The approver has left it to a person already.
+                self.schedule().live_mut(index).consulted = true;
+            }
+        }
     }
 
     /// Whether a report or a retry is outstanding. If none is, only a command or a deadline moves the lane.

@@ -9,7 +9,7 @@ use super::results::CallResult;
 use super::state::{Call, Stage};
 use super::{AttemptEnd, Drive, Effect, Job, Machine, Ticket};
 use crate::limits;
-use crate::record::{Bound, CallId, Ending, EventKind, Outcome, PlannedCall, Reason, json};
+use crate::record::{Bound, CallId, Ending, EventKind, Outcome, PlannedCall, Reason, json, weight};
 
 /// How many nested calls a result lists.
 const LISTED: usize = 50;
@@ -53,7 +53,7 @@ fn unknown() -> Refusal {
 
 /// Whether the request is new.
 fn check_request(situation: &Situation, position: u32, calls: &[PlannedCall]) -> Result<bool, Refusal> {
-    let Situation { run, batch, call, live, .. } = *situation;
+    let Situation { rules, run, batch, call, live, .. } = *situation;
     live.barred.clone().map_or(Ok(()), Err)?;
     if let Some(stored) = call.nested.requests.get(&position) {
         let same = stored.len() == calls.len()
@@ -79,6 +79,13 @@ fn check_request(situation: &Situation, position: u32, calls: &[PlannedCall]) ->
             || bytes + batch.nested_argument_bytes > limits::NESTED_ARGUMENT_BYTES_IN_BATCH
     }) {
         Err(refusal(format!("the nested calls' arguments are too large, or have {}", json::flaw())))
+    } else if batch.weight() + calls.iter().map(|planned| weight::of(&planned.args)).sum::<usize>()
+        > rules.batch_weight
+    {
+        Err(refusal(format!(
+            "the nested calls' arguments are too large: the batch {}",
+            weight::too_heavy(rules.batch_weight)
+        )))
     } else if calls.iter().any(|planned| planned.tool.len() > limits::NAME_BYTES) {
         Err(refusal(format!("a tool's name may have {} bytes", limits::NAME_BYTES)))
     } else {

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::moves::{Move, Situation};
-use super::results::{CallResult, brief};
+use super::results::{CallResult, Remains, brief};
 use super::state::{Interruption, Stage};
 use super::{Finding, Job, Machine};
 use crate::limits;
-use crate::policy::{OnUnknown, ToolSpec};
+use crate::policy::{Access, OnUnknown, ToolSpec};
 use crate::record::{CallId, Decision, EventKind, Ground, Reason, Replay, Scratch, Verdict};
 
 /// The recovery table of `docs/guarantees.md`. The first row that fits applies.
@@ -92,6 +92,7 @@ pub(super) enum Step {
 }
 
 pub(super) fn next_move(situation: &Situation, interruption: &Interruption) -> Move {
+    let Situation { id, call, scratch, .. } = *situation;
     match recover(situation, interruption).0 {
         Step::Wait => Move::Wait,
         Step::Sweep => Move::Run(Job::Sweep),
@@ -99,10 +100,32 @@ pub(super) fn next_move(situation: &Situation, interruption: &Interruption) -> M
         Step::Probe(delay) => Move::Run(delay.map_or(Job::Probe, Job::Delay)),
         Step::Hold => Move::Hold,
         Step::Resolved(decision) => Move::Finish(CallResult::resolved(&decision)),
-        Step::Fail => Move::Finish(CallResult::cut_short(interruption, situation.scratch)),
-        Step::Unknown => {
-            Move::Finish(CallResult::unknown(situation.id, situation.call, interruption, situation.scratch))
+        Step::Fail => {
+            Move::Finish(CallResult::cut_short(interruption, scratch, remains(situation, interruption)))
         }
+        Step::Unknown => Move::Finish(CallResult::unknown(
+            id,
+            call,
+            interruption,
+            scratch,
+            remains(situation, interruption),
+        )),
+    }
+}
+
+fn remains(situation: &Situation, interruption: &Interruption) -> Remains {
+    let Situation { rules, call, live, .. } = *situation;
+    let only_reads = interruption.replay == Replay::Safe
+        && situation.tool().is_some_and(|tool| tool.spec.access == Access::Read);
+    let has_steps = situation.scratch.is_some_and(Scratch::has_steps);
+    // A sweep reaches no other node.
+    let ran_here = live.started_here || !rules.has_other_nodes;
+    if only_reads && !has_steps && !call.nested.has_unknown {
+        Remains::Nothing
+    } else if live.swept == Some(true) && ran_here && !call.nested.has_unknown {
+        Remains::Requests
+    } else {
+        Remains::Work
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::Machine;
-use super::state::{Call, Interruption, Stage};
+use super::state::{Batch, Call, Interruption, Stage};
 use crate::limits;
 use crate::record::{
     CallId, Content, Decision, EventKind, Mode, Outcome, Output, Reason, Scratch, SettledBy, Usage, Verdict,
@@ -19,6 +19,31 @@ pub(super) struct CallResult {
     settled_by: Option<SettledBy>,
     output: Output,
     memos: BTreeMap<String, Value>,
+}
+
+/// What may be left of an attempt that did not reach its end.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Remains {
+    /// Nothing that could have an effect.
+    Nothing,
+    /// Its processes are known to have ended, but not what they had asked of others.
+    Requests,
+    /// The work itself, which a server or another node may be carrying on.
+    Work,
+}
+
+impl Remains {
+    fn in_words(self) -> &'static str {
+        match self {
+            Self::Nothing => "",
+            Self::Requests => {
+                " Its processes have ended, but a request that they sent may still take effect later."
+            }
+            Self::Work => {
+                " The work may still be under way, so a check made now can miss an effect that lands later."
+            }
+        }
+    }
 }
 
 impl CallResult {
@@ -63,10 +88,15 @@ impl CallResult {
     }
 
     /// For a replay-safe call, of which nothing needs checking.
-    pub(super) fn cut_short(interruption: &Interruption, scratch: Option<&Scratch>) -> Self {
+    pub(super) fn cut_short(
+        interruption: &Interruption,
+        scratch: Option<&Scratch>,
+        remains: Remains,
+    ) -> Self {
         let notice = format!(
-            "[This call did not finish: {}. Any output above may be incomplete.]",
-            cause(interruption)
+            "[This call did not finish: {}.{} Any output above may be incomplete.]",
+            cause(interruption),
+            remains.in_words(),
         );
         Self::new(Outcome::Error, Some(interruption.reason), partial_output(scratch, notice))
     }
@@ -76,10 +106,11 @@ impl CallResult {
         call: &Call,
         interruption: &Interruption,
         scratch: Option<&Scratch>,
+        remains: Remains,
     ) -> Self {
         let step = scratch.and_then(|scratch| scratch.steps_in_doubt().next());
         let notice = format!(
-            "[This call was interrupted{}: {}.{}{} Any output above may be incomplete, and the external outcome is \
+            "[This call was interrupted{}: {}.{}{}{} Any output above may be incomplete, and the external outcome is \
              unknown. Check whether it took effect before repeating it. Its id is {id}.]",
             step.map(|name| format!(" in step {name:?}")).unwrap_or_default(),
             cause(interruption),
@@ -93,6 +124,7 @@ impl CallResult {
                 .as_ref()
                 .map(|error| format!(" Its probe failed ({error})."))
                 .unwrap_or_default(),
+            remains.in_words(),
         );
         let result = Self::new(Outcome::Unknown, Some(interruption.reason), partial_output(scratch, notice));
         // A payment's reference may be among them.
@@ -143,7 +175,7 @@ fn cause(interruption: &Interruption) -> String {
 }
 
 pub(super) fn resolution_note(call: CallId, tool: &str, decision: &Decision) -> String {
-    let Decision { verdict, by, note } = decision;
+    let Decision { verdict, by, note, .. } = decision;
     let output = note.as_ref().map(|note| format!(" Its output: {}", brief(note))).unwrap_or_default();
     format!("The {tool} call {call}, whose outcome was unknown, was {verdict} by {by}.{output}")
 }
@@ -186,7 +218,10 @@ impl Machine {
             .saturating_sub(used)
             .clamp(limits::LATE_RESULT_BYTES, limits::RESULT_BYTES);
         // An unknown is only a checkpoint, and must keep the notice at its end.
-        let mut output = if outcome == Outcome::Unknown { output } else { output.bounded(room) };
+        let weight = run.and_then(|run| run.batch.as_ref()).map_or(0, Batch::weight);
+        let for_details = self.rules.batch_weight.saturating_sub(weight).max(limits::LATE_RESULT_BYTES);
+        let mut output =
+            if outcome == Outcome::Unknown { output } else { output.bounded(room).lightened(for_details) };
         output.terminate &= !run.is_some_and(|run| run.is_cut_short());
         let usage = output.usage.take();
         self.emit(EventKind::CallFinished {

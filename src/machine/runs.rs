@@ -11,7 +11,7 @@ use crate::error::Rejection;
 use crate::record::{CallId, Charge, Discard, Ending, EventKind, Reason, RunId};
 
 impl Machine {
-    /// Makes this process carry the lane's work on, unless it lacks the agent of the next run.
+    /// Makes this process carry the lane's work on, unless it lacks the agent or the memory for the next run.
     pub(crate) fn resume(&mut self) -> Result<(), Rejection> {
         self.check_next_agent()?;
         self.activate();
@@ -23,6 +23,12 @@ impl Machine {
     }
 
     fn check_agent(&self, run: &Run) -> Result<(), Rejection> {
+        if self.partial_runs.contains(&run.id) && !run.is_cut_short() {
+            return Err(Rejection::TooLarge(format!(
+                "run {} needs more memory than relane can spare here. Give relane more, or cancel the run",
+                run.id
+            )));
+        }
         let needed = run.agent().filter(|_| !run.is_cut_short());
         needed.map_or(Ok(()), |agent| self.rules.usable_agent(agent).map(drop))
     }
@@ -75,7 +81,14 @@ impl Machine {
         Some(id)
     }
 
-    /// The same for a stop. A submitted batch is one turn, so a stop changes nothing for it.
+    /// Cancels the runs that were submitted up to event `seq`, and gives them.
+    pub(crate) fn cancel_through(&mut self, seq: u64) -> Vec<RunId> {
+        let runs =
+            Vec::from_iter(self.state.runs.iter().filter(|run| run.first_seq <= seq).map(|run| run.id));
+        runs.into_iter().filter_map(|run| self.cancel(Some(run))).collect()
+    }
+
+    /// As [`cancel`](Self::cancel), for a stop. A submitted batch is one turn, so a stop changes nothing for it.
     pub(crate) fn stop(&mut self, wanted: Option<RunId>) -> Option<RunId> {
         let run = wanted.map_or(self.state.runs.front(), |id| self.state.run(id))?;
         let (id, started) = (run.id, run.started);

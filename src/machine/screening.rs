@@ -6,7 +6,7 @@ use super::state::Twin;
 use super::{Job, Machine, Preparation, subagents};
 use crate::limits;
 use crate::policy::{OnRepeat, ToolSpec};
-use crate::record::{CallId, EventKind, Reason, json};
+use crate::record::{CallId, EventKind, Reason, json, weight};
 
 /// Asked again just before the intent, since a twin may have become unknown while the call queued.
 pub(super) fn screen(situation: &Situation) -> Move {
@@ -84,7 +84,8 @@ impl Machine {
         match preparation {
             Preparation::Block(why) => self.finish(index, call, CallResult::not_run(Reason::Blocked, &why)),
             Preparation::Proceed(args)
-                if json::size(&args).is_none_or(|bytes| bytes > limits::REQUEST_BYTES) =>
+                if json::size(&args).is_none_or(|bytes| bytes > limits::REQUEST_BYTES)
+                    || weight::of(&args) > self.rules.batch_weight =>
             {
                 let why = "a hook made its arguments too large, or unfit to be stored";
                 self.finish(index, call, CallResult::not_run(Reason::InvalidArguments, why));

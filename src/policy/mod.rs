@@ -12,6 +12,7 @@ pub(crate) use self::agent::{AGENT, AgentRules, Hidden, LUA, ModelRules, READ_RE
 pub use self::agent::{Cut, Trigger};
 pub use self::spec::{Access, ToolSpec};
 use crate::error::{Rejection, check_name, suggestion};
+use crate::limits;
 use crate::record::{Capability, display_as_json_name, json};
 
 /// Which calls wait for approval.
@@ -74,6 +75,10 @@ pub(crate) struct Rules {
     pub(crate) has_approver: bool,
     /// Whether the store is shared, so that a lane may have had an owner that is still alive.
     pub(crate) has_other_nodes: bool,
+    /// [`limits::BATCH_WEIGHT`], or less in a process with little memory.
+    pub(crate) batch_weight: usize,
+    /// The most that a lane's unfinished runs may weigh when one more is accepted.
+    pub(crate) lane_weight: usize,
     pub(crate) tools: BTreeMap<String, KnownTool>,
     pub(crate) agents: BTreeMap<String, AgentRules>,
 }
@@ -93,6 +98,8 @@ impl Default for Rules {
             has_context: false,
             has_approver: false,
             has_other_nodes: false,
+            batch_weight: limits::BATCH_WEIGHT,
+            lane_weight: usize::MAX,
             tools: BTreeMap::new(),
             agents: BTreeMap::new(),
         }

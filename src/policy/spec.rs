@@ -43,6 +43,8 @@ pub struct ToolSpec {
     pub incidental_args: Vec<String>,
     /// It only waits, so it cannot be what kills the process, however many crashes it sits through.
     pub(crate) only_waits: bool,
+    /// The operator set its timeout, so a call may ask for less time, but not for more.
+    pub(crate) timeout_is_ceiling: bool,
 }
 
 impl ToolSpec {
@@ -65,6 +67,15 @@ impl ToolSpec {
             on_repeat: None,
             incidental_args: Vec::new(),
             only_waits: false,
+            timeout_is_ceiling: false,
+        }
+    }
+
+    /// The timeout of a call whose arguments have `asked` for one.
+    pub(crate) fn timeout_of_call(&self, asked: Option<Duration>) -> Option<Duration> {
+        match (asked, self.timeout) {
+            (Some(asked), Some(ceiling)) if self.timeout_is_ceiling => Some(asked.min(ceiling)),
+            _ => asked.or(self.timeout),
         }
     }
 }

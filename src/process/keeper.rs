@@ -1,6 +1,6 @@
 //! A program that serves many calls, and so cannot carry the marks of any. It gets marks of its own.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
@@ -15,6 +15,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Mark, sweep, watchdog};
 use crate::record::{CallId, Timestamp};
+use crate::shortage;
 use crate::sync::Lock;
 
 const AFTER_SIGTERM: Duration = Duration::from_secs(1);
@@ -47,7 +48,15 @@ impl Keeper {
     pub(crate) async fn start(
         &self,
         program: &str,
-        prepare: impl FnOnce(&mut Command),
+        prepare: impl Fn(&mut Command),
+    ) -> io::Result<(Resident, Pipes)> {
+        shortage::wait_out(|| self.start_once(program, &prepare)).await
+    }
+
+    async fn start_once(
+        &self,
+        program: &str,
+        prepare: impl Fn(&mut Command),
     ) -> io::Result<(Resident, Pipes)> {
         self.end_leftovers().await?;
         let id = CallId::mint(Timestamp::now());
@@ -55,7 +64,7 @@ impl Keeper {
         // Both come first, so that the program never runs unrecorded or unwatched.
         let claim = self.folder.as_deref().map(|folder| Claim::new(folder, id)).transpose()?;
         let watchdog = watchdog::start(&Mark::of(id, 1))
-            .map_err(|error| io::Error::other(format!("its watchdog, /bin/sh, does not start: {error}")))?;
+            .map_err(|error| shortage::explained(&error, "its watchdog, /bin/sh, does not start"))?;
 
         let mut command = super::command(program.as_ref(), id, 1);
         prepare(&mut command);
@@ -153,12 +162,23 @@ impl Claim {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.map_err(|error| within(folder, &error))?,
         };
-        let take = |path: PathBuf| {
-            let (id, file) = (path.file_name()?.to_str()?.parse().ok()?, File::open(&path).ok()?);
-            // Shared, so that of two who look at once, each makes sure for itself.
-            file.try_lock_shared().ok().map(|()| Self { id, path, _locked: file })
+        let claims =
+            entries.filter_map(|entry| entry.and_then(|entry| Self::if_abandoned(entry.path())).transpose());
+        claims.collect::<io::Result<_>>().map_err(|error| within(folder, &error))
+    }
+
+    fn if_abandoned(path: PathBuf) -> io::Result<Option<Self>> {
+        let Some(id) = path.file_name().and_then(|name| name.to_str()?.parse().ok()) else { return Ok(None) };
+        let file = match File::open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            file => file?,
         };
-        Ok(entries.flatten().filter_map(|entry| take(entry.path())).collect())
+        // Shared, so that of two who look at once, each makes sure for itself.
+        match file.try_lock_shared() {
+            Ok(()) => Ok(Some(Self { id, path, _locked: file })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
     }
 
     fn remove(self) {
@@ -167,5 +187,5 @@ impl Claim {
 }
 
 fn within(folder: &Path, error: &io::Error) -> io::Error {
-    io::Error::other(format!("{}: {error}", folder.display()))
+    shortage::explained(error, folder.display())
 }

@@ -199,12 +199,21 @@ pub struct Decision {
     /// For the model to read: why a call was denied, or the output of one that is resolved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+    /// The attempt that a resolution is about. It is refused if the call has had another since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<u32>,
 }
 
 impl Decision {
     /// A decision without a note.
     pub fn new(verdict: Verdict, by: impl Into<String>) -> Self {
-        Self { verdict, by: by.into(), note: None }
+        Self { verdict, by: by.into(), note: None, attempt: None }
+    }
+
+    /// Sets [`attempt`](Self::attempt), usually to that of a [`Pending`](crate::Pending).
+    pub fn with_attempt(mut self, attempt: u32) -> Self {
+        self.attempt = Some(attempt);
+        self
     }
 
     /// Sets [`note`](Self::note).

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     CallId, Capability, Charge, Decision, Discard, Ending, Finish, Ground, Mode, OfferedTool, Outcome,
     Output, PlannedCall, Reason, Replay, RunId, SettledBy, Source, StoredPart, Task, Timestamp, Usage,
-    is_default,
+    is_default, weight,
 };
 
 /// One entry of a lane's journal. Nobody sees it before it is on stable storage.
@@ -336,6 +336,21 @@ impl EventKind {
             Self::BatchPlanned { calls, .. } | Self::NestedPlanned { calls, .. } => calls,
             _ => &[],
         }
+    }
+
+    /// The weight of the arguments and details that this brings into its batch.
+    pub(crate) fn json_weight(&self) -> usize {
+        match self {
+            Self::CallPrepared { args: Some(args), .. } => weight::of(args),
+            Self::CallFinished { output, .. } => output.details.as_ref().map_or(0, weight::of),
+            _ => self.planned().iter().map(|planned| weight::of(&planned.args)).sum(),
+        }
+    }
+
+    /// The same, with the text and pictures of a result.
+    pub(crate) fn weight(&self) -> usize {
+        self.json_weight()
+            + if let Self::CallFinished { output, .. } = self { output.content_bytes() } else { 0 }
     }
 
     /// The run that this names. An event about a call names only the call.

@@ -7,11 +7,13 @@ mod event;
 mod ground;
 mod id;
 pub(crate) mod json;
+mod optional;
 mod output;
 mod response;
 mod run;
 mod scratch;
 mod time;
+pub(crate) mod weight;
 
 pub use self::call::{Capability, Decision, Mode, Outcome, PlannedCall, Reason, Replay, SettledBy, Verdict};
 pub(crate) use self::event::Subject;
@@ -19,6 +21,7 @@ pub use self::event::{Event, EventKind};
 pub use self::ground::Ground;
 pub use self::id::{CallId, RunId};
 pub(crate) use self::id::{DEFAULT_ACCOUNT, LaneName};
+pub(crate) use self::optional::Optional;
 pub use self::output::{Content, Output, Usage};
 pub use self::response::{Finish, OfferedTool, Opaque, StoredCall, StoredPart};
 pub use self::run::{

@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{is_default, json};
+use super::{is_default, json, weight};
 use crate::limits;
 
 /// What a tool has produced: its result, or its progress so far.
@@ -88,8 +88,9 @@ impl Output {
 
     /// For text that stands in for a tool's own result. If it is a JSON object or list, that is the details too.
     pub(crate) fn reported(text: String) -> Self {
-        let details =
-            serde_json::from_str(&text).ok().filter(|value: &Value| value.is_object() || value.is_array());
+        let details = (!weight::text_is_over(text.as_bytes(), limits::MESSAGE_WEIGHT))
+            .then(|| serde_json::from_str(&text).ok());
+        let details = details.flatten().filter(|value: &Value| value.is_object() || value.is_array());
         Self { details, ..Self::text(text) }
     }
 
@@ -136,7 +137,19 @@ impl Output {
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.content.iter().map(Content::bytes).chain(self.details.as_ref().and_then(json::size)).sum()
+        self.content_bytes() + self.details.as_ref().and_then(json::size).unwrap_or(0)
+    }
+
+    pub(crate) fn content_bytes(&self) -> usize {
+        self.content.iter().map(Content::bytes).sum()
+    }
+
+    /// Drops details that weigh more than `limit`, and says so.
+    pub(crate) fn lightened(mut self, limit: usize) -> Self {
+        if self.details.take_if(|details| weight::of(details) > limit).is_some() {
+            self.push_text("[Its details have too many values for the memory that its batch may take, and were left out.]");
+        }
+        self
     }
 
     /// Cuts this down to about `limit` bytes, and says so. Refusing it would lose the outcome.

@@ -6,6 +6,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 /// The end of the year 9999, past which RFC 3339 has no spelling.
 const LAST_MILLISECOND: u64 = 253_402_300_799_999;
 
+#[cfg(test)]
+thread_local!(static SKIPPED: std::cell::Cell<Duration> = const { std::cell::Cell::new(Duration::ZERO) });
+
 /// A moment, to the millisecond. It prints, and appears in JSON, in RFC 3339 form.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timestamp(u64);
@@ -23,7 +26,14 @@ impl Timestamp {
             std::sync::LazyLock::new(|| (SystemTime::now(), std::time::Instant::now()));
         let (wall, steady) = *START;
         let now = tokio::time::Instant::now().into_std();
+        let wall = wall + SKIPPED.get();
         (wall + now.saturating_duration_since(steady) - steady.saturating_duration_since(now)).into()
+    }
+
+    /// Moves this thread's wall clock on, and no timer with it, as a suspend does.
+    #[cfg(test)]
+    pub(crate) fn skip(time: Duration) {
+        SKIPPED.set(SKIPPED.get() + time);
     }
 
     pub(crate) fn from_millis(millis: u64) -> Self {

@@ -17,16 +17,18 @@ use super::shared::{Phase, Shared};
 use super::telemetry;
 use crate::error::{Error, Rejection, Result};
 use crate::journal::LaneWriter;
-use crate::limits;
 use crate::machine::{Conclusion, Machine, Report, Submission, Ticket};
+use crate::memory::Share;
 use crate::record::{LaneName, RunId, Timestamp};
 use crate::tool::Message;
+use crate::{clock, limits};
 
 /// How long an idle lane stays in memory, in case its next batch is about to come.
 const LINGER: Duration = Duration::from_secs(1);
+/// The same for a lane that waits for a person, for each of its calls. A wide batch costs more to read again.
+const LINGER_PER_CALL: Duration = Duration::from_millis(5);
+const WAITING_LINGERS: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(10)];
 const MEMOS_IN_MAILBOX: usize = 64;
-/// A timer does not count the time in which the machine was suspended, so a long one looks at the clock again.
-const LONGEST_NAP: Duration = Duration::from_secs(60);
 
 pub(super) async fn run(
     shared: Arc<Shared>,
@@ -83,9 +85,13 @@ struct Actor<'a> {
     conclusions: mpsc::Receiver<(u64, Conclusion)>,
     phase: watch::Receiver<Phase>,
     draining: bool,
+    memory: Share,
 }
 
 async fn serve(shared: &Arc<Shared>, lane: &LaneName, post: &mut Post, status: &Arc<Status>) -> Result<()> {
+    // Its fence must outlast the new one's making, or another node could take the lane in between.
+    let parked = shared.parked.take(lane);
+    status.engaged.store(parked.is_some(), Ordering::Relaxed);
     let (writer, state) = LaneWriter::acquire(&shared.journal, lane).await?;
     let scratch =
         if state.runs.is_empty() { Ok(Default::default()) } else { shared.journal.scratch(lane).await };
@@ -95,7 +101,9 @@ async fn serve(shared: &Arc<Shared>, lane: &LaneName, post: &mut Post, status: &
     let (conclusion_sender, conclusions) = mpsc::channel(1);
     let mut actor = Actor {
         conclusions,
-        machine: Machine::restore(shared.rules.clone(), state, scratch),
+        machine: Machine::restore(shared.rules.clone(), state, scratch)
+            .with_partial_runs(writer.partial_runs().into()),
+        memory: Share::default(),
         jobs: Jobs::new(shared.clone(), lane.clone(), lease.clone(), memo_sender, conclusion_sender),
         phase: shared.phase.subscribe(),
         draining: false,
@@ -105,6 +113,10 @@ async fn serve(shared: &Arc<Shared>, lane: &LaneName, post: &mut Post, status: &
         writer,
         memos,
     };
+    if parked.map(drop).is_some() {
+        actor.machine.set_time(Timestamp::now());
+        actor.machine.unpark();
+    }
     let Some(lease) = lease else { return actor.work(status).await };
     let worked = tokio::select! {
         biased;
@@ -125,16 +137,26 @@ impl Actor<'_> {
                     self.take_inputs(first).await?;
                     self.commit_and_act(status).await?;
                 }
-                None if self.shared.mailboxes.close_if(self.lane, status, || self.post.inbox.is_empty()) => {
-                    break;
-                }
+                None if self.shared.mailboxes.close_if(self.lane, status, || self.retire()) => break,
                 None => {}
             }
+        }
+        if self.machine.is_engaged() {
+            return Ok(());
         }
         // Unfinished work is left as an orphan, for a daemon that can go on with it.
         let (state, is_shared) = (self.machine.state(), self.writer.lease().is_some());
         let is_orphan = is_shared && !state.runs.is_empty() && !state.held;
         if is_orphan { Ok(()) } else { Ok(self.writer.release().await?) }
+    }
+
+    /// Gives whether it may, and then parks a lane that waits. No command can come in between.
+    fn retire(&self) -> bool {
+        let is_unwanted = self.post.inbox.is_empty();
+        if is_unwanted && self.machine.is_engaged() {
+            self.shared.park(self.lane, self.writer.fence().clone(), self.machine.wake_at());
+        }
+        is_unwanted
     }
 
     /// `None` when it is time to retire.
@@ -143,7 +165,23 @@ impl Actor<'_> {
         if idle && self.draining && self.post.inbox.is_empty() {
             return None;
         }
-        let nap = self.machine.wake_at().map(|at| at.since(Timestamp::now()).min(LONGEST_NAP));
+        let wake_at = self.machine.wake_at();
+        let has_lingered = async {
+            let calls = self
+                .machine
+                .state()
+                .current()
+                .and_then(|run| run.batch.as_ref())
+                .map_or(0, |batch| batch.calls.len());
+            let [least, most] = WAITING_LINGERS;
+            tokio::time::sleep(if idle {
+                LINGER
+            } else {
+                (LINGER_PER_CALL * calls as u32).clamp(least, most)
+            })
+            .await;
+            idle || self.machine.can_park()
+        };
         tokio::select! {
             biased;
             Ok(()) = self.phase.changed() => Some(Input::PhaseChanged),
@@ -151,8 +189,8 @@ impl Actor<'_> {
             Some(message) = self.memos.recv() => Some(Input::Attempt(message)),
             Some((ticket, report)) = self.jobs.next_report() => Some(Input::Report(ticket, report)),
             Some((number, conclusion)) = self.conclusions.recv() => Some(Input::Conclusion(number, conclusion)),
-            () = async { tokio::time::sleep(nap.unwrap_or_default()).await }, if nap.is_some() => Some(Input::Alarm),
-            () = async { tokio::time::sleep(LINGER).await }, if idle => None,
+            () = async { clock::sleep_until(wake_at.unwrap_or_default()).await }, if wake_at.is_some() => Some(Input::Alarm),
+            true = has_lingered, if !self.machine.has_work_under_way() => None,
         }
     }
 
@@ -208,6 +246,7 @@ impl Actor<'_> {
             Command::Submit(submission) => answer = self.submit(*submission).await,
             Command::Resume => answer = self.resume(),
             Command::Cancel(run) => answer = Ok(Receipt::of_runs(self.machine.cancel(run))),
+            Command::CancelThrough(seq) => answer = Ok(Receipt::of_runs(self.machine.cancel_through(seq))),
             Command::Stop(run) => answer = Ok(Receipt::of_runs(self.machine.stop(run))),
             Command::Decide(call, decision) => {
                 answer = self.machine.decide(call, decision).map_err(Error::from).and(answer);
@@ -278,6 +317,7 @@ impl Actor<'_> {
         let changes = self.machine.advance();
         status.engaged.store(self.machine.is_engaged(), Ordering::Relaxed);
         status.busy.store(self.machine.is_busy(), Ordering::Relaxed);
+        self.memory.resize(self.machine.state().weight());
         let started = Instant::now();
         self.writer.commit(&changes, self.machine.state()).await.map_err(|error| self.lost_commit(error))?;
         #[cfg(test)]

@@ -40,17 +40,17 @@ async fn supervise(work: &Work, call: &Invocation) -> Result<Output, Cut> {
         return Err((None, None));
     }
     let tool = work.tool();
-    let limit = tool.timeout_for(call.args()).or(work.shared.rules.tools[call.tool()].spec.timeout);
+    let limit = work.shared.rules.tools[call.tool()].spec.timeout_of_call(tool.timeout_for(call.args()));
     let mut running = pin!(tool.call(call.clone()));
     let cut = tokio::select! {
         biased;
         result = &mut running => return match result {
             Ok(output) => Ok(output),
-            Err(ToolError { message, cut_short: None }) => Ok(Output::error(message)),
-            Err(ToolError { message, cut_short }) => Err((cut_short, Some(message))),
+            Err(ToolError { message, cut_short: None, .. }) => Ok(Output::error(message)),
+            Err(ToolError { message, cut_short, .. }) => Err((cut_short, Some(message))),
         },
         () = work.abort.cancelled() => (None, None),
-        () = async { sleep(limit.unwrap_or_default()).await }, if limit.is_some() => {
+        () = call.timed_out(limit.unwrap_or_default()), if limit.is_some() => {
             (Some(Reason::Timeout), limit.map(|limit| format!("after {}", humantime::format_duration(limit))))
         }
     };

@@ -16,11 +16,11 @@ use super::{Approver, BeforeTool, Lifecycle, Relane, Role, RunInfo};
 use crate::agent::{self, Agent};
 use crate::error::{Rejection, Result};
 use crate::journal::Journal;
-use crate::limits;
 use crate::model::Model;
 use crate::policy::{AGENT, Approval, KnownTool, OnRepeat, OnUnknown, READ_RESULT, Rules, ToolSpec};
 use crate::record::{Capability, Output};
 use crate::tool::{CallInfo, Context, Opening, Tool, ToolError, Toolset};
+use crate::{batch, limits, memory};
 
 /// Sets up a [`Relane`].
 #[must_use]
@@ -29,6 +29,7 @@ pub struct Builder {
     tools: BTreeMap<String, (ToolSpec, Arc<dyn Tool>)>,
     models: BTreeMap<String, Arc<dyn Model>>,
     agents: BTreeMap<String, Agent>,
+    adjustments: BTreeMap<String, Adjustment>,
     hooks: Hooks,
     toolsets: Vec<Box<dyn Toolset>>,
     secrets: Vec<String>,
@@ -43,6 +44,7 @@ impl Builder {
             tools: BTreeMap::new(),
             models: BTreeMap::new(),
             agents: BTreeMap::new(),
+            adjustments: BTreeMap::new(),
             hooks: Hooks::default(),
             toolsets: Vec::new(),
             secrets: Vec::new(),
@@ -71,9 +73,14 @@ impl Builder {
         self
     }
 
-    /// What an added tool has declared, to be overridden.
-    pub(crate) fn spec_mut(&mut self, tool: &str) -> Option<&mut ToolSpec> {
-        self.tools.get_mut(tool).map(|(spec, _)| spec)
+    /// Overrides what the named tool declares, whether it is added or comes with the agents.
+    pub(crate) fn adjusting(
+        mut self,
+        tool: &str,
+        adjust: impl Fn(&mut ToolSpec) + Send + Sync + 'static,
+    ) -> Self {
+        self.adjustments.insert(tool.into(), Box::new(adjust));
+        self
     }
 
     /// Adds a model under a name that agents use. One named `default` brings an agent of that name, unless
@@ -240,8 +247,24 @@ impl Builder {
 
     /// The store is opened last, so that a bad set-up creates nothing.
     async fn build(self, store: impl Future<Output = Result<Arc<dyn Store>>>) -> Result<Relane> {
-        let Self { mut rules, tools, models, mut agents, hooks, toolsets, secrets, max_processes, role } =
-            self;
+        let Self {
+            mut rules,
+            tools,
+            models,
+            mut agents,
+            adjustments,
+            hooks,
+            toolsets,
+            secrets,
+            max_processes,
+            role,
+        } = self;
+        let adjusted = |mut spec: ToolSpec| {
+            if let Some(adjust) = adjustments.get(&spec.name) {
+                adjust(&mut spec);
+            }
+            KnownTool::new(spec)
+        };
         for (what, limit) in [("concurrency", rules.lane_concurrency), ("max_processes", max_processes)] {
             if !(1..=limits::CALLS_IN_BATCH).contains(&limit) {
                 return Err(Rejection::Invalid(format!(
@@ -251,13 +274,14 @@ impl Builder {
                 .into());
             }
         }
+        (rules.batch_weight, rules.lane_weight) = (batch::most_weight(), memory::for_one());
         rules.has_before_hook = !hooks.before.is_empty();
         rules.has_context = hooks.context.is_some();
         rules.has_approver = hooks.approver.is_some();
         let mut implementations = BTreeMap::new();
         for (spec, tool) in tools.into_values() {
             implementations.insert(spec.name.clone(), tool);
-            rules.tools.insert(spec.name.clone(), KnownTool::new(spec)?);
+            rules.tools.insert(spec.name.clone(), adjusted(spec)?);
         }
         let secrets: Arc<[_]> =
             models.values().filter_map(|model| model.secret_variable()).chain(secrets).collect();
@@ -277,7 +301,7 @@ impl Builder {
         }
         let subagents = Arc::new(Subagents::new(&agents));
         if !agents.is_empty() && !implementations.contains_key(AGENT) {
-            rules.tools.insert(AGENT.into(), KnownTool::new(subagents.spec())?);
+            rules.tools.insert(AGENT.into(), adjusted(subagents.spec())?);
             implementations.insert(AGENT.into(), subagents.clone());
         }
         let patterns: Vec<String> = toolsets.iter().map(|set| set.prefix() + "*").collect();
@@ -308,6 +332,7 @@ impl Builder {
             role,
             serving: Default::default(),
             mailboxes: Default::default(),
+            parked: Default::default(),
             phase: watch::Sender::new(Phase::Open),
         });
         let _ = subagents.shared.set(Arc::downgrade(relane.shared()));
@@ -317,3 +342,5 @@ impl Builder {
         Ok(relane)
     }
 }
+
+type Adjustment = Box<dyn Fn(&mut ToolSpec) + Send + Sync>;

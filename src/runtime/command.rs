@@ -13,6 +13,8 @@ pub(super) enum Command {
     Resume,
     /// Without a run, the oldest unfinished one.
     Cancel(Option<RunId>),
+    /// Cancels the runs that were submitted up to this event.
+    CancelThrough(u64),
     Stop(Option<RunId>),
     Decide(CallId, Decision),
     SubagentWaits(CallId, bool),

@@ -1,7 +1,7 @@
 //! Live delivery of events and progress. A reader that falls behind catches up from the store, so it never
 //! stalls a lane or grows a buffer.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -61,9 +61,12 @@ impl Feed {
 pub struct Subscription {
     shared: Arc<Shared>,
     lane: LaneName,
-    /// The last event that was put in `ready`.
+    /// The last event that was given.
     cursor: u64,
-    ready: VecDeque<Update>,
+    /// Updates that all readers share, and how many of them this one has taken.
+    heard: Option<(Arc<[Update]>, usize)>,
+    /// The event that was read to find out whether the reader can begin.
+    first: Option<Update>,
     catching_up: Option<EventReader>,
     live: broadcast::Receiver<Arc<[Update]>>,
     /// In a shared store, it changes when another node may have added events.
@@ -83,27 +86,24 @@ impl Subscription {
         let elsewhere = shared.journal.cluster().map(|cluster| cluster.watch(lane.as_str()));
         let catching_up = Some(shared.journal.events(&lane, after));
         let mut subscription =
-            Self { shared, lane, cursor: after, ready: VecDeque::new(), catching_up, live, elsewhere };
-        subscription.refill().await?;
+            Self { shared, lane, cursor: after, heard: None, first: None, catching_up, live, elsewhere };
+        subscription.first = subscription.next_at_hand().await?;
         Ok(subscription)
     }
 
     /// Waits for the next update. Dropping the future loses none. It fails once the executor has stopped.
     pub async fn next(&mut self) -> Result<Update> {
         loop {
-            match self.ready.pop_front() {
-                Some(update) => return Ok(update),
-                None => wait_out(self.refill().await).await.map(drop)?,
+            self.wait().await?;
+            if let Some(update) = wait_out(self.next_at_hand().await).await?.flatten() {
+                return Ok(update);
             }
         }
     }
 
-    async fn refill(&mut self) -> Result<()> {
-        if let Some(stored) = &mut self.catching_up {
-            match stored.next().await? {
-                Some(event) => self.accept(&Update::Event(event)),
-                None => self.catching_up = None,
-            }
+    /// Waits until there may be an update at hand. That takes no memory, and does not read the store.
+    pub(crate) async fn wait(&mut self) -> Result<()> {
+        if self.first.is_some() || self.heard.is_some() || self.catching_up.is_some() {
             return Ok(());
         }
         let hinted = async { self.elsewhere.as_mut()?.changed().await.ok() };
@@ -116,20 +116,30 @@ impl Subscription {
         // The lane may have come here from another node, with events that we have yet to read.
         let skips = |update: &Update| matches!(update, Update::Event(event) if event.seq > self.cursor + 1);
         match heard.filter(|updates| !updates.first().is_some_and(skips)) {
-            Some(updates) => updates.iter().for_each(|update| self.accept(update)),
+            Some(updates) => self.heard = Some((updates, 0)),
             None => self.catching_up = Some(self.shared.journal.events(&self.lane, self.cursor)),
         }
         Ok(())
     }
 
-    fn accept(&mut self, update: &Update) {
-        if let Update::Event(event) = update {
-            if event.seq <= self.cursor {
-                return;
+    /// The next update, unless that has yet to happen or to be [waited](Self::wait) for.
+    pub(crate) async fn next_at_hand(&mut self) -> Result<Option<Update>> {
+        let update = match (self.first.take(), &mut self.heard, &mut self.catching_up) {
+            (Some(first), ..) => Some(first),
+            (_, Some((updates, taken)), _) => {
+                let is_new =
+                    |update: &&Update| !matches!(update, Update::Event(event) if event.seq <= self.cursor);
+                updates[*taken..].iter().inspect(|_| *taken += 1).find(is_new).cloned()
             }
-            self.cursor = event.seq;
+            (_, _, Some(stored)) => stored.next().await?.map(Update::Event),
+            _ => None,
+        };
+        match &update {
+            Some(Update::Event(event)) => self.cursor = event.seq,
+            Some(Update::Progress { .. }) => {}
+            None => (self.heard, self.catching_up) = (None, None),
         }
-        self.ready.push_back(update.clone());
+        Ok(update)
     }
 }
 

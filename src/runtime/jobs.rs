@@ -17,9 +17,9 @@ use super::shared::Shared;
 use super::thinking::Thinker;
 use super::{attempt, subagent};
 use crate::machine::{AttemptEnd, Conclusion, Effect, Job, NestedResults, Report, Target, Ticket};
-use crate::process;
-use crate::record::{CallId, Event, EventKind, LaneName, RunId};
+use crate::record::{CallId, Event, EventKind, LaneName, RunId, Timestamp};
 use crate::tool::{CallInfo, Context, Invocation, Link, Message, Tool};
+use crate::{clock, process};
 
 const ABORT_PATIENCE: Duration = Duration::from_millis(100);
 
@@ -186,7 +186,7 @@ impl Jobs {
         self.aborts.remove(&ticket.call);
         if matches!(
             report,
-            Report::Executed(AttemptEnd::Returned(_)) | Report::Swept { .. } | Report::Probed(_)
+            Report::Executed(AttemptEnd::Returned(_)) | Report::Swept { sure: true } | Report::Probed(_)
         ) {
             self.programs.remove(&ticket.call);
         }
@@ -229,7 +229,10 @@ impl Work {
             Job::Admit { process, suspect } => {
                 self.unless_aborted(self.admit(process, suspect, permits), Report::Admitted).await
             }
-            Job::Delay(delay) => self.unless_aborted(tokio::time::sleep(delay), |()| Report::Delayed).await,
+            Job::Delay(delay) => {
+                let over = clock::sleep_until(Timestamp::now().plus(delay));
+                self.unless_aborted(over, |()| Report::Delayed).await
+            }
             // Boxed, since every job's task would otherwise be as large as this rare one.
             Job::Probe => self.unless_aborted(Box::pin(attempt::probe(self)), Report::Probed).await,
         }

@@ -6,7 +6,7 @@ use super::{Relane, Subscription};
 use crate::agent::Prompt;
 use crate::batch::Batch;
 use crate::error::{Error, Rejection, Result, check_name};
-use crate::inspect::{self, LaneStatus, LaneSummary, Pending, RunReport};
+use crate::inspect::{self, LaneStatus, LaneSummary, Pending, RunReader, RunReport};
 use crate::journal::{EventReader, Lanes};
 use crate::machine::state::LaneState;
 use crate::machine::{Forecast, Machine, Submission, judge_late_decision};
@@ -112,6 +112,16 @@ impl Lane {
         Ok(self.shared().ask(&self.name, Command::Cancel(None)).await?.run())
     }
 
+    /// Cancels every unfinished run in one commit, so that no queued one starts, and gives them, oldest first.
+    pub async fn cancel_all(&self) -> Result<Vec<RunId>> {
+        self.cancel_through(self.state().await?.seq).await
+    }
+
+    /// The same for the runs that were submitted up to event `seq`, which makes it safe to repeat.
+    pub(crate) async fn cancel_through(&self, seq: u64) -> Result<Vec<RunId>> {
+        Ok(self.shared().ask(&self.name, Command::CancelThrough(seq)).await?.runs)
+    }
+
     /// Cancels one run, even a queued one. Gives whether it was still unfinished.
     pub async fn cancel_run(&self, run: RunId) -> Result<bool> {
         Ok(self.shared().ask(&self.name, Command::Cancel(Some(run))).await?.run().is_some())
@@ -130,11 +140,15 @@ impl Lane {
 
     /// Like [`Relane::decide`], for a call that a copy of this lane has too.
     pub async fn decide(&self, call: CallId, decision: Decision) -> Result<()> {
-        let shared = self.shared();
+        let (shared, attempt) = (self.shared(), decision.attempt);
         match shared.ask(&self.name, Command::Decide(call, decision)).await {
             Err(Error::Rejected(refusal)) => {
                 let earlier = shared.journal.decisions(&self.name, call).await?;
-                return Ok(judge_late_decision(refusal, earlier.iter().map(|record| &record.decision))?);
+                return Ok(judge_late_decision(
+                    refusal,
+                    attempt,
+                    earlier.iter().map(|record| &record.decision),
+                )?);
             }
             decided => drop(decided?),
         }
@@ -169,15 +183,16 @@ impl Lane {
 
     /// Where the run stands now.
     pub async fn report(&self, run: RunId) -> Result<RunReport> {
-        self.report_from(run, self.first_seq(run).await?).await
+        inspect::read_run(&self.shared().journal, &self.name, run, self.first_seq(run).await?..=u64::MAX)
+            .await
     }
 
     pub(crate) async fn first_seq(&self, run: RunId) -> Result<u64> {
         inspect::find_run(&self.shared().journal, &self.name, run).await
     }
 
-    pub(crate) async fn report_from(&self, run: RunId, first_seq: u64) -> Result<RunReport> {
-        inspect::read_run(&self.shared().journal, &self.name, run, first_seq..=u64::MAX).await
+    pub(crate) async fn run_reader(&self, after: u64, limit: usize) -> Result<RunReader> {
+        RunReader::new(&self.shared().journal, &self.name, after, limit).await
     }
 
     pub(crate) fn event_reader(&self, after: u64) -> EventReader {

@@ -87,7 +87,9 @@ impl Shared {
     pub(super) async fn ask_here(self: &Arc<Self>, lane: &LaneName, command: Command) -> Result<Receipt> {
         let (reply, answer) = oneshot::channel();
         let reserved = match command {
-            Command::Cancel(..) => self.mailboxes.room_for_cancels.clone().acquire_owned().await.ok(),
+            Command::Cancel(_) | Command::CancelThrough(_) => {
+                self.mailboxes.room_for_cancels.clone().acquire_owned().await.ok()
+            }
             _ => None,
         };
         let status = self.deliver(lane, command, reply, reserved)?;

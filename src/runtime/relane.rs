@@ -5,7 +5,7 @@ use super::command::Command;
 use super::shared::{Phase, Shared};
 use super::{Builder, Lane};
 use crate::error::{Error, Rejection, Result};
-use crate::inspect::{self, LaneSummary, Pending};
+use crate::inspect::{self, LaneSummary, Need, Pending};
 use crate::journal::{Journal, Lanes, Pruned, Retention};
 use crate::record::{CallId, Decision, LaneName, RunId, Timestamp};
 
@@ -15,6 +15,14 @@ use crate::record::{CallId, Decision, LaneName, RunId, Timestamp};
 /// stops it cleanly.
 #[derive(Clone)]
 pub struct Relane(Arc<HaltOnDrop>);
+
+/// How many calls of all lanes need a person.
+#[derive(Default)]
+pub(crate) struct Backlog {
+    pub(crate) approvals: usize,
+    pub(crate) resolutions: usize,
+    pub(crate) unknowns: usize,
+}
 
 struct HaltOnDrop(Arc<Shared>);
 
@@ -104,6 +112,27 @@ impl Relane {
         Ok(unresolved)
     }
 
+    /// It has one lane in memory at a time, and leaves out those that cannot be read.
+    pub(crate) async fn backlog(&self) -> Result<Backlog> {
+        let (journal, mut backlog) = (self.journal(), Backlog::default());
+        let mut lanes = journal.lanes_in_doubt().await?;
+        lanes.extend(journal.lanes(Lanes::Unfinished, "", "", usize::MAX).await?);
+        for lane in lanes {
+            let state = match journal.load(&lane).await {
+                Err(error) if error.is_damage() => continue,
+                stored => stored?.state,
+            };
+            backlog.unknowns += state.doubts.unknown_count();
+            for call in inspect::pending_in(&lane, &state, &Default::default()) {
+                match call.needs {
+                    Need::Approval => backlog.approvals += 1,
+                    Need::Resolution => backlog.resolutions += 1,
+                }
+            }
+        }
+        Ok(backlog)
+    }
+
     /// Stores a decision on a call, and gives the call's lane. The lane acts on it at once if this process
     /// has resumed it or submitted to it, and otherwise when it is resumed.
     ///
@@ -168,7 +197,11 @@ impl Relane {
             after = last.to_string();
             for lane in lanes {
                 match self.prune_lane(&lane, retention, now, &mut pruned).await {
-                    Err(error) if error.is_damage() => tracing::warn!(%lane, %error, "a lane was not pruned"),
+                    Err(error)
+                        if error.is_damage() || matches!(error, Error::Rejected(Rejection::TooLarge(_))) =>
+                    {
+                        tracing::warn!(%lane, %error, "a lane was not pruned")
+                    }
                     done => done?,
                 }
             }

@@ -122,7 +122,7 @@ impl Shared {
         }
         let us = cluster.lease()?.node();
         // A subagent runs beside its parent, so that the two share a fate.
-        let node = if self.mailboxes.has(lane) || (lane.parent().is_some() && command.starts_work()) {
+        let node = if self.has(lane) || (lane.parent().is_some() && command.starts_work()) {
             Some(us)
         } else {
             cluster.owner(lane.as_str()).await?.or_else(|| server_for(cluster, lane.root().as_str()))
@@ -162,7 +162,7 @@ impl Shared {
                 "the lane's node runs another version of relane".into(),
             ));
         };
-        let is_ours = self.serves() || (self.role == Role::Worker && self.mailboxes.has(&lane));
+        let is_ours = self.serves() || (self.role == Role::Worker && self.has(&lane));
         if !is_ours || (self.is_closing() && command.starts_work()) {
             Answer::NotHere
         } else if matches!(command, Command::Wait(_)) {
@@ -177,6 +177,7 @@ impl Shared {
     /// Whether some process is carrying the lane's work on.
     pub(super) async fn is_driven(&self, lane: &LaneName) -> Result<bool> {
         match self.journal.cluster() {
+            _ if self.parked.has(lane) => Ok(true),
             Some(cluster) if !self.mailboxes.has(lane) => Ok(cluster.owner(lane.as_str()).await?.is_some()),
             _ => Ok(self.mailboxes.is_engaged(lane)),
         }

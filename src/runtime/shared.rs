@@ -9,6 +9,7 @@ use tokio::sync::{Semaphore, watch};
 use super::feed::Feed;
 use super::hooks::Hooks;
 use super::mailbox::Mailboxes;
+use super::parking::ParkedLanes;
 use super::routing::Role;
 use crate::agent::Agent;
 use crate::error::Error;
@@ -32,6 +33,7 @@ pub(super) struct Shared {
     pub(super) quarantine: Arc<Semaphore>,
     pub(super) feed: Feed,
     pub(super) mailboxes: Mailboxes,
+    pub(super) parked: ParkedLanes,
     pub(super) phase: watch::Sender<Phase>,
     pub(super) role: Role,
     pub(super) serving: AtomicBool,
@@ -69,6 +71,7 @@ impl Shared {
             }
             moves_on
         });
+        self.parked.clear();
         self.journal.cluster().into_iter().for_each(|cluster| cluster.set_serving(false));
     }
 

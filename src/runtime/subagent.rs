@@ -72,8 +72,7 @@ impl Tool for Subagents {
     }
 
     async fn call(&self, call: Invocation) -> Result<Output, ToolError> {
-        let cut_short =
-            |reason, error: Error| ToolError { message: error.to_string(), cut_short: Some(reason) };
+        let cut_short = |reason, error: Error| ToolError::cut_short(reason, error.to_string());
         let shared = self.shared.get().and_then(Weak::upgrade).zip(call.target.grant.clone());
         let (shared, grant) = shared.ok_or_else(|| cut_short(Reason::Shutdown, Error::ShuttingDown))?;
         let Args { prompt, agent } = call.parse_args()?;
@@ -89,7 +88,7 @@ impl Tool for Subagents {
             Ok((report, false)) => Ok(result(&lane, report)),
             Ok((report, true)) => {
                 call.progress(result(&lane, report));
-                Err(ToolError { message: format!("in lane {lane}"), cut_short: Some(Reason::NestedUnknown) })
+                Err(ToolError::cut_short(Reason::NestedUnknown, format!("in lane {lane}")))
             }
             Err(error @ Error::ShuttingDown) => Err(cut_short(Reason::Shutdown, error)),
 

@@ -2,10 +2,13 @@
 
 mod access;
 mod api;
+mod connections;
 mod desk;
 mod page;
 mod problem;
 mod routes;
+mod slots;
+mod streams;
 mod usage;
 
 use std::sync::Arc;
@@ -23,8 +26,10 @@ use tower_http::set_header::SetResponseHeaderLayer;
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
 pub(crate) use self::access::{Caller, Role, Tokens, check_account};
+pub(crate) use self::connections::serve;
 pub(crate) use self::desk::Desk;
 pub(crate) use self::problem::Problem;
+pub(crate) use self::slots::{Slot, Slots};
 pub(crate) use self::usage::Spending;
 use crate::{Relane, limits};
 
@@ -37,6 +42,7 @@ const OPEN_PATHS: [&str; 1] = ["/healthz"];
 pub(crate) struct Service {
     pub(crate) relane: Relane,
     pub(crate) tokens: Arc<Tokens>,
+    pub(crate) streams: streams::Streams,
     /// Gives the metrics in Prometheus's format.
     pub(crate) metrics: Arc<dyn Fn() -> String + Send + Sync>,
 }

@@ -95,12 +95,14 @@ impl CommandTool {
     ) -> Result<Output, ToolError> {
         let (program, arguments) =
             words.split_first().ok_or_else(|| ToolError::new("the tool's command is empty"))?;
-        let mut command = self.surroundings.command(program, call);
-        command.args(arguments);
-        let _held_while_it_runs = self.setup.as_ref().map(|setup| setup(call, &mut command));
-        Program::spawn(command, Some(format!("{}\n", call.args())), Stderr::Separate, overflow)?
-            .run(call)
-            .await
+        let run = || async {
+            let mut command = self.surroundings.command(program, call);
+            command.args(arguments);
+            let _held_while_it_runs = self.setup.as_ref().map(|setup| setup(call, &mut command));
+            let input = format!("{}\n", call.args());
+            Program::spawn(command, Some(input), Stderr::Separate, overflow.clone())?.run(call).await
+        };
+        call.wait_out_shortage(run).await
     }
 }
 

@@ -1,6 +1,7 @@
-use std::fmt;
+use std::{fmt, io};
 
 use crate::record::Reason;
+use crate::shortage::Shortage;
 
 /// Why a tool has no result. `?` makes one from any error that is `Send` and `Sync`, boxed or not, or from text.
 ///
@@ -11,18 +12,39 @@ pub struct ToolError {
     pub(crate) message: String,
     /// Set if the tool does not know whether its effect happened.
     pub(crate) cut_short: Option<Reason>,
+    /// Set if it did nothing, for want of descriptors, processes or memory.
+    pub(crate) is_shortage: bool,
 }
 
 impl ToolError {
+    pub(crate) fn cut_short(reason: Reason, message: impl Into<String>) -> Self {
+        Self { cut_short: Some(reason), ..Self::new(message) }
+    }
+
+    pub(crate) fn shortage(message: impl Into<String>) -> Self {
+        Self { is_shortage: true, ..Self::new(message) }
+    }
+
+    /// For an error that came before any effect.
+    pub(crate) fn unstarted(context: impl fmt::Display, error: &io::Error) -> Self {
+        Self { is_shortage: error.is_shortage(), ..Self::new(format!("{context}: {error}")) }
+    }
+
     /// The tool failed, and knows it.
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), cut_short: None }
+        Self { message: message.into(), cut_short: None, is_shortage: false }
     }
 
     /// The tool does not know whether its effect happened. The call is treated as after a crash: replayed
     /// if that is safe, and otherwise probed, held or `unknown`.
     pub fn lost_connection(message: impl Into<String>) -> Self {
-        Self { message: message.into(), cut_short: Some(Reason::LostConnection) }
+        Self::cut_short(Reason::LostConnection, message)
+    }
+}
+
+impl Shortage for ToolError {
+    fn is_shortage(&self) -> bool {
+        self.is_shortage
     }
 }
 

@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -92,6 +93,16 @@ impl FnTool {
     {
         self.probe = Some(Box::new(move |call| probe(call).boxed()));
         self.with_spec(|spec| spec.has_probe = true)
+    }
+
+    /// For a tool of ours, whose shortages come before any effect.
+    pub(crate) fn waiting_out_shortage(self) -> Self {
+        let run = Arc::new(self.run);
+        let waiting = move |call: Invocation| {
+            let run = run.clone();
+            async move { call.wait_out_shortage(|| run(call.clone())).await }.boxed()
+        };
+        Self { run: Box::new(waiting), ..self }
     }
 
     /// Declares anything else.

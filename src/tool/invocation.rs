@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU32;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::{Notify, mpsc};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{Message, ToolError};
@@ -89,6 +90,8 @@ pub(super) struct Attempt {
     checkpoint_waiting: Notify,
     /// How many requests for nested calls it has made.
     pub(super) requests: AtomicU32,
+    /// When its timeout began to run.
+    pub(super) timed_from: Lock<Instant>,
 }
 
 #[derive(Default)]
@@ -168,6 +171,7 @@ impl Invocation {
             progress: Lock::default(),
             checkpoint_waiting: Notify::new(),
             requests: AtomicU32::new(0),
+            timed_from: Instant::now().into(),
         }))
     }
 

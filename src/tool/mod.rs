@@ -15,6 +15,7 @@ mod memos;
 mod nested;
 #[cfg(feature = "tools")]
 pub(crate) mod program;
+mod starting;
 
 use std::sync::Arc;
 use std::time::Duration;

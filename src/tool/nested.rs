@@ -41,10 +41,10 @@ impl Invocation {
             attempt.0.link.memos.send(message).await.map_err(|_| Rejection::AttemptEnded)?;
             match answer.await.map_err(|_| Rejection::AttemptEnded)? {
                 Ok(outputs) => Ok(outputs.into_iter().map(Arc::unwrap_or_clone).collect()),
-                Err(refusal) => Err(ToolError {
-                    message: refusal.message,
-                    cut_short: refusal.is_unknown.then_some(Reason::NestedUnknown),
-                }),
+                Err(refusal) if refusal.is_unknown => {
+                    Err(ToolError::cut_short(Reason::NestedUnknown, refusal.message))
+                }
+                Err(refusal) => Err(ToolError::new(refusal.message)),
             }
         }
     }

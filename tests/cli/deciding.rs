@@ -121,3 +121,43 @@ fn a_longer_timeout_does_not_make_a_repeat_a_new_command() {
     let first = pay(0.1);
     assert_eq!((&first["outcome"], &pay(0.2)["repeats"]), (&json!("unknown"), &first["call"]));
 }
+
+#[test]
+fn a_resolution_that_names_its_attempt_never_settles_a_later_one() {
+    let project = Project::with_config("[tools.bash]\non_unknown = 'hold'");
+    project.run(json!([bash("echo pay >> ledger; kill -9 $$")])).exits(3).says("retry --attempt 1");
+    let call = waiting_call(&project, 0);
+    let resolve = |rest: &str| project.relane(&format!("resolve {call} --as {rest}"));
+    assert!(project.relane("pending").stdout.contains("--as retry --attempt 1"));
+
+    resolve("retry --attempt 1").exits(0);
+    project.relane("resume").exits(3).says("--attempt 2");
+    assert_eq!(project.relane("pending --json").json()["attempt"], 2);
+    for stale in ["retry --attempt 1", "failed --attempt 1", "succeeded --attempt 3"] {
+        resolve(stale).exits(2).says("the call is at attempt 2");
+    }
+    project.relane("resume").exits(3);
+    assert_eq!(project.noted("pay"), 2);
+
+    project.relane("cancel main").exits(0).says("failed --attempt 2");
+    resolve("failed --attempt 1").exits(2);
+    assert_eq!(project.relane("pending --unknown --json").json()["attempt"], 2);
+    resolve("failed --attempt 2").exits(0);
+    resolve("failed --attempt 2").exits(0);
+    resolve("failed --attempt 1").exits(2);
+    project.relane("verify").exits(0);
+}
+
+#[test]
+fn cancel_all_leaves_no_queued_run_to_start() {
+    let project = Project::new();
+    project.start(json!([bash("echo first >> ledger")]), "").finish().exits(3);
+    for _ in 0..2 {
+        project.run(json!([bash("echo queued >> ledger")])).exits(3);
+    }
+    let cancelled = project.relane("cancel main --all --json").exits(0).lines();
+    assert_eq!(Vec::from_iter(cancelled.iter().map(|run| &run["status"])), ["cancelled"; 3]);
+    project.relane("resume").exits(0).says("nothing to resume");
+    project.relane("cancel main --all").exits(0).says("no unfinished run");
+    assert_eq!(project.read("ledger"), "");
+}

@@ -1,7 +1,9 @@
 //! A user's folder, and relane run in it.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -13,6 +15,8 @@ use tempfile::TempDir;
 /// `sh gate NAME` waits until the file NAME exists. It gives up in time, and when the project is removed.
 const GATE: &str =
     r#"n=0; until [ -e "$1" ] || [ ! -e gate ] || [ $((n += 1)) -gt 3000 ]; do sleep 0.02; done"#;
+
+pub const NOBODY: u32 = 65534;
 
 pub struct Project(TempDir);
 
@@ -70,6 +74,28 @@ impl Project {
             .env_remove("RELANE_TOKEN")
             .env("USER", "ops");
         command.env_remove("SUDO_USER").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    /// `launcher` is a program and its arguments, such as `prlimit --nofile=48`, which then runs relane.
+    pub fn command_under(&self, launcher: &str, arguments: &str) -> Command {
+        let mut command = self.command(arguments);
+        put_under(launcher, &mut command);
+        command
+    }
+
+    /// Gives the folder and a link to the binary to the user `nobody`.
+    pub fn give_to_nobody(&self) {
+        let binary = self.command("").get_program().to_owned();
+        fs::hard_link(&binary, self.path("relane"))
+            .or_else(|_| fs::copy(&binary, self.path("relane")).map(drop))
+            .unwrap();
+        std::os::unix::fs::chown(self.path(""), Some(NOBODY), Some(NOBODY)).unwrap();
+    }
+
+    pub fn command_as_nobody(&self, arguments: &str) -> Command {
+        let mut command = rebuilt(&self.command(arguments), self.path("relane"), []);
+        command.uid(NOBODY).gid(NOBODY).env("PATH", "/usr/bin:/bin");
         command
     }
 
@@ -167,6 +193,29 @@ impl Ran {
     pub fn each(&self, field: &str) -> Value {
         self.json()["results"].as_array().unwrap().iter().map(|result| result[field].clone()).collect()
     }
+}
+
+pub fn put_under(launcher: &str, command: &mut Command) {
+    let mut words = launcher.split(' ').map(OsStr::new);
+    *command = rebuilt(command, words.next().unwrap(), words.chain([command.get_program()]));
+}
+
+/// The same with another program, and with `first` before its arguments.
+fn rebuilt<'a>(
+    command: &'a Command,
+    program: impl AsRef<OsStr>,
+    first: impl IntoIterator<Item = &'a OsStr>,
+) -> Command {
+    let mut new = Command::new(program);
+    new.args(first).args(command.get_args()).current_dir(command.get_current_dir().unwrap());
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => new.env(name, value),
+            None => new.env_remove(name),
+        };
+    }
+    new.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    new
 }
 
 pub fn bash(command: &str) -> Value {

@@ -120,3 +120,14 @@ fn a_command_may_be_longer_than_an_argument_can() {
     let command = format!("wc -c <<'END'\n{}\nEND\ncat; exit 3", "x".repeat(200_000));
     assert_eq!(Project::new().call("bash", json!({"command": command}))["text"], "200001\n[exit status 3]");
 }
+
+#[test]
+fn a_timeout_in_the_settings_is_a_ceiling_and_a_call_may_ask_for_less() {
+    let project = Project::with_config("[tools.bash]\ntimeout = '1s'");
+    let asking = |timeout: f64| json!({"tool": "bash", "args": {"command": format!("sh gate never {timeout}"), "timeout": timeout}});
+    let texts = project.run(json!([asking(10.0), asking(0.5)])).exits(4).each("text");
+    assert!(
+        texts[0].to_string().contains("after 1s") && texts[1].to_string().contains("after 500ms"),
+        "{texts}"
+    );
+}

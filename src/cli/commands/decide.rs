@@ -34,19 +34,23 @@ pub(super) async fn decide(
     deciding: Deciding,
     verdict: Verdict,
     note: Option<String>,
+    attempt: Option<u32>,
 ) -> Ended {
     if verdict == Verdict::Retry && note.is_some() {
         return Err(Failure::bad_input("--output", "a retried call makes its own output"));
     }
-    let decision = Decision { verdict, by: deciding.by.unwrap_or_else(user_name), note };
+    let decision = Decision { verdict, by: deciding.by.unwrap_or_else(user_name), note, attempt };
     passively(global, async |session| {
         let call = complete(session, &deciding.call, false).await?;
         let request = Request::Decide { call, lane: deciding.lane, decision };
-        for lane in session.collect(request).await?.into_iter().filter_map(Item::lane) {
-            out.print(&json!({"lane": lane.lane, "call": call, "verdict": verdict}), || {
-                let tense = if verdict == Verdict::Retry { "is to be" } else { "is" };
-                format!("Stored: call {call} {tense} {verdict}.")
-            })?;
+        for item in session.collect(request).await? {
+            if let Item::Value(lane) = &item {
+                out.print(&json!({"lane": lane, "call": call, "verdict": verdict}), || {
+                    let tense = if verdict == Verdict::Retry { "is to be" } else { "is" };
+                    format!("Stored: call {call} {tense} {verdict}.")
+                })?;
+            }
+            let Some(lane) = item.lane() else { continue };
             if matches!(lane.status, LaneStatus::Paused | LaneStatus::Interrupted)
                 || (lane.status == LaneStatus::Waiting && session.is_owner().await)
             {
@@ -92,6 +96,24 @@ pub(super) async fn end_run(
         true => super::follow::print_run(out, &run, false),
         false => out.print(&run, || format!("Run {} will end once its present turn is over.", run.run)),
     })
+}
+
+pub(super) async fn cancel_all(session: &Session, out: &Out, lane: String) -> Result<(), Failure> {
+    let summary =
+        session.collect(Request::Lane { lane: lane.clone() }).await?.into_iter().find_map(Item::lane);
+    let Some(summary) = summary.filter(|summary| summary.run.is_some()) else {
+        view::note(format_args!("Lane {lane} has no unfinished run."));
+        return Ok(());
+    };
+    let cancelled = session.collect(Request::CancelAll { lane, through: summary.seq }).await?;
+    for (lane, run) in cancelled.into_iter().filter_map(Item::run_id) {
+        let ended = session.collect(Request::Cancel { lane, run, wait: true }).await?;
+        ended
+            .into_iter()
+            .filter_map(Item::run)
+            .try_for_each(|run| super::follow::print_run(out, &run, false))?;
+    }
+    Ok(())
 }
 
 pub(super) async fn release(session: &Session, out: &Out, lane: String) -> Result<(), Failure> {

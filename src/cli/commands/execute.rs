@@ -88,9 +88,16 @@ pub(super) async fn resume(global: &Global, out: &Out, lane: Option<String>) -> 
     execute(&open(global)?, out, Work::Resume { lane }, Keyboard::find(false)).await
 }
 
-/// With `--url`, only the daemon's settings count.
+/// With `--url`, only the daemon's settings count, and a file is read only if it is named.
 fn open(global: &Global) -> Result<Session, Failure> {
-    Session::new(global, global.url.is_none().then(|| Config::load(global.config.as_deref())).transpose()?)
+    if global.url.is_none() {
+        return Session::new(global, Some(Config::load(global.config.as_deref())?));
+    }
+    let session = Session::new(global, None)?;
+    if let Some(named) = &global.config {
+        session.expect(Config::load(Some(named))?);
+    }
+    Ok(session)
 }
 
 async fn execute(session: &Session, out: &Out, work: Work, keyboard: Option<Keyboard>) -> Ended {

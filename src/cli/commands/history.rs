@@ -43,7 +43,13 @@ pub(super) async fn replay(
                 Item::Moment(moment) => out.print(&moment, || view::timeline::moment(&moment))?,
                 Item::Sampled(sampled) => {
                     // Only the settings know the provider. Without them there is still the request itself.
-                    let config = Config::load(global.config.as_deref()).ok().filter(|_| global.url.is_none());
+                    let config = (global.url.is_none() || global.config.is_some()).then(|| {
+                        let config = Config::load(global.config.as_deref());
+                        config.inspect_err(|why| {
+                            view::note(format_args!("The settings are left out: {}", why.message))
+                        })
+                    });
+                    let config = config.and_then(Result::ok);
                     let mut line = json!(sampled);
                     line["body"] = config
                         .and_then(|config| config.model(&sampled.model)?.body(&sampled.request))
@@ -90,7 +96,7 @@ pub(super) async fn scenario(session: &Session, out: &Out, lane: String) -> Resu
 }
 
 pub(super) async fn import(global: &Global, out: &Out, file: &Path, to: Option<String>) -> Ended {
-    let text = input::read_text(file, limits::COPY_BYTES >> 20)?;
+    let text = input::read_text(file, limits::COPY_BYTES.min(crate::memory::for_one() / 2) >> 20)?;
     parse_export(&text).map_err(|rejection| Failure::bad_input(input::name_of(file), rejection))?;
     let session = Session::new(global, None)?;
     let imported = create(&session, out, Request::Import { text, to }).await;

@@ -21,7 +21,7 @@ use crate::cli::view::{self, Out};
 use crate::machine::MemoRequest;
 use crate::record::{Kept, StepResult};
 use crate::tool::program::DRAIN;
-use crate::{Rejection, limits};
+use crate::{Rejection, limits, shortage};
 
 /// As much as fits in a memo, even in Base64.
 const STEP_OUTPUT_BYTES: usize = limits::MEMO_BYTES / 2;
@@ -50,6 +50,7 @@ pub(super) async fn memo(global: &Global, out: &Out, memo: Memo) -> Ended {
                 out.print(&json!({"name": name, "value": value}), String::new)?
             }
             Some(Kept::Memo(Value::String(text))) => out.write(text.as_bytes())?,
+            // A probe takes this status for proof, so no failure may have it: see `cli::main`.
             _ => return Ok(Exit::Failed),
         },
     }
@@ -88,7 +89,8 @@ pub(super) async fn step(
 /// After an error the command may or may not have had its effect, so the step must stay without a result.
 async fn run_and_copy(out: &Out, command: &[OsString]) -> io::Result<StepRecord> {
     let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    let mut child = match Command::new(program).args(arguments).stdout(Stdio::piped()).spawn() {
+    let spawn = || async { Command::new(program).args(arguments).stdout(Stdio::piped()).spawn() };
+    let mut child = match shortage::wait_out(spawn).await {
         Ok(child) => child,
         Err(error) => {
             view::note(format_args!("relane: cannot start {program:?}: {error}"));
@@ -130,8 +132,7 @@ async fn ask_owner(global: &Global, request: MemoRequest) -> Result<Option<Kept>
     })?;
     let exchange = async {
         let mut connection = Connection::to_owner_of(&global.store).await?;
-        let greeting: String = connection.receive().await?;
-        if greeting != GREETING {
+        if let Err(greeting) = connection.receive_introduction().await? {
             let mismatch =
                 format!("this is {GREETING}, and the tool is run by {greeting}; call \"$RELANE_BIN\"");
             return Ok(Reply::Failed(Failure::new(Exit::BadInput, mismatch)));

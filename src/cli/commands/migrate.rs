@@ -21,6 +21,7 @@ pub(super) async fn migrate(global: &Global, out: &Out, to: &Path) -> Ended {
     };
     let source = match Place::parse("--store", &global.store)? {
         Place::Folder(folder) if global.url.is_none() && SledStore::exists(&folder) => {
+            crate::cli::user::become_its_user(&folder)?;
             SledStore::open(folder)
         }
         other => {

@@ -55,14 +55,19 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
         Command::Pending { unknown } => {
             passively(global, async |session| look::pending(session, out, unknown).await).await
         }
-        Command::Approve(deciding) => decide::decide(global, out, deciding, Verdict::Approve, None).await,
+        Command::Approve(deciding) => {
+            decide::decide(global, out, deciding, Verdict::Approve, None, None).await
+        }
         Command::Deny { deciding, reason } => {
-            decide::decide(global, out, deciding, Verdict::Deny, reason).await
+            decide::decide(global, out, deciding, Verdict::Deny, reason, None).await
         }
-        Command::Resolve { deciding, resolution, output } => {
-            decide::decide(global, out, deciding, resolution.into(), output).await
+        Command::Resolve { deciding, resolution, output, attempt } => {
+            decide::decide(global, out, deciding, resolution.into(), output, attempt).await
         }
-        Command::Cancel { lane, run } => {
+        Command::Cancel { lane, all: true, .. } => {
+            passively(global, async |session| decide::cancel_all(session, out, lane).await).await
+        }
+        Command::Cancel { lane, run, .. } => {
             passively(global, async |session| decide::end_run(session, out, lane, run, true).await).await
         }
         Command::Stop { lane, run } => {

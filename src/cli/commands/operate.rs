@@ -32,16 +32,17 @@ pub(super) async fn credit(
     // With an id, the request is safe to send again.
     let id = id.unwrap_or_else(|| ulid::Ulid::generate().to_string());
     let operation = Operation::Credit { account, id, credits, by: decide::user_name() };
-    operate(global, out, operation, |done| {
+    operate(global, out, None, operation, |done| {
         format!("Account {} has {} credits.", done["account"], done["balance"])
     })
     .await
 }
 
 pub(super) async fn prune(global: &Global, out: &Out, older_than: Option<Duration>) -> Ended {
-    let configured =
-        if global.url.is_none() { Config::load(global.config.as_deref())?.retention() } else { None };
-    operate(global, out, Operation::Prune { older_than, configured }, |done| {
+    let reads_settings = global.url.is_none() || global.config.is_some();
+    let config = reads_settings.then(|| Config::load(global.config.as_deref())).transpose()?;
+    let configured = config.as_ref().filter(|_| global.url.is_none()).and_then(Config::retention);
+    operate(global, out, config, Operation::Prune { older_than, configured }, |done| {
         let held_back = match done["lanes_held_back"].as_u64() {
             Some(lanes @ 1..) => format!(
                 " Older events are kept in {}, for unfinished work, an unknown or a model's context.",
@@ -57,7 +58,7 @@ pub(super) async fn prune(global: &Global, out: &Out, older_than: Option<Duratio
 }
 
 pub(super) async fn compact(global: &Global, out: &Out) -> Ended {
-    operate(global, out, Operation::Compact, |done| {
+    operate(global, out, None, Operation::Compact, |done| {
         format!("The store had {} bytes, and has {}.", done["bytes_before"], done["bytes"])
     })
     .await
@@ -71,7 +72,7 @@ pub(super) async fn backup(global: &Global, out: &Out, folder: &Path) -> Ended {
         ));
     }
     let folder = std::path::absolute(folder).map_err(|error| Failure::bad_input(folder.display(), error))?;
-    operate(global, out, Operation::Backup(folder), |done| {
+    operate(global, out, None, Operation::Backup(folder), |done| {
         format!(
             "Copied the store to {}, and held {} there.",
             done["backup"],
@@ -84,10 +85,14 @@ pub(super) async fn backup(global: &Global, out: &Out, folder: &Path) -> Ended {
 async fn operate(
     global: &Global,
     out: &Out,
+    expected: Option<Config>,
     operation: Operation,
     for_people: impl Fn(&Value) -> String,
 ) -> Ended {
     passively(global, async |session| {
+        if let Some(config) = expected {
+            session.expect(config);
+        }
         let mut answers =
             session.collect(Request::Operate(operation)).await?.into_iter().filter_map(Item::value);
         answers.try_for_each(|done| out.print(&done, || for_people(&done)))

@@ -23,11 +23,17 @@ const STARTER_BATCH: &str = include_str!("../../../fixtures/init/batch.json");
 
 pub(super) async fn tools(global: &Global, out: &Out, capability: Capability) -> Ended {
     let session = Session::new(global, None)?;
+    let config = Config::load(global.config.as_deref());
     let tools: Vec<Value> = if session.is_daemon().await {
+        match config {
+            Err(mistake) if global.config.is_some() => return Err(mistake),
+            _ if global.url.is_some() && global.config.is_none() => {}
+            Err(mistake) => view::note(format_args!("The daemon would not start again: {}", mistake.message)),
+            Ok(config) => session.expect(config),
+        }
         session.collect(Request::Tools { capability }).await?.into_iter().filter_map(Item::value).collect()
     } else {
-        let builder = Config::load(global.config.as_deref())?
-            .builder(&Home::of_store(session.place().folder()), &Credentials::default())?;
+        let builder = config?.builder(&Home::of_store(session.place().folder()), &Credentials::default())?;
         let tools = builder.open_store(MemoryStore::new()).await?.lane("main")?.tools(capability).await?;
         tools.iter().map(view::tables::tool_as_json).collect()
     };

@@ -80,6 +80,7 @@ async fn copy_what_is_left(global: &Global, out: &Out, folder: &Path) -> Ended {
         return Err(Failure::bad_input(folder.display(), "it exists; name a new folder"));
     }
     let failed = |error: io::Error| Failure::new(Exit::Store, format_args!("{}: {error}", folder.display()));
+    crate::cli::user::become_its_user(&global.store)?;
     // The new store gets its name only once all of its lanes are in it.
     let work = tempfile::Builder::new()
         .prefix(".relane-salvage-")

@@ -41,6 +41,9 @@ pub(super) struct McpTable {
     pub(super) expands_command: bool,
     #[serde(skip)]
     pub(super) unspoken_transport: Option<String>,
+    /// What is wrong with its entry in the `mcp_servers` file.
+    #[serde(skip)]
+    pub(super) mistake: Option<String>,
 }
 
 pub(super) fn may_be_in_name(c: char) -> bool {
@@ -56,7 +59,7 @@ impl McpTable {
         let for_http = self.bearer_token_env.is_some() || !self.headers.is_empty();
         let is_zero = [self.timeout, self.startup_timeout].iter().flatten().any(|span| span.0.is_zero());
         match (&self.command, &self.url) {
-            _ if self.disabled == Some(true) => Ok(()),
+            _ if self.disabled == Some(true) || self.mistake.is_some() => Ok(()),
             (Some(_), Some(_)) => Err("it has both a command and a url".into()),
             (None, None) => Err("it needs a command or a url".into()),
             (Some(_), _) if for_http => Err("headers and bearer_token_env need a url".into()),
@@ -84,6 +87,9 @@ impl McpTable {
 
     /// An error here depends on the environment or on another client's needs, so it costs only this server.
     fn server(&self, name: &str, folder: &Path, variables: &mut Variables) -> Result<McpServer, String> {
+        if let Some(mistake) = &self.mistake {
+            return Err(mistake.clone());
+        }
         if let Some(transport) = &self.unspoken_transport {
             return Err(format!(
                 "its type is {transport:?}, and relane speaks only stdio and streamable HTTP"

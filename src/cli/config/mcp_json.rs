@@ -62,10 +62,6 @@ impl ServersFile {
         Ok(Self { text: input::read_text(&path, FILE_MIB)?, path })
     }
 
-    pub(super) fn has_changed(&self) -> bool {
-        input::read_text(&self.path, FILE_MIB).map_or(true, |text| text != self.text)
-    }
-
     /// `folder` is where its programs start.
     pub(super) fn tables(&self, folder: &Path) -> Result<BTreeMap<String, McpTable>, Failure> {
         // Editors allow comments and trailing commas in it.
@@ -73,16 +69,22 @@ impl ServersFile {
             .map_err(|error| Failure::bad_input(self.path.display(), error))?;
         let mut tables = BTreeMap::new();
         for (given, entry) in document.servers {
-            let mistake = |cause: &dyn std::fmt::Display| {
-                Failure::bad_input(self.path.display(), format_args!("server {given:?}: {cause}"))
-            };
-            let entry: Entry = serde_path_to_error::deserialize(entry).map_err(|error| mistake(&error))?;
-            let table = entry.into_table(folder);
             let name = given.replace(|c| !super::mcp::may_be_in_name(c), "_");
-            table.check(&name).map_err(|cause| mistake(&cause))?;
-            if tables.insert(name.clone(), table).is_some() {
-                return Err(mistake(&format_args!("the tools of another are also named {name}__…")));
-            }
+            let read = || {
+                if tables.contains_key(&name) {
+                    return Err(format!("the tools of another are also named {name}__…"));
+                }
+                let entry: Entry =
+                    serde_path_to_error::deserialize(entry).map_err(|error| error.to_string())?;
+                let table = entry.into_table(folder);
+                table.check(&name).map(|()| table)
+            };
+            // The file is another client's, which may have kinds of entry that we do not know.
+            let table = read().unwrap_or_else(|cause| McpTable {
+                mistake: Some(format!("{}: server {given:?}: {cause}", self.path.display())),
+                ..McpTable::default()
+            });
+            tables.insert(name, table);
         }
         Ok(tables)
     }

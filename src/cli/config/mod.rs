@@ -24,6 +24,7 @@ use self::tools::ToolConfig;
 use super::exit::Failure;
 use super::input;
 use super::owner::{Credentials, Home};
+use super::protocol::Introduction;
 use crate::agent;
 use crate::error::suggestion;
 use crate::model::Model;
@@ -53,7 +54,8 @@ pub(super) struct Config {
     /// The file's absolute path, even if there is no such file.
     origin: PathBuf,
     was_asked_for: bool,
-    text: String,
+    /// Of the file and its `mcp_servers` file, wherever they lie.
+    pub(super) text_digest: String,
     /// Equal for two commands only if their tools would run alike.
     pub(super) digest: String,
 }
@@ -123,6 +125,8 @@ impl Config {
                 .map_err(|cause| source.mistake(table.span(), cause))?;
         }
         let digest = digest.finish();
+        let text_digest =
+            Fingerprint::default().text(&text).text(servers.file().map_or("", |file| &file.text)).finish();
         let origin = folder.join(path.file_name().unwrap_or_default());
         Ok(Self {
             file,
@@ -133,7 +137,7 @@ impl Config {
             workspace,
             origin,
             was_asked_for: asked_for.is_some(),
-            text,
+            text_digest,
             digest,
         })
     }
@@ -150,9 +154,22 @@ impl Config {
         self.file.retention.map(Into::into)
     }
 
-    pub(super) fn has_changed(&self) -> bool {
-        input::read_text(&self.origin, FILE_MIB).map_or(true, |text| text.replace("\r\n", "\n") != self.text)
-            || self.servers.file().is_some_and(|file| file.has_changed())
+    /// A warning, unless the daemon's settings are known to be these.
+    pub(super) fn difference_from(&self, daemon: &Introduction) -> Option<String> {
+        let ours = self.file_name()?;
+        match daemon {
+            Introduction::Daemon { text_digest, .. } if *text_digest == self.text_digest => None,
+            Introduction::Daemon { file: Some(file), .. } if *file == ours => {
+                Some(format!("{ours} has changed since the daemon started. Restart it for that to count."))
+            }
+            Introduction::Daemon { .. } => {
+                Some(format!("{ours} differs from the daemon's settings, and only those count."))
+            }
+            Introduction::Cluster if self.was_asked_for => {
+                Some(format!("{ours} may differ from the daemons' settings, and only those count."))
+            }
+            Introduction::Cluster | Introduction::Command => None,
+        }
     }
 
     pub(super) fn model(&self, name: &str) -> Option<&Arc<dyn Model>> {
@@ -170,6 +187,10 @@ impl Config {
     /// The settings file, if there is one.
     pub(super) fn file(&self) -> Option<&Path> {
         Some(self.origin.as_path()).filter(|file| file.exists())
+    }
+
+    pub(super) fn file_name(&self) -> Option<String> {
+        self.file().map(|file| file.to_string_lossy().into())
     }
 
     /// The variables that hold tokens or models' keys.
@@ -291,7 +312,8 @@ impl Config {
                     command.in_directory(&self.folder).with_output_folder(output).passing_env(&file.pass_env);
                 builder = builder.tool(command.with_setup(setup.clone()));
             }
-            builder.spec_mut(name).into_iter().for_each(|spec| tool.declare(spec));
+            let tool = tool.clone();
+            builder = builder.adjusting(name, move |spec| tool.declare(spec));
         }
         builder = self.servers.add_to(builder, self, home);
         for (name, model) in &self.models {

@@ -72,6 +72,7 @@ impl ToolConfig {
         set(&mut spec.destructive, table.destructive);
         set(&mut spec.exclusive, table.exclusive);
         set(&mut spec.timeout, table.timeout.map(|span| Some(span.0)));
+        spec.timeout_is_ceiling = table.timeout.is_some();
         set(&mut spec.probe_delay, table.probe_delay.map(|span| span.0));
         set(&mut spec.on_unknown, table.on_unknown.map(Some));
         set(&mut spec.on_repeat, table.on_repeat.map(Some));

@@ -1,17 +1,22 @@
 //! The owner's answer to each request.
 
 use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::json;
+use tokio::time::timeout;
 
 use super::{Owner, Standing};
 use crate::cli::exit::Failure;
-use crate::cli::protocol::{Connection, GREETING, Item, Reply, Request};
+use crate::cli::protocol::{Connection, Item, Reply, Request};
 use crate::cli::view;
-use crate::server::Desk;
-use crate::{Error, EventKind, Lane, Rejection, RunReport, Update};
+use crate::server::{Desk, Slot};
+use crate::{Error, Lane, Rejection, RunReport, Update};
 
 const LANES_PER_PAGE: usize = 500;
+/// For a request to arrive, once it has begun. An import is a long one.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Why an answer ends early.
 pub(super) enum Stop {
@@ -32,9 +37,22 @@ pub(super) struct Answer<'a> {
     pub(super) connection: &'a mut Connection,
 }
 
-pub(super) async fn serve(owner: Owner, mut connection: Connection, desk: Desk) -> io::Result<()> {
-    connection.send(&GREETING).await?;
-    let request = connection.receive_request(desk.as_operator().is_ok()).await?;
+/// This process's own command has no slot.
+pub(super) async fn serve(
+    owner: Owner,
+    mut connection: Connection,
+    desk: Desk,
+    slot: Option<Arc<Slot>>,
+) -> io::Result<()> {
+    connection.greet(&owner.introduction()).await?;
+    if let Some(slot) = &slot {
+        tokio::select! {
+            biased;
+            begun = connection.first_byte() => begun?,
+            () = slot.silent_too_long() => return Ok(()),
+        }
+    }
+    let request = timeout(REQUEST_TIMEOUT, connection.receive_request(desk.as_operator().is_ok())).await??;
     let last = match (Answer { owner: &owner, desk: &desk, connection: &mut connection }).to(request).await {
         Ok(()) => Reply::Done,
         Err(Stop::Error(Error::ShuttingDown)) => Reply::Closing,
@@ -68,7 +86,6 @@ impl Answer<'_> {
                 inner.yielded.cancel();
                 Err(Error::ShuttingDown.into())
             }
-            Request::IsDaemon => self.send(Item::Value(json!(inner.standing == Standing::Daemon))).await,
             Request::Tools { capability } => {
                 let tools = desk.lane("main")?.tools(capability).await?;
                 self.send_all(tools.iter().map(|tool| Item::Value(view::tables::tool_as_json(tool)))).await
@@ -95,7 +112,14 @@ impl Answer<'_> {
             Request::Import { text, to } => self.import(&text, to).await,
             Request::Fork { lane, at, to } => self.fork(&lane, at, &to).await,
             Request::Decide { call, lane, decision } => {
-                self.summarize(&desk.decide(call, lane.as_deref(), decision).await?).await
+                let lane = desk.decide(call, lane.as_deref(), decision).await?;
+                self.send(Item::Value(desk.shown(lane.name().to_owned()).into())).await?;
+                // A summary reads the whole batch again.
+                if inner.standing == Standing::Command { self.summarize(&lane).await } else { Ok(()) }
+            }
+            Request::CancelAll { lane, through } => {
+                let runs = desk.as_owner()?.lane(&lane)?.cancel_through(through).await?;
+                self.send_all(runs.into_iter().map(|run| Item::RunId { lane: lane.clone(), run })).await
             }
             Request::Cancel { lane, run, wait } => {
                 let lane = desk.as_owner()?.lane(&lane)?;
@@ -164,11 +188,9 @@ impl Answer<'_> {
     }
 
     async fn runs(&mut self, lane: &Lane, after: u64) -> Result<(), Stop> {
-        let mut events = lane.event_reader(after.max(lane.first_event().await? - 1));
-        while let Some(event) = events.next().await? {
-            if let EventKind::RunSubmitted { run, .. } = event.kind {
-                self.send_run(lane.report_from(run, event.seq).await?).await?;
-            }
+        let mut runs = lane.run_reader(after, usize::MAX).await?;
+        while let Some(report) = runs.next().await? {
+            self.send_run(report).await?;
         }
         Ok(())
     }
@@ -182,7 +204,7 @@ impl Answer<'_> {
     }
 
     pub(super) async fn send(&mut self, item: Item) -> Result<(), Stop> {
-        self.connection.send(&Reply::Item(item)).await.map_err(|error| match error.kind() {
+        self.connection.send(Reply::Item(item)).await.map_err(|error| match error.kind() {
             io::ErrorKind::InvalidInput => {
                 Rejection::TooLarge("the answer is over 4 GiB; read it with `events`".into()).into()
             }

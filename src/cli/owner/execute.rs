@@ -18,7 +18,7 @@ impl Answer<'_> {
         }
         let runs = match work {
             Work::Submit { lane, batch, key, preapproved, capability } => {
-                let (lane, batch) = (desk.lane(&lane)?, Batch::from_json(&batch)?);
+                let (lane, (batch, _memory)) = (desk.lane(&lane)?, Batch::parse(&batch)?);
                 let batch = if preapproved { batch.preapproved() } else { batch };
                 let batch = batch.with_key(&key).with_capability(capability);
                 self.behind_others(&lane, &key, lane.submit(batch)).await?
@@ -53,7 +53,7 @@ impl Answer<'_> {
             self.owner.0.yielded.cancel();
             return Err(Error::ShuttingDown.into());
         };
-        let our_file = ours.file().map(|file| file.to_string_lossy().into_owned());
+        let our_file = ours.file_name();
         match (self.owner.0.standing, theirs) {
             (Standing::Command, Some(theirs)) if theirs.digest == ours.digest => {
                 Ok(theirs.environment.and_then(|environment| environment.difference_from_ours()))
@@ -66,9 +66,6 @@ impl Answer<'_> {
                 Err(Rejection::Conflict(format!("this store's daemon runs with {ours}, and not with {file}"))
                     .into())
             }
-            (Standing::Daemon, Some(Settings { file: Some(file), .. })) if ours.has_changed() => Ok(Some(
-                format!("{file} has changed since the daemon started. Restart it for that to count."),
-            )),
             (Standing::Daemon | Standing::Guest, _) => Ok(None),
         }
     }

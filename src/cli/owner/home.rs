@@ -10,8 +10,11 @@ use std::time::Duration;
 use ulid::Ulid;
 
 use crate::cli::protocol::{SOCKET, socket_in};
+use crate::cli::user;
 
 const NODES: &str = "nodes";
+/// Only an owner makes these. The folder around them may have been made by anyone.
+pub(in crate::cli) const OWN_FOLDERS: [&str; 2] = ["sled", NODES];
 /// A younger socket may refuse connections only because it is not listening yet.
 const SETTLED: Duration = Duration::from_secs(10);
 
@@ -50,9 +53,10 @@ impl Home {
         self.folder.join("output")
     }
 
-    /// Whether an owner has made it. Merely listing the tools must create nothing.
+    /// Whether an owner of our user has made it. Merely listing the tools must create nothing in any other.
     pub(in crate::cli) fn is_in_use(&self) -> bool {
-        ["sled", NODES].iter().any(|name| self.folder.join(name).exists())
+        OWN_FOLDERS.iter().any(|name| self.folder.join(name).exists())
+            && user::check_is_ours(&self.folder).is_ok()
     }
 
     pub(super) fn remove_socket(&self) {

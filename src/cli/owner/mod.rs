@@ -17,17 +17,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use relane_storage::{MemoryStore, PostgresOptions};
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::UnixListener;
 use tokio_util::sync::CancellationToken;
 
 use self::backend::{Backend, failed_on};
 pub(super) use self::credentials::{CREDENTIAL_VARIABLE, Credentials};
-pub(super) use self::home::Home;
+pub(super) use self::home::{Home, OWN_FOLDERS};
 use super::config::Config;
 use super::place::{self, Place};
-use super::protocol::{self, Connection};
+use super::protocol::{self, Connection, Introduction};
+use super::user;
 use crate::runtime::Role;
-use crate::server::{Caller, Desk};
+use crate::server::{Caller, Desk, Slot, Slots};
 use crate::{Relane, Result};
 
 #[derive(Clone)]
@@ -82,6 +83,7 @@ impl Owner {
     pub(super) async fn open(place: &Place, config: Option<Arc<Config>>, standing: Standing) -> Result<Self> {
         let (backend, home) = match place {
             Place::Folder(folder) => {
+                user::check_is_ours(folder)?;
                 Backend::sled(folder).await.map(|(backend, home)| (backend, Some(home)))?
             }
             Place::Database(options) => {
@@ -109,6 +111,7 @@ impl Owner {
             if standing == Standing::Command && backend.is_served() { Standing::Guest } else { standing };
         let tools = config.as_ref().filter(|_| standing != Standing::Guest);
         if home.is_none() && tools.is_some() {
+            user::check_is_ours(place.folder())?;
             home = Some(Home::of_node(place.folder()).map_err(failed_on(place.folder()))?);
         }
         if let Some(Home { folder, .. }) = home.as_ref().filter(|_| standing == Standing::Daemon) {
@@ -165,32 +168,39 @@ impl Owner {
     }
 
     async fn accept(&self, listener: UnixListener) {
-        let ours = rustix::process::geteuid().as_raw();
+        let (ours, slots) = (rustix::process::geteuid().as_raw(), Slots::new());
         loop {
-            match listener.accept().await {
-                // The file's mode is set only after it is bound, so it cannot be the only guard.
-                Ok((stream, _)) if stream.peer_cred().is_ok_and(|peer| [ours, 0].contains(&peer.uid())) => {
-                    self.serve_locally(stream)
-                }
-                Ok(_) => {}
-                Err(_out_of_descriptors) => tokio::time::sleep(Duration::from_millis(50)).await,
+            let ((stream, _), slot) = slots.accept(|| listener.accept()).await;
+            // The file's mode is set only after it is bound, so it cannot be the only guard.
+            if stream.peer_cred().is_ok_and(|peer| [ours, 0].contains(&peer.uid())) {
+                self.serve(Connection::new(stream), self.local_desk(), Some(Arc::new(slot)));
             }
         }
     }
 
-    fn serve_locally(&self, stream: UnixStream) {
-        self.serve(Connection::new(stream), Desk::new(self.0.relane.clone(), Caller::LOCAL));
+    fn local_desk(&self) -> Desk {
+        Desk::new(self.0.relane.clone(), Caller::LOCAL)
     }
 
-    pub(super) fn serve(&self, connection: Connection, desk: Desk) {
-        tokio::spawn(answer::serve(self.clone(), connection, desk));
+    pub(super) fn serve(&self, connection: Connection, desk: Desk, slot: Option<Arc<Slot>>) {
+        tokio::spawn(answer::serve(self.clone(), connection, desk, slot));
     }
 
-    /// A connection for this process's own command.
-    pub(super) fn connect(&self) -> io::Result<Connection> {
-        let (ours, theirs) = UnixStream::pair()?;
-        self.serve_locally(theirs);
-        Ok(Connection::new(ours))
+    /// A connection for this process's own command. It takes no descriptor.
+    pub(super) fn connect(&self) -> Connection {
+        let (ours, theirs) = tokio::io::duplex(64 << 10);
+        self.serve(Connection::new(theirs), self.local_desk(), None);
+        Connection::new(ours)
+    }
+
+    fn introduction(&self) -> Introduction {
+        match (self.0.standing, &self.0.config) {
+            (Standing::Daemon, Some(config)) => {
+                Introduction::Daemon { file: config.file_name(), text_digest: config.text_digest.clone() }
+            }
+            (Standing::Guest, _) => Introduction::Cluster,
+            _ => Introduction::Command,
+        }
     }
 
     /// Until this, a daemon keeps commands that would start tools waiting.
@@ -202,11 +212,9 @@ impl Owner {
         self.0.relane.is_busy()
     }
 
-    /// Whether a command should look for an owner afresh. A guest's daemons may all have gone.
+    /// Whether a command should look for an owner afresh.
     pub(super) fn has_yielded(&self) -> bool {
         self.0.yielded.is_cancelled()
-            || (self.0.standing == Standing::Guest
-                && !self.0.backend.as_ref().is_some_and(Backend::is_served))
     }
 
     /// The socket stays up while calls drain, since they may need it for their memos.

@@ -16,10 +16,13 @@ use super::environment::Environment;
 use super::exit::{Exit, Failure};
 use super::owner::{Owner, Standing};
 use super::place::Place;
-use super::protocol::{Connection, GREETING, Item, Operation, Reply, Request, SOCKET, Settings, Work};
+use super::protocol::{
+    Connection, GREETING, Introduction, Operation, Reply, Request, SOCKET, Settings, Work,
+};
 use super::tunnel::Remote;
-use super::view;
+use super::{user, view};
 use crate::Error;
+use crate::sync::Lock;
 
 const RETRY: Duration = Duration::from_millis(20);
 /// After yielding the store, how long to leave it to the process that asked for it.
@@ -31,7 +34,11 @@ const SILENT_WAIT: Duration = Duration::from_secs(2);
 pub(super) struct Session {
     place: Place,
     remote: Option<Remote>,
-    has_connected: AtomicBool,
+    /// Once set, this process never opens the store to run its calls. They would run as another user, or with
+    /// another environment, than the ones before them.
+    has_met_daemon: AtomicBool,
+    /// The settings that the user takes to be in force, until they are compared with a daemon's.
+    expected: Lock<Option<Arc<Config>>>,
     /// Only a command that may start tools has one.
     config: Option<Arc<Config>>,
     owner: Mutex<Option<Owner>>,
@@ -41,13 +48,30 @@ impl Session {
     pub(super) fn new(global: &Global, config: Option<Config>) -> Result<Self, Failure> {
         let place = Place::parse("--store", &global.store)?;
         let remote = global.url.as_ref().map(|url| Remote::new(url, place.folder())).transpose()?;
+        let config = config.map(Arc::new);
         Ok(Self {
             place,
             remote,
-            config: config.map(Arc::new),
-            has_connected: AtomicBool::new(false),
+            expected: config.clone().into(),
+            config,
+            has_met_daemon: AtomicBool::new(false),
             owner: Mutex::default(),
         })
+    }
+
+    /// For a command that starts no tool here, but whose outcome depends on the settings.
+    pub(super) fn expect(&self, config: Config) {
+        *self.expected.lock() = Some(Arc::new(config));
+    }
+
+    fn meet(&self, owner: &Introduction) {
+        if matches!(owner, Introduction::Command) {
+            return;
+        }
+        self.has_met_daemon.store(true, Ordering::Relaxed);
+        if let Some(warning) = self.expected.lock().take().and_then(|config| config.difference_from(owner)) {
+            view::note(warning);
+        }
     }
 
     pub(super) fn place(&self) -> &Place {
@@ -74,7 +98,10 @@ impl Session {
             return true;
         }
         let Some(mut connection) = self.find_owner().await else { return false };
-        matches!(connection.ask_once(&Request::IsDaemon).await, Ok(Reply::Item(Item::Value(answer))) if answer == true)
+        if let Ok(Ok(Ok(owner))) = timeout(SILENT_WAIT, connection.receive_introduction()).await {
+            self.meet(&owner);
+        }
+        self.has_met_daemon.load(Ordering::Relaxed)
     }
 
     pub(super) fn config(&self) -> Option<&Config> {
@@ -114,7 +141,7 @@ impl Session {
     pub(super) fn execute(&self, work: Work) -> Request {
         let settings = self.config.as_ref().map(|config| Settings {
             digest: config.digest.clone(),
-            file: config.file().map(|file| file.to_string_lossy().into()),
+            file: config.file_name(),
             environment: (!matches!(work, Work::Finish { .. })).then(Environment::ours),
         });
         Request::Execute { settings, work }
@@ -137,34 +164,42 @@ impl Session {
 
     async fn connect(&self, request: &Request) -> Result<Connection, Failure> {
         let (started, mut told) = (Instant::now(), false);
+        let needs_daemon = self.has_met_daemon.load(Ordering::Relaxed);
         while started.elapsed() < PATIENCE {
             let found = match &self.remote {
                 Some(remote) => match remote.connect().await? {
                     // A daemon that was there may be restarting. One that never was is a mistake.
-                    Err(unreachable) if !self.has_connected.load(Ordering::Relaxed) => {
-                        return Err(unreachable);
-                    }
-                    connected => {
-                        connected.ok().inspect(|_| self.has_connected.store(true, Ordering::Relaxed))
-                    }
+                    Err(unreachable) if !needs_daemon => return Err(unreachable),
+                    connected => connected.ok(),
                 },
                 None => self.find_or_become_owner(request).await?,
             };
             if let Some(mut connection) = found {
-                match timeout(SILENT_WAIT, connection.receive::<String>()).await {
-                    Ok(Ok(greeting)) if greeting == GREETING => return Ok(connection),
-                    Ok(Ok(other)) => {
+                match timeout(SILENT_WAIT, connection.receive_introduction()).await {
+                    Ok(Ok(Ok(Introduction::Command)))
+                        if needs_daemon && matches!(request, Request::Execute { .. }) => {}
+                    Ok(Ok(Ok(owner))) => {
+                        self.meet(&owner);
+                        return Ok(connection);
+                    }
+                    Ok(Ok(Err(other))) => {
                         return Err(self.failure(format_args!("is open in {other}, and this is {GREETING}")));
                     }
                     Ok(Err(_)) | Err(_) => {}
                 }
             }
             if started.elapsed() >= SILENT_WAIT && !std::mem::replace(&mut told, true) {
-                view::note(format_args!("Waiting for the process that has the store {} open.", self.name()));
+                view::note(match needs_daemon {
+                    true => format!("Waiting for the daemon of the store {} to come back.", self.name()),
+                    false => format!("Waiting for the process that has the store {} open.", self.name()),
+                });
             }
             sleep(RETRY).await;
         }
-        Err(self.failure("is open in another process, which does not answer"))
+        Err(self.failure(match needs_daemon {
+            true => "has lost its daemon, which did not come back in 60 s. Stored work goes on when the daemon starts",
+            false => "is open in another process, which does not answer",
+        }))
     }
 
     async fn find_or_become_owner(&self, request: &Request) -> Result<Option<Connection>, Failure> {
@@ -174,25 +209,29 @@ impl Session {
             sleep(STAND_BACK).await;
         }
         if ours.is_none() {
-            if let Some(connection) = self.find_owner().await {
-                return Ok(Some(connection));
+            let found = self.find_owner().await;
+            if found.is_some() || self.has_met_daemon.load(Ordering::Relaxed) {
+                return Ok(found);
             }
-            let creates = matches!(request, Request::Execute { work, .. } if work.submits())
-                || matches!(request, Request::Operate(Operation::Credit { .. }) | Request::Import { .. });
-            let opened = if creates || self.has_store() {
-                Owner::open(&self.place, self.config.clone(), Standing::Command).await
-            } else {
-                Owner::of_nothing(self.config.clone()).await
-            };
-            *ours = match opened {
+            *ours = match self.open_for(request).await {
                 Err(Error::Store(StoreError::Locked(_))) => None,
                 opened => Some(opened?),
             };
         }
-        ours.as_ref()
-            .map(Owner::connect)
-            .transpose()
-            .map_err(|error| self.failure(format_args!("cannot be reached: {error}")))
+        Ok(ours.as_ref().map(Owner::connect))
+    }
+
+    async fn open_for(&self, request: &Request) -> Result<Owner, Error> {
+        let creates = matches!(request, Request::Execute { work, .. } if work.submits())
+            || matches!(request, Request::Operate(Operation::Credit { .. }) | Request::Import { .. });
+        if !creates && !self.has_store() {
+            return Owner::of_nothing(self.config.clone()).await;
+        }
+        let only_forecasts = matches!(request, Request::Execute { work: Work::Forecast { .. }, .. });
+        if only_forecasts || (self.config.is_none() && !self.place.is_database()) {
+            user::become_its_user(self.place.folder())?;
+        }
+        Owner::open(&self.place, self.config.clone(), Standing::Command).await
     }
 
     fn failure(&self, what: impl std::fmt::Display) -> Failure {

@@ -21,6 +21,8 @@ use super::args::{DEFAULT_STORE, Global};
 use super::exit::{Exit, Failure};
 use super::place::Place;
 
+const PIECE_BYTES: usize = 1 << 20;
+
 /// Standard output.
 pub(super) struct Out {
     pub(super) json: bool,
@@ -63,14 +65,26 @@ impl Out {
         for_people: impl FnOnce(&[T]) -> String,
     ) -> Result<(), Failure> {
         if !self.json {
-            return self.write(format!("{}\n", text::harmless(&for_people(values.as_ref()))).as_bytes());
+            return self.write_line(&for_people(values.as_ref()), text::harmless);
         }
         values.as_ref().iter().try_for_each(|value| self.print_json(value))
     }
 
     pub(super) fn print_json(&self, value: &impl Serialize) -> Result<(), Failure> {
         let json = serde_json::to_string(value).map_err(|error| Failure::new(Exit::Failed, error))?;
-        self.write(format!("{}\n", text::harmless_json(&json)).as_bytes())
+        self.write_line(&json, text::harmless_json)
+    }
+
+    /// Escapes a piece at a time, since a report may have many megabytes.
+    fn write_line(&self, mut line: &str, escape: fn(&str) -> String) -> Result<(), Failure> {
+        while line.len() > PIECE_BYTES {
+            let end = line.floor_char_boundary(PIECE_BYTES);
+            // CRLF is one line break.
+            let (piece, rest) = line.split_at(end - usize::from(line[..end].ends_with('\r')));
+            self.write(escape(piece).as_bytes())?;
+            line = rest;
+        }
+        self.write((escape(line) + "\n").as_bytes())
     }
 
     /// A reader that has gone, as `head` does, is no error.

@@ -120,7 +120,7 @@ pub(super) fn memos(memos: &BTreeMap<String, Value>) -> String {
 pub(in crate::cli) fn next_steps(run: &RunReport, relane: &str) -> Vec<String> {
     const MOST: usize = 10;
     let step = |call: &CallReport| {
-        let (id, tool) = (call.call, &call.tool);
+        let (id, tool, attempt) = (call.call, &call.tool, call.attempts);
         Some(match (call.needs, call.repeats) {
             (Some(Need::Approval), Some(earlier)) => {
                 format!(
@@ -132,13 +132,14 @@ pub(in crate::cli) fn next_steps(run: &RunReport, relane: &str) -> Vec<String> {
             }
             (Some(Need::Resolution), _) => {
                 format!(
-                    "{tool} is held. Find out whether it took effect, then:\n  {relane} resolve {id} --as succeeded|failed|retry"
+                    "{tool} is held. Work that it began elsewhere may still be under way. Find out whether it took effect, \
+                     then:\n  {relane} resolve {id} --as succeeded|failed|retry --attempt {attempt}"
                 )
             }
             (None, _) if call.subagent_waits => format!("A subagent waits for a person:\n  {relane} pending"),
             (None, _) if call.is_unresolved() => {
                 format!(
-                    "{tool} may or may not have taken effect. Once you know:\n  {relane} resolve {id} --as succeeded|failed"
+                    "{tool} may or may not have taken effect. Once you know:\n  {relane} resolve {id} --as succeeded|failed --attempt {attempt}"
                 )
             }
             (None, _) => return None,

@@ -1,10 +1,12 @@
+use std::collections::HashMap;
+
 use comfy_table::{Table, presets};
 use serde_json::{Value, json};
 
 use super::text;
 use crate::machine::Forecast;
 use crate::server::Spending;
-use crate::{LaneSummary, Need, Pending, ToolSpec};
+use crate::{CallId, LaneSummary, Need, Pending, ToolSpec};
 
 const CELL_WIDTH: usize = 130;
 
@@ -96,9 +98,10 @@ pub(in crate::cli) fn forecasts(forecasts: &[Forecast]) -> String {
 
 /// Not a table: whoever decides must see the arguments whole.
 pub(in crate::cli) fn pending(pending: &[Pending], relane: &str) -> String {
+    let mut copies = HashMap::<CallId, usize>::new();
+    pending.iter().for_each(|call| *copies.entry(call.call).or_default() += 1);
     let entry = |call: &Pending| {
-        let is_copied = pending.iter().any(|other| other.call == call.call && other.lane != call.lane);
-        let id = if is_copied {
+        let id = if copies[&call.call] > 1 {
             format!("{} --lane {}", call.call, super::shell_word(&call.lane))
         } else {
             call.call.to_string()
@@ -108,8 +111,11 @@ pub(in crate::cli) fn pending(pending: &[Pending], relane: &str) -> String {
             Need::Resolution => {
                 let verdicts =
                     ["succeeded", "failed"].into_iter().chain(call.outcome.is_none().then_some("retry"));
-                Vec::from_iter(verdicts.map(|verdict| format!("{relane} resolve {id} --as {verdict}")))
-                    .join("\n  ")
+                let attempt = call.attempt.map(|attempt| format!(" --attempt {attempt}")).unwrap_or_default();
+                Vec::from_iter(
+                    verdicts.map(|verdict| format!("{relane} resolve {id} --as {verdict}{attempt}")),
+                )
+                .join("\n  ")
             }
         };
         format!("{}\n  {commands}", waiting_call(call))
@@ -142,6 +148,10 @@ pub(super) fn waiting_call(call: &Pending) -> String {
         };
         lines +=
             &format!("\n  It was interrupted ({reason}) {when} {}, and may have taken effect.", call.since);
+        if call.outcome.is_none() {
+            // An unknown's text says so itself.
+            lines += " Work that it began elsewhere may still be under way.";
+        }
         lines += &text::indented(call.text.as_deref().unwrap_or_default());
     }
     lines + &super::runs::memos(&call.memos)

@@ -135,6 +135,12 @@ impl Call {
         self.rewritten_args.as_ref().unwrap_or(&self.issued_args)
     }
 
+    /// Its arguments in both forms, and the details that it keeps for its parent.
+    pub(crate) fn values(&self) -> impl Iterator<Item = &Value> {
+        let details = self.kept_result.as_ref().and_then(|(_, output)| output.details.as_ref());
+        [&*self.issued_args].into_iter().chain(self.rewritten_args.as_deref()).chain(details)
+    }
+
     pub(crate) fn was_issued_as(&self, planned: &PlannedCall) -> bool {
         self.tool == planned.tool && self.issued_args == planned.args
     }
@@ -147,6 +153,9 @@ impl Call {
     /// Both forms count, or a hook that adds a nonce would hide every repeat.
     pub(crate) fn fingerprints(&self, incidental: &[String]) -> impl Iterator<Item = String> {
         [&self.issued_args].into_iter().chain(&self.rewritten_args).map(move |args| {
+            if !incidental.iter().any(|name| args.get(name).is_some()) {
+                return Fingerprint::of_call(&self.tool, args);
+            }
             let mut args = Value::clone(args);
             args.as_object_mut()
                 .into_iter()

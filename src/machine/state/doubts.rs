@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::Call;
-use crate::record::{CallId, Event, EventKind, Outcome};
+use crate::record::{CallId, Event, EventKind, Optional, Outcome};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "BTreeMap<CallId, Doubt>", into = "BTreeMap<CallId, Doubt>")]
@@ -22,6 +22,8 @@ struct Doubt {
     run_seq: u64,
     /// The event that made its outcome `unknown`. Until then it is only interrupted.
     unknown_since: Option<u64>,
+    #[serde(default)]
+    attempt: Optional<u32>,
 }
 
 /// A call in doubt that looks like another. The greatest is the one that matters most.
@@ -49,6 +51,11 @@ impl Doubts {
 
     pub(crate) fn unknown_tool(&self, call: CallId) -> Option<&str> {
         self.by_call.get(&call).filter(|doubt| doubt.unknown_since.is_some()).map(|doubt| doubt.tool.as_str())
+    }
+
+    /// The attempt that is in doubt.
+    pub(crate) fn attempt_of(&self, call: CallId) -> Option<u32> {
+        self.by_call.get(&call)?.attempt.0
     }
 
     pub(crate) fn unknown_count(&self) -> usize {
@@ -93,7 +100,13 @@ impl Doubts {
                 let fingerprints = call.fingerprints(&call.incidental_args).collect();
                 self.insert(
                     id,
-                    Doubt { tool: call.tool.clone(), fingerprints, run_seq, unknown_since: None },
+                    Doubt {
+                        tool: call.tool.clone(),
+                        fingerprints,
+                        run_seq,
+                        unknown_since: None,
+                        attempt: Optional(Some(call.attempts)),
+                    },
                 );
             }
             EventKind::CallFinished { outcome: Outcome::Unknown, .. } => {

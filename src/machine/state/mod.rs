@@ -16,7 +16,9 @@ pub(crate) use self::run::{Batch, Run};
 pub(crate) use self::turns::{Phase, Turns};
 use crate::limits;
 use crate::policy::AGENT;
-use crate::record::{CallId, Ending, Event, EventKind, RunId, Source, Subject, Timestamp, Usage, Verdict};
+use crate::record::{
+    CallId, Ending, Event, EventKind, RunId, Source, Subject, Timestamp, Usage, Verdict, weight,
+};
 
 /// An event that cannot follow the ones before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -75,6 +77,18 @@ impl LaneState {
     pub(crate) fn open_calls(&self) -> impl Iterator<Item = (CallId, &Call)> {
         let batch = self.current().and_then(|run| run.batch.as_ref());
         batch.into_iter().flat_map(|batch| &batch.calls).map(|(&id, call)| (id, call))
+    }
+
+    /// Of its open batches' arguments and details.
+    pub(crate) fn weight(&self) -> usize {
+        self.runs.iter().filter_map(|run| run.batch.as_ref()).map(Batch::weight).sum()
+    }
+
+    /// For a snapshot, which has no weights.
+    pub(crate) fn weigh(&mut self) {
+        for batch in self.runs.iter_mut().filter_map(|run| run.batch.as_mut()) {
+            batch.add_weight(batch.calls.values().flat_map(Call::values).map(weight::of).sum());
+        }
     }
 
     /// The oldest event that unfinished work, an unresolved unknown or the model's context needs.
@@ -207,6 +221,7 @@ impl LaneState {
                     // What its subagent does is not seen here, and a fresh call would do it again.
                     call.nested.had_effects = true;
                 }
+                batch.add_weight(event.kind.json_weight());
                 batch.follow_nesting(index, &event.kind);
             }
         }

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::{Call, Misfit, Phase, Stage, Turns};
 use crate::policy::{LUA, READ_RESULT, is_among};
 use crate::record::{
-    CallId, Capability, Ending, Event, EventKind, FailureCause, Mode, Outcome, Reason, Replay, RunId, Usage,
-    json,
+    CallId, Capability, Ending, Event, EventKind, FailureCause, Mode, Optional, Outcome, Reason, Replay,
+    RunId, Usage, json,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -43,9 +43,20 @@ pub(crate) struct Batch {
     /// How many of the calls have their result in the transcript.
     pub(crate) placed: usize,
     pub(crate) result_bytes: usize,
+    /// Of its arguments and details. It is an estimate that may change, so it is not stored.
+    #[serde(skip)]
+    weight: Optional<usize>,
 }
 
 impl Batch {
+    pub(crate) fn weight(&self) -> usize {
+        self.weight.0.unwrap_or(0)
+    }
+
+    pub(super) fn add_weight(&mut self, weight: usize) {
+        self.weight.0 = Some(self.weight() + weight);
+    }
+
     /// What an event about the call at `index` means for its parent and its nested calls.
     pub(super) fn follow_nesting(&mut self, index: usize, kind: &EventKind) {
         if let &EventKind::NestedPlanned { call, position, ref calls } = kind {
@@ -172,6 +183,7 @@ impl Run {
                     nested_argument_bytes: 0,
                     placed: 0,
                     result_bytes: 0,
+                    weight: Optional(Some(event.kind.json_weight())),
                 });
             }
             (EventKind::BatchResumed { .. }, Some(batch), _) => {

@@ -7,6 +7,7 @@ use crate::limits;
 use crate::machine::results::brief;
 use crate::policy::complaint;
 use crate::record::FailureKind::{Degraded, Terminal};
+use crate::record::weight;
 use crate::record::{Ending, FailureCause, Finish, Source, json};
 
 pub(super) fn judge(scene: &Scene, finish: Finish) -> Step {
@@ -64,6 +65,9 @@ fn structured(schema: &jsonschema::Validator, answer: &str) -> Result<Value, Str
     let answer = answer.trim();
     let fenced = answer.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
     let bare = fenced.map_or(answer, |inner| inner.strip_prefix("json").unwrap_or(inner));
+    if weight::text_is_over(bare.as_bytes(), limits::MESSAGE_WEIGHT) {
+        return Err(format!("it {}", weight::too_heavy(limits::MESSAGE_WEIGHT)));
+    }
     let value = serde_json::from_str(bare).map_err(|error| format!("it is not JSON ({error})"))?;
     json::size(&value).ok_or_else(|| format!("it has {}", json::flaw()))?;
     complaint(schema, &value, "it").map_or(Ok(value), Err)

@@ -8,6 +8,7 @@ use crate::limits;
 use crate::machine::Machine;
 use crate::model::tokens::{tokens_in, weight_of_part};
 use crate::model::{ModelError, Part, Response, ToolCall};
+use crate::record::weight;
 use crate::record::{
     Bound, CallId, Ending, EventKind, FailureCause, FailureKind, Finish, PlannedCall, RunId, StoredCall,
     StoredPart, Usage, json,
@@ -21,6 +22,14 @@ impl Machine {
     pub(super) fn responded(&mut self, run: RunId, response: Response, ids: Vec<CallId>) {
         let Some(scene) = self.scene() else { return };
         let text = response.text();
+        let limit = self.rules.batch_weight.min(limits::MESSAGE_WEIGHT);
+        let calls = response.parts.iter().filter_map(Part::as_call);
+        if calls.map(|call| weight::of_text(call.args.as_json().as_bytes())).sum::<usize>() > limit {
+            return self.sample_failed(
+                run,
+                ModelError::terminal(format!("its response {}", weight::too_heavy(limit))),
+            );
+        }
         let args =
             Vec::from_iter(response.parts.iter().filter_map(Part::as_call).map(|call| call.args.to_value()));
         let rest = match (check_size(&response, &args), text.strip_prefix(scene.transcript.newest_text())) {

@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 use super::failure::Failure;
 use super::names::Names;
 use crate::batch::strict_json;
+use crate::limits;
 use crate::model::{Finish, Response, TextStream};
+use crate::record::weight;
 
 /// What one exchange's encoding and assembly both need.
 pub(super) struct Context<'a> {
@@ -39,6 +41,9 @@ pub(super) trait Assembly: Default + Send {
 
 /// Parses a body or an event, and fails if it reports an error.
 pub(super) fn payload(text: &str, context: &Context) -> Result<Value, Failure> {
+    if weight::text_is_over(text.as_bytes(), limits::MESSAGE_WEIGHT) {
+        return Err(Failure::terminal(format!("the response {}", weight::too_heavy(limits::MESSAGE_WEIGHT))));
+    }
     let value = strict_json::parse(text).or_else(|why| match serde_json::from_str(text) {
         // A repeated key or a rounded number does harm only in arguments.
         Ok(value) if !text.contains("\"input\"") && !text.contains("\"arguments\"") => Ok(value),

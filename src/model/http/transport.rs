@@ -31,12 +31,17 @@ pub(crate) fn connector(url: &Url) -> Result<reqwest::Client, String> {
         .connect_timeout(CONNECT_TIMEOUT);
     if target::is_loopback(url) {
         builder = builder.no_proxy();
-        if url.scheme() == "http" {
-            // A local model must work on a machine without certificates.
-            builder = builder.tls_certs_only([]);
-        }
+    }
+    // Plain HTTP must work on a machine without certificates.
+    if url.scheme() == "http" && (target::is_loopback(url) || !proxy_has_tls()) {
+        builder = builder.tls_certs_only([]);
     }
     builder.build().map_err(|error| format!("HTTP cannot be set up: {}", causes(&error)))
+}
+
+fn proxy_has_tls() -> bool {
+    let proxies = ["HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"].map(std::env::var_os);
+    proxies.iter().flatten().any(|proxy| proxy.as_encoded_bytes().starts_with(b"https:"))
 }
 
 /// A limit on a wait, with the words for having passed it.

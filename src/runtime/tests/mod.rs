@@ -3,6 +3,7 @@
 mod approvals;
 mod batches;
 mod cancelling;
+mod clocks;
 mod context;
 mod endings;
 mod guards;
@@ -12,7 +13,9 @@ mod nesting;
 #[cfg(feature = "postgres")]
 mod other_nodes;
 mod ownership;
+mod parking;
 mod puppet;
+mod reading;
 mod recovery;
 mod repeats;
 mod rig;

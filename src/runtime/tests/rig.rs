@@ -27,11 +27,16 @@ struct Outside {
     stored_seq: HashMap<String, u64>,
     stored_scratch: HashMap<String, BTreeSet<String>>,
     published_early: bool,
+    reads: usize,
 }
 
 impl World {
     pub(super) fn note(&self, what: impl Into<String>) {
         self.0.lock().trace.push(what.into());
+    }
+
+    pub(super) fn reads(&self) -> usize {
+        self.0.lock().reads
     }
 
     pub(super) fn close(&self, gates: &[&str]) {
@@ -145,10 +150,12 @@ impl Store for Spy {
     }
 
     async fn get(&self, key: &[u8]) -> storage::Result<Option<Vec<u8>>> {
+        self.world.0.lock().reads += 1;
         self.inner.get(key).await
     }
 
     async fn scan(&self, scan: Scan) -> storage::Result<Page> {
+        self.world.0.lock().reads += 1;
         self.inner.scan(scan).await
     }
 

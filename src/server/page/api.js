@@ -5,10 +5,10 @@
  *   updated_at: string }} Lane
  * @typedef {{ lane: string, call: string, tool: string, args: unknown, since: string,
  *   needs: "approval" | "resolution" | "unknown", reason?: string, repeats?: string, text?: string,
- *   memos?: object }} Question A call that a person can decide.
+ *   memos?: object, attempt?: number }} Question A call that a person can decide.
  * @typedef {{ call: string, tool: string, args: unknown, outcome: string | null, reason?: string,
  *   text: string, finished_at: string, memos?: object, decisions?: { verdict: string }[],
- *   nested?: CallReport[] }} CallReport
+ *   attempts: number, nested?: CallReport[] }} CallReport
  * @typedef {{ seq: number, at: string, type: string, [field: string]: any }} LaneEvent
  */
 

@@ -23,10 +23,11 @@ const KINDS = {
 };
 
 /** @param {Question} question */
-function explain({ needs, reason = "", repeats }) {
+function explain({ needs, reason = "", repeats, attempt }) {
   if (needs !== "approval") {
     const next = needs === "resolution" ? "Its run waits for you." : "Its run did not wait.";
-    return `Cut short (${spaced(reason)}), so it may have taken effect. ${next}`;
+    const cut = `Cut short (${spaced(reason)})${attempt ? ` in attempt ${attempt}` : ""}`;
+    return `${cut}, so it may have taken effect, or may still be under way. ${next}`;
   }
   return repeats
     ? `It repeats ${repeats}, which may have taken effect. It could do so twice.`
@@ -35,13 +36,14 @@ function explain({ needs, reason = "", repeats }) {
 
 /** @param {Question} question */
 function card(question) {
-  const { lane, call, tool, args, needs, since, text, memos } = question;
+  const { lane, call, tool, args, needs, since, text, memos, attempt = "" } = question;
   const { status, note, verdicts } = KINDS[needs];
   return h(
     "li",
     {
       class: "panel card",
-      "data-key": `${lane} ${call} ${needs}`,
+      "data-key": `${lane} ${call} ${needs} ${attempt}`,
+      "data-attempt": `${attempt}`,
       "data-call": call,
       "data-lane": lane,
       "data-subject": `${tool} in ${lane}`,
@@ -119,11 +121,13 @@ export async function decide(card, verdict) {
   const route = (/** @type {string} */ action) =>
     `v1/calls/${call}/${action}?${new URLSearchParams({ lane })}`;
   const note = card.querySelector("input")?.value || undefined;
+  const attempt = card.dataset.attempt ? Number(card.dataset.attempt) : undefined;
+  const output = verdict === "retry" ? undefined : note;
   try {
     if (verdict === "release") await post(`${lanePath(subject)}/release`, {});
     else if (verdict === "approve") await post(route("approve"), {});
     else if (verdict === "deny") await post(route("deny"), { reason: note });
-    else await post(route("resolve"), { as: verdict, output: verdict === "retry" ? undefined : note });
+    else await post(route("resolve"), { as: verdict, output, attempt });
     return { done: true, message: `${verdict === "release" ? "Released" : decided(verdict)}: ${subject}.` };
   } catch (error) {
     return { done: false, message: refusal(error) };

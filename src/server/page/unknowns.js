@@ -23,7 +23,8 @@ export async function findUnknowns({ lane, unknown, seq }) {
     for (let after = `${start}`; after && found.size < unknown; ) {
       const { runs, next } = await get(`${lanePath(lane)}/runs?after=${after}`);
       const calls = withNested(runs.flatMap((/** @type {{ results: unknown[] }} */ run) => run.results));
-      for (const { call, tool, args, reason, text, memos, finished_at } of calls.filter(isUnresolved)) {
+      for (const report of calls.filter(isUnresolved)) {
+        const { call, tool, args, reason, text, memos, attempts, finished_at } = report;
         found.set(call, {
           lane,
           call,
@@ -32,6 +33,7 @@ export async function findUnknowns({ lane, unknown, seq }) {
           reason,
           text,
           memos,
+          attempt: attempts,
           since: finished_at,
           needs: "unknown",
         });

@@ -1,17 +1,20 @@
-//! Server-sent events. A stream is pulled by its connection, so a slow reader only falls back on the store.
+//! Where a stream of server-sent events begins and ends.
+
+use std::convert::Infallible;
 
 use axum::Extension;
-use axum::extract::{Path, Query};
+use axum::body::Body;
+use axum::extract::{Path, Query, State};
 use axum::http::HeaderMap;
-use axum::response::sse::{self, KeepAlive, Sse};
+use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, stream};
+use futures_util::stream;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
 
-use crate::server::{Desk, Problem};
-use crate::{Error, Rejection, Subscription, Update};
+use crate::Rejection;
+use crate::server::streams::Stream;
+use crate::server::{Desk, Problem, Service};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -27,6 +30,7 @@ pub(super) struct Cursor {
 
 pub(super) async fn stream_events(
     Extension(desk): Extension<Desk>,
+    State(service): State<Service>,
     Path(lane): Path<String>,
     Query(cursor): Query<Cursor>,
     headers: HeaderMap,
@@ -38,11 +42,12 @@ pub(super) async fn stream_events(
             .ok_or(Rejection::Invalid("Last-Event-ID is not an event's number".into()))
     });
     let lane = desk.existing_lane(&lane).await?;
-    let after = match resumed.transpose()?.or(cursor.after) {
-        Some(after) => after,
-        None => lane.first_event().await? - 1,
-    };
-    let last = lane.summary().await?.seq;
+    let first = lane.first_event().await?;
+    let after = resumed.transpose()?.or(cursor.after).unwrap_or(first - 1);
+    if after < first - 1 {
+        return Err(Rejection::Pruned { first }.into());
+    }
+    let last = service.streams.in_turn(lane.summary()).await?.seq;
     if after > last {
         // Waiting would skip the events that take those numbers.
         return Err(Rejection::Conflict(format!(
@@ -51,34 +56,9 @@ pub(super) async fn stream_events(
         .into());
     }
     let until = if cursor.follow == Some(false) { last } else { u64::MAX };
-    let updates = stream::unfold(Some((lane.subscribe(after).await?, after)), move |reading| async move {
-        next(reading.filter(|&(_, sent)| sent < until)?, cursor.progress).await
-    });
-    // Some clients show nothing until the body has begun.
-    let updates = stream::iter([Ok(sse::Event::default().comment(""))]).chain(updates);
-    Ok(Sse::new(updates).keep_alive(KeepAlive::default()).into_response())
-}
-
-type Reading = (Subscription, u64);
-
-async fn next(
-    (mut updates, sent): Reading,
-    with_progress: bool,
-) -> Option<(Result<sse::Event, axum::Error>, Option<Reading>)> {
-    let frame = sse::Event::default();
-    loop {
-        return Some(match updates.next().await {
-            Ok(Update::Event(event)) => {
-                (frame.id(event.seq.to_string()).json_data(&event), Some((updates, event.seq)))
-            }
-            Ok(Update::Progress { call, output }) if with_progress => (
-                frame.event("progress").json_data(json!({"call": call, "text": output.to_text()})),
-                Some((updates, sent)),
-            ),
-            Ok(Update::Progress { .. }) => continue,
-            // The reader reconnects with its last id.
-            Err(Error::ShuttingDown) => return None,
-            Err(error) => (frame.event("error").json_data(Problem::from(error)), None),
-        });
-    }
+    let mut pieces = service.streams.start(Stream { lane, after, until, with_progress: cursor.progress });
+    let body = Body::from_stream(stream::poll_fn(move |context| {
+        pieces.poll_recv(context).map(|piece| piece.map(Ok::<_, Infallible>))
+    }));
+    Ok(([(CONTENT_TYPE, "text/event-stream")], body).into_response())
 }

@@ -9,12 +9,10 @@ use serde_json::Value;
 use super::{Answer, Paging};
 use crate::model::{ToolResult, http};
 use crate::server::Desk;
-use crate::{
-    CallId, CallReport, EventKind, LaneSummary, Outcome, Output, Pending, Rejection, Result, RunId, RunReport,
-};
+use crate::{CallId, CallReport, LaneSummary, Outcome, Output, Pending, Rejection, Result, RunId, RunReport};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
-/// A page of runs ends early once its results have this many bytes of text.
+/// A page of runs ends early once its calls weigh this much.
 const PAGE_BYTES: usize = 8 << 20;
 
 #[derive(Serialize, JsonSchema)]
@@ -92,18 +90,15 @@ pub(super) async fn list_runs(
     let lane = desk.existing_lane(&lane).await?;
     let after =
         if paging.after.is_empty() { 0 } else { paging.after.parse().map_err(|_| paging.bad_cursor())? };
-    let (mut events, mut runs, mut bytes) =
-        (lane.event_reader(after.max(lane.first_event().await? - 1)), Vec::<RunReport>::new(), 0);
-    while let Some(event) = events.next().await? {
-        let EventKind::RunSubmitted { run, .. } = event.kind else { continue };
-        if runs.len() == paging.limit() || bytes > PAGE_BYTES {
-            return Ok(Json(RunPage { runs, next: Some((event.seq - 1).to_string()) }));
-        }
-        let report = desk.shown(lane.report_from(run, event.seq).await?);
-        bytes += report.results.iter().map(|result| result.text.len()).sum::<usize>();
-        runs.push(report);
+    let (mut reader, mut runs, mut bytes) = (lane.run_reader(after, paging.limit()).await?, Vec::new(), 0);
+    while bytes <= PAGE_BYTES
+        && let Some(report) = reader.next().await?
+    {
+        bytes +=
+            report.results.iter().flat_map(CallReport::with_nested).map(CallReport::weight).sum::<usize>();
+        runs.push(desk.shown(report));
     }
-    Ok(Json(RunPage { runs, next: None }))
+    Ok(Json(RunPage { runs, next: reader.rest().await?.map(|first_seq| (first_seq - 1).to_string()) }))
 }
 
 pub(super) async fn get_run(

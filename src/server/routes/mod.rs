@@ -60,6 +60,7 @@ pub(super) fn all() -> Api {
         .gives::<look::PendingPage>(200);
     api.post("/v1/calls/{call}/approve", decide::approve, "Let a waiting call run")
         .query::<decide::Place>()
+        .body::<NoFields>(false)
         .gives::<decide::Decided>(200);
     api.post("/v1/calls/{call}/deny", decide::deny, "Refuse a waiting call")
         .query::<decide::Place>()
@@ -69,8 +70,8 @@ pub(super) fn all() -> Api {
         .query::<decide::Place>()
         .body::<decide::Resolving>(true)
         .gives::<decide::Decided>(200);
-    api.post("/v1/lanes/{lane}/cancel", decide::cancel, "End a run now")
-        .query::<decide::Which>()
+    api.post("/v1/lanes/{lane}/cancel", decide::cancel, "End a run now, or all of them")
+        .query::<decide::Cancelling>()
         .gives::<decide::Ending>(200);
     api.post("/v1/lanes/{lane}/stop", decide::stop, "End a run after its present turn")
         .query::<decide::Which>()
@@ -104,6 +105,11 @@ struct Paging {
     limit: Option<usize>,
 }
 
+/// A field here may change what its sender expects to happen, so it is refused and not ignored.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NoFields {}
+
 impl Paging {
     fn limit(&self) -> usize {
         self.limit.unwrap_or(100).clamp(1, 1000)
@@ -123,6 +129,7 @@ impl Paging {
 
 /// Whatever the content type says, since `curl -d` says it is a form. No body is an empty object.
 fn parse<T: DeserializeOwned>(body: &str) -> Result<T, Rejection> {
-    serde_json::from_str(if body.is_empty() { "{}" } else { body })
+    let body = body.trim_start_matches('\u{feff}');
+    serde_json::from_str(if matches!(body.trim(), "" | "null") { "{}" } else { body })
         .map_err(|error| Rejection::Invalid(format!("the body: {error}")))
 }

@@ -6,10 +6,11 @@ use relane_storage::StoreError;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Paging, parse};
+use super::{Answer, NoFields, Paging, parse};
 use crate::journal::UsageRow;
 use crate::record::DEFAULT_ACCOUNT;
-use crate::server::{Caller, Desk, Document, Problem, Service, Spending};
+use crate::runtime::Backlog;
+use crate::server::{Desk, Document, Problem, Service, Spending};
 use crate::{Error, Need, Rejection, RunId};
 
 #[derive(Serialize, JsonSchema)]
@@ -63,6 +64,7 @@ pub(super) async fn get_lane_usage(
 pub(super) async fn add_credits(
     Extension(desk): Extension<Desk>,
     Path(account): Path<String>,
+    _: Query<NoFields>,
     body: String,
 ) -> Answer<Balance> {
     let NewLot { id, credits } = parse(&body)?;
@@ -79,11 +81,11 @@ pub(super) async fn get_metrics(
         )
         .into());
     }
-    let pending = Desk::new(service.relane, Caller::LOCAL).pending("", usize::MAX).await?;
-    for need in [Need::Approval, Need::Resolution] {
-        let waiting = pending.iter().filter(|call| call.needs == need).count();
+    let Backlog { approvals, resolutions, unknowns } = service.relane.backlog().await?;
+    for (need, waiting) in [(Need::Approval, approvals), (Need::Resolution, resolutions)] {
         metrics::gauge!("relane_waiting_calls", "needs" => need.to_string()).set(waiting as f64);
     }
+    metrics::gauge!("relane_unresolved_unknowns").set(unknowns as f64);
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4")], (service.metrics)()).into_response())
 }
 

@@ -81,7 +81,8 @@ pub(super) async fn submit_batch(
     body: String,
 ) -> Stored {
     let handle = desk.as_owner()?.lane(&lane)?;
-    let batch = Batch::from_json(body.trim_start_matches('\u{feff}'))?.with_capability(options.capability);
+    let (batch, _memory) = Batch::parse(body.trim_start_matches('\u{feff}'))?;
+    let batch = batch.with_capability(options.capability);
     let batch = idempotency_key(&headers)?.into_iter().fold(batch, Batch::with_key);
     let run = handle.submit(if options.yes { batch.preapproved() } else { batch }).await?;
     Ok((StatusCode::ACCEPTED, Json(Accepted { lane, run })))

@@ -70,17 +70,14 @@ impl Tool for Bash {
     async fn call(&self, call: Invocation) -> Result<Output, ToolError> {
         let args: Args = call.parse_args()?;
         args.timeout.as_ref().map(Timeout::duration).transpose()?;
-        let mut command = self.0.command("bash", &call);
         let too_long = args.command.len() > ARGUMENT_BYTES && !args.command.contains('\0');
-        command.args(["-c", "--", if too_long { READ_AND_RUN } else { &args.command }]);
-        Program::spawn(
-            command,
-            too_long.then(|| args.command + "\0"),
-            Stderr::Merged,
-            self.0.overflow_of(&call),
-        )?
-        .run(&call)
-        .await
+        let run = || async {
+            let mut command = self.0.command("bash", &call);
+            command.args(["-c", "--", if too_long { READ_AND_RUN } else { &args.command }]);
+            let input = too_long.then(|| format!("{}\0", args.command));
+            Program::spawn(command, input, Stderr::Merged, self.0.overflow_of(&call))?.run(&call).await
+        };
+        call.wait_out_shortage(run).await
     }
 
     fn timeout_for(&self, args: &Value) -> Option<Duration> {

@@ -14,6 +14,7 @@ use serde::Deserialize;
 use super::on_disk;
 use super::paths::{Root, open_regular};
 use crate::record::{Content, Output};
+use crate::shortage::{Shortage, explained};
 use crate::tool::{FnTool, Invocation, tool};
 
 const READ_BYTES: usize = 256 << 10;
@@ -183,16 +184,32 @@ impl Search {
         root.dir.metadata(&start)?;
         // The walk only proposes names. Each file is opened through the workspace's handle.
         let start: std::path::PathBuf = root.path.join(start).components().collect();
-        for entry in ignore::WalkBuilder::new(start).sort_by_file_name(Ord::cmp).build().flatten() {
+        let mut unreadable = 0;
+        // One unreadable file does not spoil the search, but the result must not pass for a whole one.
+        let mut skip = |error: Option<&io::Error>| match error.filter(|error| error.is_shortage()) {
+            Some(shortage) => Err(explained(shortage, "it cannot be searched")),
+            None => {
+                unreadable += 1;
+                Ok(())
+            }
+        };
+        for entry in ignore::WalkBuilder::new(start).sort_by_file_name(Ord::cmp).build() {
+            let entry = match entry {
+                Ok(entry) => entry,
+                Err(error) => {
+                    skip(error.io_error())?;
+                    continue;
+                }
+            };
             let Ok(file) = entry.path().strip_prefix(&root.path) else { continue };
             let wanted =
                 self.glob.as_ref().is_none_or(|glob| glob.is_match(file) || glob.is_match(entry.file_name()));
             if wanted
                 && entry.file_type().is_some_and(|kind| kind.is_file())
                 && !root.is_protected(entry.path())
+                && let Err(error) = self.search_file(file)
             {
-                // One unreadable file does not spoil the search.
-                let _ = self.search_file(file);
+                skip(Some(&error))?;
             }
             if self.is_over() {
                 break;
@@ -201,7 +218,14 @@ impl Search {
         if self.found.len() > MATCHES {
             self.found[MATCHES] = format!("[There are more than {MATCHES} matches; narrow the search.]");
         }
-        Ok(Output::text(if self.found.is_empty() { "[No matches.]".into() } else { self.found.concat() }))
+        let mut output =
+            Output::text(if self.found.is_empty() { "[No matches.]".into() } else { self.found.concat() });
+        if unreadable > 0 {
+            output.push_text(format!(
+                "[Files or folders that could not be read, and were not searched: {unreadable}.]"
+            ));
+        }
+        Ok(output)
     }
 
     fn is_over(&self) -> bool {

@@ -20,6 +20,7 @@ use crate::limits;
 use crate::machine::Finding;
 use crate::policy::Access;
 use crate::record::{CallId, Output};
+use crate::shortage;
 use crate::tool::{FnTool, Invocation, ToolError, tool};
 
 const MEMO: &str = "change";
@@ -127,7 +128,10 @@ impl Files {
         let run = move |change: C, call: Invocation| files.clone().run(change, call);
         let probe = move |call| {
             let files = probed_files.clone();
-            async move { files.probe(call).await.unwrap_or_else(|error| Finding::Failed(error.message)) }
+            async move {
+                let found = shortage::wait_out(|| files.probe(&call)).await;
+                found.unwrap_or_else(|error| Finding::Failed(error.message))
+            }
         };
         tool(name, description, run)
             .with_probe(probe)
@@ -146,7 +150,11 @@ impl Files {
             applied = &mut applying => applied,
             () = call.cancelled() => applying.await,
         };
-        Ok(applied.unwrap_or_else(|error| Output::error(error.message)))
+        // Only an `Ok` still counts after a cancel.
+        applied.or_else(|error| match error {
+            ToolError { message, cut_short: None, is_shortage: false } => Ok(Output::error(message)),
+            error => Err(error),
+        })
     }
 
     async fn apply(&self, change: impl Change, call: &Invocation) -> Result<Output, ToolError> {
@@ -169,17 +177,21 @@ impl Files {
         let replacing = move || {
             // Held here, since this goes on even if the call is dropped, and its probe must wait for it.
             let _lock = lock;
-            replace(&root, &plan.file, &content, id).map(|()| Output::text(plan.summary))
+            replace(&root, &plan.file, &content, id)?;
+            Ok(sync_folders(&root, &plan.file).map(|()| Output::text(plan.summary)))
         };
-        on_disk(&path, replacing).await
+        // The file has changed by then. An ordinary error would invite the same edit again.
+        on_disk(&path, replacing).await?.map_err(|error| {
+            ToolError::lost_connection(format!("{path} was changed, but its folder was not synced: {error}"))
+        })
     }
 
-    async fn probe(&self, call: Invocation) -> Result<Finding, ToolError> {
+    async fn probe(&self, call: &Invocation) -> Result<Finding, ToolError> {
         let Some(plan) = call.memo::<Plan>(MEMO).await? else { return Ok(Finding::DidNotHappen) };
         let _lock = self.lock(&plan.file).await;
-        let root = self.root.clone();
+        let (root, draft) = (self.root.clone(), draft_of(&plan.file, call.id()));
         let comparing = move || {
-            let _ = root.dir.remove_file(draft_of(&plan.file, call.id()));
+            let _ = root.dir.remove_file(draft);
             match hash_of(&root, &plan.file)? {
                 Some(hash) if hash == plan.after => {
                     sync_folders(&root, &plan.file)?;
@@ -209,16 +221,15 @@ fn replace(root: &Root, file: &Path, content: &str, call: CallId) -> io::Result<
     let draft = draft_of(file, call);
     let renamed =
         write_draft(root, &draft, file, content).and_then(|()| root.dir.rename(&draft, &root.dir, file));
-    renamed.inspect_err(|_| drop(root.dir.remove_file(&draft)))?;
-    sync_folders(root, file)
-        .map_err(|error| refusal(format!("it was changed, but may not survive a power cut: {error}")))
+    renamed.inspect_err(|_| drop(root.dir.remove_file(&draft)))
 }
 
 fn write_draft(root: &Root, draft: &Path, original: &Path, content: &str) -> io::Result<()> {
     draft.parent().map(|folder| root.dir.create_dir_all(folder)).transpose()?;
     let mut file = root.dir.open_with(draft, OpenOptions::new().write(true).create(true).truncate(true))?;
-    if let Ok(original) = root.dir.metadata(original) {
-        file.set_permissions(original.permissions())?;
+    match root.dir.metadata(original) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        original => file.set_permissions(original?.permissions())?,
     }
     file.write_all(content.as_bytes())?;
     file.sync_all()

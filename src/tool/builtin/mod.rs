@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use self::paths::Root;
 use super::program::Surroundings;
-use super::{Tool, ToolError};
+use super::{FnTool, Tool, ToolError};
 
 /// A folder to work in, from which the built-in tools are made: `bash`, `read`, `list`, `search`, `write`,
 /// `edit`, `clock.now` and `sleep`.
@@ -74,25 +74,18 @@ impl Workspace {
         };
         let root = Arc::new(root);
         let [write, edit] = change::tools(&root);
-        let simple = [
-            browse::read(&root),
-            browse::list(&root),
-            browse::search(&root),
-            write,
-            edit,
-            time::now(),
-            time::sleep(),
-        ];
-
-        let simple = simple.into_iter().map(|tool| Arc::new(tool) as Arc<dyn Tool>);
+        let on_files = [browse::read(&root), browse::list(&root), browse::search(&root), write, edit];
+        let simple =
+            on_files.map(FnTool::waiting_out_shortage).into_iter().chain([time::now(), time::sleep()]);
+        let simple = simple.map(|tool| Arc::new(tool) as Arc<dyn Tool>);
         simple.chain([Arc::new(bash::Bash(shell)) as Arc<dyn Tool>]).collect()
     }
 }
 
-/// Does file work off the async threads. An error names `path`.
+/// Does file work off the async threads. An error names `path`, and must mean that nothing was changed.
 async fn on_disk<T: Send + 'static>(
     path: &str,
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> Result<T, ToolError> {
-    tokio::task::spawn_blocking(work).await?.map_err(|error| ToolError::new(format!("{path}: {error}")))
+    tokio::task::spawn_blocking(work).await?.map_err(|error| ToolError::unstarted(path, &error))
 }

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::clock;
 use crate::record::{Output, Timestamp};
 use crate::tool::{FnTool, Invocation, tool};
 
@@ -34,7 +35,7 @@ pub(super) fn sleep() -> FnTool {
         let wake = call.memo("wake").await?.unwrap_or(Timestamp::now().plus(duration));
         call.set_memo("wake", wake).await?;
         call.progress(Output::text(format!("sleeping until {wake}")));
-        tokio::time::sleep(wake.since(Timestamp::now())).await;
+        clock::sleep_until(wake).await;
         Ok(Output::text(format!("slept until {wake}")))
     };
     let description = "Wait for some seconds. A restart does not move the time of waking.";

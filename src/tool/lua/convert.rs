@@ -4,11 +4,27 @@ use mlua::{IntoLua, Lua, Table};
 use serde_json::{Map, Number, Value};
 
 use crate::limits;
+use crate::record::weight;
 
-/// What each value counts for, besides its text. It keeps a JSON tree near the size of Lua's own memory.
+/// What each value counts for against the limit on text, besides its own.
 const VALUE_BYTES: usize = 16;
 const PARSED_BYTES: usize = 2 << 20;
 const DEPTH: usize = 100;
+
+/// What is left of the limits on one value.
+struct Room {
+    bytes: usize,
+    weight: usize,
+}
+
+impl Room {
+    fn take(&mut self, bytes: usize, weight: usize) -> mlua::Result<()> {
+        let left = self.bytes.checked_sub(bytes).zip(self.weight.checked_sub(weight));
+        (self.bytes, self.weight) =
+            left.ok_or_else(|| mlua::Error::runtime("a value this large cannot be JSON"))?;
+        Ok(())
+    }
+}
 
 #[derive(Clone)]
 pub(super) struct Json {
@@ -31,6 +47,12 @@ impl Json {
             return Err(mlua::Error::runtime(format!(
                 "json.decode takes {} MiB at most",
                 PARSED_BYTES >> 20
+            )));
+        }
+        if weight::text_is_over(text, limits::MESSAGE_WEIGHT) {
+            return Err(mlua::Error::runtime(format!(
+                "this JSON {}",
+                weight::too_heavy(limits::MESSAGE_WEIGHT)
             )));
         }
         self.to_lua(
@@ -68,13 +90,16 @@ impl Json {
     }
 
     pub(super) fn of_lua(&self, value: &mlua::Value) -> mlua::Result<Value> {
-        self.within(value, DEPTH, &mut { limits::REQUEST_BYTES })
+        self.within(value, DEPTH, &mut Room { bytes: limits::REQUEST_BYTES, weight: limits::MESSAGE_WEIGHT })
     }
 
-    fn within(&self, value: &mlua::Value, depth: usize, room: &mut usize) -> mlua::Result<Value> {
+    fn within(&self, value: &mlua::Value, depth: usize, room: &mut Room) -> mlua::Result<Value> {
         let refuse = |what: &str| mlua::Error::runtime(format!("{what} cannot be JSON"));
-        let bytes = VALUE_BYTES + value.as_string().map_or(0, |text| text.as_bytes().len());
-        *room = room.checked_sub(bytes).ok_or_else(|| refuse("a value this large"))?;
+        let text = value.as_string().map(|text| text.as_bytes().len());
+        room.take(
+            VALUE_BYTES + text.unwrap_or(0),
+            weight::VALUE + text.map_or(0, |text| weight::STRING + text),
+        )?;
         let table = match value {
             mlua::Value::Nil => return Ok(Value::Null),
             _ if value.is_null() => return Ok(Value::Null),
@@ -98,6 +123,7 @@ impl Json {
         let count = entries.len() as u64;
         let is_list =
             entries.iter().all(|(key, _)| key.as_u64().is_some_and(|index| (1..=count).contains(&index)));
+        room.take(0, if is_list { weight::LIST } else { weight::OBJECT })?;
         if is_list && (count > 0 || table.metatable().as_ref() == Some(&self.array_mark)) {
             entries.sort_by_key(|(key, _)| key.as_u64());
             return Ok(entries.into_iter().map(|(_, value)| value).collect());

@@ -17,6 +17,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{FnTool, Invocation, ToolError, tool};
 use crate::batch::Call;
+use crate::memory::{self, Share};
 use crate::policy::LUA;
 use crate::record::{Output, Timestamp};
 
@@ -63,15 +64,20 @@ impl Drop for Leash {
 
 /// The `lua` tool, with which one call makes many. Each of those is validated, approved and recovered by itself.
 pub fn lua() -> FnTool {
-    tool(LUA, DESCRIPTION, run).read_only()
+    tool(LUA, DESCRIPTION, run).read_only().waiting_out_shortage()
 }
 
 async fn run(Args { script }: Args, call: Invocation) -> Result<Output, ToolError> {
+    let mut memory = Share::default();
+    if !memory.try_resize(sandbox::share_to_compute()) {
+        return Err(ToolError::shortage(format!("beside the work under way, the script {}", memory::lack())));
+    }
     let ((needs, mut needed), (end, ended)) = (mpsc::channel(1), oneshot::channel());
     let (leash, seed) = (Leash(Arc::default()), u128::from_be_bytes(call.id().to_bytes()) as i64);
     let stop = leash.0.clone();
     let thread = std::thread::Builder::new().name("relane-lua".into()).stack_size(STACK_BYTES);
-    thread.spawn(move || drop(end.send(sandbox::run(&script, seed, needs, stop))))?;
+    let started = thread.spawn(move || drop(end.send(sandbox::run(&script, seed, needs, stop, memory))));
+    started.map_err(|error| ToolError::unstarted("cannot start the script's thread", &error))?;
     let mut readings = 0;
     while let Some(need) = needed.recv().await {
         match need {

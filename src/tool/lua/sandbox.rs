@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mlua::{Function, HookTriggers, IntoLua, Lua, LuaOptions, MultiValue, StdLib, Table, VmState};
 use rustix::time::{ClockId, clock_gettime};
@@ -13,12 +13,15 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::convert::Json;
 use super::pattern::{self, Capture};
-use super::{Ended, Need};
+use super::{Ended, Need, STACK_BYTES};
 use crate::batch::Call;
+use crate::memory::{self, Share};
 use crate::record::Output;
 use crate::tool::ToolError;
+use crate::{limits, shortage};
 
 const MEMORY_BYTES: usize = 32 << 20;
+const MEMORY_PAUSE: Duration = Duration::from_millis(10);
 const INSTRUCTIONS: u64 = 50_000_000;
 const COMPUTING: Duration = Duration::from_secs(30);
 const PRINTED_BYTES: usize = 64 << 10;
@@ -28,6 +31,7 @@ const INSTRUCTIONS_PER_LOOK: u32 = 200;
 struct Host {
     needs: mpsc::Sender<Need>,
     stop: Arc<AtomicBool>,
+    memory: RefCell<Share>,
     instructions: Cell<u64>,
     printed: RefCell<String>,
     shown_bytes: Cell<usize>,
@@ -74,6 +78,25 @@ impl Host {
             .map_err(|error| self.fail(error))
     }
 
+    /// Calls may take days, and meanwhile the script needs only what it has in use.
+    fn ask_with_less_memory<T>(
+        &self,
+        lua: &Lua,
+        need: impl FnOnce(oneshot::Sender<Result<T, ToolError>>) -> Need,
+    ) -> mlua::Result<T> {
+        self.memory.borrow_mut().resize(lua.used_memory() + stack_share());
+        let (answer, started) = (self.ask(need)?, Instant::now());
+        while !self.memory.borrow_mut().try_resize(share_to_compute()) {
+            if started.elapsed() > shortage::LONGEST_WAIT {
+                // It has made calls, so this is no error after which it could simply be issued again.
+                return Err(self.fail(ToolError::lost_connection(format!("the script {}", memory::lack()))));
+            }
+            self.spend(0)?;
+            std::thread::sleep(MEMORY_PAUSE);
+        }
+        Ok(answer)
+    }
+
     fn print(&self, line: &[u8]) {
         let mut printed = self.printed.borrow_mut();
         if let Some(room) = PRINTED_BYTES.checked_sub(printed.len()) {
@@ -86,9 +109,25 @@ impl Host {
     }
 }
 
-pub(super) fn run(script: &str, seed: i64, needs: mpsc::Sender<Need>, stop: Arc<AtomicBool>) -> Ended {
+/// The most that a running script can take: Lua's own memory, and a value on its way in or out.
+pub(super) fn share_to_compute() -> usize {
+    (MEMORY_BYTES + limits::MESSAGE_WEIGHT + stack_share()).min(memory::for_one())
+}
+
+fn stack_share() -> usize {
+    if memory::address_space_limit().is_some() { STACK_BYTES } else { 0 }
+}
+
+pub(super) fn run(
+    script: &str,
+    seed: i64,
+    needs: mpsc::Sender<Need>,
+    stop: Arc<AtomicBool>,
+    memory: Share,
+) -> Ended {
     let (instructions, printed, shown_bytes, fatal) = Default::default();
-    let host = Rc::new(Host { needs, stop, instructions, printed, shown_bytes, fatal });
+    let host =
+        Rc::new(Host { needs, stop, memory: memory.into(), instructions, printed, shown_bytes, fatal });
     let returned = interpret(script, seed, &host).map_err(|error| ToolError::new(plain(&error)));
     Ended { printed: host.printed.take(), returned: host.fatal.take().map_or(returned, Err) }
 }
@@ -181,18 +220,24 @@ fn functions(lua: &Lua, host: &Rc<Host>, json: &Json) -> mlua::Result<Table> {
         }
     );
     add!("call", |lua, host, json, requests: mlua::Value| {
-        let requests: Vec<(String, Value)> =
-            serde_json::from_value(json.of_lua(&requests)?).map_err(mlua::Error::runtime)?;
-        let calls = requests.iter().map(|(tool, args)| Call::new(tool, args.clone())).collect();
-        let outputs = host.ask(|reply| Need::Calls(calls, reply))?;
-        let result = |((tool, _), output): (&(String, Value), Output)| {
+        // Moved, since deserializing would build each value again.
+        let malformed = || mlua::Error::runtime("a call needs a tool's name and its arguments");
+        let Value::Array(requests) = json.of_lua(&requests)? else { return Err(malformed()) };
+        let (mut tools, mut calls) = (Vec::new(), Vec::new());
+        for mut request in requests {
+            let tool = request[0].as_str().ok_or_else(malformed)?.to_owned();
+            calls.push(Call::new(&tool, request.get_mut(1).ok_or_else(malformed)?.take()));
+            tools.push(tool);
+        }
+        let outputs = host.ask_with_less_memory(lua, |reply| Need::Calls(calls, reply))?;
+        let result = |(tool, output): (&String, Output)| {
             let result = lua.create_table()?;
             result.set("failed", output.is_error)?;
             result.set("parts", output.content.len())?;
             result.set("value", json.to_lua(lua, &value_of(tool, output))?)?;
             Ok(result)
         };
-        requests.iter().zip(outputs).map(result).collect::<mlua::Result<Vec<Table>>>()
+        tools.iter().zip(outputs).map(result).collect::<mlua::Result<Vec<Table>>>()
     });
     Ok(table)
 }

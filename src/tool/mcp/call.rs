@@ -91,6 +91,23 @@ impl McpTool {
         outcome.map_err(|_| Setback::Unclear(format!("task {:?} has not ended", task.id)))?.map(Some)
     }
 
+    fn conclude(&self, call: &Invocation, setback: Setback) -> Result<Output, ToolError> {
+        let message = self.describe(&setback);
+        // An `Ok`, since only that still counts after a timeout or a cancel.
+        match setback {
+            Setback::Undelivered(_) if call.attempt() > 1 => {
+                Ok(Output::error(format!("The call was interrupted, and could not be sent again. {message}")))
+            }
+            Setback::Undelivered(_) => Ok(Output::error(format!("The call was not delivered. {message}"))),
+            Setback::Shortage(_) => Err(ToolError::shortage(message)),
+            Setback::Refused(_) => Ok(Output::error(message)),
+            Setback::Unclear(_) if self.spec.replay == Replay::Safe => Err(ToolError::new(message)),
+            Setback::Unclear(_) | Setback::Lost(_) | Setback::Dropped(_) => {
+                Err(ToolError::lost_connection(message))
+            }
+        }
+    }
+
     fn describe(&self, setback: &Setback) -> String {
         let settings = self.supply.settings();
         format!("MCP server {:?}: {}", settings.name, settings.quote(&setback.to_string()))
@@ -120,21 +137,10 @@ impl Tool for McpTool {
     }
 
     async fn call(&self, call: Invocation) -> Result<Output, ToolError> {
-        self.attempt(&call).await.or_else(|setback| {
-            let message = self.describe(&setback);
-            // An `Ok`, since only that still counts after a timeout or a cancel.
-            match setback {
-                Setback::Undelivered(_) if call.attempt() > 1 => Ok(Output::error(format!(
-                    "The call was interrupted, and could not be sent again. {message}"
-                ))),
-                Setback::Undelivered(_) => {
-                    Ok(Output::error(format!("The call was not delivered. {message}")))
-                }
-                Setback::Refused(_) => Ok(Output::error(message)),
-                Setback::Unclear(_) if self.spec.replay == Replay::Safe => Err(ToolError::new(message)),
-                Setback::Unclear(_) | Setback::Lost(_) => Err(ToolError::lost_connection(message)),
-            }
+        call.wait_out_shortage(|| async {
+            self.attempt(&call).await.or_else(|setback| self.conclude(&call, setback))
         })
+        .await
     }
 
     /// Never "did not happen": the protocol has no answer that would prove it.

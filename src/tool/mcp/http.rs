@@ -10,6 +10,7 @@ use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::common::client_side_sse::FixedInterval;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 
+use super::exchange::Client;
 use crate::limits;
 use crate::model::http::connector;
 
@@ -41,7 +42,7 @@ pub(crate) fn check(
 pub(super) fn transport(
     url: &str,
     headers: &BTreeMap<String, String>,
-) -> Result<StreamableHttpClientTransport<reqwest::Client>, String> {
+) -> Result<StreamableHttpClientTransport<Client>, String> {
     let (url, mut headers) = check(url, headers)?;
     // A request on a kept connection that the server is just closing would be in doubt for no reason.
     headers.insert(CONNECTION, HeaderValue::from_static("close"));
@@ -58,5 +59,5 @@ pub(super) fn transport(
         .max_sse_event_size(limits::RESULT_BYTES)
         .max_json_response_size(limits::RESULT_BYTES);
     config.retry_config = Arc::new(resuming);
-    Ok(StreamableHttpClientTransport::with_client(connector(&url)?, config))
+    Ok(StreamableHttpClientTransport::with_client(Client(connector(&url)?), config))
 }

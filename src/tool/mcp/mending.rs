@@ -1,10 +1,15 @@
-//! Broken Unicode in a program's output. `rmcp` would drop the line, and its call would wait for the timeout.
-//! A JavaScript server has only to cut a string in the middle of an emoji.
+//! Messages that `rmcp` must not get as they are: those that are too heavy to parse, and a program's broken Unicode.
+//! It would drop such a line, and its call would wait for the timeout. A JavaScript server has only to cut a string
+//! in the middle of an emoji.
 
+use rmcp::model::{ErrorCode, RequestId};
+use serde::Deserialize;
+use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream, duplex};
 use tokio::process::ChildStdout;
 
 use crate::limits;
+use crate::record::weight;
 
 const ESCAPE_BYTES: usize = r"\u0000".len();
 
@@ -16,12 +21,28 @@ pub(super) fn mended(output: ChildStdout) -> DuplexStream {
             // A longer line goes on in pieces, and is refused as a whole.
             let (mut piece, mut line) = ((&mut output).take(limits::RESULT_BYTES as u64), Vec::new());
             let Ok(1..) = piece.read_until(b'\n', &mut line).await else { return };
-            if ours.write_all(&mend(&line)).await.is_err() {
+            let line = mend(&line);
+            let stand_in = line.ends_with(b"\n").then(|| stand_in_if_heavy(&line)).flatten();
+            if ours.write_all(&stand_in.map_or(line, String::into_bytes)).await.is_err() {
                 return;
             }
         }
     });
     theirs
+}
+
+/// A line that answers the same request with an error, which says nothing of how the call ended.
+pub(super) fn stand_in_if_heavy(message: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Answer {
+        id: RequestId,
+    }
+    weight::text_is_over(message, limits::MESSAGE_WEIGHT).then(|| {
+        let id = serde_json::from_slice(message).ok().map(|answer: Answer| answer.id);
+        let why = format!("its answer {}", weight::too_heavy(limits::MESSAGE_WEIGHT));
+        let error = json!({"code": ErrorCode::INTERNAL_ERROR, "message": why});
+        format!("{}\n", json!({"jsonrpc": "2.0", "id": id, "error": error}))
+    })
 }
 
 fn mend(line: &[u8]) -> Vec<u8> {

@@ -3,6 +3,7 @@
 mod call;
 mod connection;
 mod content;
+mod exchange;
 mod http;
 mod inbox;
 mod listing;

@@ -1,24 +1,46 @@
 //! What a failed request says about its effect.
 
 use std::error::Error;
+use std::ops::RangeInclusive;
 use std::{fmt, io};
 
+use reqwest::StatusCode;
+use rmcp::model::ErrorData;
 use rmcp::service::{ClientInitializeError, ServiceError};
 use rmcp::transport::DynamicTransportError;
 use rmcp::transport::streamable_http_client::StreamableHttpError;
 
-type HttpError = StreamableHttpError<reqwest::Error>;
+use crate::shortage::Shortage;
+
+pub(super) type HttpError = StreamableHttpError<reqwest::Error>;
 
 /// `rmcp` makes this error up, when it cannot resume the answer to a request that the server has taken.
 const LOST_WITH_SESSION: &str = "Session expired (HTTP 404)";
 
+/// Proxies and the official SDKs send these for a request whose fate they do not know: a closed connection, a
+/// timeout, a cancel, and HTTP's statuses for the same.
+const DROPPED: [i32; 7] = [-32000, -32001, -32800, 408, 502, 503, 504];
+/// A request that cannot be parsed, or names no method, tool or resource; bad arguments, headers, capabilities or
+/// revision; and a sign-in that must come first.
+const NEVER_RAN: [i32; 9] = [-32700, -32600, -32601, -32002, -32602, -32020, -32021, -32022, -32042];
+/// JSON-RPC keeps these codes for itself. Any other is the tool's own word.
+const RESERVED: RangeInclusive<i32> = -32768..=-32000;
+/// These turn a request away before it is served. Others in the 400s, such as 408 and 499, can come after.
+const TURNED_AWAY: [u16; 20] =
+    [301, 302, 307, 308, 400, 401, 402, 403, 404, 405, 406, 407, 410, 411, 413, 414, 415, 422, 429, 431];
+
+#[derive(Debug)]
 pub(super) enum Setback {
     /// The request did not reach the server, or was turned away at its door.
     Undelivered(String),
-    /// The server answered with an error.
+    /// The same, since we are short of descriptors.
+    Shortage(String),
+    /// The server's answer proves that the tool did not run, or has run to its end.
     Refused(String),
     /// No answer came. Another attempt may get one.
     Lost(String),
+    /// The same, on the word of a server that is itself still there.
+    Dropped(String),
     /// An answer came that does not say how the call ended. Another attempt would get the same.
     Unclear(String),
 }
@@ -27,13 +49,30 @@ impl Setback {
     pub(super) fn of(error: ServiceError) -> Self {
         match error {
             ServiceError::McpError(error) if error.message == LOST_WITH_SESSION => Self::expired(),
-            ServiceError::McpError(error) => {
-                Self::Refused(format!("{} (error {})", error.message, error.code.0))
-            }
+            ServiceError::McpError(error) => Self::of_error(&error),
             ServiceError::TransportSend(error) => Self::of_transport(error),
             ServiceError::ResponseTooLarge { max_line_length } => Self::too_large(max_line_length),
             ServiceError::TransportClosed => Self::closed(),
             other => Self::Lost(other.to_string()),
+        }
+    }
+
+    pub(super) fn of_error(error: &ErrorData) -> Self {
+        match error.code.0 {
+            code if DROPPED.contains(&code) => Self::Dropped(quote(error)),
+            code if NEVER_RAN.contains(&code) || !RESERVED.contains(&code) => Self::Refused(quote(error)),
+            // An internal error can come from any layer, at any point.
+            _ => Self::Unclear(quote(error)),
+        }
+    }
+
+    /// For a status that is no success. It outweighs the code of the `error` in the body.
+    pub(super) fn of_status(status: StatusCode, error: Option<&ErrorData>) -> Self {
+        let why = error.map_or(format!("HTTP {status}"), |error| format!("HTTP {status}: {}", quote(error)));
+        match error {
+            _ if !TURNED_AWAY.contains(&status.as_u16()) => Self::Dropped(why),
+            Some(_) if matches!(status.as_u16(), 400 | 404) => Self::Refused(why),
+            _ => Self::Undelivered(why),
         }
     }
 
@@ -60,19 +99,18 @@ impl Setback {
 
     fn of_http(error: HttpError) -> Self {
         match error {
+            HttpError::Io(error) => error.downcast().unwrap_or_else(|error| Self::Lost(error.to_string())),
             HttpError::Client(error) if error.is_connect() => {
-                Self::Undelivered(format!("cannot connect: {}", root_cause(&error.without_url())))
+                let error = error.without_url();
+                let cause = root_cause(&error);
+                let is_shortage = cause.downcast_ref::<io::Error>().is_some_and(Shortage::is_shortage);
+                (if is_shortage { Self::Shortage } else { Self::Undelivered })(format!(
+                    "cannot connect: {cause}"
+                ))
             }
-            HttpError::Client(error) => Self::Lost(root_cause(&error.without_url())),
+            HttpError::Client(error) => Self::Lost(root_cause(&error.without_url()).to_string()),
             HttpError::AuthRequired(_) => Self::Undelivered("HTTP 401: it wants a valid token".into()),
             HttpError::InsufficientScope(_) => Self::Undelivered("HTTP 403: the token lacks a scope".into()),
-            HttpError::HttpStatus(error) if error.status == 429 => Self::Undelivered(error.to_string()),
-            // rmcp gives other statuses only as text.
-            HttpError::UnexpectedServerResponse(text)
-                if ["HTTP 307", "HTTP 308", "HTTP 4"].iter().any(|start| text.starts_with(start)) =>
-            {
-                Self::Undelivered(text.into())
-            }
             HttpError::ResponseBodyTooLarge { max_size } => Self::too_large(max_size),
             HttpError::SessionExpired => Self::expired(),
             other => Self::Lost(other.to_string()),
@@ -95,11 +133,22 @@ impl Setback {
 
 impl fmt::Display for Setback {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Undelivered(why) | Self::Refused(why) | Self::Lost(why) | Self::Unclear(why)) = self;
+        let (Self::Undelivered(why)
+        | Self::Shortage(why)
+        | Self::Refused(why)
+        | Self::Lost(why)
+        | Self::Dropped(why)
+        | Self::Unclear(why)) = self;
         f.write_str(why)
     }
 }
 
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+impl Error for Setback {}
+
+fn quote(error: &ErrorData) -> String {
+    format!("{} (error {})", error.message, error.code.0)
+}
+
+fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error)
 }

@@ -3,7 +3,10 @@
 use std::future::pending;
 use std::time::Duration;
 
-use rmcp::model::{CancelTaskParams, CancelTaskRequest, ClientRequest, GetTaskParams, GetTaskRequest};
+use rmcp::model::{
+    CancelTaskParams, CancelTaskRequest, ClientRequest, ErrorData, GetTaskParams, GetTaskRequest,
+};
+use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::sleep;
 
@@ -40,7 +43,7 @@ impl Task<'_> {
                 return Ok(Standing::Abandoned(format!("cannot be fetched: {why}")));
             }
             // It is the question that was not delivered. The call was.
-            Err(Setback::Undelivered(why)) => return Err(Setback::Lost(why)),
+            Err(Setback::Undelivered(why) | Setback::Shortage(why)) => return Err(Setback::Lost(why)),
             Err(setback) => return Err(setback),
         };
         let result = task.get_mut("result").map(Value::take).unwrap_or_default();
@@ -54,9 +57,15 @@ impl Task<'_> {
                 Standing::Working(Duration::from_millis(pause.clamp(SHORTEST_PAUSE_MS, LONGEST_PAUSE_MS)))
             }
             Some("completed") => Standing::Ended(content::output(result)?),
-            Some("failed") => Standing::Ended(Output::error(
-                task["error"]["message"].as_str().unwrap_or("The task failed."),
-            )),
+            // The task has ended, unless it only stood for work elsewhere, and has lost touch with that.
+            Some("failed") => {
+                match ErrorData::deserialize(&task["error"]).map(|error| Setback::of_error(&error)) {
+                    Ok(Setback::Dropped(why)) => Standing::Abandoned(format!("lost its work: {why}")),
+                    _ => Standing::Ended(Output::error(
+                        task["error"]["message"].as_str().unwrap_or("The task failed."),
+                    )),
+                }
+            }
             Some("cancelled") => Standing::Abandoned("was cancelled".into()),
             Some("input_required") => {
                 self.cancel().await;

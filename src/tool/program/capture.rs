@@ -28,6 +28,7 @@ pub(super) struct Capture {
 impl Capture {
     pub(super) fn open(path: Option<PathBuf>) -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
+        crate::shortage::check_reserve(&writer)?;
         Ok((Self { pipe: Some(Receiver::from_owned_fd(reader.into())?), path, ..Self::default() }, writer))
     }
 

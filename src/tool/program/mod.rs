@@ -89,7 +89,7 @@ impl Program {
             }
             Ok(Self { child, stdout: stdout_capture, stderr: stderr_capture })
         };
-        spawn().map_err(|error| ToolError::new(format!("cannot start {name:?}: {error}")))
+        spawn().map_err(|error| ToolError::unstarted(format_args!("cannot start {name:?}"), &error))
     }
 
     /// Streams the output to `call` until the program ends or the call is told to stop.
@@ -156,7 +156,7 @@ impl Program {
             call.progress(self.output_so_far());
             let signal = status.map(|status| status.signal().unwrap_or_default());
             let message = signal.map_or_else(|error| error.to_string(), |signal| format!("signal {signal}"));
-            return Err(ToolError { message, cut_short: Some(Reason::Killed) });
+            return Err(ToolError::cut_short(Reason::Killed, message));
         };
         let mut output = self.output_so_far();
         if code != 0 {

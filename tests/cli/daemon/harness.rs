@@ -56,7 +56,8 @@ impl Daemon {
         let log =
             (1..).map(|start| format!("daemon-{start}.log")).find(|log| !project.path(log).exists()).unwrap();
         let (mut command, log) = (project.command("serve --listen 127.0.0.1:0 --json"), project.path(&log));
-        adjust(command.stderr(File::create(&log).unwrap()));
+        adjust(&mut command);
+        command.stderr(File::create(&log).unwrap());
         let given = |name| command.get_envs().find(|(key, _)| *key == name)?.1?.to_str().map(str::to_owned);
         let (token, store) = (
             given("RELANE_TOKEN"),

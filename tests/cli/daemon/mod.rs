@@ -3,6 +3,8 @@
 mod access;
 mod cluster;
 mod commands;
+mod crowds;
+mod deciding;
 mod events;
 mod harness;
 mod http;
@@ -12,6 +14,7 @@ mod outsiders;
 mod page;
 mod restarts;
 mod upkeep;
+mod users;
 mod watching;
 
 use serde_json::{Value, json};

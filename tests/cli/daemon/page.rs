@@ -1,6 +1,6 @@
 //! The inspector page.
 
-use std::fs::{self, File};
+use std::fs;
 use std::process::{Command, Stdio};
 
 use super::*;
@@ -90,10 +90,7 @@ fn an_operator_sees_a_crash_and_resolves_its_held_call_by_keyboard() {
     let again = format!("serve --listen {} --json", daemon.url.trim_start_matches("http://"));
     daemon.kill();
     reach("noticed");
-    let daemon = Daemon::start_with(&project, |command| {
-        *command = project.command(&again);
-        command.stderr(File::create(project.path("daemon.log")).unwrap());
-    });
+    let daemon = Daemon::start_with(&project, |command| *command = project.command(&again));
     wait_until(|| project.noted("fetch") == 2);
     project.write("restarted", "");
     browser.finish().exits(0);
@@ -103,6 +100,7 @@ fn an_operator_sees_a_crash_and_resolves_its_held_call_by_keyboard() {
     let decision = |index: usize| &report["results"][index]["decisions"][0];
     assert_eq!([&decision(2)["verdict"], &decision(2)["note"]], ["succeeded", "It is in the outbox."]);
     assert_eq!(decision(3)["verdict"], "failed");
+    assert_eq!([&decision(2)["attempt"], &decision(3)["attempt"]], [1, 1]);
     assert_eq!(daemon.settled(&asking)["status"], "completed");
     assert_eq!(["charge", "email", "post", "approved"].map(|name| project.noted(name)), [1; 4]);
 }

@@ -185,3 +185,14 @@ fn pruning_leaves_whole_lanes_beside_work_and_after_a_kill() {
         daemon.get(run).refused(404, "not_found");
     }
 }
+
+#[test]
+fn compactions_and_a_backup_at_once_take_turns() {
+    let project = Project::new();
+    let daemon = Daemon::start(&project);
+    daemon.run("main", json!(vec![instant()[0].take(); 2000]));
+    let running = ["compact", "compact", "backup b", "compact"]
+        .map(|command| Running::of(&mut project.command(command), ""));
+    running.into_iter().for_each(|running| drop(running.finish().exits(0)));
+    project.relane("verify").exits(0);
+}

@@ -121,3 +121,31 @@ fn a_servers_text_cannot_steer_the_terminal_and_only_the_end_of_its_stderr_is_ke
     assert!(shown.contains("*** last words") && shown.contains("schemaless"), "{shown}");
     assert!(!shown.contains('\u{1b}') && shown.len() < 8000, "{shown:?}");
 }
+
+#[test]
+fn a_server_that_has_lost_a_call_is_kept_and_only_a_safe_call_is_sent_again() {
+    let project = with_mock("", "trust_annotations = true");
+    let lost = |code: i32| json!({"refuse": "Connection closed", "code": code});
+    let ran = project.run(in_turn([
+        act(lost(-32000)),
+        act(lost(-32603)),
+        call("m__look", lost(-32603)),
+        call("m__put", lost(-32000)),
+        act(json!({"rows": 100_000})),
+    ]));
+    assert_eq!(ran.each("outcome"), json!(["unknown", "unknown", "error", "unknown", "unknown"]));
+    assert_eq!((ran.each("attempts"), project.noted("started")), (json!([1, 1, 1, 5, 1]), 1));
+    assert_text_has(&ran, 4, "too many small values");
+}
+
+#[test]
+fn the_notice_of_a_timeout_says_that_the_work_may_go_on_wherever_that_matters() {
+    let project = with_mock("", "trust_annotations = true\ntimeout = '1s'\n[tools.bash]\ntimeout = '1s'");
+    let slow = |tool| call(tool, json!({"gate": "never"}));
+    let ran = project.run(json!([slow("m__act"), slow("m__put"), slow("m__look"), bash("sh gate never")]));
+    let may_go_on = Vec::from_iter(
+        (0..4).map(|index| ran.each("text")[index].to_string().contains("may still be under way")),
+    );
+    assert_eq!(may_go_on, [true, true, false, false]);
+    assert_text_has(&ran, 3, "Its processes have ended, but a request that they sent may still take effect");
+}

@@ -37,6 +37,8 @@ fn a_request_that_may_have_been_served_is_unknown_and_is_not_sent_again() {
         ("old", json!({"hang_up": null, "progress": "mid-stream"}), "unknown"),
         ("new", json!({"hang_up": 502}), "unknown"),
         ("old", json!({"hang_up": 404}), "unknown"),
+        ("new", json!({"hang_up": 408}), "unknown"),
+        ("new", json!({"hang_up": 499}), "unknown"),
         ("new", json!({"hang_up": 401}), "error"),
         ("new", json!({"hang_up": 429}), "error"),
     ] {
@@ -83,4 +85,52 @@ fn a_cancel_is_passed_on_in_either_revision() {
         running.finish().exits(4);
         wait_until(|| project.noted("cancelled") == 1);
     }
+}
+
+#[test]
+fn an_error_in_the_body_is_final_only_if_it_proves_how_the_call_ended() {
+    let cases = [
+        (200, -32000, "Connection closed", "unknown"),
+        (500, -32603, "Session terminated before the request completed", "unknown"),
+        (504, -32001, "Request timed out", "unknown"),
+        (502, 7, "Upstream failed", "unknown"),
+        (400, -32000, "Bad Request: No valid session ID provided", "error"),
+        (200, -32602, "Unknown tool", "error"),
+        (200, 7, "Card declined", "error"),
+    ];
+    for manner in ["new", "old"] {
+        let (project, _server) = over_http(manner, "");
+        let calls = cases.map(|(status, code, message, _)| {
+            act(json!({"hang_up": status, "body": {"error": {"code": code, "message": message}}}))
+        });
+        let ran = project.run(in_turn(calls.clone()));
+        assert_eq!(ran.each("outcome"), json!(cases.map(|case| case.3)), "{manner}");
+        assert_eq!(ran.each("reason").as_array().unwrap()[..4], ["lost_connection"; 4]);
+        cases.iter().enumerate().for_each(|(index, case)| assert_text_has(&ran, index, case.2));
+
+        project.run(json!([calls[0]])).exits(3).says("may already have taken effect");
+        assert_eq!(project.noted("effect"), cases.len());
+    }
+}
+
+#[test]
+fn an_answer_in_plain_json_is_read_and_one_with_too_many_values_is_not_parsed() {
+    let (project, _server) = over_http("new", "");
+    let plain = json!({"hang_up": 200, "body": {"result": {"content": [{"type": "text", "text": "plain"}]}}});
+    let ran = project.run(in_turn([act(plain), act(json!({"rows": 100_000}))]));
+    assert_eq!((ran.each("outcome"), &ran.each("text")[0]), (json!(["ok", "unknown"]), &json!("plain")));
+    assert_text_has(&ran, 1, "too many small values");
+}
+
+#[test]
+fn plain_http_needs_no_certificates() {
+    let (project, _server) = over_http("new", "");
+    // The mock stands in as the proxy, so the name is never looked up.
+    let proxy = format!("http://127.0.0.1:{}", project.read("port").trim());
+    project.write("relane.toml", "[mcp.m]\nurl = 'http://tools.invalid/mcp'");
+    project.write("no-certificates/empty.pem", "");
+    let mut command = project.command("run - --json --yes");
+    command.env("SSL_CERT_FILE", "no-certificates/empty.pem").env("SSL_CERT_DIR", "no-certificates");
+    command.env("HTTP_PROXY", &proxy).env("http_proxy", &proxy);
+    Running::of(&mut command, &json!([act(json!({}))]).to_string()).finish().exits(0);
 }

@@ -131,19 +131,27 @@ fn a_mistake_names_its_place() {
         ("mcp_servers = 'gone.json'", "", "gone.json"),
         ("mcp_servers = 's.json'", "{}", "s.json: missing field `mcpServers`"),
         ("mcp_servers = 's.json'", "{\n'a'", "line 2"),
-        (
-            "mcp_servers = 's.json'",
-            r#"{"servers": {"a": {"args": "x"}}}"#,
-            r#"server "a": args: invalid type"#,
-        ),
-        (
-            "mcp_servers = 's.json'",
-            r#"{"servers": {"a b": {"command": "x"}, "a.b": {"command": "x"}}}"#,
-            "also named",
-        ),
     ] {
         let project = Project::with_config(config);
         project.write("s.json", file);
         project.relane("tools").exits(2).says(message);
+    }
+}
+
+#[test]
+fn a_bad_entry_in_another_clients_file_costs_only_its_server() {
+    for (entries, message) in [
+        (json!({"a": {}}), r#"server "a": it needs a command or a url"#),
+        (json!({"a": {"command": " ", "args": ["x"]}}), "it needs a command"),
+        (json!({"a": null}), r#"server "a": invalid type: null"#),
+        (json!({"a": {"args": "x"}}), r#"server "a": args: invalid type"#),
+        (json!({"a": {"url": "localhost:1"}}), "its url is not like"),
+        (json!({"a b": {"command": "x"}, "a.b": {"command": "x"}}), "also named"),
+    ] {
+        let project = Project::with_config("mcp_servers = 's.json'\n[mcp.m]\ntrust_annotations = true");
+        let mut servers = entries;
+        servers["m"] = json!({"command": "python3", "args": mock("").as_array().unwrap()[1..]});
+        project.write("s.json", json!({"mcpServers": servers}).to_string());
+        assert_eq!(project.run(json!([act(json!({}))])).exits(0).says(message).each("text"), json!(["done"]));
     }
 }

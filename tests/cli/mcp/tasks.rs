@@ -60,3 +60,13 @@ fn a_cancel_reaches_the_task() {
     running.finish().exits(4);
     assert_eq!(project.read("task"), "cancelled");
 }
+
+#[test]
+fn a_task_that_failed_by_losing_its_connection_is_unknown() {
+    let project = with_mock("", "");
+    project.write("task", "dropped");
+    assert_eq!(
+        project.run(json!([act(json!({"task": true}))])).exits(4).each("reason"),
+        json!(["lost_connection"])
+    );
+}

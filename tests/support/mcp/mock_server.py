@@ -110,7 +110,11 @@ class Exchange(BaseHTTPRequestHandler):
         except Hangup as hangup:
             if hangup.status:
                 self.send_response(hangup.status)
+                if hangup.message:
+                    self.send_header("Content-Type", "application/json")
                 self.end_headers()
+                if hangup.message:
+                    self.wfile.write(encode({"id": message["id"]} | hangup.message))
         except ConnectionError:
             note("cancelled")
 

@@ -28,10 +28,10 @@ class Refusal(Exception):
 
 
 class Hangup(Exception):
-    """Ends an HTTP exchange with this status, or with no answer at all."""
+    """Ends an HTTP exchange with this status and perhaps a JSON-RPC message, or with no answer at all."""
 
-    def __init__(self, status: int | None) -> None:
-        self.status = status
+    def __init__(self, status: int | None, message: Json | None = None) -> None:
+        self.status, self.message = status, message
 
 
 def note(line: str) -> None:
@@ -105,11 +105,13 @@ def call(params: Json, send: Callable[[Json], None]) -> Json:
     if "hang_up" in args:
         if "progress" in args:
             report()
-        raise Hangup(args["hang_up"])
+        raise Hangup(args["hang_up"], args.get("body"))
     if args.get("die") and (first or not args.get("once")):
         os._exit(7)
     if "refuse" in args:
-        raise Refusal(-32602, args["refuse"])
+        raise Refusal(args.get("code", -32602), args["refuse"])
+    if "rows" in args:
+        return text("rows") | {"structuredContent": {"rows": [{"a": 1}] * args["rows"]}}
     if "task" in args:
         return {"resultType": "task"} | task_state("working")
     if "env" in args:
@@ -138,5 +140,6 @@ def get_task() -> Json:
     payloads: dict[str, Json] = {
         "completed": {"result": text("the task's result")},
         "failed": {"error": {"code": -32603, "message": "the task's error"}},
+        "dropped": {"status": "failed", "error": {"code": -32000, "message": "Connection closed"}},
     }
     return {"resultType": "complete"} | task_state(status or "working") | payloads.get(status, {})

@@ -9,7 +9,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::serve::ListenerExt;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
@@ -43,6 +42,7 @@ pub(super) async fn serve(global: &Global, out: &Out, listen: Option<String>) ->
     }
     let config = Config::load(global.config.as_deref())?;
     let tokens = config.tokens()?;
+    raise_descriptor_limit();
     let (session, mut signals) = (Session::new(global, Some(config))?, Signals::listen()?);
     let owner = tokio::select! {
         owner = session.take_over() => owner?,
@@ -69,10 +69,11 @@ pub(super) async fn serve(global: &Global, out: &Out, listen: Option<String>) ->
         tasks.spawn(async move { serving.serve_cluster().await });
         owner.admit_work();
 
-        let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-        let http = axum::serve(listener, server::router(service, tunnel::route(owner.clone())));
-        let http = http.with_graceful_shutdown(closed.clone().cancelled_owned());
-        tasks.spawn(async { drop(http.await) });
+        tasks.spawn(server::serve(
+            listener,
+            server::router(service, tunnel::route(owner.clone())),
+            closed.clone(),
+        ));
         if !address.ip().is_loopback() {
             tracing::warn!(%address, "this API runs commands, and has no TLS: put a proxy in front of it");
         }
@@ -119,19 +120,20 @@ fn prepare(folder: &Path, config: &Config, owner: &Owner, mut tokens: Tokens) ->
             "it has the operator's token",
         )
     })?;
-    // Each reader and each running program takes descriptors, and the usual soft limit is 1,024.
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit { current: files.current.max(files.maximum.map(|most| most.min(65_536))), ..files },
-    );
-
     let recorder = record_metrics().map_err(|error| Failure::new(Exit::Failed, error))?;
     Ok(Service {
         relane: owner.relane().clone(),
         tokens: Arc::new(tokens),
+        streams: Default::default(),
         metrics: Arc::new(move || recorder.render()),
     })
+}
+
+/// Each reader and each running program takes descriptors, and the usual soft limit is 1,024. If this fails, they wait.
+fn raise_descriptor_limit() {
+    let files = getrlimit(Resource::Nofile);
+    let current = files.current.max(files.maximum.map(|most| most.min(65_536)));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, ..files });
 }
 
 fn record_metrics() -> Result<PrometheusHandle, metrics_exporter_prometheus::BuildError> {

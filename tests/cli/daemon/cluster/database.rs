@@ -3,6 +3,7 @@
 use std::fs::Permissions;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -12,20 +13,41 @@ const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/postgre
 
 pub struct Database {
     pub url: String,
+    pub port: u16,
     folder: TempDir,
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+pub fn url_at(port: u16) -> String {
+    format!("postgres://relane:{PASSWORD}@127.0.0.1:{port}/postgres")
 }
 
 impl Database {
     pub fn new() -> Self {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        Self::made_by("create", "")
+    }
+
+    pub fn standby(&self) -> Self {
+        Self::made_by("standby", &self.url)
+    }
+
+    fn made_by(action: &str, primary: &str) -> Self {
+        let port = free_port();
         let folder = tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempdir().unwrap();
-        let database =
-            Self { url: format!("postgres://relane:{PASSWORD}@127.0.0.1:{port}/postgres"), folder };
-        assert!(database.script("create").arg(port.to_string()).status().unwrap().success());
+        let database = Self { url: url_at(port), port, folder };
+        assert!(database.script(action).args([&port.to_string(), primary]).status().unwrap().success());
         database
     }
 
-    /// `action` is `start`, `stop` or `crash`.
+    /// The server's own folder, where its `server.crt` and `server.key` belong.
+    pub fn data(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
+    /// `action` is `start`, `stop`, `crash` or `promote`.
     pub fn control(&self, action: &str) {
         assert!(self.script(action).status().unwrap().success());
     }

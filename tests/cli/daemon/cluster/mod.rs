@@ -1,10 +1,12 @@
 //! Several daemons on PostgreSQL.
 
 mod chaos;
+mod connecting;
 mod database;
 mod failures;
 mod migrating;
 mod sharing;
+mod standbys;
 
 use serde_json::Value;
 

@@ -1,13 +1,14 @@
 //! Nodes that are all well.
 
 use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader};
 
 use serde_json::json;
 
 use super::Site;
 use super::database::PASSWORD;
 use crate::daemon::{each, gated, instant, noting};
-use crate::project::{bash, wait_until};
+use crate::project::{Running, bash, wait_until};
 
 #[test]
 #[ignore = "needs PostgreSQL"]
@@ -120,4 +121,24 @@ fn credits_are_exact_across_nodes() {
         let account = node.get("/v1/usage").ok()["accounts"][0].take();
         assert_eq!((&account["credits"], &account["balance"]), (&json!(120), &json!(280)));
     }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_command_that_began_with_a_daemon_waits_for_another() {
+    let site = Site::new("");
+    let mut node = site.node("a");
+    let batch = json!({"mode": "sequential", "calls": [gated("a"), bash("printf \"at $NODE\"")]});
+    let mut command = site.project.command("run - --yes --json");
+    let mut running = Running::of(command.env("RELANE_STORE", &site.database.url), &batch.to_string());
+    site.await_note("a");
+    node.process.signal(rustix::process::Signal::TERM);
+    wait_until(|| node.get("/healthz").status == 503);
+    site.project.write("a", "");
+    node.process.finish().exits(0);
+
+    let mut said = BufReader::new(running.child().stderr.as_mut().unwrap()).lines();
+    assert!(said.any(|line| line.unwrap().contains("no daemon serves it")));
+    let _node = site.node("b");
+    assert_eq!(running.finish().exits(0).each("text")[1], "at b");
 }

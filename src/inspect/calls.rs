@@ -1,0 +1,69 @@
+//! Single calls, found by their ids.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::CallReport;
+use super::tree::CallTree;
+use crate::error::Result;
+use crate::journal::Journal;
+use crate::record::{CallId, EventKind, LaneName};
+
+/// These calls as of their outcomes, without their nested calls, in the order of their ids. Those that were under
+/// way together are read in one pass, and the events between the others are skipped.
+pub(crate) async fn read_ended_calls(
+    journal: &Journal,
+    lane: &LaneName,
+    mut wanted: BTreeSet<CallId>,
+) -> Result<Vec<CallReport>> {
+    let (mut open, mut ended) = (BTreeMap::new(), BTreeMap::new());
+    while let Some(&first) = wanted.first() {
+        if let Some((_, planned)) = journal.find_call(first, Some(lane)).await? {
+            let mut events = journal.events(lane, planned.seq - 1);
+            events.begin_view();
+            while let Some(event) = events.next().await? {
+                let planned = event.kind.planned().iter().filter(|planned| wanted.remove(&planned.call));
+                open.extend(planned.map(|planned| (planned.call, CallReport::planned(planned.clone()))));
+                if let Some(call) = event.kind.call()
+                    && let Some(mut report) = open.remove(&call)
+                {
+                    report.apply(event);
+                    (if report.outcome.is_some() { &mut ended } else { &mut open }).insert(call, report);
+                }
+                if open.is_empty() {
+                    break;
+                }
+            }
+        }
+        wanted.remove(&first);
+    }
+    Ok(ended.into_values().collect())
+}
+
+/// One call with its nested calls, as it stands now.
+pub(crate) async fn read_call(
+    journal: &Journal,
+    lane: &LaneName,
+    call: CallId,
+) -> Result<Option<CallReport>> {
+    let Some((_, planned)) = journal.find_call(call, Some(lane)).await? else { return Ok(None) };
+    let (mut tree, mut events) = (CallTree::default(), journal.events(lane, planned.seq));
+    events.begin_view();
+    // Only while a nested call is open does its run matter, and that is then the current one.
+    let run = planned.kind.run().or(journal.load(lane).await?.state.call(call).map(|(run, _)| run.id));
+    tree.plan(&Vec::from_iter(planned.kind.planned().iter().filter(|planned| planned.call == call).cloned()));
+    while let Some(event) = events.next().await? {
+        let is_ours = run.is_some() && event.kind.run() == run;
+        match event.kind {
+            EventKind::BatchEnded { .. } if tree.get(call).is_some_and(|call| call.outcome.is_some()) => {
+                break;
+            }
+            EventKind::BatchPlanned { .. } => {}
+            _ if is_ours || event.kind.call().is_some_and(|call| tree.get(call).is_some()) => {
+                tree.apply(event)
+            }
+            _ => {}
+        }
+    }
+    tree.bring_up_to_date(journal, lane).await?;
+    Ok(tree.finish().pop())
+}

@@ -1,0 +1,13 @@
+use serde::{Deserialize, Serialize};
+
+/// A number in a lane's state that older versions do not store. Where it is missing it equals any number, so that
+/// their snapshots still agree with their journals.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Optional<T>(pub(crate) Option<T>);
+
+impl<T: PartialEq> PartialEq for Optional<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.is_none() || other.0.is_none() || self.0 == other.0
+    }
+}
