@@ -8,7 +8,6 @@ A time is the median of 3, and `growth` is how much longer ten times the work ta
 import asyncio
 import json
 import os
-import resource
 import socket
 import statistics
 import subprocess
@@ -22,7 +21,7 @@ from daemon import TOKEN, Connection, Daemon, Figures, noise, spread
 
 DIES = '[tools.dies]\ncommand = ["sh", "-c", "kill -9 $$"]'
 WAITS = {"tool": "bash", "args": {"command": "true"}}
-CAP_BYTES = 10**9
+CAPPED = ("prlimit", "--as=1000000000")
 
 
 async def connect(daemon: Daemon) -> Connection:
@@ -39,7 +38,8 @@ async def milliseconds(work: Callable[[], Awaitable[object]]) -> float:
 
 
 async def command(daemon: Daemon, *arguments: str) -> None:
-    subprocess.run([daemon.binary, *arguments], cwd=daemon.folder, capture_output=True, check=True)
+    line = [str(daemon.binary), *arguments]
+    await asyncio.to_thread(subprocess.run, line, cwd=daemon.folder, capture_output=True, check=True)
 
 
 def compared(small: float, large: float) -> Figures:
@@ -129,11 +129,10 @@ async def waiting_lanes(daemon: Daemon) -> Figures:
 def under_cap(daemon: Daemon, name: str, batch: object, *options: str) -> Figures:
     (daemon.folder / "batch.json").write_text(json.dumps(batch, separators=(",", ":")))
     process = subprocess.Popen(
-        [daemon.binary, "run", "batch.json", "--yes", "--store", f"stores/{name}", *options],
+        [*CAPPED, daemon.binary, "run", "batch.json", "--yes", "--store", f"stores/{name}", *options],
         cwd=daemon.folder,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (CAP_BYTES, CAP_BYTES)),
     )
     _, status, usage = os.wait4(process.pid, 0)
     return {"exit": os.waitstatus_to_exitcode(status), "peak_mb": usage.ru_maxrss >> 10}

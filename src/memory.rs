@@ -55,6 +55,18 @@ pub(crate) fn for_all() -> usize {
     *CAP / 3
 }
 
+/// Whether so much is taken that heavy lanes should leave memory as soon as they can.
+pub(crate) fn is_tight() -> bool {
+    TAKEN.load(Ordering::Relaxed) > for_one()
+}
+
+/// Gives them a moment to do so.
+pub(crate) async fn let_others_leave() {
+    for _ in (0..100).take_while(|_| is_tight()) {
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
+}
+
 /// Ends a sentence about something that does not fit.
 pub(crate) fn lack() -> String {
     format!("needs more memory than relane can spare of the {} MiB that it may have", *CAP >> 20)
@@ -73,6 +85,18 @@ impl Share {
         } else {
             Err(Rejection::Busy(format!("beside the work under way, this request {}", lack())))
         }
+    }
+
+    pub(crate) fn is_heavy(&self) -> bool {
+        self.0 > LIGHT
+    }
+
+    /// For work that would keep this share for long.
+    pub(crate) fn check_fits(&self) -> Result<(), Rejection> {
+        if self.is_heavy() && TAKEN.load(Ordering::Relaxed) > for_all().max(self.0 + for_one()) {
+            return Err(Rejection::Busy(format!("beside the work under way, this lane {}", lack())));
+        }
+        Ok(())
     }
 
     /// It always succeeds in shrinking.

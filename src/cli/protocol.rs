@@ -127,6 +127,11 @@ pub(super) enum Request {
 }
 
 impl Request {
+    /// Whether its answer takes as long as a run does.
+    pub(super) fn waits(&self) -> bool {
+        matches!(self, Self::Execute { work: Work::Finish { .. }, .. } | Self::Events { follow: true, .. })
+    }
+
     /// A second `retry` could give a call that is held again one more attempt.
     pub(super) fn is_repeatable(&self) -> bool {
         !matches!(self, Self::Decide { decision, .. } if decision.verdict == crate::Verdict::Retry)
@@ -210,6 +215,8 @@ pub(super) enum Reply {
     Outage(Failure),
     /// Ask again: the owner, which has this process id, runs tools with other settings.
     OtherConfig(u32),
+    /// Ask again: too many others are waiting.
+    Crowded,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

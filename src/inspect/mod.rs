@@ -3,6 +3,7 @@
 mod call;
 mod calls;
 mod lane;
+mod listing;
 mod moment;
 mod recorder;
 mod report;
@@ -14,6 +15,7 @@ pub use self::call::{CallReport, CallState};
 pub(crate) use self::calls::{read_call, read_ended_calls};
 pub use self::lane::{LaneStatus, LaneSummary, Need, Pending};
 pub(crate) use self::lane::{pending_in, summarize, unresolved_in};
+pub(crate) use self::listing::Listing;
 pub(crate) use self::moment::{Moment, Sampled, moment, request_at};
 pub(crate) use self::recorder::Recorder;
 pub use self::report::{RunReport, RunStatus};

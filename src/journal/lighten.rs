@@ -10,13 +10,13 @@ use rmp::decode::{read_array_len, read_map_len, read_str_from_slice};
 use crate::record::weight;
 
 /// Stands for a value that was left out.
-pub(super) const LEFT_OUT: &str = "[left out, since relane has too little memory to read it]";
-/// The fields that hold a call's JSON, in events and in snapshots.
-pub(super) const JSON: &[&str] = &["args", "issued_args", "rewritten_args", "details"];
-/// The same, with a result's text and pictures.
-pub(super) const JSON_AND_TEXT: &[&str] = &["args", "details", "text", "data"];
+pub(crate) const LEFT_OUT: &str = "[left out, since relane has too little memory to read it]";
+/// The fields that can make a lane's state heavy, in events and in snapshots.
+pub(super) const IN_STATE: &[&str] = &["args", "issued_args", "rewritten_args", "details", "prompt", "text"];
+/// The same for a view of its events, which has pictures too.
+pub(super) const IN_VIEW: &[&str] = &["args", "details", "prompt", "text", "data"];
 /// A lighter value is always kept.
-const LIGHT: usize = 4 << 10;
+pub(crate) const LIGHT: usize = 4 << 10;
 /// No record is deeper, unless it is damaged.
 const DEPTH: usize = 256;
 
@@ -102,9 +102,9 @@ mod tests {
         let calls = |second: &Value| json!([{"args": rows}, {"args": second, "other": rows}, {"args": [1]}]);
         let (record, each) = (codec::encode(&calls(&rows)), weight::of(&rows));
 
-        let light = lighten(&record, JSON, 2 * each - 1).unwrap();
+        let light = lighten(&record, IN_STATE, 2 * each - 1).unwrap();
 
         assert_eq!(codec::decode(&light, "it"), Ok(calls(&LEFT_OUT.into())));
-        assert_eq!(lighten(&record, JSON, 2 * each), None);
+        assert_eq!(lighten(&record, IN_STATE, 2 * each), None);
     }
 }

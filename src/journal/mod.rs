@@ -31,6 +31,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::accounts::{Lot, UsageRow};
 pub(crate) use self::copying::LaneCopy;
 pub(crate) use self::export::{Line, parse_export};
+pub(crate) use self::lighten::{LEFT_OUT, LIGHT};
 pub(crate) use self::migration::Migrated;
 pub(crate) use self::reader::EventReader;
 pub(crate) use self::retention::Pruning;
@@ -43,7 +44,9 @@ use crate::error::{Error, Rejection, Result};
 use crate::machine::state::{Call, LaneState, Run};
 use crate::machine::{KeyUse, Transcript};
 use crate::memory;
-use crate::record::{CallId, Decision, LaneName, RunId, Scratch, ScratchEntry, Slot, Timestamp, codec};
+use crate::record::{
+    CallId, Decision, LaneName, RunId, Scratch, ScratchEntry, Slot, Timestamp, codec, weight,
+};
 
 /// From this weight on, lanes are read one at a time.
 const HEAVY: usize = 16 << 20;
@@ -96,9 +99,15 @@ pub(crate) struct StoredLane {
 impl StoredLane {
     /// The unfinished runs that lack a value. They can only be cancelled.
     pub(crate) fn partial_runs(&self) -> Vec<RunId> {
+        if !self.was_lightened {
+            return Vec::new();
+        }
         let is_partial = |run: &&Run| {
-            let calls = run.batch.iter().flat_map(|batch| batch.calls.values());
-            self.was_lightened && calls.flat_map(Call::values).any(|value| value == lighten::LEFT_OUT)
+            let calls = || run.batch.iter().flat_map(|batch| batch.calls.values());
+            let kept = || calls().filter_map(|call| call.kept_result.as_ref());
+            calls().flat_map(Call::values).any(|value| value == LEFT_OUT)
+                || kept().any(|(_, output)| output.to_text().contains(LEFT_OUT))
+                || self.state.messages().any(|(to, text)| to == Some(run.id) && text == LEFT_OUT)
         };
         self.state.runs.iter().filter(is_partial).map(|run| run.id).collect()
     }
@@ -173,11 +182,15 @@ impl Journal {
         let Some(snapshot) = self.store.get(&keys::state(lane)).await? else {
             return Ok(StoredLane::default());
         };
-        let light = lighten::lighten(&snapshot, lighten::JSON, memory::for_all());
+        let mut turn = None;
+        if snapshot.len().saturating_mul(weight::MOST_PER_BYTE) > HEAVY {
+            turn = Some(self.loading_heavy.lock().await);
+        }
+        let light = lighten::lighten(&snapshot, lighten::IN_STATE, memory::for_all());
         let mut state: LaneState =
             codec::decode(light.as_ref().unwrap_or(&snapshot), format_args!("the state of lane {lane}"))?;
         state.weigh();
-        let (mut tail, snapshot_seq, mut turn) = (self.events(lane, state.seq), state.seq, None);
+        let (mut tail, snapshot_seq) = (self.events(lane, state.seq), state.seq);
         while tail.has_more().await? {
             if turn.is_none() && state.weight() + tail.most_weight_of_next() > HEAVY {
                 turn = Some(self.loading_heavy.lock().await);
@@ -188,6 +201,13 @@ impl Journal {
                     |misfit| StoreError::Damaged(format!("event {} of lane {lane}: {misfit}", event.seq));
                 state.apply(&event).map_err(damaged)?;
             }
+            // Nothing more can be left out of such a lane.
+            if state.weight_of_calls() > memory::for_all() {
+                return Err(too_heavy(lane));
+            }
+        }
+        if state.weight() > HEAVY {
+            memory::let_others_leave().await;
         }
         let was_lightened = light.is_some() || tail.has_lightened();
         Ok(StoredLane {

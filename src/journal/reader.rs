@@ -48,12 +48,12 @@ impl EventReader {
     /// For a view that keeps what it reads from here on. Once that is all that it may have, the rest comes without
     /// its large arguments and results.
     pub(crate) fn begin_view(&mut self) {
-        self.lightening = Some((lighten::JSON_AND_TEXT, memory::for_one()));
+        self.lightening = Some((lighten::IN_VIEW, memory::for_one()));
     }
 
     /// Leaves large arguments and details out of the next commit, once they weigh more than `room`.
     pub(super) fn lighten_beyond(&mut self, room: usize) {
-        self.lightening = Some((lighten::JSON, room));
+        self.lightening = Some((lighten::IN_STATE, room));
     }
 
     pub(super) fn has_lightened(&self) -> bool {
@@ -140,7 +140,7 @@ impl EventReader {
 }
 
 pub(super) fn decode_commit(lane: &LaneName, record: &[u8]) -> Result<Vec<Event>> {
-    match lighten(record, lighten::JSON, memory::for_all()) {
+    match lighten(record, lighten::IN_STATE, memory::for_all()) {
         Some(_) => Err(super::too_heavy(lane)),
         None => decode(lane, record),
     }
@@ -148,7 +148,7 @@ pub(super) fn decode_commit(lane: &LaneName, record: &[u8]) -> Result<Vec<Event>
 
 /// For finding ids. Large values may be left out.
 pub(super) fn decode_lightly(lane: &LaneName, record: &[u8]) -> Result<Vec<Event>> {
-    decode(lane, lighten(record, lighten::JSON, memory::for_one()).as_deref().unwrap_or(record))
+    decode(lane, lighten(record, lighten::IN_STATE, memory::for_one()).as_deref().unwrap_or(record))
 }
 
 fn decode(lane: &LaneName, record: &[u8]) -> Result<Vec<Event>> {

@@ -106,6 +106,7 @@ impl Machine {
 
     fn accept(&mut self, submission: Submission, funds: Funds) -> Result<RunId, Rejection> {
         let Submission { run, key, capability, work, .. } = submission;
+        self.check_room_for(&work)?;
         let steerable =
             self.state.runs.iter().find(|run| run.turns.is_some() && !run.is_cut_short() && !run.stopping);
         let (origin, steerable) = (self.rules.origin.clone(), steerable.map(|run| (run.id, run.capability)));
@@ -139,14 +140,6 @@ impl Machine {
                 });
             }
             (Work::Batch { mode, truncated, calls }, _) => {
-                let weight = calls.iter().map(|planned| weight::of(&planned.args)).sum::<usize>();
-                if weight > limits::LATE_RESULT_BYTES && self.state.weight() + weight > self.rules.lane_weight
-                {
-                    return Err(Rejection::Busy(format!(
-                        "with this batch the lane's unfinished runs would take over {} MiB of memory",
-                        self.rules.lane_weight >> 20
-                    )));
-                }
                 let prepaid = self.admit_a_run(funds)?;
                 let (key, digest) = key.unzip();
                 self.emit(EventKind::RunSubmitted {
@@ -167,6 +160,24 @@ impl Machine {
             self.emit(EventKind::LaneHeld { why: "it was not released yet".into(), even_idle });
         }
         Ok(run)
+    }
+
+    /// An idle lane takes whatever is within the limits of one request.
+    fn check_room_for(&self, work: &Work) -> Result<(), Rejection> {
+        let weight = match work {
+            Work::Batch { calls, .. } => {
+                calls.iter().map(|planned| weight::CALL + weight::of(&planned.args)).sum()
+            }
+            Work::Prompt { task, .. } => task.prompt.len(),
+        };
+        let (taken, most) = (self.state.weight(), self.rules.lane_weight);
+        if weight > limits::LATE_RESULT_BYTES && !self.state.runs.is_empty() && taken + weight > most {
+            return Err(Rejection::Busy(format!(
+                "with this, the lane's unfinished runs would take over {} MiB of memory",
+                most >> 20
+            )));
+        }
+        Ok(())
     }
 
     fn steer(

@@ -8,6 +8,7 @@ use super::state::{Run, Stage};
 use super::turn::Mind;
 use super::{Drive, Effect, Job, Machine};
 use crate::error::Rejection;
+use crate::limits;
 use crate::record::{CallId, Charge, Discard, Ending, EventKind, Reason, RunId};
 
 impl Machine {
@@ -81,11 +82,21 @@ impl Machine {
         Some(id)
     }
 
-    /// Cancels the runs that were submitted up to event `seq`, and gives them.
-    pub(crate) fn cancel_through(&mut self, seq: u64) -> Vec<RunId> {
-        let runs =
-            Vec::from_iter(self.state.runs.iter().filter(|run| run.first_seq <= seq).map(|run| run.id));
-        runs.into_iter().filter_map(|run| self.cancel(Some(run))).collect()
+    /// Cancels the runs that were submitted up to event `seq`, and gives them. If they have too many calls for one
+    /// commit, it cancels only the newest, so that none of those can start, and says that more are left.
+    pub(crate) fn cancel_through(&mut self, seq: u64) -> (Vec<RunId>, bool) {
+        let runs = self.state.runs.iter().filter(|run| run.first_seq <= seq);
+        let mut runs =
+            Vec::from_iter(runs.map(|run| (run.id, run.batch.as_ref().map_or(0, |batch| batch.calls.len()))));
+        let mut room = limits::CALLS_IN_BATCH;
+        let mut fits = |&&(_, calls): &&(RunId, usize)| {
+            let had_room = room > 0;
+            room = room.saturating_sub(calls);
+            had_room
+        };
+        let newest = runs.split_off(runs.len() - runs.iter().rev().take_while(&mut fits).count());
+        let cancelled = newest.into_iter().filter_map(|(run, _)| self.cancel(Some(run))).collect();
+        (cancelled, !runs.is_empty())
     }
 
     /// As [`cancel`](Self::cancel), for a stop. A submitted batch is one turn, so a stop changes nothing for it.

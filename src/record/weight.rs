@@ -15,6 +15,8 @@ pub(crate) const STRING: usize = 24;
 pub(crate) const LIST: usize = 112;
 /// Besides its fields, if it has any.
 pub(crate) const OBJECT: usize = 640;
+/// A call in a lane's state, besides its JSON.
+pub(crate) const CALL: usize = 1 << 10;
 /// The most that a byte of JSON or MessagePack can weigh.
 pub(crate) const MOST_PER_BYTE: usize = 400;
 

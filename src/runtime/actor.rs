@@ -3,7 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures_util::FutureExt;
 use relane_storage::StoreError;
@@ -12,6 +12,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use super::command::{Command, Receipt};
 use super::jobs::Jobs;
 use super::mailbox::{Letter, Reply, Status};
+use super::parking;
 use super::routing::through_outages;
 use super::shared::{Phase, Shared};
 use super::telemetry;
@@ -23,11 +24,6 @@ use crate::record::{LaneName, RunId, Timestamp};
 use crate::tool::Message;
 use crate::{clock, limits};
 
-/// How long an idle lane stays in memory, in case its next batch is about to come.
-const LINGER: Duration = Duration::from_secs(1);
-/// The same for a lane that waits for a person, for each of its calls. A wide batch costs more to read again.
-const LINGER_PER_CALL: Duration = Duration::from_millis(5);
-const WAITING_LINGERS: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(10)];
 const MEMOS_IN_MAILBOX: usize = 64;
 
 pub(super) async fn run(
@@ -113,6 +109,7 @@ async fn serve(shared: &Arc<Shared>, lane: &LaneName, post: &mut Post, status: &
         writer,
         memos,
     };
+    actor.memory.resize(actor.machine.state().weight());
     if parked.map(drop).is_some() {
         actor.machine.set_time(Timestamp::now());
         actor.machine.unpark();
@@ -167,19 +164,7 @@ impl Actor<'_> {
         }
         let wake_at = self.machine.wake_at();
         let has_lingered = async {
-            let calls = self
-                .machine
-                .state()
-                .current()
-                .and_then(|run| run.batch.as_ref())
-                .map_or(0, |batch| batch.calls.len());
-            let [least, most] = WAITING_LINGERS;
-            tokio::time::sleep(if idle {
-                LINGER
-            } else {
-                (LINGER_PER_CALL * calls as u32).clamp(least, most)
-            })
-            .await;
+            tokio::time::sleep(parking::linger(&self.machine, &self.memory)).await;
             idle || self.machine.can_park()
         };
         tokio::select! {
@@ -246,9 +231,15 @@ impl Actor<'_> {
             Command::Submit(submission) => answer = self.submit(*submission).await,
             Command::Resume => answer = self.resume(),
             Command::Cancel(run) => answer = Ok(Receipt::of_runs(self.machine.cancel(run))),
-            Command::CancelThrough(seq) => answer = Ok(Receipt::of_runs(self.machine.cancel_through(seq))),
+            Command::CancelThrough(seq) => {
+                let (runs, has_more) = self.machine.cancel_through(seq);
+                answer = Ok(Receipt { runs, has_more, ..Receipt::default() });
+            }
             Command::Stop(run) => answer = Ok(Receipt::of_runs(self.machine.stop(run))),
-            Command::Decide(call, decision) => {
+            Command::Decide(..) | Command::DecideAttempt(..) if let Err(busy) = self.memory.check_fits() => {
+                answer = Err(busy.into())
+            }
+            Command::Decide(call, decision) | Command::DecideAttempt(call, decision) => {
                 answer = self.machine.decide(call, decision).map_err(Error::from).and(answer);
             }
             Command::SubagentWaits(call, waiting) => self.machine.subagent_waits(call, waiting),

@@ -17,6 +17,8 @@ pub(super) enum Command {
     CancelThrough(u64),
     Stop(Option<RunId>),
     Decide(CallId, Decision),
+    /// A decision that names its attempt. A node of 0.1.0 refuses this, where it would ignore the field.
+    DecideAttempt(CallId, Decision),
     SubagentWaits(CallId, bool),
     Hold(String),
     Release(String),
@@ -38,6 +40,9 @@ pub(super) struct Receipt {
     pub(super) last_seq: u64,
     /// Whether a release found the lane held.
     pub(super) was_held: bool,
+    /// Whether older runs are still to be cancelled.
+    #[serde(default)]
+    pub(super) has_more: bool,
 }
 
 impl Command {
@@ -51,7 +56,9 @@ impl Command {
             Self::Submit(submission) => submission.key.is_some(),
             Self::Cancel(run) | Self::Stop(run) => run.is_some(),
             // The call may be held again by then, and would get one more attempt.
-            Self::Decide(_, decision) => decision.verdict != Verdict::Retry,
+            Self::Decide(_, decision) | Self::DecideAttempt(_, decision) => {
+                decision.verdict != Verdict::Retry
+            }
             _ => true,
         }
     }

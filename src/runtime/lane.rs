@@ -112,14 +112,21 @@ impl Lane {
         Ok(self.shared().ask(&self.name, Command::Cancel(None)).await?.run())
     }
 
-    /// Cancels every unfinished run in one commit, so that no queued one starts, and gives them, oldest first.
+    /// Cancels every unfinished run, so that no queued one starts, and gives them, oldest first.
     pub async fn cancel_all(&self) -> Result<Vec<RunId>> {
         self.cancel_through(self.state().await?.seq).await
     }
 
     /// The same for the runs that were submitted up to event `seq`, which makes it safe to repeat.
     pub(crate) async fn cancel_through(&self, seq: u64) -> Result<Vec<RunId>> {
-        Ok(self.shared().ask(&self.name, Command::CancelThrough(seq)).await?.runs)
+        let mut runs = Vec::new();
+        loop {
+            let receipt = self.shared().ask(&self.name, Command::CancelThrough(seq)).await?;
+            runs.splice(..0, receipt.runs);
+            if !receipt.has_more {
+                return Ok(runs);
+            }
+        }
     }
 
     /// Cancels one run, even a queued one. Gives whether it was still unfinished.
@@ -141,7 +148,8 @@ impl Lane {
     /// Like [`Relane::decide`], for a call that a copy of this lane has too.
     pub async fn decide(&self, call: CallId, decision: Decision) -> Result<()> {
         let (shared, attempt) = (self.shared(), decision.attempt);
-        match shared.ask(&self.name, Command::Decide(call, decision)).await {
+        let command = if attempt.is_some() { Command::DecideAttempt } else { Command::Decide };
+        match shared.ask(&self.name, command(call, decision)).await {
             Err(Error::Rejected(refusal)) => {
                 let earlier = shared.journal.decisions(&self.name, call).await?;
                 return Ok(judge_late_decision(
@@ -265,13 +273,14 @@ impl Lane {
 
     /// Its calls that wait for a person, in source order, and then those of its subagents.
     pub async fn pending(&self) -> Result<Vec<Pending>> {
-        let mut pending = self.own_pending().await?;
+        let mut pending = inspect::Listing::default();
+        pending.extend(self.own_pending().await?);
         for lane in
             self.shared().journal.lanes(Lanes::Unfinished, &self.name.descendants(), "", usize::MAX).await?
         {
             pending.extend(Self::new(self.relane.clone(), lane).own_pending().await?);
         }
-        Ok(pending)
+        Ok(pending.calls)
     }
 
     pub(crate) async fn own_pending(&self) -> Result<Vec<Pending>> {

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use relane_storage::Fence;
 use tokio_util::task::AbortOnDropHandle;
@@ -10,8 +11,29 @@ use tokio_util::task::AbortOnDropHandle;
 use super::command::Command;
 use super::shared::Shared;
 use crate::clock;
+use crate::machine::Machine;
+use crate::memory::{self, Share};
 use crate::record::{LaneName, Timestamp};
 use crate::sync::Lock;
+
+/// How long an idle lane stays in memory, in case its next batch is about to come.
+const LINGER: Duration = Duration::from_secs(1);
+/// The same for a lane that waits for a person, for each of its calls. A wide batch costs more to read again.
+const LINGER_PER_CALL: Duration = Duration::from_millis(5);
+const WAITING_LINGERS: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(10)];
+
+/// How long a lane with nothing under way stays in memory.
+pub(super) fn linger(machine: &Machine, share: &Share) -> Duration {
+    let batch = machine.state().current().and_then(|run| run.batch.as_ref());
+    let [least, most] = WAITING_LINGERS;
+    if !machine.is_engaged() {
+        LINGER
+    } else if share.is_heavy() && memory::is_tight() {
+        Duration::ZERO
+    } else {
+        (LINGER_PER_CALL * batch.map_or(0, |batch| batch.calls.len()) as u32).clamp(least, most)
+    }
+}
 
 #[derive(Default)]
 pub(super) struct ParkedLanes(Lock<HashMap<LaneName, Parked>>);

@@ -96,20 +96,20 @@ impl Relane {
 
     /// Every call that cannot go on without a person. See also [`unresolved`](Self::unresolved).
     pub async fn pending(&self) -> Result<Vec<Pending>> {
-        let mut pending = Vec::new();
+        let mut pending = inspect::Listing::default();
         for lane in self.unfinished_lanes().await? {
             pending.extend(lane.own_pending().await?);
         }
-        Ok(pending)
+        Ok(pending.calls)
     }
 
     /// Every call that has ended as unknown, and that nobody has resolved since.
     pub async fn unresolved(&self) -> Result<Vec<Pending>> {
-        let mut unresolved = Vec::new();
+        let mut unresolved = inspect::Listing::default();
         for lane in self.journal().lanes_in_doubt().await? {
             unresolved.extend(inspect::unresolved_in(self.journal(), &lane).await?);
         }
-        Ok(unresolved)
+        Ok(unresolved.calls)
     }
 
     /// It has one lane in memory at a time, and leaves out those that cannot be read.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::access::{Caller, Role};
-use crate::inspect;
+use crate::inspect::{self, Listing};
 use crate::journal::Lanes;
 use crate::machine::Forecast;
 use crate::record::{DEFAULT_ACCOUNT, LaneName};
@@ -123,22 +123,27 @@ impl Desk {
         Ok(summaries)
     }
 
-    /// The waiting calls of the lanes that follow `after`, whole lanes at a time, until there are `enough`.
-    pub(crate) async fn pending(&self, after: &str, enough: usize) -> Result<Vec<Pending>> {
-        let (mut pending, mut after) = (Vec::new(), after.to_owned());
+    /// Adds the waiting calls of the lanes that follow `after`, whole lanes at a time, until there are enough.
+    pub(crate) async fn pending(
+        &self,
+        mut pending: Listing,
+        after: &str,
+        is_enough: impl Fn(&Listing) -> bool,
+    ) -> Result<Listing> {
+        let mut after = after.to_owned();
         loop {
             let lanes = self.lanes(Lanes::Unfinished, &after, LANES_PER_PAGE).await?;
             let Some(last) = lanes.last() else { return Ok(pending) };
             after = self.shown(last.name().to_owned());
             for lane in lanes {
+                if is_enough(&pending) {
+                    return Ok(pending);
+                }
                 match lane.own_pending().await {
                     Err(error) if error.is_damage() => {
                         tracing::warn!(lane = lane.name(), %error, "a lane is left out")
                     }
                     found => pending.extend(found?.into_iter().map(|call| self.shown(call))),
-                }
-                if pending.len() >= enough {
-                    return Ok(pending);
                 }
             }
         }
@@ -191,12 +196,12 @@ impl Desk {
     }
 
     pub(crate) async fn unresolved(&self) -> Result<Vec<Pending>> {
-        let (journal, mut unresolved) = (self.relane.journal(), Vec::new());
+        let (journal, mut unresolved) = (self.relane.journal(), Listing::default());
         for lane in journal.lanes_in_doubt().await?.iter().filter(|lane| self.sees(lane)) {
             unresolved.extend(
                 inspect::unresolved_in(journal, lane).await?.into_iter().map(|call| self.shown(call)),
             );
         }
-        Ok(unresolved)
+        Ok(unresolved.calls)
     }
 }

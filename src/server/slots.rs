@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
-use crate::shortage;
+use crate::{Rejection, shortage};
 
 /// A connection that sends no request for this long is closed.
 pub(super) const SILENCE: Duration = Duration::from_secs(30);
@@ -15,23 +15,29 @@ pub(super) const SILENCE: Duration = Duration::from_secs(30);
 const SILENCE_IN_A_CROWD: Duration = Duration::from_millis(250);
 const PAUSE: Duration = Duration::from_millis(50);
 const MOST: usize = 16_384;
+/// The most slots that requests which wait must leave to others.
+const KEPT_FREE: usize = 32;
 
 /// The connections of one listener.
 pub(crate) struct Slots {
     free: Arc<Semaphore>,
+    for_stays: Arc<Semaphore>,
     crowded: Arc<Notify>,
 }
 
 /// Held for as long as a connection is open.
 pub(crate) struct Slot {
     _permit: OwnedSemaphorePermit,
+    for_stays: Arc<Semaphore>,
     crowded: Arc<Notify>,
 }
 
 impl Slots {
     pub(crate) fn new() -> Self {
         let slots = (shortage::descriptor_limit() / 2).saturating_sub(32).clamp(8, MOST);
-        Self { free: Arc::new(Semaphore::new(slots)), crowded: Arc::default() }
+        let [free, for_stays] =
+            [slots, slots - (slots / 4).min(KEPT_FREE)].map(|n| Arc::new(Semaphore::new(n)));
+        Self { free, for_stays, crowded: Arc::default() }
     }
 
     /// The next connection, once it has a slot. Those behind it wait in the kernel's queue.
@@ -50,7 +56,8 @@ impl Slots {
         };
         loop {
             if let Ok(Ok(permit)) = timeout(PAUSE, self.free.clone().acquire_owned()).await {
-                return (connection, Slot { _permit: permit, crowded: self.crowded.clone() });
+                let (for_stays, crowded) = (self.for_stays.clone(), self.crowded.clone());
+                return (connection, Slot { _permit: permit, for_stays, crowded });
             }
             self.crowded.notify_waiters();
         }
@@ -58,6 +65,13 @@ impl Slots {
 }
 
 impl Slot {
+    /// Leave to wait for a run or for events. If those who wait had every slot, the memo, approval or cancel that
+    /// they wait for could not get in.
+    pub(crate) fn stay(&self) -> Result<OwnedSemaphorePermit, Rejection> {
+        let crowded = "too many connections are waiting; raise the daemon's limit on open files";
+        self.for_stays.clone().try_acquire_owned().map_err(|_| Rejection::Busy(crowded.into()))
+    }
+
     /// Completes when another connection is waiting for a slot.
     pub(super) async fn wanted(&self) {
         self.crowded.notified().await;

@@ -27,11 +27,13 @@ impl Invocation {
                 in_time = backoff.pause() => in_time,
             };
             if !may_try_again {
-                let what = if self.attempt() > 1 { "could not be started again" } else { "was not started" };
-                // An `Ok`, since only that still counts after a cancel.
-                return Ok(Output::error(format!(
-                    "It {what}, since relane is short of resources: {shortage}"
-                )));
+                let why = format!("since relane is short of resources: {shortage}");
+                return match self.attempt() {
+                    // An `Ok`, since only that still counts after a cancel.
+                    1 => Ok(Output::error(format!("It was not started, {why}"))),
+                    // An earlier attempt may have had effects.
+                    _ => Err(ToolError::lost_connection(format!("it could not be started again, {why}"))),
+                };
             }
             *self.0.timed_from.lock() = Instant::now();
         }

@@ -57,8 +57,8 @@ pub trait Store: Send + Sync + 'static {
     /// Applies all of the writes or none, and returns once they are on stable storage.
     ///
     /// After [`StoreError::Fenced`], [`StoreError::KeyExists`] or [`StoreError::KeyTooLong`] nothing was written.
-    /// After any other
-    /// error the commit's fate is unknown until its scope is acquired again, perhaps after reopening the store.
+    /// After any other error the commit's fate is unknown until its scope is acquired again, perhaps after reopening
+    /// the store.
     async fn commit(&self, commit: Commit) -> Result<()>;
 
     /// Reads one value.

@@ -53,6 +53,9 @@ pub(super) async fn serve(
         }
     }
     let request = timeout(REQUEST_TIMEOUT, connection.receive_request(desk.as_operator().is_ok())).await??;
+    let Ok(_staying) = slot.as_ref().filter(|_| request.waits()).map(|slot| slot.stay()).transpose() else {
+        return connection.send(&Reply::Crowded).await;
+    };
     let last = match (Answer { owner: &owner, desk: &desk, connection: &mut connection }).to(request).await {
         Ok(()) => Reply::Done,
         Err(Stop::Error(Error::ShuttingDown)) => Reply::Closing,
@@ -99,7 +102,8 @@ impl Answer<'_> {
                 if follow { self.follow(&lane, after).await } else { self.events(&lane, after).await }
             }
             Request::Pending { lane: None } => {
-                self.send_all(desk.pending("", usize::MAX).await?.into_iter().map(Item::Pending)).await
+                let pending = desk.pending(Default::default(), "", |_| false).await?;
+                self.send_all(pending.calls.into_iter().map(Item::Pending)).await
             }
             Request::Pending { lane: Some(lane) } => {
                 let pending = desk.lane(&lane)?.pending().await?;

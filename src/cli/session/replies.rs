@@ -92,6 +92,7 @@ impl Replies<'_> {
                 ));
             }
             Ok(Reply::Outage(failure)) => self.sit_out(failure).await?,
+            Ok(Reply::Crowded) => sleep(STAND_BACK).await,
             Ok(Reply::Done) => return Ok(Step::Done),
             Ok(Reply::Failed(failure)) => return Err(failure),
             Err(error) if error.kind() == ErrorKind::InvalidData => {

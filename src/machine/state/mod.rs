@@ -79,9 +79,23 @@ impl LaneState {
         batch.into_iter().flat_map(|batch| &batch.calls).map(|(&id, call)| (id, call))
     }
 
-    /// Of its open batches' arguments and details.
+    /// Of its open batches, with their arguments and details, and of its messages.
     pub(crate) fn weight(&self) -> usize {
-        self.runs.iter().filter_map(|run| run.batch.as_ref()).map(Batch::weight).sum()
+        let json: usize = self.runs.iter().filter_map(|run| run.batch.as_ref()).map(Batch::weight).sum();
+        json + self.weight_of_calls() + self.messages().map(|(_, text)| text.len()).sum::<usize>()
+    }
+
+    /// Of the calls alone, without their JSON.
+    pub(crate) fn weight_of_calls(&self) -> usize {
+        let batches = self.runs.iter().filter_map(|run| run.batch.as_ref());
+        batches.map(|batch| batch.calls.len() * weight::CALL).sum()
+    }
+
+    /// The prompts of its runs and what is in its inbox, each with the run that it is for.
+    pub(crate) fn messages(&self) -> impl Iterator<Item = (Option<RunId>, &str)> {
+        let prompts =
+            self.runs.iter().filter_map(|run| Some((Some(run.id), &*run.turns.as_ref()?.task.prompt)));
+        prompts.chain(self.inbox.iter().map(|unread| (unread.run, &*unread.text)))
     }
 
     /// For a snapshot, which has no weights.

@@ -224,3 +224,26 @@ async fn a_timeout_or_a_panic_is_unknown_unless_the_tool_is_safe_or_says_how_it_
     );
     assert_eq!(started.elapsed().as_secs(), 30);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lasting_shortage_is_an_error_only_if_no_attempt_has_run() {
+    let rig = Rig::new(|relane, world| {
+        let short = |world: World, call: Invocation| async move {
+            if call.args()["label"] == "replayed" && call.attempt() == 1 {
+                world.pass("replayed").await;
+            }
+            Err(ToolError::shortage("no descriptors"))
+        };
+        relane.tool(world.tool_with("short", short).replay_safe().waiting_out_shortage())
+    })
+    .await;
+    let fresh = rig.run(Batch::parallel([labelled("short", "fresh")])).await;
+    assert_eq!(
+        fresh.results[0].text,
+        "It was not started, since relane is short of resources: no descriptors"
+    );
+
+    let run = rig.start(Batch::parallel([labelled("short", "replayed")]), &["replayed"]).await;
+    let rig = rig.crash_and_resume().await;
+    assert_eq!(outcomes(&rig.lane.wait(run).await.unwrap()), ["unknown lost_connection"]);
+}

@@ -1,6 +1,7 @@
 //! Where a stream of server-sent events begins and ends.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 
 use axum::Extension;
 use axum::body::Body;
@@ -13,6 +14,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::Rejection;
+use crate::server::Slot;
 use crate::server::streams::Stream;
 use crate::server::{Desk, Problem, Service};
 
@@ -30,6 +32,7 @@ pub(super) struct Cursor {
 
 pub(super) async fn stream_events(
     Extension(desk): Extension<Desk>,
+    Extension(slot): Extension<Arc<Slot>>,
     State(service): State<Service>,
     Path(lane): Path<String>,
     Query(cursor): Query<Cursor>,
@@ -56,8 +59,10 @@ pub(super) async fn stream_events(
         .into());
     }
     let until = if cursor.follow == Some(false) { last } else { u64::MAX };
+    let staying = slot.stay()?;
     let mut pieces = service.streams.start(Stream { lane, after, until, with_progress: cursor.progress });
     let body = Body::from_stream(stream::poll_fn(move |context| {
+        let _until_the_body_is_dropped = &staying;
         pieces.poll_recv(context).map(|piece| piece.map(Ok::<_, Infallible>))
     }));
     Ok(([(CONTENT_TYPE, "text/event-stream")], body).into_response())

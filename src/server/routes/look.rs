@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Path, Query};
@@ -7,12 +8,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Answer, Paging};
+use crate::inspect::Listing;
 use crate::model::{ToolResult, http};
 use crate::server::Desk;
+use crate::server::Slot;
 use crate::{CallId, CallReport, LaneSummary, Outcome, Output, Pending, Rejection, Result, RunId, RunReport};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
-/// A page of runs ends early once its calls weigh this much.
+/// A page ends early once its calls weigh this much.
 const PAGE_BYTES: usize = 8 << 20;
 
 #[derive(Serialize, JsonSchema)]
@@ -96,6 +99,8 @@ pub(super) async fn list_runs(
     {
         bytes +=
             report.results.iter().flat_map(CallReport::with_nested).map(CallReport::weight).sum::<usize>();
+        bytes += report.prompt.as_ref().map_or(0, |text| text.len())
+            + report.answer.as_ref().map_or(0, String::len);
         runs.push(desk.shown(report));
     }
     Ok(Json(RunPage { runs, next: reader.rest().await?.map(|first_seq| (first_seq - 1).to_string()) }))
@@ -104,19 +109,21 @@ pub(super) async fn list_runs(
 pub(super) async fn get_run(
     Extension(desk): Extension<Desk>,
     Path((lane, run)): Path<(String, RunId)>,
+    Extension(slot): Extension<Arc<Slot>>,
     Query(waiting): Query<Waiting>,
 ) -> Answer<RunReport> {
-    Ok(Json(desk.shown(report(&desk, &lane, run, waiting.wait).await?)))
+    Ok(Json(desk.shown(report(&desk, &slot, &lane, run, waiting.wait).await?)))
 }
 
-async fn report(desk: &Desk, lane: &str, run: RunId, seconds: f64) -> Result<RunReport> {
+async fn report(desk: &Desk, slot: &Slot, lane: &str, run: RunId, seconds: f64) -> Result<RunReport> {
     let wait = Duration::try_from_secs_f64(seconds.clamp(f64::MIN, LONGEST_WAIT.as_secs_f64()));
     let (lane, wait) =
         (desk.lane(lane)?, wait.map_err(|_| Rejection::Invalid("wait is a number of seconds".into()))?);
-    if !wait.is_zero()
-        && let Ok(settled) = tokio::time::timeout(wait, lane.wait(run)).await
-    {
-        return settled;
+    if !wait.is_zero() {
+        let _staying = slot.stay()?;
+        if let Ok(settled) = tokio::time::timeout(wait, lane.wait(run)).await {
+            return settled;
+        }
     }
     lane.report(run).await
 }
@@ -124,9 +131,10 @@ async fn report(desk: &Desk, lane: &str, run: RunId, seconds: f64) -> Result<Run
 pub(super) async fn get_result_messages(
     Extension(desk): Extension<Desk>,
     Path((lane, run)): Path<(String, RunId)>,
+    Extension(slot): Extension<Arc<Slot>>,
     Query(wire): Query<Wire>,
 ) -> Answer<Messages> {
-    let report = report(&desk, &lane, run, wire.wait).await?;
+    let report = report(&desk, &slot, &lane, run, wire.wait).await?;
     if report.agent.is_some() {
         return Err(Rejection::Conflict(
             "this is an agent's run, whose results went to its own model".into(),
@@ -162,7 +170,7 @@ pub(super) async fn list_pending(
     Extension(desk): Extension<Desk>,
     Query(paging): Query<Paging>,
 ) -> Answer<PendingPage> {
-    let (mut pending, mut lane) = (Vec::new(), "");
+    let (mut pending, mut lane) = (Listing::default(), "");
     if !paging.after.is_empty() {
         let last;
         (last, lane) = paging.after.split_once(':').ok_or_else(|| paging.bad_cursor())?;
@@ -176,10 +184,11 @@ pub(super) async fn list_pending(
                 .map(|call| desk.shown(call)),
         );
     }
-    pending.extend(desk.pending(lane, paging.limit() + 1).await?);
+    let is_enough = |page: &Listing| page.calls.len() > paging.limit() || page.weight > PAGE_BYTES;
+    let page = desk.pending(pending, lane, is_enough).await?;
+    let (has_more, mut pending) = (is_enough(&page), page.calls);
     pending.sort_by(|a, b| (&a.lane, a.call).cmp(&(&b.lane, b.call)));
-    Ok(Json(PendingPage {
-        next: paging.end_page(&mut pending, |last| format!("{}:{}", last.call, last.lane)),
-        pending,
-    }))
+    pending.truncate(paging.limit());
+    let next = pending.last().filter(|_| has_more).map(|last| format!("{}:{}", last.call, last.lane));
+    Ok(Json(PendingPage { next, pending }))
 }

@@ -27,14 +27,16 @@ pub(super) async fn restore(relane: &Relane, config: &Config) -> Result<()> {
 }
 
 async fn restore_lane(lane: &Lane, config: &Config) -> Result<bool> {
-    let state = lane.state().await?;
-    let foreign =
-        state.runs.iter().find_map(|run| config.check_may_continue(run.id, run.origin.as_deref()).err());
+    // The state is dropped at once, since it may be heavy and many lanes are restored together.
+    let (is_held, foreign) = lane.state().await.map(|state| {
+        let mut runs = state.runs.iter();
+        (state.held, runs.find_map(|run| config.check_may_continue(run.id, run.origin.as_deref()).err()))
+    })?;
     if foreign.is_some() {
         // Or the next request to this lane would set it going with the wrong tools.
         lane.hold("its run was started with the settings of another folder").await?;
     }
-    if state.held || foreign.is_some() {
+    if is_held || foreign.is_some() {
         tracing::warn!(lane = lane.name(), "a lane is held until someone releases it");
         return Ok(false);
     }
