@@ -146,6 +146,7 @@ pub(super) enum Command {
     },
     /// End a lane's current run now
     Cancel {
+        /// The lane's name
         lane: String,
         /// This run, which may be a queued one
         #[arg(long)]
@@ -156,6 +157,7 @@ pub(super) enum Command {
     },
     /// End a lane's current run once its present turn is over
     Stop {
+        /// The lane's name
         lane: String,
         /// This run, which may be a queued one
         #[arg(long)]

@@ -37,7 +37,7 @@ pub(super) fn check_is_ours(folder: &Path) -> Result<()> {
     let Some(User { uid, .. }) = other_user(folder)? else { return Ok(()) };
     Err(Rejection::Forbidden(format!(
         "the store {} belongs to another user (uid {uid}), and only that user may run its calls or write its files. \
-         Start its daemon, or use: sudo -u '#{uid}' relane …",
+         Start its daemon, or use: sudo -u '#{uid}' relane …. If the files in it have the wrong owner, use chown -R",
         folder.display()
     ))
     .into())

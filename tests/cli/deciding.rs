@@ -125,7 +125,7 @@ fn a_longer_timeout_does_not_make_a_repeat_a_new_command() {
 #[test]
 fn a_resolution_that_names_its_attempt_never_settles_a_later_one() {
     let project = Project::with_config("[tools.bash]\non_unknown = 'hold'");
-    project.run(json!([bash("echo pay >> ledger; kill -9 $$")])).exits(3).says("retry --attempt 1");
+    project.run(json!([bash("echo pay >> ledger; kill -9 $$")])).exits(3).says("--attempt 1 --as VERDICT");
     let call = waiting_call(&project, 0);
     let resolve = |rest: &str| project.relane(&format!("resolve {call} --as {rest}"));
     assert!(project.relane("pending").stdout.contains("--as retry --attempt 1"));
@@ -139,7 +139,7 @@ fn a_resolution_that_names_its_attempt_never_settles_a_later_one() {
     project.relane("resume").exits(3);
     assert_eq!(project.noted("pay"), 2);
 
-    project.relane("cancel main").exits(0).says("failed --attempt 2");
+    project.relane("cancel main").exits(0).says("--attempt 2 --as VERDICT");
     resolve("failed --attempt 1").exits(2);
     assert_eq!(project.relane("pending --unknown --json").json()["attempt"], 2);
     resolve("failed --attempt 2").exits(0);

@@ -1,6 +1,7 @@
 //! The operator's work on the store as a whole.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -101,9 +102,13 @@ impl Owner {
         let _turn =
             self.0.backups.try_lock().map_err(|_| Rejection::Busy("another backup is under way".into()))?;
         let draft = folder.components().as_path().with_added_extension("relane-partial");
-        if draft.exists() {
-            fs::remove_dir_all(&draft).map_err(failed)?;
-        }
+        let cleared = if draft.exists() { fs::remove_dir_all(&draft) } else { Ok(()) };
+        cleared.and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(&draft)).map_err(
+            |error| {
+                let (folder, uid) = (folder.display(), rustix::process::geteuid().as_raw());
+                Rejection::Invalid(format!("the store's user (uid {uid}) cannot make {folder}: {error}"))
+            },
+        )?;
         // Half a copy may be what has filled the disk.
         let held_lanes =
             copy_and_hold(store, &draft).await.inspect_err(|_| _ = fs::remove_dir_all(&draft))?;

@@ -133,13 +133,13 @@ pub(in crate::cli) fn next_steps(run: &RunReport, relane: &str) -> Vec<String> {
             (Some(Need::Resolution), _) => {
                 format!(
                     "{tool} is held. Work that it began elsewhere may still be under way. Find out whether it took effect, \
-                     then:\n  {relane} resolve {id} --as succeeded|failed|retry --attempt {attempt}"
+                     then:\n  {relane} resolve {id} --attempt {attempt} --as VERDICT   (succeeded, failed or retry)"
                 )
             }
             (None, _) if call.subagent_waits => format!("A subagent waits for a person:\n  {relane} pending"),
             (None, _) if call.is_unresolved() => {
                 format!(
-                    "{tool} may or may not have taken effect. Once you know:\n  {relane} resolve {id} --as succeeded|failed --attempt {attempt}"
+                    "{tool} may or may not have taken effect. Once you know:\n  {relane} resolve {id} --attempt {attempt} --as VERDICT   (succeeded or failed)"
                 )
             }
             (None, _) => return None,

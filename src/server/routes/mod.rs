@@ -130,6 +130,10 @@ impl Paging {
 /// Whatever the content type says, since `curl -d` says it is a form. No body is an empty object.
 fn parse<T: DeserializeOwned>(body: &str) -> Result<T, Rejection> {
     let body = body.trim_start_matches('\u{feff}');
+    // serde would read a list as the fields in their order.
+    if body.trim_start().starts_with('[') {
+        return Err(Rejection::Invalid("the body must be a JSON object".into()));
+    }
     serde_json::from_str(if matches!(body.trim(), "" | "null") { "{}" } else { body })
         .map_err(|error| Rejection::Invalid(format!("the body: {error}")))
 }

@@ -14,6 +14,7 @@ fn a_field_that_a_deciding_route_does_not_know_is_refused() {
     {
         daemon.post(&path, json!({"cents": 1})).refused(400, "invalid");
         daemon.post(&path, "cents=1").refused(400, "invalid");
+        daemon.post(&path, "[]").refused(400, "invalid");
         daemon.post(&format!("{path}?cents=1"), "").refused(400, "bad_request");
     }
     daemon
