@@ -2,7 +2,7 @@
 
 relane serve &
 export RELANE_TOKEN=$(cat .relane/token) OPENAI_API_KEY=...
-python3 openai_loop.py gpt-5 "Read the file notes.txt"
+python3 openai_loop.py MODEL "Read the file notes.txt"
 """
 
 import json

@@ -53,6 +53,8 @@ mod error;
 #[cfg(all(any(test, fuzzing), feature = "providers"))]
 #[doc(hidden)]
 pub mod fuzzing;
+#[cfg(feature = "tools")]
+mod home;
 mod inspect;
 mod journal;
 mod limits;

@@ -34,7 +34,11 @@ impl Shortage for io::Error {
 /// Puts `context` before the error's message. A shortage is still known as one.
 pub(crate) fn explained(error: &io::Error, context: impl Display) -> io::Error {
     let message = format!("{context}: {error}");
-    if error.is_shortage() { io::Error::other(Explained(message)) } else { io::Error::other(message) }
+    if error.is_shortage() {
+        io::Error::other(Explained(message))
+    } else {
+        io::Error::new(error.kind(), message)
+    }
 }
 
 /// The pauses between tries.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::model::tokens::{BYTES_PER_TOKEN, tokens_in};
-use crate::model::{Message, Model, ModelError, Part, Request, TextStream};
+use crate::model::{Finish, Message, Model, ModelError, Part, Request, TextStream};
 use crate::policy::{Cut, Trigger};
 use crate::record::Usage;
 
@@ -168,11 +168,17 @@ impl Compaction for Summarize {
         let request = Request::of_text(format!("{text}\n{INSTRUCTION}"));
         let response = match history.model.sample(request, TextStream::new(|_| {})).await {
             // Otherwise no later prompt could ever fit.
-            Err(error) if error.is_context_overflow() && history.target_tokens.is_some() => {
+            Err(error)
+                if (error.is_context_overflow() || error.may_be_overflow)
+                    && history.target_tokens.is_some() =>
+            {
                 return Ok(Cut::dropping(drop));
             }
             response => response?,
         };
+        if response.finish == Finish::Refused {
+            return Err(ModelError::terminal("the model declined to summarise"));
+        }
         let summary = response.text();
         if summary.trim().is_empty() {
             return Err(ModelError::retryable("the model's summary is empty"));

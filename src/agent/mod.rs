@@ -21,6 +21,7 @@ mod compaction;
 mod prompt;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -40,6 +41,7 @@ use crate::record::{Bounds, Capability, Mode, RunId};
 pub(crate) const DEFAULT: &str = "default";
 
 type Gate = Box<dyn Fn(Answer) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
+type Instructions = Arc<dyn Fn() -> io::Result<String> + Send + Sync>;
 
 /// A named way to run prompts. Add it with [`Builder::agent`](crate::Builder::agent).
 #[must_use]
@@ -49,6 +51,7 @@ pub struct Agent {
     models: Vec<String>,
     output_schema: Option<Value>,
     rules: AgentRules,
+    pub(crate) instructions: Option<Instructions>,
     pub(crate) gates: Vec<Gate>,
     pub(crate) compaction: Option<Box<dyn Compaction>>,
 }
@@ -84,6 +87,7 @@ impl Agent {
             output: None,
             must_call: Vec::new(),
             has_gates: false,
+            has_instructions: false,
             gate_retries: 3,
             trigger: Trigger::Overflow,
             continue_on_overflow: false,
@@ -94,6 +98,7 @@ impl Agent {
             models: vec![DEFAULT.into()],
             output_schema: None,
             rules,
+            instructions: None,
             gates: Vec::new(),
             compaction: None,
         }
@@ -114,6 +119,17 @@ impl Agent {
     /// Sets the system prompt.
     pub fn with_system(mut self, system: impl Into<Arc<str>>) -> Self {
         self.rules.system = system.into();
+        self
+    }
+
+    /// Adds what `read` gives to the system prompt. It is called when a run starts, on a thread that may block, and its
+    /// text is stored with that run. An error fails the run.
+    pub fn with_instructions(
+        mut self,
+        read: impl Fn() -> io::Result<String> + Send + Sync + 'static,
+    ) -> Self {
+        self.instructions = Some(Arc::new(read));
+        self.rules.has_instructions = true;
         self
     }
 

@@ -2,6 +2,8 @@
 
 mod parse;
 pub(crate) mod strict_json;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

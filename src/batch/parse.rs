@@ -1,13 +1,34 @@
 //! The shapes in which a batch arrives.
 //!
 //! Our own shape is typed by people, so an unknown key is an error. A provider's is written by a model and
-//! an SDK, so unknown keys are ignored, and bad arguments fail only their own call.
+//! an SDK, so unknown keys are ignored unless they may hold a call or its arguments, and bad arguments fail only
+//! their own call.
 
-use serde_json::{Map, Value};
+use std::collections::HashSet;
+
+use serde_json::{Map, Value, json};
 
 use super::{Batch, Call, check_count, strict_json};
 use crate::error::{Rejection, suggestion};
+use crate::model::{Finish, ends};
 use crate::record::Mode;
+
+const SHAPE: &str = r#"{"tool": "read", "args": {…}}"#;
+/// The first is our own.
+const ARGUMENT_KEYS: [&str; 4] = ["args", "arguments", "input", "parameters"];
+const CALL_TYPES: [&str; 6] = ["function", "function_call", "tool_use", "tool_call", "tool-call", "toolCall"];
+/// Calls that the provider has run itself.
+const PROVIDERS_OWN: [&str; 9] = [
+    "server_tool_use",
+    "mcp_",
+    "web_search",
+    "file_search",
+    "tool_search",
+    "code_interpreter",
+    "image_generation",
+    "clock_",
+    "video_",
+];
 
 type Parsed<T> = Result<T, Rejection>;
 
@@ -73,11 +94,16 @@ impl Node {
         let mut keys = self.value.as_object().into_iter().flat_map(Map::keys);
         match keys.find(|key| !known.contains(&key.as_str())) {
             Some(key) => {
-                let hint = if key == "name" {
-                    suggestion(key, ["tool"])
-                } else {
-                    suggestion(key, known.iter().copied())
+                let meant = match key.as_str() {
+                    "name" | "toolName" | "tool_name" => Some("tool"),
+                    "params" => Some("args"),
+                    key => ARGUMENT_KEYS.contains(&key).then_some("args"),
                 };
+                let is_near = |known: &&str| Some(*known) == meant || strsim::jaro_winkler(key, known) > 0.75;
+                let mut hint = suggestion(key, known.iter().copied().filter(is_near));
+                if hint.is_empty() {
+                    hint = format!(r#"; a batch is {{"mode": …, "calls": [{SHAPE}]}}"#);
+                }
                 Err(self.complaint(format_args!("unknown key {key:?}{hint}")))
             }
             None => Ok(()),
@@ -87,46 +113,51 @@ impl Node {
 
 pub(super) fn batch(value: Value) -> Parsed<Batch> {
     let mut root = Node { value, path: String::new() };
-    match &root.value {
-        Value::Array(_) => calls(root).map(Batch::parallel),
-        Value::Object(_) if root.has("choices") => chat_completion(root),
-        Value::Object(_) if root.has("output") => {
-            let truncated = root.value["status"] == "incomplete";
-            Ok(Batch { truncated, ..Batch::parallel(calls(root.take("output"))?) })
-        }
-        Value::Object(_) if root.has("role") || root.has("tool_calls") => assistant_message(root),
+    let (mode, has_own_calls) = (mode(root.take("mode"))?, root.has("calls"));
+    let batch = match &root.value {
+        Value::Array(_) => calls(root),
         Value::Object(_) if root.has("tool") => {
             Err(root.complaint("this is one call; put it in a list: [{…}]"))
         }
-        Value::Object(_) => own_batch(root),
+        Value::Object(_) if root.has("choices") && !has_own_calls => chat_completion(root),
+        Value::Object(_) if root.has("output") && !has_own_calls => {
+            let status = root.take("status");
+            calls(root.take("output")).map(|batch| ended_by(&status, batch))
+        }
+        Value::Object(_) if (root.has("role") || root.has("tool_calls")) && !has_own_calls => {
+            assistant_message(root)
+        }
+        Value::Object(_) => root.allow_only(&["mode", "calls"]).and_then(|()| calls(root.take("calls"))),
         _ => Err(root.mismatch("a batch, a list of calls or an assistant message")),
+    };
+    Ok(Batch { mode, ..batch? })
+}
+
+fn mode(mode: Node) -> Parsed<Mode> {
+    match mode.value.as_str() {
+        None if mode.value.is_null() => Ok(Mode::Parallel),
+        Some("parallel") => Ok(Mode::Parallel),
+        Some("sequential") => Ok(Mode::Sequential),
+        Some(other) => {
+            Err(mode.complaint(format_args!(r#"expected "parallel" or "sequential", found {other:?}"#)))
+        }
+        None => Err(mode.mismatch(r#""parallel" or "sequential""#)),
     }
 }
 
-fn own_batch(mut batch: Node) -> Parsed<Batch> {
-    batch.allow_only(&["mode", "calls"])?;
-    let mode = batch.take("mode");
-    let mode = match mode.value.as_str() {
-        None if mode.value.is_null() => Mode::Parallel,
-        Some("parallel") => Mode::Parallel,
-        Some("sequential") => Mode::Sequential,
-        Some(other) => {
-            return Err(
-                mode.complaint(format_args!(r#"expected "parallel" or "sequential", found {other:?}"#))
-            );
-        }
-        None => return Err(mode.mismatch(r#""parallel" or "sequential""#)),
-    };
-    Ok(Batch { mode, ..Batch::parallel(calls(batch.take("calls"))?) })
+/// If a response says how it ended, its calls run only after an end that is known to be good.
+fn ended_by(reason: &Node, batch: Batch) -> Batch {
+    match reason.value.as_str().filter(|reason| !reason.is_empty()).map(ends::finish_of) {
+        None | Some(Some(Finish::Complete)) => batch,
+        _ => batch.truncated(),
+    }
 }
 
 fn chat_completion(mut response: Node) -> Parsed<Batch> {
     let mut choices = response.take("choices").items()?;
     match (choices.next(), choices.len()) {
         (Some(mut choice), 0) => {
-            let truncated =
-                matches!(choice.value["finish_reason"].as_str(), Some("length" | "content_filter"));
-            Ok(Batch { truncated, ..assistant_message(choice.take("message"))? })
+            Ok(ended_by(&choice.take("finish_reason"), assistant_message(choice.take("message"))?))
         }
         _ => Err(response.complaint("choices: expected exactly one; pass the message of the choice to run")),
     }
@@ -136,44 +167,101 @@ fn assistant_message(mut message: Node) -> Parsed<Batch> {
     if message.has("role") && message.value["role"] != "assistant" {
         return Err(message.take("role").complaint(r#"expected "assistant""#));
     }
-    let stop_reason = message.value["stop_reason"].as_str();
-    let truncated = matches!(stop_reason, Some("max_tokens" | "model_context_window_exceeded" | "refusal"));
-    let calls = match message.value["content"] {
-        _ if message.has("tool_calls") => calls(message.take("tool_calls"))?,
-        Value::Array(_) => calls(message.take("content"))?,
-        _ => Vec::new(),
-    };
-    Ok(Batch { truncated, ..Batch::parallel(calls) })
+    for key in ["invalid_tool_calls", "function_call", "toolCalls"] {
+        if message.has(key) && message.value[key] != Value::Array(Vec::new()) {
+            return Err(message
+                .take(key)
+                .complaint(r#"these would not run; put every call in "tool_calls""#));
+        }
+    }
+    let (listed, content) = (message.take("tool_calls"), message.take("content"));
+    let in_content = if content.value.is_array() { calls(content)? } else { Batch::parallel([]) };
+    let batch = if listed.value.is_null() { in_content.clone() } else { calls(listed)? };
+    // Some SDKs have each call in both places.
+    let ids = HashSet::<_>::from_iter(batch.calls.iter().map(|call| (&call.id, &call.tool)));
+    if batch.calls.is_empty() {
+        Ok(ended_by(&message.take("stop_reason"), in_content))
+    } else if in_content.calls.iter().all(|call| ids.contains(&(&call.id, &call.tool))) {
+        Ok(ended_by(&message.take("stop_reason"), batch))
+    } else {
+        Err(message.complaint(r#"both "content" and "tool_calls" have calls; put them all in one"#))
+    }
 }
 
-fn calls(list: Node) -> Parsed<Vec<Call>> {
-    list.items()?.filter_map(|item| call(item).transpose()).collect()
+fn calls(list: Node) -> Parsed<Batch> {
+    let mut batch = Batch::parallel([]);
+    for item in list.items()? {
+        let is_unfinished = matches!(item.value["status"].as_str(), Some("incomplete" | "in_progress"));
+        if let Some(call) = call(item)? {
+            batch.calls.push(call);
+            batch.truncated |= is_unfinished;
+        }
+    }
+    Ok(batch)
 }
 
 /// `None` for a part of a response that is no call for us, such as text or a tool that the provider ran.
-fn call(mut item: Node) -> Parsed<Option<Call>> {
-    const NAME: &str = "the tool's name";
+fn call(item: Node) -> Parsed<Option<Call>> {
     if !item.value.is_object() {
-        return Err(item.mismatch(r#"a call, such as {"tool": "read", "args": {…}}"#));
+        return Err(item.mismatch(&format!("a call, such as {SHAPE}")));
     }
-    let (id, tool, args) = match item.value["type"].as_str() {
-        _ if item.has("tool") => return own_call(item).map(Some),
-        _ if item.has("function") => {
-            let mut function = item.take("function");
-            (item.take("id"), function.take("name"), model_arguments(function.take("arguments").value))
-        }
-        Some("function_call") => {
-            (item.take("call_id"), item.take("name"), model_arguments(item.take("arguments").value))
-        }
-        Some("tool_use") => (item.take("id"), item.take("name"), model_arguments(item.take("input").value)),
-        Some(kind @ ("function" | "custom" | "custom_tool_call" | "tool_call")) => {
-            return Err(item
-                .complaint(format_args!("this {kind:?} item is not a function call that relane can read")));
-        }
-        Some(_) => return Ok(None),
-        None => return own_call(item).map(Some),
+    match item.value["type"].as_str() {
+        _ if item.has("tool") => own_call(item).map(Some),
+        _ if item.value["providerExecuted"] == true => Ok(None),
+        _ if item.has("function") => models_call(item).map(Some),
+        Some(kind) if CALL_TYPES.contains(&kind) => models_call(item).map(Some),
+        Some(kind) if asks_for_work(kind, &item) => Err(item.complaint(format_args!(
+            "this {kind:?} item is not a function call that relane can read; write it as {SHAPE}"
+        ))),
+        Some(_) => Ok(None),
+        None => own_call(item).map(Some),
+    }
+}
+
+fn asks_for_work(kind: &str, item: &Node) -> bool {
+    let kind = kind.to_lowercase();
+    let is_over = PROVIDERS_OWN.iter().any(|start| kind.starts_with(start) && !kind.ends_with("request"))
+        || ["result", "output"].iter().any(|end| kind.ends_with(end));
+    let is_call = ["call", "use", "invocation", "custom"].iter().any(|end| kind.ends_with(end))
+        || ARGUMENT_KEYS.iter().any(|key| item.has(key));
+    is_call && !is_over
+}
+
+fn models_call(mut item: Node) -> Parsed<Call> {
+    if let Some(key) = ["namespace", "toolset_name"].into_iter().find(|key| item.has(key)) {
+        return Err(item
+            .take(key)
+            .complaint("relane has no groups of tools, and would run another of this name"));
+    }
+    let mut function = item.take("function");
+    let id = ["call_id", "toolCallId"].into_iter().find(|key| item.has(key)).unwrap_or("id");
+    let name = match ["name", "toolName"].into_iter().find(|key| item.has(key)) {
+        Some(key) if !function.has("name") => item.take(key),
+        _ if function.value.is_null() => item.take("name"),
+        _ => function.take("name"),
     };
-    Ok(Some(Call { id: id.id()?, tool: tool.text(NAME)?, args }))
+    let given = ARGUMENT_KEYS.into_iter().flat_map(|key| [function.take(key), item.take(key)]);
+    let given = Vec::from_iter(given.filter(|node| !node.value.is_null()));
+    // Under a key that we do not know, they would be left out in silence.
+    if let Some(stray) = [&function, &item].into_iter().find_map(stray_object).filter(|_| given.is_empty()) {
+        return Err(item.complaint(format_args!(r#"unknown key {stray:?}; did you mean "arguments"?"#)));
+    }
+    let mut given =
+        given.into_iter().map(|node| model_arguments(node.value)).filter(|args| *args != json!({}));
+    let args = given.next().unwrap_or(json!({}));
+    if given.any(|other| other != args) {
+        return Err(item.complaint(r#"it has arguments under two keys; keep only "arguments""#));
+    }
+    Ok(Call { id: item.take(id).id()?, tool: name.text("the tool's name")?, args })
+}
+
+fn stray_object(node: &Node) -> Option<&String> {
+    const HARMLESS: [&str; 5] =
+        ["caller", "cache_control", "extra_content", "provider_specific_fields", "providerOptions"];
+    let is_object =
+        |value: &Value| value.is_object() || value.as_str().is_some_and(|text| text.starts_with('{'));
+    let mut fields = node.value.as_object()?.iter();
+    fields.find(|(key, value)| is_object(value) && !HARMLESS.contains(&key.as_str())).map(|(key, _)| key)
 }
 
 fn own_call(mut call: Node) -> Parsed<Call> {
@@ -190,94 +278,8 @@ fn own_call(mut call: Node) -> Parsed<Call> {
 /// Text that is not JSON is kept as it is, and never repaired. Its call will not run.
 fn model_arguments(arguments: Value) -> Value {
     match arguments {
-        Value::Null => Map::new().into(),
         Value::String(text) if text.trim().is_empty() => Map::new().into(),
         Value::String(text) => strict_json::parse(&text).unwrap_or(Value::String(text)),
         other => other,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn read_a() -> Batch {
-        Batch::parallel([Call::new("read", json!({"path": "a"})).with_id("c1")])
-    }
-
-    fn parse(value: Value) -> Batch {
-        Batch::from_json(&value.to_string()).unwrap()
-    }
-
-    #[test]
-    fn every_shape_gives_the_same_batch() {
-        let own = json!({"id": "c1", "tool": "read", "args": {"path": "a"}});
-        let openai = json!({"id": "c1", "type": "function", "function": {"name": "read", "arguments": "{\"path\":\"a\"}"}});
-        let message = json!({"role": "assistant", "content": null, "refusal": null, "tool_calls": [openai]});
-        let item = json!({"type": "function_call", "id": "fc", "call_id": "c1", "name": "read", "arguments": "{\"path\":\"a\"}"});
-        let blocks = json!([
-            {"type": "thinking", "thinking": "…", "signature": "x"},
-            {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}},
-            {"type": "tool_use", "id": "c1", "name": "read", "input": {"path": "a"}},
-        ]);
-        for shape in [
-            json!({"calls": [own]}),
-            json!([own]),
-            json!([openai]),
-            json!({"id": "r", "choices": [{"finish_reason": "tool_calls", "message": message}]}),
-            message,
-            json!({"object": "response", "status": "completed", "output": [{"type": "reasoning"}, item]}),
-            json!({"type": "message", "role": "assistant", "content": blocks, "stop_reason": "tool_use"}),
-        ] {
-            assert_eq!(parse(shape.clone()), read_a(), "{shape}");
-        }
-    }
-
-    #[test]
-    fn a_cut_off_response_is_marked_and_its_arguments_are_not_repaired() {
-        let call = json!({"id": "c1", "function": {"name": "read", "arguments": "{\"path\":\"a"}});
-        let response = json!({"choices": [{"finish_reason": "length", "message": {"tool_calls": [call]}}]});
-        assert_eq!(
-            parse(response),
-            Batch::parallel([Call::new("read", json!("{\"path\":\"a")).with_id("c1")]).truncated()
-        );
-
-        let block = json!({"type": "tool_use", "id": "c1", "name": "read", "input": {"path": "a"}});
-        assert_eq!(
-            parse(json!({"role": "assistant", "content": [block], "stop_reason": "max_tokens"})),
-            read_a().truncated()
-        );
-    }
-
-    #[test]
-    fn an_error_names_its_place_and_cause() {
-        let deep = format!(r#"[{{"tool": "a", "args": {{"x": {}"#, "[".repeat(200));
-        let wide = json!(vec![json!({"tool": "a"}); 10_001]).to_string();
-        for (text, message) in [
-            ("", "it is empty"),
-            ("[]", "there are no tool calls"),
-            (r#"{"role": "assistant", "content": "Hello"}"#, "there are no tool calls"),
-            ("[\n{\"tool\": \"a\"},\n]", "line 3, column 1: not valid JSON: trailing comma"),
-            ("[{“tool”: 1}]", "line 1, column 3: not valid JSON: key must be a string (found '“', U+201C)"),
-            (r#"{"call": []}"#, r#"unknown key "call"; did you mean "calls"?"#),
-            (r#"[{"tool": "a", "arguments": {}}]"#, r#"[0]: unknown key "arguments"; did you mean "args"?"#),
-            (r#"{"calls": [{"args": {}}]}"#, "calls[0].tool: missing; expected the tool's name"),
-            (r#"[{"tool": "a", "args": "{}"}]"#, "[0].args: expected an object, found a string"),
-            (
-                r#"{"mode": "serial", "calls": []}"#,
-                r#"mode: expected "parallel" or "sequential", found "serial""#,
-            ),
-            (r#"[{"tool": "a", "tool": "b"}]"#, r#"line 1, column 21: the key "tool" appears twice"#),
-            (r#"[{"tool": "a", "args": {"iban": 123456789012345678901}}]"#, "too large to pass on exactly"),
-            (r#"[{"tool": " "}]"#, "call 1: the tool's name is empty"),
-            (r#"[{"tool": "a", "args": {"$serde_json::private::RawValue": "1"}}]"#, "is reserved"),
-            (&deep, "nesting must stay under 128 levels"),
-            (&wide, "10001 calls are over the limit of 10000"),
-        ] {
-            let error = Batch::from_json(text).unwrap_err().to_string();
-            assert!(error.contains(message), "{error}");
-        }
     }
 }

@@ -34,6 +34,9 @@ pub struct CallReport {
     pub reason: Option<Reason>,
     /// What the model is told. Before there is an outcome, the last checkpoint.
     pub text: String,
+    /// What a model reads of the result, if that is not its text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text_for_model: Option<String>,
     /// How often it was started.
     pub attempts: u32,
     /// When it was first started.
@@ -106,7 +109,8 @@ impl CallReport {
 
     /// About how much memory its arguments and its result take.
     pub(crate) fn weight(&self) -> usize {
-        weight::of(&self.args) + self.text.len() + self.details.as_ref().map_or(0, weight::of)
+        let texts = self.text.len() + self.text_for_model.as_ref().map_or(0, String::len);
+        weight::of(&self.args) + texts + self.details.as_ref().map_or(0, weight::of)
     }
 
     pub(crate) fn planned(planned: PlannedCall) -> Self {
@@ -120,6 +124,7 @@ impl CallReport {
             outcome: None,
             reason: None,
             text: String::new(),
+            text_for_model: None,
             attempts: 0,
             started_at: None,
             finished_at: None,
@@ -177,6 +182,7 @@ impl CallReport {
 
     pub(super) fn show(&mut self, mut output: Output) {
         self.text = output.to_text();
+        self.text_for_model = output.shown_otherwise().map(|shown| shown.to_text());
         output.content.retain(|part| !matches!(part, Content::Text { .. }));
         (self.attachments, self.details) = (output.content, output.details);
     }

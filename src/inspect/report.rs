@@ -59,6 +59,9 @@ pub struct RunReport {
     /// How many requests had no response: they failed, or were interrupted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub discarded: u32,
+    /// What a person should know, although the run went on: a tool that was left out, or a request that was cut.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// Whether a provider reported no usage, so that some of `usage` is an estimate.
     #[serde(default, skip_serializing_if = "is_default")]
     pub usage_estimated: bool,
@@ -187,6 +190,7 @@ impl Fold {
             steering: Vec::new(),
             steps: 0,
             discarded: 0,
+            warnings: Vec::new(),
             usage_estimated: false,
             output: None,
             bound: None,
@@ -234,6 +238,7 @@ impl Fold {
 
     fn apply_to_run(&mut self, event: Event) {
         let report = &mut self.report;
+        report.warnings.extend(event.kind.warning());
         match event.kind {
             EventKind::RunSubmitted { task, .. } => {
                 (report.first_seq, report.submitted_at) = (event.seq, event.at);

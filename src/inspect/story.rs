@@ -93,6 +93,7 @@ impl Story {
     }
 
     fn read(&mut self, event: Event) -> Option<Passage> {
+        self.ready.extend(event.kind.warning().map(Passage::Aside));
         match event.kind {
             EventKind::RunStarted { run } => return Some(Passage::Started { run, at: event.at }),
             EventKind::RunEnded { run, ending, .. } => return Some(Passage::Ended { run, ending }),

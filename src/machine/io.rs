@@ -53,6 +53,8 @@ pub(crate) enum Effect {
 /// Work between batches. None of it has an effect, so it can be dropped or repeated.
 #[derive(Debug)]
 pub(crate) enum Thought {
+    /// Read what the run is to add to the system prompt.
+    ReadInstructions,
     Sample(Request),
     /// With a target, it is forced.
     Compact {
@@ -68,6 +70,7 @@ pub(crate) enum Thought {
 
 #[derive(Debug)]
 pub(crate) enum Conclusion {
+    Instructions(Result<String, ModelError>),
     /// More of the response's text.
     Text(String),
     /// With a fresh id for each of its calls.

@@ -138,9 +138,9 @@ pub(super) fn brief(message: &str) -> String {
 }
 
 fn partial_output(scratch: Option<&Scratch>, notice: String) -> Output {
-    let Output { content, details, usage, .. } =
+    let Output { content, details, usage, for_model, .. } =
         scratch.and_then(Scratch::checkpoint).cloned().unwrap_or_default();
-    let mut output = Output { content, details, usage, ..Output::default() };
+    let mut output = Output { content, details, usage, for_model, ..Output::default() };
     output.push_text(notice);
     output
 }

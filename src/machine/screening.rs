@@ -16,7 +16,7 @@ pub(super) fn screen(situation: &Situation) -> Move {
         return Move::Finish(CallResult::never_started(reason));
     }
     if batch.truncated {
-        let why = "the response reached its token limit, so its arguments may be incomplete. Issue it again";
+        let why = "the response reached its token limit, or did not end well, so its arguments may be incomplete. Issue it again";
         return not_run(Reason::Truncated, why.into());
     }
     let Some(tool) = situation.tool() else {

@@ -39,6 +39,11 @@ impl Message {
     pub fn user(text: impl Into<Arc<str>>) -> Self {
         Self::User { text: text.into() }
     }
+
+    /// None, unless it is the model's.
+    pub(crate) fn parts(&self) -> &[Part] {
+        if let Self::Assistant { parts } = self { parts } else { &[] }
+    }
 }
 
 /// One part of what a model said.
@@ -66,6 +71,11 @@ impl Part {
 
     pub(crate) fn as_call(&self) -> Option<&ToolCall> {
         if let Self::Call(call) = self { Some(call) } else { None }
+    }
+
+    #[cfg(feature = "providers")]
+    pub(crate) fn as_opaque(&self) -> Option<&Opaque> {
+        if let Self::Opaque(opaque) = self { Some(opaque) } else { None }
     }
 
     pub(crate) fn as_text(&self) -> Option<&str> {

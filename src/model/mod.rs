@@ -1,6 +1,7 @@
 //! Language models: what one is asked, what it answers, and the ones that come with relane.
 
 mod arguments;
+pub(crate) mod ends;
 mod error;
 #[cfg(feature = "providers")]
 pub(crate) mod http;

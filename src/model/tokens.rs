@@ -30,6 +30,20 @@ pub(crate) fn weight_of_part(part: &Part) -> usize {
     }
 }
 
+/// Without pictures and reasoning, which a server may count very differently or not at all.
+pub(crate) fn text_tokens_in(messages: &[Message]) -> u64 {
+    let said = messages.iter().flat_map(Message::parts).filter(|part| !matches!(part, Part::Opaque(_)));
+    let given = messages.iter().map(|message| match message {
+        Message::User { text } => text.len(),
+        Message::Assistant { .. } => 0,
+        Message::Tool { results } => {
+            let parts = results.iter().flat_map(|result| &result.output.content);
+            parts.filter_map(Content::as_text).map(str::len).sum()
+        }
+    });
+    tokens_in(said.map(weight_of_part).chain(given).sum())
+}
+
 impl Message {
     /// About how many tokens it takes: one for four bytes of text, and 1,500 for a picture.
     pub fn estimated_tokens(&self) -> u64 {

@@ -42,6 +42,7 @@ pub(crate) struct AgentRules {
     /// Each tool that must have succeeded, with the reminder if it has not.
     pub(crate) must_call: Vec<(String, String)>,
     pub(crate) has_gates: bool,
+    pub(crate) has_instructions: bool,
     pub(crate) gate_retries: u32,
     pub(crate) trigger: Trigger,
     pub(crate) continue_on_overflow: bool,

@@ -185,7 +185,14 @@ impl KnownTool {
     /// What is wrong with `args`, if anything.
     pub(crate) fn complaint(&self, args: &Value) -> Option<String> {
         if args.is_object() {
-            complaint(&self.validator, args, "the arguments")
+            let complaint = complaint(&self.validator, args, "the arguments")?;
+            let known = self.spec.parameters["properties"].as_object();
+            Some(match known.filter(|known| !known.is_empty() && complaint.contains("unexpected")) {
+                Some(known) => {
+                    format!("{complaint}; it takes {}", Vec::from_iter(known.keys().cloned()).join(", "))
+                }
+                None => complaint,
+            })
         } else {
             Some("they are not a JSON object".into())
         }

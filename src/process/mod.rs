@@ -5,6 +5,7 @@
 
 #[cfg(feature = "mcp")]
 mod keeper;
+mod secrets;
 mod session;
 mod sweep;
 #[cfg(feature = "mcp")]
@@ -16,12 +17,11 @@ use tokio::process::Command;
 
 #[cfg(feature = "mcp")]
 pub(crate) use self::keeper::{Keeper, Pipes, Resident};
+#[cfg(feature = "mcp")]
+pub(crate) use self::secrets::is_secret;
 pub(crate) use self::sweep::sweep;
 use crate::record::CallId;
 
-/// An inherited variable is kept from child processes if a word of its name ends in one of these.
-const SECRET_ENDINGS: [&str; 9] =
-    ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "_PASS", "_PWD"];
 const MARK_PREFIX: &str = "RELANE_MARK_";
 
 /// The low bits of a mark's limit.
@@ -64,11 +64,7 @@ impl Mark {
 /// A command whose processes carry the marks of this attempt, and none of our secrets.
 pub(crate) fn command(program: &OsStr, call: CallId, attempt: u32) -> Command {
     let mut command = Command::new(program);
-    for (name, value) in std::env::vars_os() {
-        if is_secret(&name.to_string_lossy(), &value.to_string_lossy()) {
-            command.env_remove(name);
-        }
-    }
+    secrets::withhold(&mut command);
     let mark = Mark::of(call, attempt);
     command
         .env(&mark.variable, mark.attempt.to_string())
@@ -76,43 +72,4 @@ pub(crate) fn command(program: &OsStr, call: CallId, attempt: u32) -> Command {
         .kill_on_drop(true);
     session::detach_and_mark(&mut command, mark.limit);
     command
-}
-
-pub(crate) fn is_secret(name: &str, value: &str) -> bool {
-    let name = name.to_ascii_uppercase();
-    if name.starts_with("RELANE_") {
-        return !name.starts_with(MARK_PREFIX);
-    }
-    let user_info = value.split_once("://").and_then(|(_, rest)| rest.split('/').next()?.rsplit_once('@'));
-    let ends_a_word =
-        |ending: &&str| ["_", "S_"].iter().any(|end| format!("{name}_").contains(&format!("{ending}{end}")));
-    SECRET_ENDINGS.iter().any(ends_a_word) || user_info.is_some_and(|(user, _)| user.contains(':'))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn secrets_are_told_by_name_or_by_a_password_in_a_url() {
-        for (name, value) in [
-            ("OPENAI_API_KEY", ""),
-            ("RELANE_STORE", ""),
-            ("gh_token", ""),
-            ("DB_PASS", ""),
-            ("AWS_CREDENTIALS_JSON", ""),
-            ("DATABASE_URL", "postgres://me:pw@db/app"),
-        ] {
-            assert!(is_secret(name, value), "{name}");
-        }
-        for (name, value) in [
-            ("PATH", "/bin"),
-            ("PWD", "/"),
-            ("TOKENIZERS_PARALLELISM", "1"),
-            ("RELANE_MARK_1", "1"),
-            ("REPO", "ssh://git@host:22/a"),
-        ] {
-            assert!(!is_secret(name, value), "{name}");
-        }
-    }
 }

@@ -78,7 +78,14 @@ pub enum EventKind {
     },
     /// A message entered the transcript.
     #[non_exhaustive]
-    MessageAdded { run: RunId, source: Source, text: Arc<str> },
+    MessageAdded {
+        run: RunId,
+        source: Source,
+        text: Arc<str>,
+        /// Beside a prompt: what its run adds to the system prompt.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        instructions: Option<Arc<str>>,
+    },
     /// Requests start with this system prompt and these tools from here on. Signed reasoning is dropped.
     #[non_exhaustive]
     ContextSet { run: RunId, digest: String, system: Arc<str>, tools: Arc<[OfferedTool]> },
@@ -96,6 +103,9 @@ pub enum EventKind {
         forced: bool,
         #[serde(default, skip_serializing_if = "is_default")]
         usage: Usage,
+        /// For each model, the estimated tokens of the longest conversation that it has answered in this lane.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        accepted: BTreeMap<String, u64>,
     },
     /// The named model is about to be asked.
     #[non_exhaustive]
@@ -135,6 +145,8 @@ pub enum EventKind {
         estimated: bool,
         #[serde(default, skip_serializing_if = "is_default")]
         result_bytes: usize,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        warning: Option<String>,
     },
     /// Calls were issued, in source order. Those of a `truncated` response never run.
     #[non_exhaustive]
@@ -335,6 +347,20 @@ impl EventKind {
         match self {
             Self::BatchPlanned { calls, .. } | Self::NestedPlanned { calls, .. } => calls,
             _ => &[],
+        }
+    }
+
+    /// What a person should know of this, although the run goes on.
+    pub(crate) fn warning(&self) -> Option<String> {
+        match self {
+            Self::ResponseStored { warning, .. } => warning.clone(),
+            Self::ToolWithheld { tool, .. } => {
+                Some(format!("The provider refuses the tool {tool:?}, so this run goes on without it."))
+            }
+            Self::ImagesWithheld { .. } => {
+                Some("The provider refuses a picture, so those so far are left out.".into())
+            }
+            _ => None,
         }
     }
 

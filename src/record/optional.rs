@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-/// A number in a lane's state that older versions do not store. Where it is missing it equals any number, so that
+/// A value in a lane's state that older versions do not store. Where it is missing it equals any value, so that
 /// their snapshots still agree with their journals.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(transparent)]

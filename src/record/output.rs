@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -27,6 +29,10 @@ pub struct Output {
     /// Asks the agent to end without another model turn. It counts if every result of the batch asks.
     #[serde(skip_serializing_if = "is_default")]
     pub terminate: bool,
+    /// What a model reads in place of some parts of text. Each is under its part's hash, so that it no longer counts
+    /// once that part is changed.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) for_model: BTreeMap<String, String>,
 }
 
 /// One part of an [`Output`].
@@ -62,6 +68,10 @@ impl Content {
     }
 
     /// Even an empty part costs something.
+    pub(crate) fn as_text(&self) -> Option<&str> {
+        if let Self::Text { text } = self { Some(text) } else { None }
+    }
+
     fn bytes(&self) -> usize {
         16 + match self {
             Self::Text { text } => text.len(),
@@ -136,12 +146,29 @@ impl Output {
         self.content.push(Content::text(text));
     }
 
+    /// Has a model read `shown` in place of the last part of text.
+    #[cfg(any(feature = "tools", feature = "mcp"))]
+    pub(crate) fn show_last_as(&mut self, shown: String) {
+        if let Some(text) = self.content.iter().rev().find_map(Content::as_text).filter(|text| *text != shown)
+        {
+            self.for_model.insert(hash_of(text), shown);
+        }
+    }
+
+    /// This as a model reads it, unless that is the same.
+    pub(crate) fn shown_otherwise(&self) -> Option<Self> {
+        self.for_model.first_key_value()?;
+        let shown = |part: &Content| Some(Content::text(self.for_model.get(&hash_of(part.as_text()?))?));
+        let content = self.content.iter().map(|part| shown(part).unwrap_or_else(|| part.clone())).collect();
+        Some(Self { content, is_error: self.is_error, ..Self::default() })
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         self.content_bytes() + self.details.as_ref().and_then(json::size).unwrap_or(0)
     }
 
     pub(crate) fn content_bytes(&self) -> usize {
-        self.content.iter().map(Content::bytes).sum()
+        self.content.iter().map(Content::bytes).chain(self.for_model.values().map(String::len)).sum()
     }
 
     /// Drops details that weigh more than `limit`, and says so.
@@ -170,6 +197,7 @@ impl Output {
             room = room.saturating_sub(bytes);
             true
         });
+        self.for_model.retain(|_, shown| room.checked_sub(shown.len()).map(|left| room = left).is_some());
         cut |= self.details.take_if(|details| json::size(details).is_none_or(|bytes| bytes > room)).is_some();
         if cut {
             self.push_text(format!(
@@ -178,6 +206,10 @@ impl Output {
         }
         self
     }
+}
+
+fn hash_of(text: &str) -> String {
+    json::Fingerprint::default().text(text).finish()
 }
 
 /// Tokens spent.
@@ -195,6 +227,9 @@ pub struct Usage {
     /// How many of the input tokens were written to the provider's cache.
     #[serde(skip_serializing_if = "is_default")]
     pub cache_write_tokens: u64,
+    /// How many of the output tokens were reasoning. Only events and a run's report have this.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reasoning_tokens: u64,
 }
 
 impl Usage {
@@ -208,12 +243,18 @@ impl Usage {
         self.input_tokens.saturating_add(self.output_tokens)
     }
 
+    /// For sums that are stored. 0.1.0 would drop the field from them, and they would no longer match their events.
+    pub(crate) fn without_reasoning(self) -> Self {
+        Self { reasoning_tokens: 0, ..self }
+    }
+
     pub(crate) fn since(self, earlier: Self) -> Self {
         Self {
             input_tokens: self.input_tokens.saturating_sub(earlier.input_tokens),
             output_tokens: self.output_tokens.saturating_sub(earlier.output_tokens),
             cache_read_tokens: self.cache_read_tokens.saturating_sub(earlier.cache_read_tokens),
             cache_write_tokens: self.cache_write_tokens.saturating_sub(earlier.cache_write_tokens),
+            reasoning_tokens: self.reasoning_tokens.saturating_sub(earlier.reasoning_tokens),
         }
     }
 }
@@ -224,5 +265,6 @@ impl std::ops::AddAssign for Usage {
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
         self.cache_read_tokens = self.cache_read_tokens.saturating_add(other.cache_read_tokens);
         self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
+        self.reasoning_tokens = self.reasoning_tokens.saturating_add(other.reasoning_tokens);
     }
 }

@@ -64,11 +64,13 @@ async fn supervise(work: &Work, call: &Invocation) -> Result<Output, Cut> {
 }
 
 /// Runs the `after_tool` hooks, once all of the call's progress is delivered and stored.
-async fn review(work: &Work, call: &Invocation, output: Output) -> Output {
+async fn review(work: &Work, call: &Invocation, mut output: Output) -> Output {
     if !work.shared.hooks.reviews_results() {
         return output;
     }
     call.save_checkpoint().await;
+    // A model must read nothing that the hooks have not seen.
+    output.for_model.clear();
     let withheld = hooks::withheld(&output);
     tokio::select! {
         biased;

@@ -36,7 +36,7 @@ async fn read(journal: Journal, args: Args, asking: Invocation) -> Result<Output
         if let EventKind::CallFinished { call, output, .. } = event.kind
             && call == wanted
         {
-            let text = output.to_text();
+            let text = output.shown_otherwise().as_ref().unwrap_or(&output).to_text();
             let start = text.floor_char_boundary(args.offset.unwrap_or(0));
             let end = text.floor_char_boundary(start + PAGE_BYTES);
             let mut page = Output::text(&text[start..end]);

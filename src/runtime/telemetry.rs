@@ -92,14 +92,11 @@ fn log(lane: &LaneName, event: &Event) {
         let call = event.kind.call().map(tracing::field::display);
         tracing::info!(%lane, call, action = recovery, "recovered a call");
     }
-    match &event.kind {
-        EventKind::ToolWithheld { tool, .. } => {
-            tracing::warn!(%lane, tool, "the provider refuses this tool, so it is left out")
-        }
-        EventKind::SampleDiscarded { error: Some(error), retry_at, .. } => {
-            tracing::info!(%lane, error, retry_at = retry_at.map(tracing::field::display), "a request failed");
-        }
-        _ => {}
+    if let Some(warning) = event.kind.warning() {
+        tracing::warn!(%lane, "{warning}");
+    }
+    if let EventKind::SampleDiscarded { error: Some(error), retry_at, .. } = &event.kind {
+        tracing::info!(%lane, error, retry_at = retry_at.map(tracing::field::display), "a request failed");
     }
 }
 

@@ -1,5 +1,6 @@
 //! Carrying out a run's thought: a request to its model, a compaction, or its stop gates.
 
+use std::io::ErrorKind;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,12 +11,12 @@ use tracing::Instrument;
 use super::hooks::catch_panic;
 use super::shared::Shared;
 use super::telemetry;
-use crate::agent::{Answer, Compaction, History, KeepTokens};
-use crate::limits;
+use crate::agent::{Agent, Answer, Compaction, History, KeepTokens};
 use crate::machine::{Conclusion, Thought};
 use crate::model::{Model, ModelError, Part, Request, TextStream};
 use crate::record::{CallId, LaneName, RunId, Timestamp};
 use crate::sync::Lock;
+use crate::{limits, shortage};
 
 /// How long text is gathered for one event. So what is stored depends on a reply's time, not on its pieces.
 const FIRST_TEXT: Duration = Duration::from_millis(100);
@@ -43,6 +44,7 @@ impl Thinker {
         // The machine names only what its rules list, and both come from one registry.
         let (agent, model) = (&self.shared.agents[&self.agent], &self.shared.models[&self.model]);
         let conclusion = match thought {
+            Thought::ReadInstructions => Conclusion::Instructions(read_instructions(agent).await),
             Thought::Sample(request) => {
                 let span = tracing::info_span!("sample", model = self.model, step = request.step + 1);
                 self.sample(&**model, request).instrument(span).await
@@ -138,6 +140,25 @@ impl Gathered {
             text.0.push_str(piece);
         }
         self.arrived.notify_one();
+    }
+}
+
+async fn read_instructions(agent: &Agent) -> Result<String, ModelError> {
+    let Some(read) = agent.instructions.clone() else { return Ok(String::new()) };
+    let read = shortage::wait_out(|| {
+        let read = read.clone();
+        async { tokio::task::spawn_blocking(move || read()).await? }
+    });
+    match read.await {
+        Ok(text) if text.len() <= limits::REQUEST_BYTES => Ok(text),
+        Ok(_) => Err(ModelError::context_overflow(format!(
+            "the instructions are over {} bytes",
+            limits::REQUEST_BYTES
+        ))),
+        Err(error) if error.kind() == ErrorKind::FileTooLarge => {
+            Err(ModelError::context_overflow(error.to_string()))
+        }
+        Err(error) => Err(ModelError::terminal(error.to_string())),
     }
 }
 

@@ -3,36 +3,34 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::mock_model::{MockModel, Reply};
+use crate::mock_model::{MockModel, Protocol, Reply};
 use crate::project::{Project, Running, wait_until};
 
-const PROVIDERS: [&str; 2] = ["openai", "anthropic"];
-const CHARGE: &str = r#"
+pub const CHARGE: &str = r#"
     [tools.charge]
     command = ["sh", "-c", "echo charge >> ledger; env > seen; sh gate paid"]"#;
 
-fn project(provider: &str, url: &str, more: &str) -> Project {
-    Project::with_config(&format!(
-        "[models.default]\nprovider = {provider:?}\nbase_url = {url:?}\nname = \"m\"\n{more}"
-    ))
+pub fn project(protocol: Protocol, url: &str, more: &str) -> Project {
+    let choice = protocol.settings();
+    Project::with_config(&format!("[models.default]\n{choice}\nbase_url = {url:?}\nname = \"m\"\n{more}"))
 }
 
 #[test]
 fn the_answer_goes_to_standard_output_and_the_calls_to_standard_error() {
-    for provider in PROVIDERS {
+    for protocol in Protocol::ALL {
         let model =
             MockModel::start([Reply::call("clock_now", json!({})), Reply::text("It is \u{1b}[2Jlate.")]);
-        let ran = project(provider, model.url(), "").relane("ask when?").exits(0).says("clock.now {} → ok");
+        let ran = project(protocol, model.url(), "").relane("ask when?").exits(0).says("clock.now {} → ok");
         assert_eq!((ran.stdout.as_str(), model.refusals()), ("It is \\u001b[2Jlate.\n", vec![]));
     }
 }
 
 #[test]
 fn after_a_kill_in_mid_tool_the_model_is_told_and_its_repeat_waits_for_a_person() {
-    for provider in PROVIDERS {
+    for protocol in Protocol::ALL {
         let charge = || Reply::thinking("hmm").and_call("charge", json!({"cents": 5}));
         let model = MockModel::start([charge(), charge(), Reply::text("Please check the bank.")]);
-        let project = project(provider, model.url(), CHARGE);
+        let project = project(protocol, model.url(), CHARGE);
         let asking = Running::of(&mut project.command("ask pay --yes"), "");
         wait_until(|| project.noted("charge") == 1);
         asking.kill();
@@ -48,13 +46,13 @@ fn after_a_kill_in_mid_tool_the_model_is_told_and_its_repeat_waits_for_a_person(
 
 #[test]
 fn compaction_pictures_and_a_change_of_settings_leave_requests_valid() {
-    for provider in PROVIDERS {
+    for protocol in Protocol::ALL {
         let turns = (0..5)
             .map(|turn| Reply::thinking("hmm").and_call("read", json!({"path": "a.png", "limit": turn + 1})));
         let model =
             MockModel::start(turns.chain([Reply::thinking("so").and_text("one"), Reply::text("two")]));
         let project =
-            project(provider, model.url(), "[agents.default]\ncompaction = { keep_messages = 6 }\n");
+            project(protocol, model.url(), "[agents.default]\ncompaction = { keep_messages = 6 }\n");
         project.write("a.png", b"\x89PNG\r\n\x1a\n");
         project.relane("ask look").exits(0).says("compacted");
         assert!(model.requests()[1].body.to_string().contains("iVBORw0KGgo="));
@@ -68,7 +66,8 @@ fn compaction_pictures_and_a_change_of_settings_leave_requests_valid() {
 fn the_key_reaches_neither_a_tool_nor_the_store() {
     let refusal = Reply::error(401, "authentication_error", "sk-hush-hush is no longer valid");
     let model = MockModel::start([Reply::call("charge", json!({})), refusal]);
-    let project = project("openai", model.url(), &format!("api_key_env = \"MODEL_ACCESS\"\n{CHARGE}"));
+    let project =
+        project(Protocol::OpenAi, model.url(), &format!("api_key_env = \"MODEL_ACCESS\"\n{CHARGE}"));
     project.write("paid", "");
     project.relane("ask pay").exits(2).says("MODEL_ACCESS");
     let mut command = project.command("ask pay --yes");
@@ -84,7 +83,7 @@ fn the_key_reaches_neither_a_tool_nor_the_store() {
 #[test]
 fn ctrl_c_cancels_in_mid_stream_and_stop_waits_for_the_turn() {
     let model = MockModel::start([Reply::text("half").hangs(), Reply::call("charge", json!({}))]);
-    let project = project("openai", model.url(), CHARGE);
+    let project = project(Protocol::OpenAi, model.url(), CHARGE);
     let mut asking = Running::of(&mut project.command("ask one"), "");
     wait_until(|| project.relane("events main").stdout.contains("text_delta"));
     asking.signal(Signal::INT);
@@ -138,8 +137,8 @@ fn missing_or_wrong_settings_are_explained_and_store_nothing() {
 #[ignore = "needs the model server"]
 fn a_real_model_reads_a_file_over_each_protocol() {
     let url = std::env::var("RELANE_TEST_MODEL_URL").unwrap();
-    for provider in PROVIDERS {
-        let project = project(provider, &url, "temperature = 0\n[agents.default]\ntools = [\"read\"]");
+    for protocol in Protocol::ALL {
+        let project = project(protocol, &url, "temperature = 0\n[agents.default]\ntools = [\"read\"]");
         project.write("notes.txt", "buy milk");
         let ran = Running::of(project.command("ask").arg("Read the file notes.txt"), "").finish().exits(0);
         assert_eq!(ran.stdout.trim(), "The file says: buy milk");

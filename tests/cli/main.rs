@@ -16,6 +16,8 @@ mod mock_model;
 mod project;
 mod providers;
 mod released_stores;
+mod repositories;
+mod setbacks;
 mod sharing;
 mod shell;
 mod shortage;

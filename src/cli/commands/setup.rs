@@ -11,14 +11,13 @@ use serde_json::{Value, json};
 use super::Ended;
 use crate::Capability;
 use crate::cli::args::{Cli, Global};
-use crate::cli::config::{Config, DEFAULT_FILE};
+use crate::cli::config::{Config, DEFAULT_FILE, STARTER};
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::owner::{Credentials, Home};
 use crate::cli::protocol::{Item, Request};
 use crate::cli::session::Session;
 use crate::cli::view::{self, Out};
 
-const STARTER_CONFIG: &str = include_str!("../../../fixtures/init/relane.toml");
 const STARTER_BATCH: &str = include_str!("../../../fixtures/init/batch.json");
 
 pub(super) async fn tools(global: &Global, out: &Out, capability: Capability) -> Ended {
@@ -44,7 +43,7 @@ pub(super) async fn tools(global: &Global, out: &Out, capability: Capability) ->
 pub(super) fn init(global: &Global, out: &Out) -> Ended {
     let config = global.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE));
     let batch = config.with_file_name("batch.json");
-    let files = [(config, STARTER_CONFIG), (&batch, STARTER_BATCH)];
+    let files = [(config, STARTER), (&batch, STARTER_BATCH)];
     if let Some((path, _)) = files.iter().find(|(path, _)| path.exists()) {
         return Err(Failure::bad_input(path.display(), "it exists already, so nothing was written"));
     }

@@ -12,6 +12,7 @@ pub(super) struct AgentTable {
     model: Option<String>,
     fallbacks: Vec<String>,
     system: String,
+    pub(super) instructions: Vec<String>,
     tools: Option<Vec<String>>,
     capability: Capability,
     mode: Mode,

@@ -85,7 +85,7 @@ impl TryFrom<Value> for Words {
         let words = Vec::<String>::deserialize(value)
             .ok()
             .filter(|words| words.first().is_some_and(|program| !program.is_empty()));
-        words.map(Self).ok_or(
+        words.map(|words| Self(words.iter().map(|word| crate::home::expand_word(word)).collect())).ok_or(
             r#"expected a program and its arguments as a list of strings, such as ["sh", "charge.sh"]"#,
         )
     }

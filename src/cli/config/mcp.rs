@@ -13,6 +13,7 @@ use super::variables::{self, Variables};
 use super::{Config, set};
 use crate::cli::exit::Failure;
 use crate::cli::owner::Home;
+use crate::home;
 use crate::record::json::Fingerprint;
 use crate::tool::mcp::{check_address, prefix, warn_of_absence};
 use crate::tools::McpServer;
@@ -97,14 +98,14 @@ impl McpTable {
         }
         let mut server = match &self.command {
             Some(Words(words)) if self.expands_command => {
-                let words = words.iter().map(|word| variables.expand(word));
+                let words = words.iter().map(|word| variables.expand(&home::expand_word(word)));
                 McpServer::stdio(name, words.collect::<Result<Vec<_>, _>>()?)
             }
             Some(Words(words)) => McpServer::stdio(name, words),
             None => McpServer::http(name, variables.expand(self.url.as_deref().unwrap_or_default())?),
         };
         let cwd = self.cwd.as_ref().map(|cwd| variables.expand(cwd)).transpose()?;
-        server = server.in_directory(cwd.map_or_else(|| folder.into(), |cwd| folder.join(cwd)));
+        server = server.in_directory(cwd.map_or_else(|| folder.into(), |cwd| folder.join(home::expand(cwd))));
         for name in &self.pass_env {
             server =
                 variables.get(name).into_iter().fold(server, |server, value| server.with_env(name, value));
@@ -144,7 +145,7 @@ impl Servers {
         let file = settings.mcp_servers.take().map(|path| {
             let expanded =
                 variables.expand(path.get_ref()).map_err(|cause| source.mistake(path.span(), cause))?;
-            ServersFile::read(folder.join(expanded))
+            ServersFile::read(folder.join(home::expand(expanded)))
         });
         let file = file.transpose()?;
         let mut tables = file.as_ref().map(|file| file.tables(folder)).transpose()?.unwrap_or_default();

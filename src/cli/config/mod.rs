@@ -11,6 +11,7 @@ mod tools;
 mod variables;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,33 +22,32 @@ use self::mcp::Servers;
 use self::mistakes::Source;
 use self::serving::ServeTable;
 use self::tools::ToolConfig;
+use self::variables::Variables;
 use super::exit::Failure;
 use super::input;
 use super::owner::{Credentials, Home};
 use super::protocol::Introduction;
-use crate::agent;
 use crate::error::suggestion;
 use crate::model::Model;
 use crate::record::json::Fingerprint;
 use crate::server::{Caller, Tokens};
 use crate::tools::Workspace;
 use crate::{Builder, Rejection, Relane, Retention, RunId};
+use crate::{agent, home};
 
 pub(super) const DEFAULT_FILE: &str = "relane.toml";
 /// The built-in tools that are not the workspace's.
 const CALLERS: [&str; 2] = ["lua", "agent"];
 const FILE_MIB: usize = 4;
-const MODEL_EXAMPLE: &str = r#"[models.default]
-provider = "openai"                     # or "anthropic"; "scripted" only echoes, and needs nothing more
-name = "gpt-5"
-api_key_env = "OPENAI_API_KEY"
-# base_url = "http://localhost:11434/v1"  # for a server of your own, which may need no key"#;
+pub(super) const STARTER: &str = include_str!("../../../fixtures/init/relane.toml");
 
 pub(super) struct Config {
     file: File,
     tools: BTreeMap<String, Arc<ToolConfig>>,
     servers: Servers,
     models: BTreeMap<String, Arc<dyn Model>>,
+    /// Those that the models' headers are made from.
+    header_variables: Vec<String>,
     /// The file's folder, to which its paths are relative.
     folder: PathBuf,
     workspace: PathBuf,
@@ -75,12 +75,14 @@ impl Config {
         let folder = folder.map_err(|error| Failure::bad_input(path.display(), error))?;
         let workspace = match &file.workspace {
             None => folder.clone(),
-            Some(given) => folder.join(given.get_ref()).join(".").canonicalize().map_err(|error| {
-                source.mistake(
-                    given.span(),
-                    format_args!("the workspace {:?} is not a folder: {error}", given.get_ref()),
-                )
-            })?,
+            Some(given) => {
+                folder.join(home::expand(given.get_ref())).join(".").canonicalize().map_err(|error| {
+                    source.mistake(
+                        given.span(),
+                        format_args!("the workspace {:?} is not a folder: {error}", given.get_ref()),
+                    )
+                })?
+            }
         };
         let builtin = Workspace::open(&workspace)
             .map_err(|error| Failure::bad_input(workspace.display(), error))?
@@ -102,9 +104,9 @@ impl Config {
         for name in file.pass_env.iter().chain(tools.values().flat_map(|tool| tool.passed_variables())) {
             digest.text(&std::env::var_os(name).unwrap_or_default().to_string_lossy());
         }
-        let mut models = BTreeMap::new();
+        let (mut models, mut variables) = (BTreeMap::new(), Variables::new(&workspace));
         for (name, table) in std::mem::take(&mut file.models) {
-            let (span, model) = (table.span(), table.into_inner().open(&folder, &mut digest));
+            let (span, model) = (table.span(), table.into_inner().open(&folder, &mut variables, &mut digest));
             let model =
                 model.map_err(|cause| source.mistake(span, format_args!("[models.{name}]: {cause}")))?;
             models.insert(name, model);
@@ -124,7 +126,8 @@ impl Config {
                 .rules(&models, &tool_names)
                 .map_err(|cause| source.mistake(table.span(), cause))?;
         }
-        let digest = digest.finish();
+        digest.value(&serde_json::json!(variables.read));
+        let (digest, header_variables) = (digest.finish(), variables.secret_names().collect());
         let text_digest =
             Fingerprint::default().text(&text).text(servers.file().map_or("", |file| &file.text)).finish();
         let origin = folder.join(path.file_name().unwrap_or_default());
@@ -133,6 +136,7 @@ impl Config {
             tools,
             servers,
             models,
+            header_variables,
             folder,
             workspace,
             origin,
@@ -198,6 +202,7 @@ impl Config {
         let tokens = self.file.tokens.values().filter_map(|table| table.get_ref().token_env.clone());
         tokens
             .chain(self.models.values().filter_map(|model| model.secret_variable()))
+            .chain(self.header_variables.iter().cloned())
             .chain(self.servers.secret_variables())
     }
 
@@ -224,8 +229,9 @@ impl Config {
             return Ok(());
         } else if self.models.is_empty() {
             format!(
-                "no model is configured. Add one to {}, such as:\n\n{MODEL_EXAMPLE}",
-                self.origin.display()
+                "no model is configured. Add one to {}, such as:\n\n{}",
+                self.origin.display(),
+                models::example()
             )
         } else if name == agent::DEFAULT {
             "no model or agent is named default. Rename one to [models.default], or choose an [agents.NAME] with --agent".into()
@@ -273,15 +279,20 @@ impl Config {
         let token_files = file
             .tokens
             .values()
-            .filter_map(|table| Some(self.folder.join(table.get_ref().token_file.as_ref()?)));
+            .filter_map(|table| Some(self.folder.join(home::expand(table.get_ref().token_file.as_ref()?))));
         for path in token_files.chain([store.join(super::token::FILE)]).filter(|path| path.exists()) {
             workspace = workspace.and_then(|workspace| workspace.protecting(path));
         }
         if let Some(servers) = self.servers.file() {
             workspace = workspace.map(|workspace| workspace.keeping_unchanged(&servers.path));
         }
-        let workspace = workspace
-            .map_err(|error| Rejection::Invalid(format!("{}: {error}", self.workspace.display())))?;
+        let unopened = |error| Rejection::Invalid(format!("{}: {error}", self.workspace.display()));
+        let workspace = workspace.map_err(unopened)?;
+        let agents = file.agents.iter().map(|(name, table)| {
+            let (agent, files) = (table.get_ref().agent(name), table.get_ref().instructions.clone());
+            Ok(if files.is_empty() { agent } else { agent.with_instructions(workspace.instructions(files)?) })
+        });
+        let agents: Vec<_> = agents.collect::<io::Result<_>>().map_err(unopened)?;
         let mut builder = Relane::builder()
             .origin(self.origin.to_string_lossy().into())
             .hiding_env(self.secret_variables())
@@ -319,10 +330,7 @@ impl Config {
         for (name, model) in &self.models {
             builder = builder.model(name, model.clone());
         }
-        Ok(file
-            .agents
-            .iter()
-            .fold(builder, |builder, (name, table)| builder.agent(table.get_ref().agent(name))))
+        Ok(agents.into_iter().fold(builder, Builder::agent))
     }
 }
 

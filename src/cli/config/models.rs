@@ -1,5 +1,6 @@
 //! A `[models.NAME]` table.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,8 +9,10 @@ use serde_json::{Map, Value};
 
 use super::file::Span;
 use super::mistakes::Source;
-use super::{FILE_MIB, set};
+use super::variables::Variables;
+use super::{FILE_MIB, STARTER, set};
 use crate::cli::input;
+use crate::home;
 use crate::model::{Anthropic, Endpoint, Model, OpenAi, Scripted};
 use crate::record::json::Fingerprint;
 
@@ -17,10 +20,13 @@ use crate::record::json::Fingerprint;
 #[serde(deny_unknown_fields, expecting = "a table, such as [models.default]")]
 pub(super) struct ModelTable {
     provider: Provider,
+    api: Option<Api>,
     script: Option<PathBuf>,
     name: Option<String>,
     base_url: Option<String>,
     api_key_env: Option<String>,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
     temperature: Option<f64>,
     max_tokens: Option<u64>,
     max_tokens_field: Option<String>,
@@ -40,10 +46,46 @@ enum Provider {
     Scripted,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Api {
+    Chat,
+    Responses,
+}
+
+/// The table that `init` writes as a comment, so that only that file names a model.
+pub(super) fn example() -> String {
+    let lines = STARTER.lines().skip_while(|line| *line != "# [models.default]");
+    Vec::from_iter(lines.map_while(|line| line.strip_prefix("# "))).join("\n")
+}
+
+/// A variable that is not set only makes the model unusable, as a missing key does.
+fn add_headers(endpoint: &mut Endpoint, headers: BTreeMap<String, String>, variables: &mut Variables) {
+    // Hiding a shorter value would garble every message.
+    const LEAST_SECRET_BYTES: usize = 4;
+    for (name, value) in headers {
+        match variables.expand(&value) {
+            Ok(value) => _ = endpoint.headers.insert(name, value),
+            Err(why) => endpoint.unusable = Some(format!("the header {name:?} cannot be made: {why}")),
+        }
+    }
+    let values =
+        variables.secret_names().filter_map(|name| Some(variables.read[&name].as_ref()?.trim().into()));
+    endpoint.secrets = values.filter(|value: &String| value.len() >= LEAST_SECRET_BYTES).collect();
+}
+
 impl ModelTable {
     /// What the model depends on beyond the table goes into `digest`.
-    pub(super) fn open(self, folder: &Path, digest: &mut Fingerprint) -> Result<Arc<dyn Model>, String> {
+    pub(super) fn open(
+        self,
+        folder: &Path,
+        variables: &mut Variables,
+        digest: &mut Fingerprint,
+    ) -> Result<Arc<dyn Model>, String> {
         let (public_url, usual_key) = match self.provider {
+            other if other != Provider::OpenAi && self.api.is_some() => {
+                return Err(r#"only provider = "openai" has an api to choose"#.into());
+            }
             Provider::Scripted => return self.scripted(folder, digest),
             _ if self.script.is_some() => return Err(r#"only provider = "scripted" has a script"#.into()),
             Provider::OpenAi => ("https://api.openai.com/v1", "OPENAI_API_KEY"),
@@ -57,6 +99,11 @@ impl ModelTable {
         endpoint.api_key_env = self.api_key_env.or_else(|| self.base_url.is_none().then(|| usual_key.into()));
         (endpoint.temperature, endpoint.context_window) = (self.temperature, self.context_window);
         (endpoint.max_tokens, endpoint.max_tokens_field) = (self.max_tokens, self.max_tokens_field);
+        if self.api == Some(Api::Responses) {
+            // Such a line is easily left over from chat completions.
+            endpoint.max_tokens_field.take_if(|field| field == "max_completion_tokens");
+        }
+        add_headers(&mut endpoint, self.headers, variables);
         set(&mut endpoint.base_url, self.base_url);
         set(&mut endpoint.extra_body, self.extra_body);
         set(&mut endpoint.stream, self.stream);
@@ -66,16 +113,20 @@ impl ModelTable {
         digest.text(
             &endpoint.api_key_env.iter().filter_map(|name| std::env::var(name).ok()).collect::<String>(),
         );
-        let model = match self.provider {
-            Provider::Anthropic => Anthropic::new(endpoint).map(|model| Arc::new(model) as Arc<dyn Model>),
-            _ => OpenAi::new(endpoint).map(|model| Arc::new(model) as Arc<dyn Model>),
+        fn shared(model: impl Model) -> Arc<dyn Model> {
+            Arc::new(model)
+        }
+        let model = match (self.provider, self.api) {
+            (Provider::Anthropic, _) => Anthropic::new(endpoint).map(shared),
+            (_, Some(Api::Responses)) => OpenAi::responses(endpoint).map(shared),
+            _ => OpenAi::new(endpoint).map(shared),
         };
         model.map_err(|rejection| rejection.to_string())
     }
 
     fn scripted(self, folder: &Path, digest: &mut Fingerprint) -> Result<Arc<dyn Model>, String> {
         let mut model = Scripted::default();
-        if let Some(path) = self.script.map(|script| folder.join(script)) {
+        if let Some(path) = self.script.map(|script| folder.join(home::expand(script))) {
             let text =
                 input::read_text(&path, FILE_MIB).map_err(|failure| failure.message)?.replace("\r\n", "\n");
             digest.text(&text);

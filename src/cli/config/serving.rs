@@ -61,8 +61,10 @@ impl TokenTable {
             (Some(name), _) => {
                 std::env::var(name).map_err(|_| "the variable that token_env names is not set")?
             }
-            (_, file) => input::read_text(&folder.join(file.as_deref().unwrap_or(folder)), 1)
-                .map_err(|failure| failure.message)?,
+            (_, file) => {
+                input::read_text(&folder.join(crate::home::expand(file.as_deref().unwrap_or(folder))), 1)
+                    .map_err(|failure| failure.message)?
+            }
         };
         Some(secret.trim().to_owned())
             .filter(|secret| !secret.is_empty())

@@ -1,7 +1,10 @@
-//! `${NAME}` in a server's settings.
+//! `${NAME}` in the settings of a server or a model.
 
 use std::collections::BTreeMap;
 use std::path::Path;
+
+/// They hold no secret, and programs need them.
+const ORDINARY: [&str; 7] = ["HOME", "HOSTNAME", "LANG", "LOGNAME", "PATH", "PWD", "USER"];
 
 /// Reads the environment, and remembers what was read.
 pub(super) struct Variables<'a> {
@@ -16,6 +19,11 @@ impl<'a> Variables<'a> {
 
     pub(super) fn get(&mut self, name: &str) -> Option<String> {
         self.read.entry(name.into()).or_insert_with(|| std::env::var(name).ok()).clone()
+    }
+
+    /// Of those that were read.
+    pub(super) fn secret_names(&self) -> impl Iterator<Item = String> {
+        self.read.keys().filter(|name| !ORDINARY.contains(&name.as_str())).cloned()
     }
 
     /// Knows the spellings of other clients. An unset variable is an error, as its gap could change a path.

@@ -36,6 +36,10 @@ impl<'a> Narrator<'a> {
                 if !self.end_text()? && !parts.iter().any(|part| matches!(part, StoredPart::Call(_))) {
                     note("[The model's answer is empty.]");
                 }
+                event.kind.warning().into_iter().for_each(|warning| note(format_args!("[{warning}]")));
+            }
+            kind @ (EventKind::ToolWithheld { .. } | EventKind::ImagesWithheld { .. }) => {
+                kind.warning().into_iter().for_each(|warning| note(format_args!("[{warning}]")));
             }
             EventKind::SampleDiscarded { why, error, retry_at, fallback, .. } => {
                 let dropped = if self.end_text()? { " Disregard the text above." } else { "" };

@@ -174,8 +174,8 @@ impl LaneState {
     }
 
     fn spend(&mut self, position: usize, usage: Usage) {
-        self.usage += usage;
-        self.runs[position].usage += usage;
+        self.usage += usage.without_reasoning();
+        self.runs[position].usage += usage.without_reasoning();
     }
 
     fn apply_to_call(&mut self, id: CallId, event: &Event) -> Result<(), Misfit> {
@@ -215,8 +215,8 @@ impl LaneState {
                 return Err(Misfit("its run was cancelled, or its lane held"));
             }
             (&EventKind::UsageRecorded { usage, .. }, Stage::Finished { .. }) => {
-                self.usage += usage;
-                *spent += usage;
+                self.usage += usage.without_reasoning();
+                *spent += usage.without_reasoning();
             }
             (EventKind::CallPlaced { .. }, Stage::Finished { added_tools, .. })
                 if index == batch.placed && index < batch.width =>

@@ -1,13 +1,14 @@
 //! Where an agent's run stands between its batches, and what it has spent.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::Misfit;
 use crate::record::json::Fingerprint;
 use crate::record::{
-    Discard, Event, EventKind, Finish, Outcome, PlannedCall, Reason, Source, Task, Timestamp,
+    Discard, Event, EventKind, Finish, Optional, Outcome, PlannedCall, Reason, Source, Task, Timestamp,
 };
 
 /// The most batches in one round of a loop that is noticed.
@@ -32,6 +33,9 @@ pub(crate) struct Turns {
     /// Batches in which a crash left an unknown, and the step of the last.
     pub(crate) crashed_batches: (u32, u32),
     pub(crate) repetition: Repetition,
+    /// What the run adds to the system prompt.
+    #[serde(default)]
+    pub(crate) instructions: Optional<Arc<str>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,14 +111,15 @@ impl Turns {
             gate_reminders: 0,
             crashed_batches: (0, 0),
             repetition: Repetition::default(),
+            instructions: Optional(None),
         }
     }
 
     /// For the events that come only between batches.
     pub(super) fn apply(&mut self, event: &Event) -> Result<(), Misfit> {
         match (self.phase, &event.kind) {
-            (Phase::Opening, EventKind::MessageAdded { source: Source::Prompt, .. }) => {
-                self.phase = Phase::Ready
+            (Phase::Opening, EventKind::MessageAdded { source: Source::Prompt, instructions, .. }) => {
+                (self.phase, self.instructions) = (Phase::Ready, Optional(instructions.clone()))
             }
             (Phase::Opening, EventKind::MessageAdded { .. }) => {}
             (

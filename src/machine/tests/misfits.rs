@@ -73,7 +73,12 @@ fn results_runs_and_batches_keep_their_order() {
         finished(lane.id("script")),
         EventKind::BatchEnded { run: state.runs[0].id, terminate: false },
         EventKind::RunStarted { run: queued },
-        EventKind::MessageAdded { run: queued, source: crate::Source::Prompt, text: "later".into() },
+        EventKind::MessageAdded {
+            run: queued,
+            source: crate::Source::Prompt,
+            text: "later".into(),
+            instructions: None,
+        },
     ] {
         assert!(!fits(state, early_or_late.clone()), "{early_or_late:?}");
     }

@@ -51,6 +51,8 @@ impl Transcript {
             pruned_before,
             forced,
             usage: cut.usage,
+            // A fold that starts at the boundary would not know.
+            accepted: self.accepted.clone(),
         })
     }
 
@@ -90,7 +92,11 @@ impl Transcript {
         }
     }
 
-    pub(super) fn compact(&mut self, keep_from: u64, lead: Option<&Arc<str>>, pruned_before: u64) {
+    pub(in crate::machine) fn compact(&mut self, boundary: &EventKind) {
+        let &EventKind::Compacted { keep_from, ref lead, pruned_before, ref accepted, .. } = boundary else {
+            return;
+        };
+        self.accepted.clone_from(accepted);
         let messages = Arc::make_mut(&mut self.messages);
         if let Some(lead) = lead {
             let dropped = ..self.marks.partition_point(|mark| mark.seq < keep_from);

@@ -3,7 +3,7 @@
 mod boundary;
 mod fitting;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use indexmap::IndexMap;
 use crate::model::{Arguments, Message, Part, ToolCall, ToolResult};
 use crate::record::{CallId, Event, EventKind, Output, PlannedCall, RunId, Source, StoredPart};
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Transcript {
     /// Shared with the request under way, so that a turn copies none of it.
     messages: Arc<Vec<Message>>,
@@ -21,6 +21,10 @@ pub(crate) struct Transcript {
     tokens: u64,
     /// A provider's count of a request, and our estimate of the same messages.
     measured: Option<(u64, u64)>,
+    /// For each model, our estimate of the longest conversation that it has answered.
+    accepted: BTreeMap<String, u64>,
+    /// The model of the request under way.
+    asked: String,
     /// The hashes of the calls' ids. If two collide, an id is only replaced without need.
     wire_ids: BTreeSet<u64>,
     has_cut_results: bool,
@@ -29,7 +33,7 @@ pub(crate) struct Transcript {
     turn: Option<Turn>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 struct Mark {
     /// The first event that the message is made from.
     seq: u64,
@@ -38,7 +42,7 @@ struct Mark {
 }
 
 /// A response whose calls do not all have their results yet.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 struct Turn {
     run: RunId,
     parts: Vec<StoredPart>,
@@ -72,6 +76,10 @@ impl Transcript {
         self.tokens
     }
 
+    pub(super) fn most_accepted_by(&self, model: &str) -> u64 {
+        self.accepted.get(model).copied().unwrap_or(0)
+    }
+
     /// Of a request whose system prompt and tools take `preamble` tokens.
     pub(super) fn request_tokens(&self, preamble: u64) -> u64 {
         let measured = self.measured.map(|(theirs, ours)| theirs.saturating_add(self.tokens - ours));
@@ -88,12 +96,16 @@ impl Transcript {
             }
             EventKind::ContextSet { .. } => self.prefix_changed(),
             EventKind::ImagesWithheld { .. } => self.drop_images(),
-            EventKind::Compacted { keep_from, lead, pruned_before, .. } => {
-                self.compact(*keep_from, lead.as_ref(), *pruned_before)
+            boundary @ EventKind::Compacted { .. } => self.compact(boundary),
+            EventKind::SampleStarted { model, .. } => {
+                self.newest = (event.seq, String::new());
+                self.asked.clone_from(model);
             }
-            EventKind::SampleStarted { .. } => self.newest = (event.seq, String::new()),
+            EventKind::SampleDiscarded { .. } => self.asked.clear(),
             EventKind::TextDelta { text, .. } => self.newest.1.push_str(text),
             &EventKind::ResponseStored { run, ref parts, usage, estimated, result_bytes, .. } => {
+                let most = self.accepted.entry(std::mem::take(&mut self.asked)).or_default();
+                *most = self.tokens.max(*most);
                 self.measured = (!estimated).then_some((usage.input_tokens, self.tokens));
                 if parts.iter().any(|part| matches!(part, StoredPart::Call(_))) {
                     self.turn =
@@ -109,7 +121,7 @@ impl Transcript {
             }
             EventKind::CallFinished { call, output, .. } => {
                 if let Some(result) = self.turn.as_mut().and_then(|turn| turn.results.get_mut(call)) {
-                    result.output = output.clone();
+                    result.output = output.shown_otherwise().map_or_else(|| output.clone(), Arc::new);
                 }
             }
             EventKind::BatchEnded { run, .. } if turn_of(run) => {

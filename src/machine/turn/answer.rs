@@ -25,6 +25,15 @@ pub(super) fn judge(scene: &Scene, finish: Finish) -> Step {
             return Step::fail(Terminal, FailureCause::Refusal, "the model declined to answer");
         }
     }
+    if scene.transcript.newest_text().trim().is_empty() {
+        return if turns.output_reminders < limits::OUTPUT_RETRIES {
+            Step::Add(Source::OutputReminder, "[Your reply was empty. Go on, or give your answer.]".into())
+        } else {
+            let message =
+                format!("after {} reminders, the model's reply is still empty", limits::OUTPUT_RETRIES);
+            Step::fail(Degraded, FailureCause::Output, message)
+        };
+    }
     let output = match agent
         .output
         .as_ref()

@@ -6,9 +6,11 @@ mod preamble;
 mod response;
 mod setback;
 mod signature;
+mod trial;
 
 use self::next::{Scene, Step};
 pub(super) use self::preamble::Preamble;
+use self::trial::Trial;
 use super::state::{Phase, Run};
 use super::{Conclusion, Drive, Effect, Machine, Thought};
 use crate::model::{ModelError, Request};
@@ -26,6 +28,10 @@ pub(super) struct Mind {
     stuck: Option<Option<ModelError>>,
     /// The size, in the trigger's unit, that the strategy last failed to get under its trigger.
     incompressible: u64,
+    /// What was read for the run, until that is stored with its prompt.
+    instructions: Option<Result<String, ModelError>>,
+    trial: Option<Trial>,
+    has_warned: bool,
 }
 
 impl Mind {
@@ -76,7 +82,12 @@ impl Machine {
                 let text =
                     "[The run was cancelled here. Do not go on with its task unless you are asked to.]"
                         .into();
-                self.emit(EventKind::MessageAdded { run: id, source: Source::Cancellation, text });
+                self.emit(EventKind::MessageAdded {
+                    run: id,
+                    source: Source::Cancellation,
+                    text,
+                    instructions: None,
+                });
             }
             self.end_run(id, ending, None);
             return true;
@@ -91,8 +102,11 @@ impl Machine {
             Step::Wait => return false,
             Step::Add(source, text) => {
                 self.mind.review = None;
-                self.emit(EventKind::MessageAdded { run: id, source, text });
+                let read = self.mind.instructions.take_if(|_| source == Source::Prompt).and_then(Result::ok);
+                let instructions = read.filter(|text| !text.is_empty()).map(Into::into);
+                self.emit(EventKind::MessageAdded { run: id, source, text, instructions });
             }
+            Step::ReadInstructions => self.think(|_, _| Thought::ReadInstructions),
             Step::End(ending, output) => self.end_run(id, ending, output),
             Step::Compact { forced } => self.think(|scene, request| Thought::Compact {
                 request,
@@ -102,21 +116,23 @@ impl Machine {
                 request,
                 answer: scene.transcript.newest_text().into(),
             }),
-            Step::Sample => self.sample(id),
+            Step::Sample => {
+                if self.preamble.digest != self.state.context_digest {
+                    self.emit(self.preamble.event(id));
+                }
+                self.start_sample(id);
+                self.think(|_, request| Thought::Sample(request));
+            }
         }
         true
     }
 
-    fn sample(&mut self, run: RunId) {
-        if self.preamble.digest != self.state.context_digest {
-            self.emit(self.preamble.event(run));
-        }
+    fn start_sample(&mut self, run: RunId) {
         let Some(model) = self.scene().map(|scene| scene.agent.model(scene.turns.model).name.clone()) else {
             return;
         };
         self.mind.stuck = None;
         self.emit(EventKind::SampleStarted { run, model });
-        self.think(|_, request| Thought::Sample(request));
     }
 
     fn think(&mut self, thought: impl FnOnce(&Scene, Request) -> Thought) {
@@ -143,6 +159,7 @@ impl Machine {
 
     /// Drops the request, compaction or review under way. None of them has an effect to wait for.
     pub(super) fn abandon_thought(&mut self, why: Discard) {
+        self.mind.trial = None;
         if self.mind.thought.take().is_some() {
             self.changes.effects.push(Effect::StopThinking);
         }
@@ -167,12 +184,20 @@ impl Machine {
         if !matches!(conclusion, Conclusion::Text(_)) {
             self.mind.thought = None;
         }
-        match conclusion {
-            Conclusion::Text(text) => self.emit(EventKind::TextDelta { run, text }),
-            Conclusion::Responded(response, ids) => self.responded(run, response, ids),
-            Conclusion::Failed(error) => self.sample_failed(run, error),
-            Conclusion::Reviewed(review) => self.mind.review = Some(review),
-            Conclusion::Compacted { cut, forced } => self.compacted(run, cut, forced),
+        match (conclusion, self.mind.trial.take()) {
+            (Conclusion::Instructions(read), _) => self.mind.instructions = Some(read),
+            (Conclusion::Text(text), None) => self.emit(EventKind::TextDelta { run, text }),
+            // The response has it too.
+            (Conclusion::Text(_), trial) => self.mind.trial = trial,
+            (Conclusion::Responded(response, ids), trial) => {
+                trial.into_iter().for_each(|trial| self.trial_succeeded(run, trial));
+                self.responded(run, response, ids)
+            }
+            (Conclusion::Failed(error), None) => self.sample_failed(run, error),
+            (Conclusion::Failed(error), Some(trial)) => self.trial_failed(run, trial, error),
+            (Conclusion::Reviewed(review), _) => self.mind.review = Some(review),
+            (Conclusion::Compacted { cut, forced }, None) => self.compacted(run, cut, forced),
+            (Conclusion::Compacted { cut, .. }, Some(trial)) => self.try_cut(run, trial, cut),
         }
     }
 

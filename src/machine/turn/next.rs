@@ -17,6 +17,7 @@ use crate::record::{Bound, Ending, FailureCause, FailureKind, RunId, Source, Tim
 #[derive(Debug)]
 pub(super) enum Step {
     Wait,
+    ReadInstructions,
     Add(Source, Arc<str>),
     Compact { forced: bool },
     Sample,
@@ -73,12 +74,23 @@ impl Scene<'_> {
     /// A prompt that can never fit stays out of the transcript, where it would push out all before it.
     fn open(&self) -> Step {
         let (prompt, limit) = (&self.turns.task.prompt, self.agent.model(0).token_limit());
-        let (own, preamble) = (tokens_in(prompt.len()), self.preamble_tokens);
+        let instructions = match &self.mind.instructions {
+            None if self.agent.has_instructions => return Step::ReadInstructions,
+            None => "",
+            Some(Ok(text)) => text,
+            Some(Err(error)) => {
+                let is_huge = error.is_context_overflow();
+                let cause = if is_huge { FailureCause::ContextOverflow } else { FailureCause::Model };
+                return Step::fail(FailureKind::Terminal, cause, brief(&error.message));
+            }
+        };
+        let (own, preamble) = (tokens_in(prompt.len()), self.preamble_tokens + tokens_in(instructions.len()));
         if own + preamble <= limit || self.agent.continue_on_overflow {
             return Step::Add(Source::Prompt, prompt.clone());
         }
+        let named = instructions.lines().next().map(|heading| format!(" ({heading})")).unwrap_or_default();
         let message = format!(
-            "the prompt has about {own} tokens, and the system prompt and tools {preamble}, where {limit} fit"
+            "the prompt has about {own} tokens, and the system prompt{named} and tools {preamble}, where {limit} fit"
         );
         Step::fail(FailureKind::Terminal, FailureCause::ContextOverflow, message)
     }

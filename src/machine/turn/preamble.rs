@@ -12,7 +12,7 @@ use crate::record::{EventKind, OfferedTool, RunId};
 #[derive(Debug, Default)]
 pub(in crate::machine) struct Preamble {
     /// All that it was made from and that can change: the run, and the sizes of sets that only grow.
-    made_for: Option<(RunId, usize, usize, bool)>,
+    made_for: Option<(RunId, [usize; 3], bool)>,
     pub(super) system: Arc<str>,
     pub(super) tools: Arc<[OfferedTool]>,
     pub(super) digest: String,
@@ -35,7 +35,9 @@ impl Machine {
         let Some(scene) = self.scene() else { return };
         let (added, withheld, has_cuts) =
             (&self.state.added_tools, &scene.turns.withheld, scene.transcript.has_cut_results());
-        let made_for = Some((scene.run.id, added.len(), withheld.len(), has_cuts));
+        let instructions = scene.turns.instructions.0.as_deref();
+        let sizes = [added.len(), withheld.len(), instructions.map_or(0, str::len)];
+        let made_for = Some((scene.run.id, sizes, has_cuts));
         if self.preamble.made_for == made_for {
             return;
         }
@@ -61,7 +63,10 @@ impl Machine {
             lua.description.extend(hidden.into_iter().map(|tool| format!("\n- {}", signature(tool))));
         }
         let tools: Arc<[OfferedTool]> = tools.into();
-        let system = scene.agent.system.clone();
+        let system: Arc<str> = match instructions {
+            Some(text) => format!("{}\n\n{text}", scene.agent.system).trim_start().into(),
+            None => scene.agent.system.clone(),
+        };
         let (mut digest, mut bytes) = (Fingerprint::default(), system.len());
         digest.text(&system);
         for OfferedTool { name, description, parameters } in tools.iter() {

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use super::next::Scene;
 use crate::limits;
 use crate::machine::Machine;
-use crate::model::tokens::{tokens_in, weight_of_part};
+use crate::model::tokens::{text_tokens_in, tokens_in, weight_of_part};
 use crate::model::{ModelError, Part, Response, ToolCall};
 use crate::record::weight;
 use crate::record::{
@@ -61,11 +62,12 @@ impl Machine {
         let parts = parts.into_iter().filter_map(store).collect();
         let result_bytes =
             if calls.is_empty() { 0 } else { scene.agent.model(scene.turns.model).result_bytes() };
-        let mode = scene.agent.mode;
+        let (mode, warning) = (scene.agent.mode, unread_input(&scene, usage.input_tokens));
+        self.mind.has_warned |= warning.is_some();
         if !rest.is_empty() {
             self.emit(EventKind::TextDelta { run, text: rest });
         }
-        self.emit(EventKind::ResponseStored { run, parts, finish, usage, estimated, result_bytes });
+        self.emit(EventKind::ResponseStored { run, parts, finish, usage, estimated, result_bytes, warning });
         if !calls.is_empty() {
             self.emit(EventKind::BatchPlanned { run, mode, truncated: finish == Finish::Truncated, calls });
             if let Some(ending) = self.reason_not_to_start() {
@@ -89,6 +91,25 @@ impl Machine {
             )
         })
     }
+}
+
+/// A warning, if the server has counted so few tokens that it must have cut the request.
+fn unread_input(scene: &Scene, counted: u64) -> Option<String> {
+    // No server has so small a window. It does not really count.
+    const LEAST: u64 = 128;
+    // No tokenizer gets ten bytes of ordinary text into a token.
+    let is_far_less = |sent: u64| counted < sent.saturating_mul(2) / 5;
+    if scene.mind.has_warned || counted < LEAST || !is_far_less(scene.request_tokens) {
+        return None;
+    }
+    let sent = scene.preamble_tokens + text_tokens_in(scene.transcript.messages());
+    let model = &scene.agent.model(scene.turns.model).name;
+    is_far_less(sent).then(|| {
+        format!(
+            "The server counted {counted} tokens of about {sent} that were sent, so it has probably dropped the rest. \
+             Give it a larger context, and set context_window for the model {model:?} to match."
+        )
+    })
 }
 
 /// `args` has those of each call.

@@ -5,7 +5,8 @@ use std::time::Duration;
 use crate::machine::Machine;
 use crate::machine::results::brief;
 use crate::model::{Fault, ModelError};
-use crate::record::{Discard, Ending, EventKind, FailureCause, FailureKind, RunId};
+use crate::policy::Cut;
+use crate::record::{Discard, Ending, EventKind, FailureCause, FailureKind, RunId, Usage};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 /// Our own pauses stop growing here. A provider that asks for more is left for a fallback, if there is one.
@@ -37,10 +38,17 @@ fn backoff(run: RunId, errors: u32) -> Duration {
 
 impl Machine {
     pub(super) fn sample_failed(&mut self, run: RunId, error: ModelError) {
-        let Some(scene) = self.scene() else { return };
+        let is_last_try = matches!(self.after(run, &error), Some(Next::FallBack | Next::Fail(_)));
+        if !(is_last_try && self.begin_trial(&error)) {
+            self.give_up_request(run, error, Usage::default());
+        }
+    }
+
+    fn after(&self, run: RunId, error: &ModelError) -> Option<Next> {
+        let scene = self.scene()?;
         let (agent, setbacks) = (scene.agent, &scene.turns.setbacks);
         let has_fallback = scene.turns.model + 1 < agent.models.len();
-        let next = match &error.fault {
+        Some(match &error.fault {
             Fault::Overflow if !setbacks.overflowed && scene.transcript.can_be_cut() => Next::Compact,
             Fault::ImageRefused if scene.transcript.has_images() => Next::DropImages,
             Fault::ToolRefused(tool) if self.preamble.tools.iter().any(|offered| offered.name == *tool) => {
@@ -53,8 +61,17 @@ impl Machine {
             _ if has_fallback => Next::FallBack,
             Fault::Overflow => Next::Fail(FailureCause::ContextOverflow),
             _ => Next::Fail(FailureCause::Model),
-        };
-        let message = brief(&format!("model {:?}: {error}", agent.model(scene.turns.model).name));
+        })
+    }
+
+    pub(super) fn describe(&self, error: &ModelError) -> String {
+        let model = self.scene().map(|scene| scene.agent.model(scene.turns.model).name.as_str());
+        brief(&format!("model {:?}: {error}", model.unwrap_or_default()))
+    }
+
+    /// `spent` went on summaries that did not help.
+    pub(super) fn give_up_request(&mut self, run: RunId, error: ModelError, spent: Usage) {
+        let (Some(next), message) = (self.after(run, &error), self.describe(&error)) else { return };
         self.emit(EventKind::SampleDiscarded {
             run,
             why: if error.fault == Fault::Overflow { Discard::Overflow } else { Discard::Error },
@@ -62,6 +79,12 @@ impl Machine {
             retry_at: if let Next::Retry(pause) = next { Some(self.now.plus(pause)) } else { None },
             fallback: matches!(next, Next::FallBack),
         });
+        let nothing_cut = Cut { usage: spent, ..Cut::default() };
+        if let Some(paid) =
+            self.scene().and_then(|scene| scene.transcript.boundary(run, "", nothing_cut, false))
+        {
+            self.emit(paid);
+        }
         match next {
             Next::Withhold(tool) => self.emit(EventKind::ToolWithheld { run, tool }),
             Next::DropImages => self.emit(EventKind::ImagesWithheld { run }),

@@ -1,12 +1,13 @@
-//! What the two protocols share in turning payloads into a response.
+//! What the protocols share in turning payloads into a response.
 
 use serde_json::{Value, json};
 
+use super::dialect::Dialect;
 use super::failure::Failure;
 use super::names::Names;
 use crate::batch::strict_json;
 use crate::limits;
-use crate::model::{Finish, Response, TextStream};
+use crate::model::{Finish, Opaque, Request, Response, TextStream, ends};
 use crate::record::weight;
 
 /// What one exchange's encoding and assembly both need.
@@ -15,7 +16,39 @@ pub(super) struct Context<'a> {
     pub(super) provider: &'a str,
     pub(super) names: Names,
     pub(super) text: TextStream,
+    pub(super) dialect: Dialect,
+    pub(super) max_tokens: Option<u64>,
 }
+
+impl<'a> Context<'a> {
+    /// For a request whose text nobody reads.
+    pub(super) fn new(provider: &'a str, request: &Request) -> Self {
+        Self {
+            provider,
+            names: Names::of(request),
+            text: TextStream::new(|_| {}),
+            dialect: Dialect::default(),
+            max_tokens: None,
+        }
+    }
+
+    /// What this model sent, unless its server has since refused to take that back.
+    pub(super) fn own<'o>(&self, opaque: &'o Opaque) -> Option<&'o Value> {
+        (opaque.provider == self.provider && self.dialect.takes_back(opaque)).then_some(&opaque.data)
+    }
+
+    /// Fields that belong to the text part after them. Its provider is marked, so that 0.1.0 does not send it as a block.
+    pub(super) fn text_fields(&self, fields: Value) -> Opaque {
+        Opaque::new(format!("{}{OF_TEXT}", self.provider), fields)
+    }
+
+    pub(super) fn own_text_fields<'o>(&self, opaque: &'o Opaque) -> Option<&'o Value> {
+        let is_own = opaque.provider.strip_suffix(OF_TEXT) == Some(self.provider);
+        (is_own && self.dialect.takes_back(opaque)).then_some(&opaque.data)
+    }
+}
+
+const OF_TEXT: &str = "#text";
 
 /// What an event did for its response.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -36,17 +69,31 @@ pub(super) trait Assembly: Default + Send {
     /// Whether the model has said why it stopped, after which only usage can be missing.
     fn has_stopped(&self) -> bool;
 
+    /// Whether the server wants the response sent back, to go on with it.
+    fn is_paused(&self) -> bool {
+        false
+    }
+
     fn finish(self, context: &Context) -> Result<Response, Failure>;
 }
 
 /// Parses a body or an event, and fails if it reports an error.
 pub(super) fn payload(text: &str, context: &Context) -> Result<Value, Failure> {
+    // A repeated key or a rounded number does harm only in arguments.
+    parse(text, context, || text.contains("\"input\"") || text.contains("\"arguments\""))
+}
+
+/// The same for a protocol whose arguments are always text, which is parsed by itself.
+pub(super) fn payload_without_arguments(text: &str, context: &Context) -> Result<Value, Failure> {
+    parse(text, context, || false)
+}
+
+fn parse(text: &str, context: &Context, must_be_exact: impl Fn() -> bool) -> Result<Value, Failure> {
     if weight::text_is_over(text.as_bytes(), limits::MESSAGE_WEIGHT) {
         return Err(Failure::terminal(format!("the response {}", weight::too_heavy(limits::MESSAGE_WEIGHT))));
     }
     let value = strict_json::parse(text).or_else(|why| match serde_json::from_str(text) {
-        // A repeated key or a rounded number does harm only in arguments.
-        Ok(value) if !text.contains("\"input\"") && !text.contains("\"arguments\"") => Ok(value),
+        Ok(value) if !must_be_exact() => Ok(value),
         _ => Err(Failure::retryable(format!("the response cannot be read ({why}): {text}"))),
     })?;
     let first = value.get(0).unwrap_or(&value);
@@ -71,6 +118,13 @@ pub(super) fn text_of(value: &Value) -> &str {
 
 pub(super) fn items_of(value: &Value) -> &[Value] {
     value.as_array().map(Vec::as_slice).unwrap_or_default()
+}
+
+/// `reason` is the server's word for the end.
+pub(super) fn finish_of(reason: &str) -> Result<Finish, Failure> {
+    ends::finish_of(reason).ok_or_else(|| {
+        Failure::retryable(format!("the response ended with {reason:?}, which is no good end"))
+    })
 }
 
 pub(super) fn cut_short() -> Failure {

@@ -2,20 +2,27 @@
 
 use std::collections::HashSet;
 use std::fmt;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use reqwest::Url;
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 
 use super::assembly::{Assembly, Context};
+use super::blame::{self, Acceptance};
+use super::dialect::Dialect;
 use super::failure::Failure;
-use super::names::Names;
 use super::target::{self, Secrets};
 use super::{Endpoint, schema, transport};
 use crate::error::Rejection;
 use crate::limits;
-use crate::model::{ModelError, Request, Response, TextStream};
+use crate::model::{Fault, Message, ModelError, Part, Request, Response, TextStream};
+use crate::sync::Lock;
+
+/// How often one response may be paused and go on.
+const PAUSES: usize = 16;
+/// How often one request may be spelt anew after a refusal.
+const RESPELLINGS: usize = 3;
 
 /// How the protocols differ, short of their responses.
 pub(super) struct Protocol {
@@ -24,6 +31,8 @@ pub(super) struct Protocol {
     pub(super) key_header: &'static str,
     pub(super) key_prefix: &'static str,
     pub(super) headers: &'static [(&'static str, &'static str)],
+    /// What `extra_body` may not set, besides the fields that all protocols have.
+    pub(super) our_fields: &'static [&'static str],
     pub(super) encode: fn(&Request, &Endpoint, &Context) -> Value,
 }
 
@@ -36,11 +45,12 @@ pub(super) struct Client {
     /// Or why no request can be made.
     connection: Result<(reqwest::Client, HeaderMap), String>,
     warned_of: Mutex<HashSet<String>>,
+    dialect: Lock<Dialect>,
 }
 
 impl Client {
     pub(super) fn new(endpoint: Endpoint, protocol: &'static Protocol) -> Result<Self, Rejection> {
-        endpoint.check()?;
+        endpoint.check(protocol.our_fields)?;
         let url = target::join(&target::parse(&endpoint.base_url)?, protocol.path);
         let has_user = !url.username().is_empty() || url.password().is_some();
         if has_user && endpoint.api_key_env.is_some() && protocol.key_header == AUTHORIZATION {
@@ -58,13 +68,12 @@ impl Client {
         let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
         let provider =
             format!("{}:{}{port}/{}", protocol.name, url.host_str().unwrap_or_default(), endpoint.name);
-        Ok(Self { endpoint, protocol, url, provider, secrets, connection, warned_of: Mutex::default() })
+        let (warned_of, dialect) = Default::default();
+        Ok(Self { endpoint, protocol, url, provider, secrets, connection, warned_of, dialect })
     }
 
     pub(super) fn body(&self, request: &Request) -> Value {
-        let context =
-            Context { provider: &self.provider, names: Names::of(request), text: TextStream::new(|_| {}) };
-        (self.protocol.encode)(request, &self.endpoint, &context)
+        (self.protocol.encode)(request, &self.endpoint, &Context::new(&self.provider, request))
     }
 
     pub(super) fn unusable(&self) -> Option<String> {
@@ -73,17 +82,84 @@ impl Client {
 
     pub(super) async fn sample<A: Assembly>(
         &self,
-        request: Request,
+        mut request: Request,
         text: TextStream,
     ) -> Result<Response, ModelError> {
-        let (connector, headers) = self.connection.as_ref().map_err(ModelError::terminal)?;
+        self.connection.as_ref().map_err(ModelError::terminal)?;
         self.warn_of_loosened_schemas(&request);
-        let context = Context { provider: &self.provider, names: Names::of(&request), text };
-        let body = (self.protocol.encode)(&request, &self.endpoint, &context).to_string();
+        let (mut whole, said_before) = (Response::default(), request.messages.len());
+        for _ in 0..PAUSES {
+            let (response, is_paused) = match self.exchange_in_dialect::<A>(&request, &text).await {
+                Ok(answered) => answered,
+                Err(failure) => return Err(self.publish(self.blame_a_tool(failure, &request).await)),
+            };
+            whole.parts.extend(response.parts);
+            whole.finish = response.finish;
+            response.usage.into_iter().for_each(|usage| *whole.usage.get_or_insert_default() += usage);
+            // A call would need a result before anything else is said.
+            if !is_paused || whole.parts.iter().any(|part| matches!(part, Part::Call(_))) {
+                break;
+            }
+            let messages = Arc::make_mut(&mut request.messages);
+            messages.splice(said_before.., [Message::Assistant { parts: whole.parts.clone() }]);
+        }
+        Ok(whole)
+    }
+
+    /// A change of dialect is kept only if the server then takes the request.
+    async fn exchange_in_dialect<A: Assembly>(
+        &self,
+        request: &Request,
+        text: &TextStream,
+    ) -> Result<(Response, bool), Failure> {
+        let (dialect, max_tokens) = (self.dialect.lock().clone(), self.endpoint.max_tokens);
+        let mut context =
+            Context { text: text.clone(), dialect, max_tokens, ..Context::new(&self.provider, request) };
+        let mut answered = self.exchange::<A>(request, &context).await;
+        for _ in 0..RESPELLINGS {
+            let refusal = answered.as_ref().err().and_then(|failure| failure.refusal.as_deref());
+            let Some(next) = refusal.and_then(|words| context.dialect.after(words, request, &self.provider))
+            else {
+                break;
+            };
+            context.dialect = next;
+            answered = self.exchange::<A>(request, &context).await;
+            if answered.is_ok() {
+                tracing::info!(model = self.endpoint.name, "a refused request was accepted in another form");
+                *self.dialect.lock() = context.dialect.clone();
+            }
+        }
+        answered
+    }
+
+    async fn exchange<A: Assembly>(
+        &self,
+        request: &Request,
+        context: &Context<'_>,
+    ) -> Result<(Response, bool), Failure> {
+        let (connector, headers) = self.connection.as_ref().map_err(Failure::terminal)?;
+        let body = (self.protocol.encode)(request, &self.endpoint, context).to_string();
         let post = connector.post(self.url.clone()).headers(headers.clone()).body(body);
-        transport::exchange::<A>(post, &self.endpoint, &context)
-            .await
-            .map_err(|failure| self.publish(failure))
+        let assembly = transport::exchange::<A>(post, &self.endpoint, context).await?;
+        let is_paused = assembly.is_paused();
+        Ok((assembly.finish(context)?, is_paused))
+    }
+
+    async fn blame_a_tool(&self, failure: Failure, request: &Request) -> Failure {
+        if !failure.refusal.as_deref().is_some_and(blame::is_about_tools) {
+            return failure;
+        }
+        let is_refused = |trial: Request| async move {
+            match self.exchange::<Acceptance>(&trial, &Context::new(&self.provider, &trial)).await {
+                Err(other) if !other.may_be_overflow => Err(other),
+                answered => Ok(answered.is_err()),
+            }
+        };
+        match blame::guilty_tool(&request.tools, is_refused).await {
+            Ok(Some(tool)) => Failure { fault: Fault::ToolRefused(tool), ..failure },
+            Err(passing @ Failure { fault: Fault::Retryable { .. }, .. }) => passing,
+            _ => failure,
+        }
     }
 
     fn warn_of_loosened_schemas(&self, request: &Request) {
@@ -94,14 +170,14 @@ impl Client {
         }
     }
 
-    fn publish(&self, Failure { message, fault }: Failure) -> ModelError {
+    fn publish(&self, Failure { message, fault, may_be_overflow, .. }: Failure) -> ModelError {
         // Secrets go first: a cut could leave half of one.
         let message = self.secrets.redact(&message);
         let words =
             message.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
         let characters = words.flat_map(|word| " ".chars().chain(word.chars()));
         let line: String = characters.take(limits::MESSAGE_CHARS / 2).collect();
-        ModelError { message: format!("{}:{line}", target::shown(&self.url)), fault }
+        ModelError { message: format!("{}:{line}", target::shown(&self.url)), fault, may_be_overflow }
     }
 }
 
@@ -117,7 +193,25 @@ fn headers(endpoint: &Endpoint, protocol: &Protocol, secrets: &mut Secrets) -> R
     for &(name, value) in protocol.headers {
         headers.insert(name, HeaderValue::from_static(value));
     }
-    let Some(variable) = &endpoint.api_key_env else { return Ok(headers) };
+    if let Some(variable) = &endpoint.api_key_env {
+        headers.insert(protocol.key_header, key_header(variable, protocol, secrets)?);
+    }
+    endpoint.unusable.clone().map_or(Ok(()), Err)?;
+    endpoint.secrets.iter().for_each(|secret| secrets.add(secret));
+    for (name, text) in &endpoint.headers {
+        let illegal = || format!("the header {name:?} has a character that no header may have");
+        let mut value = HeaderValue::from_str(text.trim()).map_err(|_| illegal())?;
+        value.set_sensitive(true);
+        headers.insert(HeaderName::try_from(name).map_err(|_| illegal())?, value);
+        if target::is_secret_name(name) {
+            // The last word, since a server may quote a token without its scheme.
+            secrets.add(text.split_whitespace().last().unwrap_or_default());
+        }
+    }
+    Ok(headers)
+}
+
+fn key_header(variable: &str, protocol: &Protocol, secrets: &mut Secrets) -> Result<HeaderValue, String> {
     let key = std::env::var_os(variable).unwrap_or_default();
     let key = key.to_string_lossy();
     // A key that was read from a file often ends in a newline.
@@ -129,9 +223,8 @@ fn headers(endpoint: &Endpoint, protocol: &Protocol, secrets: &mut Secrets) -> R
         HeaderValue::from_str(&format!("{}{key}", protocol.key_prefix)).ok().filter(|_| key.is_ascii());
     let mut value = value.ok_or_else(|| format!("{variable} holds a character that no API key has"))?;
     value.set_sensitive(true);
-    headers.insert(protocol.key_header, value);
     secrets.add(key);
-    Ok(headers)
+    Ok(value)
 }
 
 /// The URL's user and password as they go out, in Base64.

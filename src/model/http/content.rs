@@ -1,6 +1,6 @@
-//! What both protocols need of a history before they will take it.
+//! What all protocols need of a history before they will take it.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::model::Arguments;
 use crate::record::{Content, Output};
@@ -9,6 +9,13 @@ const IMAGE_TYPES: [&str; 4] = ["image/jpeg", "image/png", "image/gif", "image/w
 
 pub(super) fn is_blank(text: &str) -> bool {
     text.trim().is_empty()
+}
+
+/// These can come from `extra_body`, and OpenAI refuses them without tools.
+pub(super) fn drop_tool_settings(body: &mut Value) {
+    if let Some(fields) = body.as_object_mut().filter(|fields| !fields.contains_key("tools")) {
+        fields.retain(|field, _| field != "tool_choice" && field != "parallel_tool_calls");
+    }
 }
 
 /// Servers parse the arguments of past calls, and fail on anything but an object.

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -9,6 +10,9 @@ use crate::error::{Rejection, check_name};
 /// Fields of a request that must agree with what relane stores and expects back.
 const OUR_FIELDS: [&str; 5] = ["model", "messages", "system", "tools", "stream"];
 
+/// Headers that say how a request is framed, and where it goes.
+const OUR_HEADERS: [&str; 3] = ["host", "content-length", "transfer-encoding"];
+
 /// Where a model is served, and how to ask it.
 #[derive(Clone, PartialEq)]
 #[non_exhaustive]
@@ -19,11 +23,17 @@ pub struct Endpoint {
     pub name: String,
     /// The environment variable that holds the key. Without one, no key is sent.
     pub api_key_env: Option<String>,
+    /// Further headers for every request. They replace relane's own of the same name.
+    pub headers: BTreeMap<String, String>,
+    /// Parts of those that no message may hold.
+    pub(crate) secrets: Vec<String>,
+    /// Why they could not all be made.
+    pub(crate) unusable: Option<String>,
     /// Left to the server, if not set.
     pub temperature: Option<f64>,
     /// The most tokens in one response. Anthropic requires a limit, so there the default is 8192.
     pub max_tokens: Option<u64>,
-    /// The field that carries that limit, if it is not `max_tokens`.
+    /// The field that carries that limit, if it is not the protocol's usual one.
     pub max_tokens_field: Option<String>,
     /// Further fields for every request.
     pub extra_body: Map<String, Value>,
@@ -46,6 +56,9 @@ impl Endpoint {
             base_url: base_url.into(),
             name: name.into(),
             api_key_env: None,
+            headers: BTreeMap::new(),
+            secrets: Vec::new(),
+            unusable: None,
             temperature: None,
             max_tokens: None,
             max_tokens_field: None,
@@ -58,14 +71,14 @@ impl Endpoint {
         }
     }
 
-    pub(super) fn check(&self) -> Result<(), Rejection> {
+    pub(super) fn check(&self, protocols_fields: &[&str]) -> Result<(), Rejection> {
         check_name("the model's name", &self.name)?;
         let invalid = |message: &str| Err(Rejection::Invalid(message.into()));
         if self.api_key_env.as_deref().is_some_and(|name| !is_variable(name)) {
             // It is not quoted, because the likely mistake is to have pasted the key.
             return invalid("api_key_env must be the name of an environment variable, not the key itself");
         }
-        if ["/chat/completions", "/messages"]
+        if ["/chat/completions", "/messages", "/responses"]
             .iter()
             .any(|path| self.base_url.trim_end_matches('/').ends_with(path))
         {
@@ -80,8 +93,11 @@ impl Endpoint {
         if self.idle_timeout.is_zero() || self.progress_timeout.is_zero() {
             return invalid("idle_timeout and progress_timeout must be longer than 0");
         }
+        if let Some(name) = self.headers.keys().find(|name| OUR_HEADERS.contains(&&*name.to_lowercase())) {
+            return invalid(&format!("headers may not name {name:?}, which relane sets itself"));
+        }
         let mut fields = self.extra_body.keys().chain(&self.max_tokens_field);
-        match fields.find(|field| OUR_FIELDS.contains(&field.as_str())) {
+        match fields.find(|field| OUR_FIELDS.iter().chain(protocols_fields).any(|ours| ours == field)) {
             Some(field) => invalid(&format!(
                 "extra_body and max_tokens_field may not name {field:?}, which relane sets itself"
             )),
@@ -89,15 +105,15 @@ impl Endpoint {
         }
     }
 
-    /// Adds the settings that both protocols spell alike.
-    pub(super) fn apply(&self, body: &mut Value, default_max_tokens: Option<u64>) {
+    /// Adds the settings that all protocols have.
+    pub(super) fn apply(&self, body: &mut Value, max_tokens_field: &str, default_max_tokens: Option<u64>) {
         body["model"] = self.name.as_str().into();
         body["stream"] = self.stream.into();
         if let Some(temperature) = self.temperature {
             body["temperature"] = temperature.into();
         }
         if let Some(limit) = self.max_tokens.or(default_max_tokens) {
-            body[self.max_tokens_field.as_deref().unwrap_or("max_tokens")] = limit.into();
+            body[self.max_tokens_field.as_deref().unwrap_or(max_tokens_field)] = limit.into();
         }
         for (field, value) in &self.extra_body {
             body[field] = value.clone();
@@ -128,7 +144,7 @@ mod tests {
         let refusal = |change: fn(&mut Endpoint)| {
             let mut endpoint = Endpoint::new("http://localhost/v1", "m");
             change(&mut endpoint);
-            endpoint.check().unwrap_err().to_string()
+            endpoint.check(&[]).unwrap_err().to_string()
         };
         assert!(refusal(|it| it.name.clear()).contains("name"));
         assert!(refusal(|it| it.temperature = Some(f64::NAN)).contains("temperature"));

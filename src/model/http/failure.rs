@@ -5,10 +5,14 @@ use std::time::{Duration, SystemTime};
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
+use super::assembly::{items_of, text_of};
 use super::names::Names;
 use crate::model::Fault;
 
-const OUT_OF_CREDIT: [&str; 5] = [
+const OUT_OF_CREDIT: [&str; 8] = [
+    "spend_limit_reached",
+    "billing_hard_limit",
+    "billing_not_active",
     "insufficient_quota",
     "billing_error",
     "credit balance is too low",
@@ -16,7 +20,14 @@ const OUT_OF_CREDIT: [&str; 5] = [
     "insufficient credits",
 ];
 
-/// Each is a list of phrases that must all appear.
+/// A plan's allowance, which is worth waiting for only if the server says how long.
+const OUT_OF_ALLOWANCE: [&str; 3] = ["usage limit", "usage_limit", "usagelimit"];
+/// Another try can mend these, although they come as bad requests.
+const PASSING_CODES: [&str; 3] = ["tool_use_failed", "output_parse_failed", "request_body_timeout"];
+/// What comes before a wait in a message.
+const BEFORE_A_WAIT: [&str; 4] = ["try again in ", "retry in ", "retry after ", "\"retrydelay\":"];
+
+/// Each is a list of phrases that must all appear. They only save the trial that any other refusal gets.
 const OVERFLOW: [&[&str]; 14] = [
     &["prompt is too long"],
     &["input is too long"],
@@ -35,8 +46,11 @@ const OVERFLOW: [&[&str]; 14] = [
 ];
 
 /// An error inside a 200 has no status, so it is retried unless it is of one of these types.
-const LASTING_TYPES: [&str; 5] = [
+const LASTING_TYPES: [&str; 8] = [
     "invalid_request_error",
+    "invalid_prompt",
+    "_policy",
+    "data_residency",
     "authentication_error",
     "permission_error",
     "not_found_error",
@@ -49,15 +63,18 @@ const LASTING_TYPES: [&str; 5] = [
 pub(super) struct Failure {
     pub(super) message: String,
     pub(super) fault: Fault,
+    pub(super) may_be_overflow: bool,
+    /// The server's words in lower case, if it refused the request before answering, and we cannot place why.
+    pub(super) refusal: Option<String>,
 }
 
 impl Failure {
     pub(super) fn retryable(message: impl Into<String>) -> Self {
-        Self { message: message.into(), fault: Fault::Retryable { after: None } }
+        Self { fault: Fault::Retryable { after: None }, ..Self::terminal(message) }
     }
 
     pub(super) fn terminal(message: impl Into<String>) -> Self {
-        Self { message: message.into(), fault: Fault::Terminal }
+        Self { message: message.into(), fault: Fault::Terminal, may_be_overflow: false, refusal: None }
     }
 
     /// From a response whose status is not a success.
@@ -65,20 +82,23 @@ impl Failure {
         let report = Report::read(&serde_json::from_str(body).unwrap_or_else(|_| body.into()));
         let hint = match status {
             300..=399 => " (redirects are not followed; check base_url)",
+            400 | 404 if report.message.contains("v1/responses") => r#" (set api = "responses")"#,
             401 | 403 => " (check api_key_env, and the key in that variable)",
-            404 => " (check base_url and the model's name)",
+            404 => " (check base_url and the model's name; providers retire old models)",
             _ => "",
         };
         let colon = if report.message.trim().is_empty() { "" } else { ": " };
         let message = format!("status {status}{hint}{colon}{}", report.message);
-        Self { message, fault: report.fault(Some(status), advice, names) }
+        let failure = report.failure(message, Some(status), advice, names);
+        let is_unplaced = failure.may_be_overflow && !matches!(failure.fault, Fault::ToolRefused(_));
+        Self { refusal: is_unplaced.then(|| report.clues.to_lowercase()), ..failure }
     }
 
     /// From a body or an event that came with a 200.
     pub(super) fn of_payload(payload: &Value, names: &Names) -> Self {
         let report = Report::read(payload);
         let message = format!("the server reported an error: {}", report.message);
-        Self { message, fault: report.fault(report.status, Advice::default(), names) }
+        report.failure(message, report.status, Advice::default(), names)
     }
 }
 
@@ -112,6 +132,17 @@ struct Report {
     /// The message with its type and codes. The rest of a body may echo the conversation, and mislead.
     clues: String,
     status: Option<u16>,
+    wait: Option<Duration>,
+}
+
+/// Such as "Please try again in 1.9s." or "retry after 45 seconds".
+fn wait_in(text: &str) -> Option<Duration> {
+    let text = text.to_lowercase();
+    let rest = BEFORE_A_WAIT.iter().find_map(|start| Some(text.split_once(start)?.1))?;
+    let words =
+        Vec::from_iter(rest.split([' ', '"', ',', ')', '\n']).filter(|word| !word.is_empty()).take(2));
+    let parse = |words: &[&str]| humantime::parse_duration(words.concat().trim_end_matches('.')).ok();
+    parse(words.get(..1)?).or_else(|| parse(&words))
 }
 
 impl Report {
@@ -121,19 +152,44 @@ impl Report {
         // A gateway puts what its upstream said in `metadata`.
         let texts = [error, &error["message"], &error["detail"], &error["metadata"]["raw"]];
         let message = Vec::from_iter(texts.into_iter().filter_map(Value::as_str)).join(": ");
-        let labels = ["type", "code", "param"].map(|label| error[label].as_str().unwrap_or_default());
+        let labels = [&error["type"], &error["code"], &error["param"], &error["details"]["error_code"]];
+        let labels = labels.map(text_of);
+        let delays = items_of(&error["details"]).iter().map(|detail| text_of(&detail["retryDelay"]));
+        let seconds =
+            [&error["retry_after"], &error["resets_in_seconds"], &error["metadata"]["retry_after_seconds"]];
+        let wait = (delays.filter_map(|delay| humantime::parse_duration(delay).ok()))
+            .chain(seconds.iter().filter_map(|seconds| Duration::try_from_secs_f64(seconds.as_f64()?).ok()))
+            .chain(wait_in(&message))
+            .max();
         let status = error["code"].as_u64().and_then(|code| u16::try_from(code).ok());
         Self {
             clues: format!("{message} {}", labels.join(" ")),
             message: if message.is_empty() && !body.is_string() { body.to_string() } else { message },
             status: status.filter(|status| (400..600).contains(status)),
+            wait,
         }
+    }
+
+    fn failure(&self, message: String, status: Option<u16>, advice: Advice, names: &Names) -> Failure {
+        let advice = Advice { after: advice.after.or(self.wait), ..advice };
+        let (fault, clues) = (self.fault(status, advice, names), self.clues.to_lowercase());
+        let mut known =
+            OUT_OF_CREDIT.iter().chain(&OUT_OF_ALLOWANCE).chain(&PASSING_CODES).chain(&["api key"]);
+        let is_placed =
+            fault == Fault::Overflow || advice.after.is_some() || known.any(|it| clues.contains(it));
+        // Some servers crash on a request that they cannot take.
+        let is_about_the_request = match status {
+            Some(status) => matches!(status, 400 | 414 | 415 | 422 | 500),
+            None => clues.contains("invalid_request") || clues.contains("invalid_prompt"),
+        };
+        Failure { message, fault, may_be_overflow: is_about_the_request && !is_placed, refusal: None }
     }
 
     fn fault(&self, status: Option<u16>, advice: Advice, names: &Names) -> Fault {
         let clues = self.clues.to_lowercase();
         let says = |phrase: &&str| clues.contains(phrase);
-        if status == Some(402) || OUT_OF_CREDIT.iter().any(says) {
+        let is_used_up = advice.after.is_none() && OUT_OF_ALLOWANCE.iter().any(says);
+        if status == Some(402) || is_used_up || OUT_OF_CREDIT.iter().any(says) {
             return Fault::Terminal;
         }
         if status == Some(413) || OVERFLOW.iter().any(|phrases| phrases.iter().all(says)) {
@@ -144,12 +200,16 @@ impl Report {
         }
         // llama.cpp answers 500 when its model takes no images.
         if (matches!(status, Some(400 | 415 | 422)) && ["image", "multimodal"].iter().any(says))
+            || (status.is_none()
+                && clues.split_whitespace().any(|code| code.contains('_') && code.contains("image")))
             || says(&"image input is not supported")
         {
             return Fault::ImageRefused;
         }
         let passing = match status {
-            Some(status) => matches!(status, 408 | 409 | 429 | 500..),
+            _ if PASSING_CODES.iter().any(says) => true,
+            Some(501 | 505) => false,
+            Some(status) => matches!(status, 408 | 409 | 425 | 429 | 499..),
             None => !LASTING_TYPES.iter().any(says),
         };
         if advice.retry.unwrap_or(passing) {
@@ -165,6 +225,10 @@ impl Report {
             let name = names.ours(rest.split_once('\'')?.0);
             names.offered().iter().find(|offered| *offered == name)
         });
+        // Gemini has all of them in `tools[0]`.
+        if let Some(rest) = after("function_declarations[").chain(after("functionDeclarations[")).next() {
+            return names.offered().get(rest.split(']').next()?.parse::<usize>().ok()?);
+        }
         let by_place = after("tools.").chain(after("tools[")).find_map(|rest| {
             let path = rest.split_whitespace().next()?;
             let index: usize = path.split(['.', ']']).next()?.parse().ok()?;
@@ -220,6 +284,40 @@ mod tests {
     }
 
     #[test]
+    fn a_pause_is_read_from_the_body_too() {
+        let retry_info = json!({"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "37s"});
+        let upstream = serde_json::to_string_pretty(&json!({"error": {"details": [retry_info]}})).unwrap();
+        for (error, millis) in [
+            (json!({"message": "Quota exceeded", "details": [{"violations": []}, retry_info]}), 37_000),
+            (json!({"message": "Provider returned error", "metadata": {"raw": upstream}}), 37_000),
+            (json!({"message": "Please try again in 1.898s. Visit us."}), 1898),
+            (json!({"message": "Please try again in 250ms."}), 250),
+            (json!({"message": "Please try again in 6m0s"}), 360_000),
+            (json!({"message": "Please retry after 45 seconds. To increase it, ask."}), 45_000),
+            (json!({"type": "usage_limit_reached", "resets_in_seconds": 90}), 90_000),
+        ] {
+            let after = Some(Duration::from_millis(millis));
+            assert_eq!(fault(429, &[], error.clone()), Fault::Retryable { after }, "{error}");
+        }
+        assert_eq!(fault(429, &[], json!("Try again in a moment")), RETRY);
+    }
+
+    #[test]
+    fn the_body_can_say_that_a_fault_lasts_or_passes() {
+        for error in [
+            json!({"type": "rate_limit_error", "details": {"error_code": "enforced_spend_limit_reached"}}),
+            json!("Monthly usage limit reached. Resets in 16 days."),
+            json!({"code": "1113", "message": "[1113][Insufficient balance or no resource package.]"}),
+        ] {
+            assert_eq!(fault(429, &[], error.clone()), Fault::Terminal, "{error}");
+        }
+        assert_eq!(
+            fault(400, &[], json!({"type": "invalid_request_error", "code": "tool_use_failed"})),
+            RETRY
+        );
+    }
+
+    #[test]
     fn being_out_of_credit_is_not_retried() {
         for kind in ["insufficient_quota", "billing_error"] {
             assert_eq!(fault(429, &[("retry-after", "1")], json!({"type": kind})), Fault::Terminal);
@@ -254,6 +352,8 @@ mod tests {
             json!({"message": "tools.1.custom.input_schema: JSON schema is invalid"}),
             json!({"message": "Invalid schema for function 'clock_now': no"}),
             json!({"message": "No.", "param": "tools[1].function.parameters"}),
+            json!({"message": "* GenerateContentRequest.tools[0].function_declarations[1].parameters.x: no"}),
+            json!({"message": "Unknown name \"x\" at 'tools[0].function_declarations[1].parameters'"}),
         ] {
             assert_eq!(fault(400, &[], error), Fault::ToolRefused("clock.now".into()));
         }

@@ -1,4 +1,4 @@
-//! What the tests of both protocols are built from.
+//! What the tests of all protocols are built from.
 
 use std::sync::{Arc, Mutex};
 
@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 use super::Endpoint;
 use super::assembly::{Assembly, Context};
 use super::failure::Failure;
-use super::names::Names;
 use crate::model::{Fault, Message, OfferedTool, Part, Request, Response, TextStream, ToolCall, ToolResult};
 use crate::record::{CallId, Content, Output, Timestamp};
 
@@ -31,7 +30,7 @@ pub(super) fn context(tools: &[&str]) -> Context<'static> {
 }
 
 pub(super) fn context_of(request: &Request) -> Context<'static> {
-    Context { provider: "us", names: Names::of(request), text: TextStream::new(|_| {}) }
+    Context::new("us", request)
 }
 
 pub(super) fn call(id: &str, tool: &str, args: Value) -> Part {

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use super::assembly::{Assembly, Context, Step};
-use super::names::Names;
-use super::{anthropic, openai};
+use super::{anthropic, openai, responses};
 use crate::model::{Request, TextStream};
 use crate::sync::Lock;
 
-/// As a whole body, and as a stream with an event on each line, in both protocols.
+/// As a whole body, and as a stream with an event on each line, in each protocol.
 pub(crate) fn assemble(text: &str) {
     for streamed in [true, false] {
         assemble_as::<openai::Completion>(text, streamed);
         assemble_as::<anthropic::Blocks>(text, streamed);
+        assemble_as::<responses::Items>(text, streamed);
     }
 }
 
@@ -20,7 +20,7 @@ fn assemble_as<A: Assembly>(text: &str, streamed: bool) {
     let (shown, mut assembly) = (Arc::<Lock<String>>::default(), A::default());
     let sink = shown.clone();
     let stream = TextStream::new(move |piece| sink.lock().push_str(piece));
-    let context = Context { provider: "us", names: Names::of(&Request::default()), text: stream };
+    let context = Context { text: stream, ..Context::new("us", &Request::default()) };
     let read = if streamed {
         let mut steps = text.lines().map(|data| assembly.event(data, &context));
         steps.find(|step| !matches!(step, Ok(Step::Idle | Step::Grew))).transpose().map(drop)

@@ -2,16 +2,20 @@
 
 mod anthropic;
 mod assembly;
+mod blame;
 mod client;
 mod content;
+mod dialect;
 mod endpoint;
 mod failure;
 #[cfg(test)]
 mod fixtures;
+mod fragments;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
 mod names;
 mod openai;
+mod responses;
 mod schema;
 mod target;
 mod transport;
@@ -23,8 +27,10 @@ pub(crate) use self::transport::connector;
 
 /// A batch's results as the messages that an OpenAI client appends to its conversation.
 pub(crate) fn openai_results(results: &[super::ToolResult]) -> Vec<serde_json::Value> {
-    let mut messages = Vec::new();
-    openai::request::push_results(results, &mut messages);
+    let (mut messages, images) = openai::request::results(results, str::to_owned);
+    if !images.is_empty() {
+        messages.push(serde_json::json!({"role": "user", "content": images}));
+    }
     messages
 }
 

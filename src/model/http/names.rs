@@ -58,11 +58,7 @@ impl Names {
 
 /// The tool of each call in the history.
 pub(super) fn called(request: &Request) -> impl Iterator<Item = &str> {
-    let parts = request.messages.iter().flat_map(|message| match message {
-        Message::Assistant { parts } => parts.as_slice(),
-        _ => &[],
-    });
-    parts.filter_map(|part| if let Part::Call(call) = part { Some(call.tool.as_str()) } else { None })
+    request.messages.iter().flat_map(Message::parts).filter_map(Part::as_call).map(|call| call.tool.as_str())
 }
 
 fn legal(name: &str) -> String {

@@ -8,7 +8,9 @@ const REFUSED_AT_TOP: [&str; 5] = ["allOf", "anyOf", "oneOf", "enum", "not"];
 
 /// Whether the model is shown a looser schema than the tool has.
 pub(super) fn is_loosened(tool: &OfferedTool) -> bool {
-    REFUSED_AT_TOP.iter().any(|keyword| tool.parameters.get(keyword).is_some())
+    let mut loosened = REFUSED_AT_TOP.iter().any(|keyword| tool.parameters.get(keyword).is_some());
+    visit(&mut tool.parameters.clone(), &mut |fields| loosened |= describe_pattern(fields));
+    loosened
 }
 
 /// The tool's description and schema. What the schema may not say moves to the description.
@@ -24,7 +26,10 @@ pub(super) fn adapt(tool: &OfferedTool) -> (String, Value) {
     top.insert("properties".into(), properties.into());
 
     let mut schema = Value::Object(top);
-    give_arrays_items(&mut schema);
+    visit(&mut schema, &mut |fields| {
+        give_array_items(fields);
+        describe_pattern(fields);
+    });
     if moved.is_empty() {
         return (tool.description.clone(), schema);
     }
@@ -53,22 +58,38 @@ fn properties_of<'a>(branches: impl Iterator<Item = &'a Value>) -> Map<String, V
 }
 
 /// OpenAI refuses an array that does not say what it holds.
-fn give_arrays_items(schema: &mut Value) {
-    let Some(fields) = schema.as_object_mut() else { return };
+fn give_array_items(fields: &mut Map<String, Value>) {
     let is_array =
         |kind: &Value| kind == "array" || kind.as_array().is_some_and(|all| all.contains(&json!("array")));
     if fields.get("type").is_some_and(is_array) {
         fields.entry("items").or_insert_with(|| json!({}));
     }
+}
+
+/// Servers that compile a pattern cannot look around in it, so such a one becomes words. Gives whether it did.
+fn describe_pattern(fields: &mut Map<String, Value>) -> bool {
+    let looks_around =
+        |pattern: &&str| ["(?=", "(?!", "(?<=", "(?<!"].iter().any(|mark| pattern.contains(mark));
+    let text = |name| fields.get(name).and_then(Value::as_str);
+    let Some(pattern) = text("pattern").filter(looks_around) else { return false };
+    let description = format!("{} It must match {pattern}", text("description").unwrap_or_default());
+    fields.insert("description".into(), description.trim_start().into());
+    fields.remove("pattern").is_some()
+}
+
+/// Goes through a schema and all that are inside it.
+fn visit(schema: &mut Value, change: &mut impl FnMut(&mut Map<String, Value>)) {
+    let Some(fields) = schema.as_object_mut() else { return };
+    change(fields);
     for (keyword, inner) in fields {
         match (keyword.as_str(), inner) {
             ("properties" | "$defs" | "definitions", Value::Object(named)) => {
-                named.values_mut().for_each(give_arrays_items)
+                named.values_mut().for_each(|inner| visit(inner, change))
             }
             ("allOf" | "anyOf" | "oneOf" | "prefixItems", Value::Array(listed)) => {
-                listed.iter_mut().for_each(give_arrays_items)
+                listed.iter_mut().for_each(|inner| visit(inner, change))
             }
-            ("items" | "additionalProperties", one) => give_arrays_items(one),
+            ("items" | "additionalProperties" | "propertyNames", one) => visit(one, change),
             _ => {}
         }
     }
@@ -87,6 +108,15 @@ mod tests {
         let plain = json!({"type": "object", "properties": {"enum": {"enum": [1]}}, "required": ["enum"]});
         assert_eq!(adapted(plain.clone()), ("Does.".into(), plain));
         assert_eq!(adapted(json!(true)).1, json!({"type": "object", "properties": {}}));
+    }
+
+    #[test]
+    fn only_a_pattern_that_looks_around_becomes_words() {
+        let properties = json!({"a": {"pattern": "^(?!-).+$"}, "b": {"pattern": "^x$"}});
+        assert_eq!(
+            adapted(json!({"properties": properties})).1["properties"],
+            json!({"a": {"description": "It must match ^(?!-).+$"}, "b": {"pattern": "^x$"}})
+        );
     }
 
     #[test]

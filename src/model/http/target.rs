@@ -37,6 +37,13 @@ pub(super) fn is_loopback(url: &Url) -> bool {
     }
 }
 
+/// Of a header, or of a field in a query.
+pub(super) fn is_secret_name(name: &str) -> bool {
+    ["auth", "cookie", "key", "token", "secret", "pass", "sig"]
+        .iter()
+        .any(|word| name.to_lowercase().contains(word))
+}
+
 /// Text that no message may hold.
 #[derive(Default)]
 pub(super) struct Secrets(Vec<String>);
@@ -45,9 +52,7 @@ impl Secrets {
     pub(super) fn of_url(url: &Url) -> Self {
         let mut secrets = Self::default();
         let pairs = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
-        let in_query = pairs.filter(|(name, _)| {
-            ["key", "token", "secret", "pass", "sig"].iter().any(|word| name.to_lowercase().contains(word))
-        });
+        let in_query = pairs.filter(|(name, _)| is_secret_name(name));
         // A user without a password is a token.
         for encoded in in_query.map(|(_, value)| value).chain([url.password().unwrap_or(url.username())]) {
             secrets.add(encoded);

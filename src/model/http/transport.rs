@@ -13,7 +13,6 @@ use tokio::time::{Instant, timeout};
 use super::assembly::{Assembly, Context, Step};
 use super::failure::{Advice, Failure};
 use super::{Endpoint, target};
-use crate::model::Response;
 
 /// On the wire, where each streamed token takes a few hundred bytes.
 const RESPONSE_BYTES: usize = 64 << 20;
@@ -74,7 +73,7 @@ pub(super) async fn exchange<A: Assembly>(
     request: RequestBuilder,
     endpoint: &Endpoint,
     context: &Context<'_>,
-) -> Result<Response, Failure> {
+) -> Result<A, Failure> {
     let (started, progress) = (Instant::now(), Timer::progress(endpoint));
     // A server that does not stream is rightly silent until it has the whole answer.
     let idle = if endpoint.stream { Timer::idle(endpoint) } else { progress };
@@ -109,7 +108,7 @@ pub(super) async fn exchange<A: Assembly>(
         let body = str::from_utf8(&body).map_err(|_| Failure::retryable("the response is not UTF-8"))?;
         assembly.whole(body, context)?;
     }
-    assembly.finish(context)
+    Ok(assembly)
 }
 
 /// The limits lie beneath the parser, which swallows comments and would buffer an endless line.
@@ -203,7 +202,7 @@ mod tests {
     use super::super::fixtures::*;
     use super::super::openai::Completion;
     use super::*;
-    use crate::model::Fault;
+    use crate::model::{Fault, Response};
 
     const WORD: &str = "data: {\"choices\": [{\"delta\": {\"content\": \"a\"}}]}\n\n";
     const STOP: &str = "data: {\"choices\": [{\"finish_reason\": \"stop\"}]}\n\n";

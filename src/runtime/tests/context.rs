@@ -190,3 +190,32 @@ async fn a_picture_that_the_provider_refuses_is_not_sent_again() {
     assert_eq!(model.rig_with(|agent| agent, with_big).await.ask("go").await.status, RunStatus::Completed);
     assert!(model.last_seen()[2].contains("A picture is left out"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn ever_smaller_requests_are_tried_only_while_they_are_larger_than_one_that_was_accepted() {
+    let refusal = || Reply::Fail(ModelError::refused("no"));
+    let model = Puppet::new(big_turns(8).chain([refusal(), refusal()]));
+    let rig = model.rig_with(|agent| agent, with_big).await;
+    assert_eq!(failure(&rig.ask("go").await), "terminal model");
+    assert_eq!((model.requests().len(), rig.count("compacted").await), (10, 0));
+
+    // After that failure, no size is known to work.
+    let next = Puppet::new([refusal(), refusal(), Reply::Stream(vec!["do".into()], Box::new(say("done")))]);
+    let (mut rig, same) = (rig, next.clone());
+    rig.setup = Box::new(move |relane, _| relane.model("default", same.clone()));
+    let rig = rig.crash().await;
+    let report = rig.ask("again").await;
+    let sizes = Vec::from_iter(next.requests().iter().map(tokens));
+    assert!(sizes[0] > sizes[1] && sizes[1] > sizes[2], "{sizes:?}");
+    assert_eq!(
+        (report.answer.as_deref(), report.discarded, rig.count("compacted").await),
+        (Some("done"), 1, 1)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_request_that_is_smaller_than_an_accepted_one_is_not_tried_again() {
+    let model = Puppet::new(big_turns(4).chain([Reply::Fail(ModelError::refused("no"))]));
+    let rig = model.rig_with(|agent| agent.with_compaction(KeepMessages::new(8)), with_big).await;
+    assert_eq!((failure(&rig.ask("go").await).as_str(), model.requests().len()), ("terminal model", 5));
+}

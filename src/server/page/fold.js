@@ -64,6 +64,10 @@ class Folder {
         break;
       case "response_stored":
         this.#answer = undefined;
+        if (event.warning) this.#say(event, "relane", event.warning);
+        break;
+      case "tool_withheld":
+        this.#say(event, "relane", `The provider refuses the tool ${event.tool}, so this run goes on without it.`);
         break;
       case "sample_discarded":
         this.state.transcript = this.state.transcript.filter((entry) => entry !== this.#answer);

@@ -148,7 +148,8 @@ pub(super) async fn get_result_messages(
         .into());
     }
     let result = |call: CallReport| {
-        let mut output = Output { is_error: call.outcome != Some(Outcome::Ok), ..Output::text(call.text) };
+        let text = call.text_for_model.unwrap_or(call.text);
+        let mut output = Output { is_error: call.outcome != Some(Outcome::Ok), ..Output::text(text) };
         output.content.extend(call.attachments);
         ToolResult {
             id: call.id.unwrap_or_else(|| call.call.on_the_wire()),

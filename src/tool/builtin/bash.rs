@@ -29,7 +29,7 @@ struct Args {
 }
 
 fn timeout_schema(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": ["number", "string", "null"], "exclusiveMinimum": 0, "pattern": r"^([0-9]+(\.[0-9]+)? ?[a-z]+ ?)+$"})
+    json_schema!({"type": ["number", "string", "null"], "exclusiveMinimum": 0, "pattern": r"^([1-9][0-9]*|([0-9]+(\.[0-9]+)? ?[a-z]+ ?)+)$"})
 }
 
 #[derive(Deserialize)]
@@ -45,6 +45,7 @@ impl Timeout {
             Self::Seconds(seconds) => {
                 Duration::try_from_secs_f64(*seconds).map_err(|error| error.to_string())
             }
+            Self::Text(text) if let Ok(seconds) = text.parse() => Ok(Duration::from_secs(seconds)),
             Self::Text(text) => humantime::parse_duration(text).map_err(|error| error.to_string()),
         };
         parsed.map_err(|error| {

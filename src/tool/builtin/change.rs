@@ -4,22 +4,23 @@
 //! probe compares the file with those hashes.
 
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cap_std::fs::OpenOptions;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
+use super::draft::{self, replace, sync_folders};
 use super::on_disk;
-use super::paths::{Root, open_regular, refusal};
+use super::paths::{Root, open_regular};
+use super::text::TextFile;
 use crate::limits;
 use crate::machine::Finding;
 use crate::policy::Access;
-use crate::record::{CallId, Output};
+use crate::record::Output;
 use crate::shortage;
 use crate::tool::{FnTool, Invocation, ToolError, tool};
 
@@ -40,7 +41,7 @@ trait Change: DeserializeOwned + JsonSchema + Send + 'static {
     fn path(&self) -> &str;
 
     /// The file's new content, and what to tell the model.
-    fn content(self, root: &Root, file: &Path) -> io::Result<(String, String)>;
+    fn content(self, root: &Root, file: &Path) -> io::Result<(Vec<u8>, String)>;
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -57,9 +58,20 @@ impl Change for WriteArgs {
         &self.path
     }
 
-    fn content(self, _: &Root, _: &Path) -> io::Result<(String, String)> {
-        let summary = format!("wrote {} bytes to {}", self.content.len(), self.path);
-        Ok((self.content, summary))
+    fn content(self, root: &Root, file: &Path) -> io::Result<(Vec<u8>, String)> {
+        let Self { path, content } = self;
+        let (bytes, remark) = match bytes_of(root, file) {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::FileTooLarge) => {
+                (content.into(), "")
+            }
+            earlier => match TextFile::decode(&earlier?).map(|earlier| earlier.overwritten(&content)) {
+                Ok(bytes) if bytes == content.as_bytes() => (bytes, ""),
+                Ok(bytes) => (bytes, ", with the encoding and line endings that it had"),
+                Err(_) => (content.into(), ". It is UTF-8 now, and was not before"),
+            },
+        };
+        let summary = format!("wrote {} bytes to {path}{remark}", bytes.len());
+        Ok((bytes, summary))
     }
 }
 
@@ -80,29 +92,19 @@ impl Change for EditArgs {
         &self.path
     }
 
-    fn content(self, root: &Root, file: &Path) -> io::Result<(String, String)> {
-        let Self { path, mut old, mut new } = self;
-        let mut file = open_regular(&root.dir, file)?;
-        if file.metadata()?.len() > limits::REQUEST_BYTES as u64 {
-            return Err(refusal(format!(
-                "only files of up to {} MiB can be edited",
-                limits::REQUEST_BYTES >> 20
-            )));
-        }
-        let mut text = String::new();
-        file.read_to_string(&mut text)?;
-        if !text.contains(&old) && !old.contains('\r') {
-            // A model writes plain line feeds, whatever the file has.
-            (old, new) = (old.replace('\n', "\r\n"), new.replace("\r\n", "\n").replace('\n', "\r\n"));
-        }
-        match (text.find(&old), text.rfind(&old)) {
-            (Some(first), Some(last)) if first == last => {
-                Ok((text.replacen(&old, &new, 1), format!("edited {path}")))
-            }
-            (Some(_), _) => Err(refusal("`old` occurs more than once; include more of the text around it")),
-            (None, _) => Err(refusal("`old` does not occur in the file")),
-        }
+    fn content(self, root: &Root, file: &Path) -> io::Result<(Vec<u8>, String)> {
+        let bytes = TextFile::decode(&bytes_of(root, file)?)?.edited(&self.old, &self.new)?;
+        Ok((bytes, format!("edited {}", self.path)))
     }
+}
+
+fn bytes_of(root: &Root, file: &Path) -> io::Result<Vec<u8>> {
+    let (mut file, mut bytes) = (open_regular(&root.dir, file)?, Vec::new());
+    if file.metadata()?.len() > limits::REQUEST_BYTES as u64 {
+        let why = format!("only files of up to {} MiB can be edited", limits::REQUEST_BYTES >> 20);
+        return Err(io::Error::new(ErrorKind::FileTooLarge, why));
+    }
+    file.read_to_end(&mut bytes).map(|_| bytes)
 }
 
 /// What a call is about to do to a file.
@@ -168,7 +170,7 @@ impl Files {
         let planning = move || {
             let before = hash_of(&root, &file)?;
             let (content, summary) = change.content(&root, &file)?;
-            Ok((Plan { file, before, after: blake3::hash(content.as_bytes()).to_string(), summary }, content))
+            Ok((Plan { file, before, after: blake3::hash(&content).to_string(), summary }, content))
         };
         let (plan, content) = on_disk(&path, planning).await?;
         call.set_memo(MEMO, &plan).await?;
@@ -189,7 +191,7 @@ impl Files {
     async fn probe(&self, call: &Invocation) -> Result<Finding, ToolError> {
         let Some(plan) = call.memo::<Plan>(MEMO).await? else { return Ok(Finding::DidNotHappen) };
         let _lock = self.lock(&plan.file).await;
-        let (root, draft) = (self.root.clone(), draft_of(&plan.file, call.id()));
+        let (root, draft) = (self.root.clone(), draft::path_of(&plan.file, call.id()));
         let comparing = move || {
             let _ = root.dir.remove_file(draft);
             match hash_of(&root, &plan.file)? {
@@ -211,31 +213,4 @@ fn hash_of(root: &Root, file: &Path) -> io::Result<Option<String>> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
     }
-}
-
-fn draft_of(file: &Path, call: CallId) -> PathBuf {
-    file.with_file_name(format!(".relane-{call}.tmp"))
-}
-
-fn replace(root: &Root, file: &Path, content: &str, call: CallId) -> io::Result<()> {
-    let draft = draft_of(file, call);
-    let renamed =
-        write_draft(root, &draft, file, content).and_then(|()| root.dir.rename(&draft, &root.dir, file));
-    renamed.inspect_err(|_| drop(root.dir.remove_file(&draft)))
-}
-
-fn write_draft(root: &Root, draft: &Path, original: &Path, content: &str) -> io::Result<()> {
-    draft.parent().map(|folder| root.dir.create_dir_all(folder)).transpose()?;
-    let mut file = root.dir.open_with(draft, OpenOptions::new().write(true).create(true).truncate(true))?;
-    match root.dir.metadata(original) {
-        Err(error) if error.kind() == ErrorKind::NotFound => {}
-        original => file.set_permissions(original?.permissions())?,
-    }
-    file.write_all(content.as_bytes())?;
-    file.sync_all()
-}
-
-/// All of them, as any may be new.
-fn sync_folders(root: &Root, file: &Path) -> io::Result<()> {
-    file.ancestors().skip(1).try_for_each(|folder| root.dir.open(Path::new(".").join(folder))?.sync_all())
 }

@@ -1,9 +1,16 @@
 //! The built-in tools. The doc comments of their argument types are what the model reads.
 
 mod bash;
-mod browse;
 mod change;
+mod draft;
+#[cfg(feature = "cli")]
+mod instructions;
+mod list;
 mod paths;
+mod read;
+mod search;
+mod selection;
+mod text;
 mod time;
 
 use std::io;
@@ -74,7 +81,7 @@ impl Workspace {
         };
         let root = Arc::new(root);
         let [write, edit] = change::tools(&root);
-        let on_files = [browse::read(&root), browse::list(&root), browse::search(&root), write, edit];
+        let on_files = [read::read(&root), list::list(&root), search::search(&root), write, edit];
         let simple =
             on_files.map(FnTool::waiting_out_shortage).into_iter().chain([time::now(), time::sleep()]);
         let simple = simple.map(|tool| Arc::new(tool) as Arc<dyn Tool>);

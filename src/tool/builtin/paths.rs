@@ -6,6 +6,8 @@ use std::path::{Component, Path, PathBuf};
 use cap_std::ambient_authority;
 use cap_std::fs::{Dir, File};
 
+use crate::home;
+
 pub(super) struct Root {
     /// Every access goes through this handle, so a link that changes after a check still leads nowhere.
     pub(super) dir: Dir,
@@ -29,7 +31,8 @@ impl Root {
 
     /// The path relative to the workspace, without links. Its last parts need not exist yet.
     pub(super) fn resolve(&self, path: &str) -> io::Result<PathBuf> {
-        let path = Path::new(".").join(Path::new(path).strip_prefix(&self.path).unwrap_or(Path::new(path)));
+        let path = home::expand(path);
+        let path = Path::new(".").join(path.strip_prefix(&self.path).unwrap_or(&path));
         for existing in path.ancestors() {
             let real = match self.dir.canonicalize(existing) {
                 Ok(real) => real,
@@ -70,6 +73,10 @@ impl Root {
 
     pub(super) fn is_protected(&self, absolute: &Path) -> bool {
         self.protected.iter().any(|protected| absolute.starts_with(protected))
+    }
+
+    pub(super) fn is_long_output(&self, path: &str) -> bool {
+        self.output_folder.as_ref().is_some_and(|folder| Path::new(path).starts_with(folder))
     }
 
     /// A file of the workspace, or one that holds a call's long output.

@@ -1,5 +1,7 @@
 //! A tool's result as our output.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::setback::Setback;
@@ -21,10 +23,31 @@ pub(super) fn output(mut result: Value) -> Result<Output, Setback> {
         ..Output::default()
     };
     // The model reads no details.
-    if let Some(details) = output.details.as_ref().filter(|_| output.to_text().is_empty()) {
+    let (Some(details), text) = (&output.details, output.to_text()) else { return Ok(output) };
+    // Python's SDK wraps what is no object under this key.
+    let data = details.get("result").filter(|_| details.as_object().is_some_and(|all| all.len() == 1));
+    if text.is_empty() {
         output.push_text(details.to_string());
+    } else if !is_told(data.unwrap_or(details), &words(&text).collect()) {
+        let last = output.content.iter().rev().find_map(Content::as_text).unwrap_or_default();
+        output.show_last_as(format!("{last}\n{details}"));
     }
     Ok(output)
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty())
+}
+
+/// Whether the text has every word of `data`, as when it is that data in JSON.
+fn is_told(data: &Value, told: &HashSet<&str>) -> bool {
+    let has = |text: &str| words(text).all(|word| told.contains(word));
+    match data {
+        Value::Object(fields) => fields.iter().all(|(name, value)| has(name) && is_told(value, told)),
+        Value::Array(items) => items.iter().all(|item| is_told(item, told)),
+        Value::String(text) => has(text) || has(&data.to_string()),
+        other => has(&other.to_string()),
+    }
 }
 
 fn part(part: &Value) -> Content {
@@ -46,4 +69,25 @@ fn part(part: &Value) -> Content {
         }
     };
     Content::text(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_model_is_shown_structured_content_unless_the_text_has_it_already() {
+        let shown = |text: &str, data: Value| {
+            let output =
+                output(json!({"content": [{"type": "text", "text": text}], "structuredContent": data}));
+            let output = output.ok().unwrap();
+            assert_eq!(output.to_text(), text);
+            output.shown_otherwise().map(|shown| shown.to_text())
+        };
+        assert_eq!(shown("2 items.", json!({"items": [2, 7]})).unwrap(), "2 items.\n{\"items\":[2,7]}");
+        assert_eq!(shown("{\n  \"items\": [\"a\\nb\"]\n}", json!({"items": ["a\nb"]})), None);
+        assert_eq!(shown("It is noon.", json!({"result": "It is noon."})), None);
+    }
 }

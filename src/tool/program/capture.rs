@@ -1,6 +1,5 @@
 //! One output stream in bounded memory: its head and tail, with the whole of it in a capped file.
 
-use std::collections::VecDeque;
 use std::fs::{DirBuilder, File};
 use std::io::{self, PipeWriter, Write};
 use std::os::unix::fs::DirBuilderExt;
@@ -8,8 +7,10 @@ use std::path::{Path, PathBuf};
 
 use tokio::net::unix::pipe::Receiver;
 
-const HEAD_BYTES: usize = 32 << 10;
-const TAIL_BYTES: usize = 32 << 10;
+use super::excerpt::{self, Excerpt};
+use super::screen::{self, Screen};
+use crate::record::Output;
+
 const FILE_BYTES: usize = 64 << 20;
 const READ_BYTES: usize = 64 << 10;
 
@@ -17,9 +18,10 @@ const READ_BYTES: usize = 64 << 10;
 pub(super) struct Capture {
     /// `None` once it has ended.
     pipe: Option<Receiver>,
-    head: Vec<u8>,
-    tail: VecDeque<u8>,
-    total: usize,
+    kept: Excerpt,
+    last_byte: u8,
+    /// Made at the first control character, since most output has none.
+    screen: Option<Box<Screen>>,
     /// `None` if there is nowhere to put the overflow, or that failed.
     path: Option<PathBuf>,
     file: Option<File>,
@@ -33,24 +35,27 @@ impl Capture {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.total == 0
+        self.kept.total == 0
     }
 
     pub(super) fn text(&self) -> String {
-        let mut bytes = self.head.clone();
-        let omitted = self.total - self.head.len() - self.tail.len();
-        if omitted > 0 {
-            let whereabouts = match &self.path {
-                Some(path) if self.total > FILE_BYTES => {
-                    format!("; the first {} MiB are in {}", FILE_BYTES >> 20, path.display())
-                }
-                Some(path) => format!("; all of the output is in {}", path.display()),
-                None => String::new(),
-            };
-            bytes.extend(format!("\n[{omitted} bytes left out{whereabouts}]\n").bytes());
+        self.kept.text(&self.whereabouts())
+    }
+
+    /// Adds its text as a part, which a model reads as a terminal would show it.
+    pub(super) fn add_to(&self, output: &mut Output) {
+        output.push_text(self.text());
+        self.screen.iter().for_each(|screen| output.show_last_as(screen.text(&self.whereabouts())));
+    }
+
+    fn whereabouts(&self) -> String {
+        match self.path.as_ref().filter(|_| self.file.is_some()) {
+            Some(path) if self.kept.total > FILE_BYTES => {
+                format!("; the first {} MiB are in {}", FILE_BYTES >> 20, path.display())
+            }
+            Some(path) => format!("; all of the output is in {}", path.display()),
+            None => String::new(),
         }
-        bytes.extend(&self.tail);
-        String::from_utf8_lossy(&bytes).into_owned()
     }
 
     /// Takes in the next bytes, or gives `None` at the end. Dropping the future loses nothing.
@@ -73,14 +78,15 @@ impl Capture {
     }
 
     fn keep(&mut self, bytes: &[u8]) {
-        if self.total + bytes.len() > HEAD_BYTES + TAIL_BYTES && self.overflow(bytes).is_err() {
+        if self.kept.total + bytes.len() > excerpt::BYTES && self.overflow(bytes).is_err() {
             self.path = None;
         }
-        self.total += bytes.len();
-        let (head, tail) = bytes.split_at(bytes.len().min(HEAD_BYTES - self.head.len()));
-        self.head.extend(head);
-        self.tail.extend(tail);
-        self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
+        if self.screen.is_none() && screen::has_controls(self.last_byte, bytes) {
+            self.screen = Some(Box::new(Screen::after(&self.kept)));
+        }
+        self.screen.iter_mut().for_each(|screen| screen.write(bytes));
+        self.kept.push(bytes);
+        self.last_byte = bytes.last().copied().unwrap_or_default();
     }
 
     /// These writes only reach the page cache, which is quicker than a trip to another thread.
@@ -90,12 +96,11 @@ impl Capture {
             Some(file) => file,
             unopened => {
                 let file = unopened.insert(create(path)?);
-                file.write_all(&self.head)?;
-                file.write_all(self.tail.make_contiguous())?;
+                file.write_all(&self.kept.bytes())?;
                 file
             }
         };
-        file.write_all(&bytes[..bytes.len().min(FILE_BYTES.saturating_sub(self.total))])
+        file.write_all(&bytes[..bytes.len().min(FILE_BYTES.saturating_sub(self.kept.total))])
     }
 }
 

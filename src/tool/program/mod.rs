@@ -1,6 +1,8 @@
 //! Running another program for a call: its input, its streamed output, and its end.
 
 mod capture;
+mod excerpt;
+mod screen;
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
@@ -143,7 +145,8 @@ impl Program {
     }
 
     fn output_so_far(&self) -> Output {
-        let output = Output::text(self.stdout.text());
+        let mut output = Output::default();
+        self.stdout.add_to(&mut output);
         if self.stderr.is_empty() {
             output
         } else {
@@ -162,7 +165,7 @@ impl Program {
         if code != 0 {
             output.is_error = true;
             if !self.stderr.is_empty() {
-                output.push_text(self.stderr.text());
+                self.stderr.add_to(&mut output);
             }
             output.push_text(format!("[exit status {code}]"));
         }

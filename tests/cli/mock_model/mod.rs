@@ -1,6 +1,7 @@
-//! A model server for both protocols that plays canned replies, and refuses what the real ones refuse.
+//! A model server for all three protocols that plays canned replies, and refuses what the real ones refuse.
 
 mod reply;
+mod responses;
 mod rules;
 mod tests;
 mod wire;
@@ -22,15 +23,26 @@ pub use self::reply::Reply;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Protocol {
     OpenAi,
+    Responses,
     Anthropic,
 }
 
 impl Protocol {
-    pub const BOTH: [Self; 2] = [Self::OpenAi, Self::Anthropic];
+    pub const ALL: [Self; 3] = [Self::OpenAi, Self::Responses, Self::Anthropic];
+
+    /// The lines of a model's table that choose it.
+    pub fn settings(self) -> &'static str {
+        match self {
+            Self::OpenAi => "provider = 'openai'",
+            Self::Responses => "provider = 'openai'\napi = 'responses'",
+            Self::Anthropic => "provider = 'anthropic'",
+        }
+    }
 
     fn path(self) -> &'static str {
         match self {
             Self::OpenAi => "/chat/completions",
+            Self::Responses => "/responses",
             Self::Anthropic => "/messages",
         }
     }
@@ -40,11 +52,16 @@ impl Protocol {
 pub struct Received {
     pub headers: HeaderMap,
     pub body: Value,
+    /// The body of the reply.
+    pub reply: String,
 }
+
+type Rule = Box<dyn Fn(&Value) -> Option<Reply> + Send>;
 
 #[derive(Default)]
 struct Log {
     replies: VecDeque<Reply>,
+    rule: Option<Rule>,
     requests: Vec<Received>,
     refusals: Vec<String>,
 }
@@ -81,13 +98,19 @@ impl MockModel {
         mock
     }
 
-    /// The `base_url` for either protocol.
+    /// The `base_url` for any protocol.
     pub fn url(&self) -> &str {
         &self.url
     }
 
     pub fn push(&self, reply: Reply) {
         self.shared.0.lock().unwrap().replies.push_back(reply);
+    }
+
+    /// A valid request for which `rule` gives a reply gets that one, and takes none of the others.
+    pub fn with_rule(self, rule: impl Fn(&Value) -> Option<Reply> + Send + 'static) -> Self {
+        self.shared.0.lock().unwrap().rule = Some(Box::new(rule));
+        self
     }
 
     /// Every request so far, refused or not.
@@ -112,18 +135,21 @@ impl MockModel {
 
 async fn answer(State(shared): State<Shared>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
     let body: Value = serde_json::from_slice(&body).unwrap_or_default();
-    let protocol = Protocol::BOTH.into_iter().find(|it| uri.path().strip_prefix("/v1") == Some(it.path()));
+    let protocol = Protocol::ALL.into_iter().find(|it| uri.path().strip_prefix("/v1") == Some(it.path()));
     let verdict =
         protocol.ok_or(format!("no such path: {uri}")).and_then(|it| rules::check(it, &headers, &body));
 
     let mut log = shared.0.lock().unwrap();
-    let reply = verdict.and_then(|()| log.replies.pop_front().ok_or("the mock has no reply left".into()));
+    let reply = verdict.and_then(|()| {
+        let ruled = log.rule.as_ref().and_then(|rule| rule(&body));
+        ruled.or_else(|| log.replies.pop_front()).ok_or("the mock has no reply left".into())
+    });
     let reply = reply.unwrap_or_else(|why| {
         log.refusals.push(why.clone());
         Reply::error(400, "invalid_request_error", &why)
     });
-    let response = reply.render(protocol.unwrap_or(Protocol::OpenAi), &body, log.requests.len());
-    log.requests.push(Received { headers, body });
+    let (response, reply) = reply.render(protocol.unwrap_or(Protocol::OpenAi), &body, log.requests.len());
+    log.requests.push(Received { headers, body, reply });
     shared.1.notify_all();
     response
 }

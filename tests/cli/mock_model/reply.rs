@@ -1,4 +1,4 @@
-//! A canned reply, in neither protocol until it is asked for.
+//! A canned reply, in no protocol until it is asked for.
 
 use std::convert::Infallible;
 
@@ -28,6 +28,8 @@ enum Ending {
 pub struct Reply {
     pub(super) pieces: Vec<Piece>,
     pub(super) truncated: bool,
+    pub(super) reason: Option<&'static str>,
+    pub(super) input_tokens: Option<u64>,
     /// The status, content type and body, if they are given outright.
     raw: Option<(u16, &'static str, String)>,
     headers: Vec<(String, String)>,
@@ -48,7 +50,7 @@ impl Reply {
         Self::default().and_call(name, args)
     }
 
-    /// Anthropic's is signed, over all that came before it.
+    /// Anthropic's is signed, over all that came before it. That of Responses is encrypted.
     pub fn thinking(text: &str) -> Self {
         Self::default().and(Piece::Thinking(text.into()))
     }
@@ -92,6 +94,15 @@ impl Reply {
         Self { truncated: true, ..self }
     }
 
+    /// With this word for its end.
+    pub fn ending_with(self, reason: &'static str) -> Self {
+        Self { reason: Some(reason), ..self }
+    }
+
+    pub fn counting(self, input_tokens: u64) -> Self {
+        Self { input_tokens: Some(input_tokens), ..self }
+    }
+
     /// The body ends after the content, before the reason for stopping.
     pub fn stops(self) -> Self {
         Self { ending: Ending::Stops, ..self }
@@ -107,7 +118,7 @@ impl Reply {
         self
     }
 
-    pub(super) fn render(mut self, protocol: Protocol, request: &Value, serial: usize) -> Response {
+    pub(super) fn render(mut self, protocol: Protocol, request: &Value, serial: usize) -> (Response, String) {
         for (place, piece) in self.pieces.iter_mut().enumerate() {
             if let Piece::Call { id, .. } = piece {
                 id.get_or_insert(format!("mock_{serial}_{place}"));
@@ -126,13 +137,11 @@ impl Reply {
             }
         };
         chunks.extend((self.ending == Ending::Whole).then_some(closing));
+        let text = chunks.concat();
         let silence = stream::pending().take(usize::from(self.ending == Ending::Hangs));
         let body = Body::from_stream(stream::iter(chunks).chain(silence).map(Ok::<_, Infallible>));
         let head = Response::builder().status(status).header("content-type", content_type);
-        self.headers
-            .into_iter()
-            .fold(head, |head, (name, value)| head.header(name, value))
-            .body(body)
-            .unwrap()
+        let head = self.headers.into_iter().fold(head, |head, (name, value)| head.header(name, value));
+        (head.body(body).unwrap(), text)
     }
 }

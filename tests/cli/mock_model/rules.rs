@@ -5,17 +5,20 @@ use std::collections::HashSet;
 use axum::http::HeaderMap;
 use serde_json::{Value, json};
 
-use super::Protocol;
+use super::{Protocol, responses};
 
-type Verdict = Result<(), String>;
+pub(super) type Verdict = Result<(), String>;
 
 pub(super) fn check(protocol: Protocol, headers: &HeaderMap, body: &Value) -> Verdict {
     require(body["model"].is_string(), "model is required")?;
-    let last = items(&body["messages"]).last().ok_or("messages must not be empty")?;
-    require(last["role"] != "assistant", "the last message must not be the assistant's")?;
+    let messages = if protocol == Protocol::Responses { &body["input"] } else { &body["messages"] };
+    let last = items(messages).last().ok_or("messages must not be empty")?;
+    let is_paused = protocol == Protocol::Anthropic && last.to_string().contains("server_tool_use");
+    require(last["role"] != "assistant" || is_paused, "the last message must not be the assistant's")?;
     check_tools(protocol, body)?;
     match protocol {
         Protocol::OpenAi => check_openai(body),
+        Protocol::Responses => responses::check(body),
         Protocol::Anthropic => {
             require(headers.contains_key("anthropic-version"), "anthropic-version is required")?;
             check_anthropic(body)
@@ -51,6 +54,10 @@ fn check_tools(protocol: Protocol, body: &Value) -> Verdict {
                 &tool["function"]["parameters"],
                 format!("tools[{index}].function.parameters"),
             ),
+            Protocol::Responses => {
+                require(tool["strict"] == false, "a strict tool must require all of its arguments")?;
+                (&tool["name"], &tool["parameters"], format!("tools[{index}].parameters"))
+            }
             Protocol::Anthropic => {
                 (&tool["name"], &tool["input_schema"], format!("tools.{index}.custom.input_schema"))
             }
@@ -65,24 +72,24 @@ fn check_tools(protocol: Protocol, body: &Value) -> Verdict {
 
 /// Each call must be answered once, before anything else is said.
 #[derive(Default)]
-struct Pairing<'a> {
+pub(super) struct Pairing<'a> {
     seen: HashSet<&'a Value>,
     open: HashSet<&'a Value>,
 }
 
 impl<'a> Pairing<'a> {
-    fn call(&mut self, id: &'a Value, name: &Value, args: &Value) -> Verdict {
+    pub(super) fn call(&mut self, id: &'a Value, name: &Value, args: &Value) -> Verdict {
         require(is_legal(id, 40), "illegal call id")?;
         require(is_legal(name, 64), "illegal tool name in a call")?;
         require(args.is_object(), "arguments must be a JSON object")?;
         require(self.seen.insert(id) && self.open.insert(id), "duplicate call id")
     }
 
-    fn result(&mut self, id: &Value) -> Verdict {
+    pub(super) fn result(&mut self, id: &Value) -> Verdict {
         require(self.open.remove(id), "unpaired result")
     }
 
-    fn settled(&self) -> Verdict {
+    pub(super) fn settled(&self) -> Verdict {
         require(self.open.is_empty(), "unpaired call")
     }
 }
@@ -109,6 +116,11 @@ fn check_openai(body: &Value) -> Verdict {
             let args = serde_json::from_str(call["function"]["arguments"].as_str().unwrap_or(""));
             pairing.call(&call["id"], &call["function"]["name"], &args.unwrap_or_default())?;
         }
+    }
+    for pair in items(&body["messages"]).windows(2) {
+        let is_turn =
+            pair[1]["role"] != "user" || pair[0]["role"] == "system" || pair[0]["role"] == "assistant";
+        require(is_turn, "roles must alternate")?;
     }
     pairing.settled()
 }
@@ -140,7 +152,7 @@ fn check_anthropic(body: &Value) -> Verdict {
                         signature(body, &messages[..place], block["thinking"].as_str().unwrap_or(""));
                     require(block["signature"] == expected, "thinking, or what came before it, has changed")?;
                 }
-                Some("text" | "image" | "redacted_thinking") => {}
+                Some("text" | "image" | "redacted_thinking" | "server_tool_use") => {}
                 _ => return Err("unknown type of block".into()),
             }
         }
@@ -148,7 +160,7 @@ fn check_anthropic(body: &Value) -> Verdict {
     pairing.settled()
 }
 
-fn check_content(content: &Value) -> Verdict {
+pub(super) fn check_content(content: &Value) -> Verdict {
     let has_text = |text: &Value| text.as_str().is_some_and(|text| !text.trim().is_empty());
     let filled = |block: &Value| block["type"] != "text" || has_text(&block["text"]);
     require(
@@ -163,7 +175,7 @@ fn is_legal(name: &Value, longest: usize) -> bool {
         && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b))
 }
 
-fn require(holds: bool, otherwise: &str) -> Verdict {
+pub(super) fn require(holds: bool, otherwise: &str) -> Verdict {
     if holds { Ok(()) } else { Err(otherwise.into()) }
 }
 

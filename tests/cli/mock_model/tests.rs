@@ -48,6 +48,12 @@ async fn the_mock_refuses_what_openai_refuses() {
         ("/tools/0/function/name", json!("x".repeat(65)), "illegal tool name"),
         ("/tools/0/function/parameters", json!({"type": "object", "oneOf": []}), "tools[0]"),
         ("/tools", json!([]), "must not be empty"),
+        ("/messages", json!([user, user]), "must alternate"),
+        (
+            "/messages",
+            json!([user, {"role": "assistant", "tool_calls": [call("a")]}, result("a"), user]),
+            "alternate",
+        ),
     ];
     refuses(Protocol::OpenAi, valid, &changes).await;
 }
@@ -82,4 +88,29 @@ async fn the_mock_refuses_what_anthropic_refuses() {
         ("/max_tokens", json!(null), "max_tokens"),
     ];
     refuses(Protocol::Anthropic, valid, &changes).await;
+}
+
+#[tokio::test]
+async fn the_mock_refuses_what_the_responses_api_refuses() {
+    let user = json!({"type": "message", "role": "user", "content": "Go"});
+    let valid = json!({
+        "model": "m", "store": false, "include": ["reasoning.encrypted_content"],
+        "tools": [{"type": "function", "name": "x", "parameters": {"type": "object"}, "strict": false}],
+        "input": [
+            user,
+            {"type": "reasoning", "id": "r", "encrypted_content": "m|r|Hm"},
+            {"type": "function_call", "id": "reasoned", "call_id": "a", "name": "x", "arguments": "{}"},
+            {"type": "function_call_output", "call_id": "a", "output": "Done"},
+        ],
+    });
+    let changes = [
+        ("/store", json!(true), "stores nothing"),
+        ("/model", json!("other"), "could not be verified"),
+        ("/tools/0/strict", json!(null), "strict"),
+        ("/input/1", user.clone(), "without its required reasoning"),
+        ("/input/2", user.clone(), "following item"),
+        ("/input/3", user.clone(), "unpaired call"),
+        ("/input/2/arguments", json!("{"), "JSON object"),
+    ];
+    refuses(Protocol::Responses, valid, &changes).await;
 }

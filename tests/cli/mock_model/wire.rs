@@ -4,13 +4,26 @@ use serde_json::{Value, json};
 
 use super::reply::Piece;
 use super::rules::{items, signature};
-use super::{Protocol, Reply};
+use super::{Protocol, Reply, responses};
+
+fn message(request: &Value, content: Vec<Value>, reason: Option<&str>, usage: Value) -> Value {
+    json!({
+        "type": "message", "id": "msg", "model": request["model"], "role": "assistant",
+        "content": content, "stop_reason": reason, "usage": usage,
+    })
+}
+
+fn completion(object: &str, request: &Value, choices: Value, usage: Option<&Value>) -> Value {
+    json!({"object": object, "id": "chat", "created": 1, "model": request["model"], "choices": choices, "usage": usage})
+}
 
 pub(super) fn whole(protocol: Protocol, reply: &Reply, request: &Value) -> Value {
     let (reason, usage) = ending(protocol, reply);
-    if protocol == Protocol::Anthropic {
+    if protocol == Protocol::Responses {
+        return responses::whole(reply, request);
+    } else if protocol == Protocol::Anthropic {
         let content = Vec::from_iter(reply.pieces.iter().map(|piece| block(piece, request)));
-        return json!({"type": "message", "role": "assistant", "content": content, "stop_reason": reason, "usage": usage});
+        return message(request, content, Some(reason), usage);
     }
     let (mut message, mut calls) = (json!({"role": "assistant", "content": null}), Vec::new());
     for piece in &reply.pieces {
@@ -27,27 +40,37 @@ pub(super) fn whole(protocol: Protocol, reply: &Reply, request: &Value) -> Value
     if !calls.is_empty() {
         message["tool_calls"] = calls.into();
     }
-    json!({"choices": [{"index": 0, "message": message, "finish_reason": reason}], "usage": usage})
+    let choices = json!([{"index": 0, "message": message, "finish_reason": reason}]);
+    completion("chat.completion", request, choices, Some(&usage))
 }
 
 /// The events that carry the content, and then those that close the stream.
 pub(super) fn events(protocol: Protocol, reply: &Reply, request: &Value) -> (Vec<String>, String) {
     let (reason, usage) = ending(protocol, reply);
+    let event = |data: Value| format!("event: {}\ndata: {data}\n\n", data["type"].as_str().unwrap());
     match protocol {
+        Protocol::Responses => {
+            let mut events = Vec::from_iter(responses::events(reply, request).into_iter().map(event));
+            let closing = events.pop().unwrap();
+            (events, closing)
+        }
         Protocol::OpenAi => {
-            let event = |data: Value| format!("data: {data}\n\n");
-            let mut closing = event(json!({"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}));
+            let event = |choices, usage| {
+                format!("data: {}\n\n", completion("chat.completion.chunk", request, choices, usage))
+            };
+            let mut closing = event(json!([{"index": 0, "delta": {}, "finish_reason": reason}]), None);
             if request["stream_options"]["include_usage"] == true {
-                closing += &event(json!({"choices": [], "usage": usage}));
+                closing += &event(json!([]), Some(&usage));
             }
-            let chunk = |delta| event(json!({"choices": [{"index": 0, "delta": delta}]}));
+            let chunk = |delta| event(json!([{"index": 0, "delta": delta}]), None);
             (openai_deltas(reply).into_iter().map(chunk).collect(), closing + "data: [DONE]\n\n")
         }
         Protocol::Anthropic => {
-            let event = |data: Value| format!("event: {}\ndata: {data}\n\n", data["type"].as_str().unwrap());
             let so_far = json!({"input_tokens": Reply::INPUT_TOKENS, "output_tokens": 1});
-            let opening =
-                [json!({"type": "message_start", "message": {"usage": so_far}}), json!({"type": "ping"})];
+            let opening = [
+                json!({"type": "message_start", "message": message(request, vec![], None, so_far)}),
+                json!({"type": "ping"}),
+            ];
             let blocks = reply
                 .pieces
                 .iter()
@@ -65,14 +88,19 @@ pub(super) fn events(protocol: Protocol, reply: &Reply, request: &Value) -> (Vec
 fn ending(protocol: Protocol, reply: &Reply) -> (&'static str, Value) {
     let ([limit, calls, done], [input, output]) = match protocol {
         Protocol::OpenAi => (["length", "tool_calls", "stop"], ["prompt_tokens", "completion_tokens"]),
-        Protocol::Anthropic => (["max_tokens", "tool_use", "end_turn"], ["input_tokens", "output_tokens"]),
+        _ => (["max_tokens", "tool_use", "end_turn"], ["input_tokens", "output_tokens"]),
     };
     let reason = match reply.pieces.iter().any(|piece| matches!(piece, Piece::Call { .. })) {
         _ if reply.truncated => limit,
         true => calls,
         false => done,
     };
-    (reason, json!({input: Reply::INPUT_TOKENS, output: Reply::OUTPUT_TOKENS}))
+    let tokens = reply.input_tokens.unwrap_or(Reply::INPUT_TOKENS);
+    let mut usage = json!({input: tokens, output: Reply::OUTPUT_TOKENS});
+    if protocol == Protocol::OpenAi {
+        usage["total_tokens"] = (tokens + Reply::OUTPUT_TOKENS).into();
+    }
+    (reply.reason.unwrap_or(reason), usage)
 }
 
 fn openai_deltas(reply: &Reply) -> Vec<Value> {
@@ -115,7 +143,7 @@ fn block_events(index: usize, piece: &Piece, request: &Value) -> Vec<Value> {
         Piece::Call { args, .. } => ("input_json_delta", "partial_json", raw(args), ("input", json!({}))),
     };
     opened[emptied.0] = emptied.1;
-    let signature = opened.as_object_mut().unwrap().remove("signature");
+    let signature = opened.get_mut("signature").map(|signature| std::mem::replace(signature, json!("")));
     let deltas = halves(&text).map(|half| json!({"type": kind, field: half})).into_iter();
     let deltas = deltas.chain(signature.map(|it| json!({"type": "signature_delta", "signature": it})));
 
@@ -125,10 +153,10 @@ fn block_events(index: usize, piece: &Piece, request: &Value) -> Vec<Value> {
     events
 }
 
-fn raw(args: &Value) -> String {
+pub(super) fn raw(args: &Value) -> String {
     args.as_str().map_or_else(|| args.to_string(), String::from)
 }
 
-fn halves(text: &str) -> [&str; 2] {
+pub(super) fn halves(text: &str) -> [&str; 2] {
     text.split_at(text.floor_char_boundary(text.len() / 2)).into()
 }

@@ -32,10 +32,12 @@ async fn a_conversation_with_thinking_calls_and_images_stays_valid() {
         extend(&mut request, &second, &picture);
 
         let usage = Usage::new(Reply::INPUT_TOKENS, Reply::OUTPUT_TOKENS);
+        let third = ask(&*model, &request).await.unwrap();
         assert_eq!(
-            ask(&*model, &request).await,
-            Ok(Response::new([Part::text("It is noon.")]).with_usage(usage))
+            (&*third.text(), third.finish, third.usage),
+            ("It is noon.", Finish::Complete, Some(usage))
         );
+        assert_eq!(mock.refusals(), [""; 0]);
         let last = mock.requests()[2].body.to_string();
         assert!(["First.", "Second.", "UElD", "theirs"].iter().all(|word| last.contains(word)), "{last}");
     }

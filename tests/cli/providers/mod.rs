@@ -1,7 +1,9 @@
-//! The two HTTP providers, against the mock and against a real server.
+//! The HTTP providers, against the mock and against a real server.
 
 mod conversations;
+mod dialects;
 mod real_server;
+mod sdk_types;
 mod secrets;
 mod trouble;
 
@@ -15,7 +17,7 @@ use crate::mock_model::Protocol;
 
 /// Each protocol, streamed and not.
 fn ways() -> impl Iterator<Item = (Protocol, bool)> {
-    Protocol::BOTH.into_iter().flat_map(|protocol| [(protocol, true), (protocol, false)])
+    Protocol::ALL.into_iter().flat_map(|protocol| [(protocol, true), (protocol, false)])
 }
 
 fn model(protocol: Protocol, url: &str, change: impl FnOnce(&mut Endpoint)) -> Box<dyn Model> {
@@ -23,6 +25,7 @@ fn model(protocol: Protocol, url: &str, change: impl FnOnce(&mut Endpoint)) -> B
     change(&mut endpoint);
     match protocol {
         Protocol::OpenAi => Box::new(OpenAi::new(endpoint).unwrap()),
+        Protocol::Responses => Box::new(OpenAi::responses(endpoint).unwrap()),
         Protocol::Anthropic => Box::new(Anthropic::new(endpoint).unwrap()),
     }
 }

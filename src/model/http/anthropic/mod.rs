@@ -18,6 +18,7 @@ const PROTOCOL: Protocol = Protocol {
     key_header: "x-api-key",
     key_prefix: "",
     headers: &[("anthropic-version", "2023-06-01")],
+    our_fields: &[],
     encode: request::encode,
 };
 

@@ -20,7 +20,7 @@ pub(super) fn encode(request: &Request, endpoint: &Endpoint, context: &Context) 
     if endpoint.prompt_caching {
         mark_for_cache(&mut body);
     }
-    endpoint.apply(&mut body, Some(DEFAULT_MAX_TOKENS));
+    endpoint.apply(&mut body, "max_tokens", Some(DEFAULT_MAX_TOKENS));
     if request.tools.is_empty() {
         forbid_calls(&mut body, names::called(request).next().is_some());
     }
@@ -71,7 +71,11 @@ fn message(message: &Message, context: &Context) -> Value {
         Message::User { text: said } => ("user", vec![text(said)]),
         Message::Tool { results } => ("user", results.iter().map(result).collect()),
         Message::Assistant { parts } => {
-            ("assistant", parts.iter().filter_map(|part| block(part, context)).collect())
+            let before = [None].into_iter().chain(parts.iter().map(Some));
+            (
+                "assistant",
+                before.zip(parts).filter_map(|(before, part)| block(part, before, context)).collect(),
+            )
         }
     };
     let mut wire = json!({"role": role});
@@ -79,14 +83,23 @@ fn message(message: &Message, context: &Context) -> Value {
     wire
 }
 
-fn block(part: &Part, context: &Context) -> Option<Value> {
+fn block(part: &Part, before: Option<&Part>, context: &Context) -> Option<Value> {
+    let object = |data: Option<&Value>| {
+        let mut fields = data.and_then(Value::as_object).cloned().unwrap_or_default();
+        fields.retain(|name, _| context.dialect.takes_field(name));
+        Value::Object(fields)
+    };
     match part {
-        Part::Text { text: said } => (!content::is_blank(said)).then(|| text(said)),
-        Part::Opaque(opaque) => (opaque.provider == context.provider).then(|| opaque.data.clone()),
-        Part::Call(call) => {
-            let extra = call.extra.as_ref().filter(|extra| extra.provider == context.provider);
+        Part::Text { text: said } if content::is_blank(said) => None,
+        Part::Text { text: said } => {
             let mut wire =
-                Value::Object(extra.and_then(|extra| extra.data.as_object().cloned()).unwrap_or_default());
+                object(before.and_then(Part::as_opaque).and_then(|it| context.own_text_fields(it)));
+            (wire["type"], wire["text"]) = ("text".into(), said.as_str().into());
+            Some(wire)
+        }
+        Part::Opaque(opaque) => context.own(opaque).cloned(),
+        Part::Call(call) => {
+            let mut wire = object(call.extra.as_ref().and_then(|extra| context.own(extra)));
             wire["type"] = "tool_use".into();
             wire["id"] = call.id.as_str().into();
             wire["name"] = context.names.on_wire(&call.tool).into();

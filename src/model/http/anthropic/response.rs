@@ -3,7 +3,8 @@ use serde_json::{Map, Value};
 use crate::limits;
 use crate::model::http::assembly::{self, Assembly, Context, Step, items_of, text_of};
 use crate::model::http::failure::Failure;
-use crate::model::{Finish, Opaque, Part, Response, ToolCall};
+use crate::model::http::fragments;
+use crate::model::{Finish, Opaque, Part, Response, ToolCall, ends};
 use crate::record::Usage;
 
 /// Leaves room for text and thinking beside each call of the largest batch.
@@ -16,6 +17,7 @@ pub(in crate::model::http) struct Blocks {
     blocks: Vec<Block>,
     reason: Option<String>,
     counts: [u64; COUNTS.len()],
+    thinking_tokens: u64,
     /// The count of output tokens at the start of a stream is not the final one.
     counted: bool,
 }
@@ -46,7 +48,7 @@ impl Blocks {
             "thinking_delta" => "thinking",
             "signature_delta" => "signature",
             "input_json_delta" => "partial_json",
-            _ => return Ok(Step::Idle),
+            _ => return Ok(self.extend_otherwise(index, delta)),
         };
         let piece = text_of(&delta[field]);
         if piece.is_empty() {
@@ -60,7 +62,7 @@ impl Blocks {
         let block =
             block.ok_or_else(|| Failure::retryable("the stream adds to a block that it never opened"))?;
         match (field, block.fields.get_mut(field)) {
-            ("partial_json", _) => block.input.push_str(piece),
+            ("partial_json", _) => fragments::join_arguments(&mut block.input, piece),
             (_, Some(Value::String(so_far))) => so_far.push_str(piece),
             _ => _ = block.fields.insert(field.into(), piece.into()),
         }
@@ -70,8 +72,25 @@ impl Blocks {
         Ok(Step::Grew)
     }
 
+    /// A citation, a compaction's summary, or a kind of delta that is newer than this code.
+    fn extend_otherwise(&mut self, index: Option<u64>, delta: &Value) -> Step {
+        let Some(block) = self.blocks.iter_mut().rfind(|block| block.index == index) else {
+            return Step::Idle;
+        };
+        for (name, piece) in delta.as_object().into_iter().flatten() {
+            match name.as_str() {
+                "type" | "text" | "id" | "name" | "input" => {}
+                "citation" => fragments::join(&mut block.fields, "citations", &vec![piece.clone()].into()),
+                _ => fragments::join(&mut block.fields, name, piece),
+            }
+        }
+        Step::Grew
+    }
+
     /// Counts are totals so far, so a later one replaces an earlier.
     fn count(&mut self, usage: &Value) {
+        let thinking = usage["output_tokens_details"]["thinking_tokens"].as_u64();
+        self.thinking_tokens = thinking.unwrap_or(self.thinking_tokens);
         for (count, field) in self.counts.iter_mut().zip(COUNTS) {
             *count = usage[field].as_u64().filter(|&tokens| tokens > 0).unwrap_or(*count);
         }
@@ -88,7 +107,9 @@ impl Blocks {
     fn usage(&self) -> Option<Usage> {
         let [fresh, cache_read_tokens, cache_write_tokens, output_tokens] = self.counts;
         let input_tokens = fresh.saturating_add(cache_read_tokens).saturating_add(cache_write_tokens);
-        let usage = Usage { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens };
+        let reasoning_tokens = self.thinking_tokens;
+        let usage =
+            Usage { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens };
         (self.counted && input_tokens > 0).then_some(usage)
     }
 }
@@ -127,21 +148,28 @@ impl Assembly for Blocks {
         self.reason.is_some()
     }
 
+    fn is_paused(&self) -> bool {
+        matches!(self.reason.as_deref(), Some("pause_turn" | "compaction"))
+    }
+
     fn finish(self, context: &Context) -> Result<Response, Failure> {
         let usage = self.usage();
         let reason = self.reason.ok_or_else(assembly::cut_short)?;
-        let finish = match &*reason {
-            "max_tokens" | "model_context_window_exceeded" | "pause_turn" => Finish::Truncated,
-            "refusal" => Finish::Refused,
-            _ => Finish::Complete,
-        };
-        let parts: Vec<_> =
-            self.blocks.into_iter().filter_map(|block| block.into_part(finish, context)).collect();
+        let (finish, mut parts) = (assembly::finish_of(&reason)?, Vec::new());
+        for mut block in self.blocks {
+            match block.text("type") {
+                // The model before it declined, so its calls must not run.
+                "fallback" => parts.retain(|part| !matches!(part, Part::Call(_))),
+                "text" => parts.extend(block.take_text_fields(context)),
+                _ => {}
+            }
+            parts.extend(block.into_part(finish, context));
+        }
         let mut calls = parts
             .iter()
             .filter_map(|part| if let Part::Call(call) = part { Some(call) } else { None })
             .peekable();
-        let missing = reason == "tool_use" && calls.peek().is_none();
+        let missing = ends::promises_calls(&reason) && calls.peek().is_none();
         if missing || finish == Finish::Complete && calls.any(|call| call.tool.is_empty()) {
             return Err(assembly::promised_calls());
         }
@@ -152,6 +180,17 @@ impl Assembly for Blocks {
 impl Block {
     fn text(&self, field: &str) -> &str {
         self.fields.get(field).map(text_of).unwrap_or_default()
+    }
+
+    /// Such as its citations.
+    fn take_text_fields(&mut self, context: &Context) -> Option<Part> {
+        let is_further = |(name, value): &(String, Value)| {
+            !matches!(&**name, "type" | "text") && !value.is_null() && *value != Value::Array(Vec::new())
+        };
+        let (further, own): (Map<_, _>, _) =
+            std::mem::take(&mut self.fields).into_iter().partition(is_further);
+        self.fields = own;
+        (!further.is_empty()).then(|| Part::Opaque(context.text_fields(further.into())))
     }
 
     fn into_part(mut self, finish: Finish, context: &Context) -> Option<Part> {

@@ -49,7 +49,6 @@ fn blocks_keep_their_order_and_go_back_unchanged_only_to_their_sender() {
         add(0, "thinking", "so."),
         add(0, "signature", "s"),
         open(1, json!({"type": "text", "text": "N"})),
-        add(1, "citations", "ignored"),
         add(1, "text", "ow."),
         open(2, sent[2].clone()),
         open(3, json!({"type": "tool_use", "id": "a", "name": "clock_now", "caller": {"type": "direct"}})),
@@ -159,4 +158,43 @@ fn the_cache_is_marked_after_the_fixed_part_the_last_request_and_this_one() {
     let messages = body["messages"].as_array().unwrap().iter().map(marked);
     assert_eq!(Vec::from_iter(messages), [false, false, true, false, false, true]);
     assert!(!marked(&encode(&request, &uncached())));
+}
+
+#[test]
+fn a_response_that_is_to_be_discarded_or_ends_in_an_unknown_way_is_no_response() {
+    for reason in ["schema_enforcement_failed", "server_timeout", "unheard_of"] {
+        assert_eq!(assemble(&[open_call(0)], reason).unwrap_err().fault, RETRY);
+    }
+}
+
+#[test]
+fn hidden_thinking_citations_and_a_compaction_go_back_and_a_declined_call_does_not() {
+    let delta = |index, delta| json!({"type": "content_block_delta", "index": index, "delta": delta});
+    let events = [
+        open_call(0),
+        open(1, json!({"type": "fallback"})),
+        open(2, json!({"type": "compaction", "content": null})),
+        delta(2, json!({"type": "compaction_delta", "content": "Sum.", "encrypted_content": "e"})),
+        open(3, json!({"type": "thinking", "thinking": "", "signature": ""})),
+        add(3, "signature", "s"),
+        open(4, json!({"type": "text", "text": "", "citations": null})),
+        delta(4, json!({"type": "citations_delta", "citation": {"cited_text": "x"}})),
+        add(4, "text", "So."),
+    ];
+    let parts = assemble(&events, "end_turn").unwrap().parts;
+    assert_eq!(
+        encode(&request(&[], vec![Message::Assistant { parts }]), &endpoint())["messages"][0]["content"],
+        json!([
+            {"type": "fallback"},
+            {"type": "compaction", "content": "Sum.", "encrypted_content": "e"},
+            {"type": "thinking", "thinking": "", "signature": "s"},
+            {"type": "text", "text": "So.", "citations": [{"cited_text": "x"}]},
+        ])
+    );
+}
+
+#[test]
+fn an_empty_object_before_the_real_arguments_is_no_part_of_them() {
+    let events = [open_call(0), add(0, "input_json", "{}"), add(0, "input_json", r#"{"n":1}"#)];
+    assert_eq!(assemble(&events, "tool_use").unwrap().parts, [call("a", "clock.now", json!({"n": 1}))]);
 }

@@ -1,11 +1,11 @@
 //! Tool calls from their fragments. Servers disagree on `index` and `id`, so neither is trusted alone.
 
-use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 use crate::limits;
 use crate::model::http::assembly::{self, Context, text_of};
 use crate::model::http::failure::Failure;
+use crate::model::http::fragments;
 use crate::model::{Finish, Opaque, ToolCall};
 
 #[derive(Default)]
@@ -36,8 +36,16 @@ impl Calls {
             let same_id = id.is_empty() || draft.id == id || draft.id.is_empty() && !named;
             same_id && (index.is_none() || draft.index.is_none() || draft.index == index)
         };
-        match self.0.iter().rposition(fits) {
-            Some(place) if named && self.0[place].is_whole() => self.start(fragment, Some(place)),
+        // Some servers make up a new id for each fragment.
+        let only_arguments = !named && !text_of(&fragment["function"]["arguments"]).is_empty();
+        let by_index =
+            || self.0.iter().rposition(|draft| only_arguments && index.is_some() && draft.index == index);
+        match self.0.iter().rposition(fits).or_else(by_index) {
+            Some(place)
+                if named && self.0[place].is_whole() && !self.0[place].is_only_opened_for(fragment) =>
+            {
+                self.start(fragment, Some(place))
+            }
             Some(place) => Ok(self.0[place].absorb(fragment)),
             None => self.start(fragment, None),
         }
@@ -67,9 +75,8 @@ impl Calls {
             }
             let args = assembly::arguments(draft.arguments.clone(), finish);
             let mut call = ToolCall::new(context.names.ours(&draft.name), args).with_id(&draft.id);
-            if !draft.extra.is_empty() {
-                call.extra = Some(Opaque::new(context.provider, draft.extra.clone().into()));
-            }
+            // Even if it is empty, since it says whose id that is.
+            call.extra = Some(Opaque::new(context.provider, draft.extra.clone().into()));
             calls.push(call);
         }
         Ok(calls)
@@ -78,14 +85,17 @@ impl Calls {
 
 impl Draft {
     fn is_whole(&self) -> bool {
-        !self.name.is_empty()
-            && self.arguments.trim_end().ends_with('}')
-            && serde_json::from_str::<IgnoredAny>(&self.arguments).is_ok()
+        !self.name.is_empty() && fragments::is_whole(&self.arguments)
+    }
+
+    /// Whether its `{}` only stands in for the arguments that `fragment` begins.
+    fn is_only_opened_for(&self, fragment: &Value) -> bool {
+        !self.id.is_empty() && self.arguments.trim() == "{}" && fragment["function"]["name"] == *self.name
     }
 
     /// Taking a repeated header or a closing summary for a call would run the tool twice.
     fn echoes(&self, first: &Self) -> bool {
-        let repeats = !self.id.is_empty() && self.arguments == first.arguments;
+        let repeats = !self.id.is_empty() && (self.arguments == first.arguments || self.arguments == "{}");
         self.name == first.name && (self.arguments.is_empty() || repeats)
     }
 
@@ -100,10 +110,12 @@ impl Draft {
         }
         match &function["arguments"] {
             Value::Null => {}
-            Value::String(piece) => self.arguments.push_str(piece),
-            parsed => self.arguments.push_str(&parsed.to_string()),
+            Value::String(piece) => fragments::join_arguments(&mut self.arguments, piece),
+            parsed => fragments::join_arguments(&mut self.arguments, &parsed.to_string()),
         }
-        self.extra.extend(unknown(fragment, &["index", "id", "type", "function"]));
+        for (field, value) in unknown(fragment, &["index", "id", "type", "function"]) {
+            fragments::join(&mut self.extra, &field, &value);
+        }
         for (field, value) in unknown(function, &["name", "arguments"]) {
             self.extra.entry("function").or_insert(Value::Null)[field] = value;
         }

@@ -7,8 +7,8 @@ mod response;
 mod tests;
 
 pub(super) use self::response::Completion;
-use super::Endpoint;
 use super::client::{Client, Protocol};
+use super::{Endpoint, responses};
 use crate::error::Rejection;
 use crate::model::{Model, ModelError, Request, Response, TextStream};
 
@@ -18,35 +18,53 @@ const PROTOCOL: Protocol = Protocol {
     key_header: "authorization",
     key_prefix: "Bearer ",
     headers: &[],
+    our_fields: &[],
     encode: request::encode,
 };
 
-/// A model behind OpenAI's chat completions API, or one like it, such as Ollama's or llama.cpp's.
+/// A model behind one of OpenAI's two APIs, or one like them, such as Ollama's or llama.cpp's.
 ///
 /// ```
 /// use relane::model::{Endpoint, OpenAi};
 ///
-/// let mut endpoint = Endpoint::new("https://api.openai.com/v1", "gpt-5");
+/// # let name = "a-model";
+/// let mut endpoint = Endpoint::new("https://api.openai.com/v1", name);
 /// endpoint.api_key_env = Some("OPENAI_API_KEY".into());
-/// let builder = relane::Relane::builder().model("default", OpenAi::new(endpoint)?);
+/// let builder = relane::Relane::builder().model("default", OpenAi::responses(endpoint)?);
 /// # Ok::<(), relane::Rejection>(())
 /// ```
 #[derive(Debug)]
-pub struct OpenAi(Client);
+pub struct OpenAi(Client, Api);
+
+#[derive(Debug)]
+enum Api {
+    Chat,
+    Responses,
+}
 
 impl OpenAi {
+    /// One that uses chat completions, as most compatible servers do.
+    ///
     /// Reads the key from the environment. A missing key is no error here: see [`Model::unusable`].
     ///
     /// Unless the program has already installed a default provider for `rustls`, this installs `ring`.
     pub fn new(endpoint: Endpoint) -> Result<Self, Rejection> {
-        Client::new(endpoint, &PROTOCOL).map(Self)
+        Ok(Self(Client::new(endpoint, &PROTOCOL)?, Api::Chat))
+    }
+
+    /// The same with the Responses API. Nothing is stored at the provider.
+    pub fn responses(endpoint: Endpoint) -> Result<Self, Rejection> {
+        Ok(Self(Client::new(endpoint, &responses::PROTOCOL)?, Api::Responses))
     }
 }
 
 #[async_trait::async_trait]
 impl Model for OpenAi {
     async fn sample(&self, request: Request, stream: TextStream) -> Result<Response, ModelError> {
-        self.0.sample::<Completion>(request, stream).await
+        match self.1 {
+            Api::Chat => self.0.sample::<Completion>(request, stream).await,
+            Api::Responses => self.0.sample::<responses::Items>(request, stream).await,
+        }
     }
 
     fn body(&self, request: &Request) -> Option<serde_json::Value> {

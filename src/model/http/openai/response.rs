@@ -1,16 +1,20 @@
-use serde_json::{Value, json};
+use serde_json::{Map, Value};
 
 use super::calls::Calls;
 use crate::model::http::assembly::{self, Assembly, Context, Step, items_of, text_of};
 use crate::model::http::failure::Failure;
-use crate::model::{Finish, Opaque, Part, Response};
+use crate::model::http::fragments;
+use crate::model::{Finish, Opaque, Part, Response, ends};
 use crate::record::Usage;
 
-const REASONING_FIELDS: [&str; 2] = ["reasoning_content", "reasoning"];
+/// A message's other fields go back as they came.
+const KNOWN_FIELDS: [&str; 5] = ["role", "content", "refusal", "tool_calls", "index"];
+/// A gateway may say "stop", and keep what its upstream said in `native_finish_reason`.
+const NATIVE_FAILURES: [&str; 5] = ["error", "abort", "malformed", "failed", "timeout"];
 
 #[derive(Default)]
 pub(in crate::model::http) struct Completion {
-    reasoning: [String; REASONING_FIELDS.len()],
+    fields: Map<String, Value>,
     text: String,
     refused: bool,
     calls: Calls,
@@ -27,22 +31,32 @@ impl Completion {
         if !choice["error"].is_null() {
             return Err(Failure::of_payload(choice, &context.names));
         }
-        let reason = text_of(&choice["finish_reason"]);
-        // A later "stop" must not make a cut-off response look whole.
-        if !reason.is_empty()
-            && self.reason.as_deref().is_none_or(|old| finish_of(old) == Some(Finish::Complete))
-        {
-            self.reason = Some(reason.to_lowercase());
+        let native = text_of(&choice["native_finish_reason"]).to_lowercase();
+        let is_bad = ends::finish_of(&native).is_some_and(|finish| finish != Finish::Complete)
+            || NATIVE_FAILURES.iter().any(|word| native.contains(word));
+        for reason in [text_of(&choice["finish_reason"]), if is_bad { &native } else { "" }] {
+            // A later "stop" must not make a cut-off response look whole.
+            let is_good = |old| ends::finish_of(old) == Some(Finish::Complete);
+            if !reason.is_empty() && self.reason.as_deref().is_none_or(is_good) {
+                self.reason = Some(reason.into());
+            }
         }
         Ok(choice)
     }
 
-    /// Takes the text and reasoning of a message or a delta, and says whether there was any.
+    /// Takes all but the calls of a message or a delta, and says whether there was any.
     fn absorb(&mut self, message: &Value, context: &Context) -> bool {
         let mut grew = false;
-        for (so_far, field) in self.reasoning.iter_mut().zip(REASONING_FIELDS) {
-            grew |= !text_of(&message[field]).is_empty();
-            so_far.push_str(text_of(&message[field]));
+        let is_empty = |value: &Value| value.is_null() || value.as_array().is_some_and(Vec::is_empty);
+        for (name, piece) in message.as_object().into_iter().flatten() {
+            if !KNOWN_FIELDS.contains(&name.as_str()) && !is_empty(piece) {
+                grew |= piece != "" && self.fields.get(name) != Some(piece);
+                fragments::join(&mut self.fields, name, piece);
+            }
+        }
+        for other in items_of(&message["content"]).iter().filter(|part| part["text"].is_null()) {
+            grew = true;
+            fragments::join(&mut self.fields, "content", &vec![other.clone()].into());
         }
         self.refused |= !text_of(&message["refusal"]).is_empty();
         let listed = items_of(&message["content"]).iter().map(|part| &part["text"]);
@@ -89,32 +103,18 @@ impl Assembly for Completion {
     fn finish(self, context: &Context) -> Result<Response, Failure> {
         // `[DONE]` is not enough: gateways send it after their upstream has died.
         let reason = self.reason.ok_or_else(assembly::cut_short)?;
-        let finish =
-            finish_of(&reason).ok_or_else(|| Failure::retryable(format!("the server gave up: {reason}")))?;
+        let finish = assembly::finish_of(&reason)?;
         let finish = if self.refused { Finish::Refused } else { finish };
         let calls = self.calls.finish(finish, context)?;
-        if calls.is_empty()
-            && finish == Finish::Complete
-            && matches!(&*reason, "tool_calls" | "function_call")
-        {
+        if calls.is_empty() && finish == Finish::Complete && ends::promises_calls(&reason) {
             return Err(assembly::promised_calls());
         }
-        let reasoning = REASONING_FIELDS.into_iter().zip(self.reasoning).filter(|(_, text)| !text.is_empty());
-        let parts = reasoning
-            .map(|(field, text)| Part::Opaque(Opaque::new(context.provider, json!({field: text}))))
+        let fields = Some(self.fields).filter(|fields| !fields.is_empty());
+        let parts = (fields.into_iter())
+            .map(|fields| Part::Opaque(Opaque::new(context.provider, fields.into())))
             .chain((!self.text.is_empty()).then(|| Part::text(self.text)))
             .chain(calls.into_iter().map(Part::Call));
         Ok(Response { parts: parts.collect(), finish, usage: self.usage })
-    }
-}
-
-/// `None` if the server failed. Servers have many words for a normal end, so that is the default.
-fn finish_of(reason: &str) -> Option<Finish> {
-    match reason {
-        "length" | "max_tokens" | "model_length" => Some(Finish::Truncated),
-        "content_filter" | "refusal" | "safety" => Some(Finish::Refused),
-        _ if ["error", "abort", "malformed", "insufficient"].iter().any(|word| reason.contains(word)) => None,
-        _ => Some(Finish::Complete),
     }
 }
 
@@ -126,5 +126,6 @@ fn usage(usage: &Value) -> Option<Usage> {
         output_tokens: usage["completion_tokens"].as_u64().unwrap_or(0),
         cache_read_tokens: details["cached_tokens"].as_u64().unwrap_or(0),
         cache_write_tokens: details["cache_write_tokens"].as_u64().unwrap_or(0),
+        reasoning_tokens: usage["completion_tokens_details"]["reasoning_tokens"].as_u64().unwrap_or(0),
     })
 }

@@ -7,6 +7,12 @@ use crate::model::http::fixtures::*;
 use crate::model::{Fault, Finish, Message, Opaque, Part, Request, Response};
 use crate::record::{Output, Usage};
 
+/// A call of this protocol says who made it.
+fn call(id: &str, tool: &str, args: Value) -> Part {
+    let extra = Some(Opaque::new("us", json!({})));
+    Part::Call(crate::model::ToolCall { extra, ..crate::model::ToolCall::new(tool, args).with_id(id) })
+}
+
 fn delta(delta: Value) -> Value {
     json!({"choices": [{"index": 0, "delta": delta}]})
 }
@@ -154,7 +160,7 @@ fn reasoning_and_unknown_fields_go_back_only_to_their_sender() {
 fn results_are_text_and_their_images_follow_the_last() {
     let outputs = vec![("a", image("image/png")), ("b", Output::text(" ")), ("c", Output::error("Gone"))];
     let body = encode(&request(&[], vec![results(outputs)]), &endpoint());
-    let contents = Vec::from_iter((0..4).map(|place| &body["messages"][place]["content"]));
+    let contents = Vec::from_iter([0, 1, 2, 4].map(|place| &body["messages"][place]["content"]));
     assert_eq!(contents[..3], ["[An image follows the results.]", "[No output.]", "Error: Gone"]);
     assert_eq!(contents[3][1]["image_url"]["url"], "data:image/png;base64,AA==");
 }
@@ -169,4 +175,79 @@ fn the_token_limits_field_and_further_fields_are_configurable() {
         json!({"model": "m", "messages": [], "stream": false, "max_completion_tokens": 5, "seed": 1})
     );
     assert_eq!(encode(&request(&["x"], vec![]), &endpoint)["parallel_tool_calls"], false);
+}
+
+#[test]
+fn a_placeholder_a_repeat_or_a_changing_id_does_not_spoil_the_arguments() {
+    let real = r#"{"n":1}"#;
+    for fragments in [
+        [("a", "x", "{}"), ("", "", r#"{"n""#), ("", "", ":1}")],
+        [("a", "x", "{}"), ("a", "x", real), ("", "", "")],
+        [("a", "x", real), ("", "", "{}"), ("a", "x", "{}")],
+        [("a", "x", r#"{"n""#), ("", "", ":1}"), ("", "", real)],
+        [("a", "x", ""), ("b", "", r#"{"n""#), ("c", "", ":1}")],
+    ] {
+        let events = fragments.map(|(id, name, piece)| fragment(Some(0), id, name, piece));
+        assert_eq!(parts(&events), [call("a", "x", json!({"n": 1}))], "{fragments:?}");
+    }
+    let nested = [r#"{"n":"#, "{}", "}"].map(|piece| fragment(Some(0), "a", "x", piece));
+    assert_eq!(parts(&nested), [call("a", "x", json!({"n": {}}))]);
+}
+
+#[test]
+fn only_an_end_that_is_known_to_be_good_lets_calls_run() {
+    let finish =
+        |last| streamed::<Completion>(&[fragment(None, "a", "x", "{}"), last]).ok().map(|it| it.finish);
+    for good in ["stop", "STOP", "eos", "eos_token", "end", "end_turn", "tool_use", "COMPLETE"] {
+        assert_eq!(finish(stop(good)), Some(Finish::Complete), "{good}");
+    }
+    for bad in ["network_error", "function_call_filter: MALFORMED_FUNCTION_CALL", "OTHER", "unheard_of"] {
+        assert_eq!(finish(stop(bad)), None, "{bad}");
+    }
+    assert_eq!(finish(stop("sensitive")), Some(Finish::Refused));
+    let native = |reason| json!({"choices": [{"finish_reason": "stop", "native_finish_reason": reason}]});
+    assert_eq!(
+        ["network_error", "MAX_TOKENS", "its_own_word"].map(|reason| finish(native(reason))),
+        [None, Some(Finish::Truncated), Some(Finish::Complete)]
+    );
+}
+
+#[test]
+fn streamed_fields_are_joined_and_go_back_whether_or_not_we_know_them() {
+    let detail =
+        |field: &str, text: &str| json!({"type": "reasoning.text", "index": 0, "format": "f", field: text});
+    let encrypted = |data| json!({"type": "reasoning.encrypted", "index": 0, "data": data});
+    let thinking = |text| json!([{"type": "thinking", "thinking": [{"type": "text", "text": text}]}]);
+    let events = [
+        json!({"reasoning_details": [detail("text", "ha")], "reasoning_content": "", "channel": "c"}),
+        json!({"reasoning_details": [detail("text", "ha")], "content": thinking("a"), "channel": "c"}),
+        json!({"reasoning_details": [detail("signature", "s")], "content": thinking("b"), "annotations": []}),
+        json!({"reasoning_details": [encrypted("1"), encrypted("2")], "content": "So.", "audio": null}),
+    ];
+    let parts = assemble(&events.map(delta), "stop").unwrap().parts;
+    let mut signed = detail("text", "haha");
+    signed["signature"] = "s".into();
+    assert_eq!(
+        encode(&request(&[], vec![Message::Assistant { parts }]), &endpoint())["messages"][0],
+        json!({
+            "role": "assistant", "reasoning_content": "", "channel": "c",
+            "reasoning_details": [signed, encrypted("1"), encrypted("2")],
+            "content": [thinking("ab")[0], {"type": "text", "text": "So."}],
+        })
+    );
+}
+
+#[test]
+fn roles_alternate_and_another_models_ids_take_the_strictest_form() {
+    let parts =
+        vec![crate::model::http::fixtures::call("toolu_01", "x", json!({})), call("own", "x", json!({}))];
+    let results = results(vec![("toolu_01", Output::text("1")), ("own", Output::text("2"))]);
+    let messages = vec![Message::Assistant { parts }, results, Message::user("Stop."), Message::user("Go.")];
+    let sent = encode(&request(&[], messages), &endpoint())["messages"].take();
+    let roles = Vec::from_iter(sent.as_array().unwrap().iter().map(|message| &message["role"]));
+    assert_eq!(roles, ["assistant", "tool", "tool", "assistant", "user"]);
+    assert_eq!(sent[4]["content"], "Stop.\n\nGo.");
+    let id = sent[0]["tool_calls"][0]["id"].as_str().unwrap();
+    assert!(id.len() == 9 && id.chars().all(|c| c.is_ascii_alphanumeric()), "{id}");
+    assert_eq!([&sent[1]["tool_call_id"], &sent[2]["tool_call_id"]], [id, "own"]);
 }

@@ -213,7 +213,9 @@ impl Life {
             .concurrency(concurrency)
             .model("default", self.clone())
             .agent(
-                Agent::new("default").with_compaction(agent::KeepMessages::new(self.scenario.keep_messages)),
+                Agent::new("default")
+                    .with_instructions(|| Ok(super::model::INSTRUCTIONS.into()))
+                    .with_compaction(agent::KeepMessages::new(self.scenario.keep_messages)),
             );
         if hooks {
             let stamp = |call: CallInfo| {

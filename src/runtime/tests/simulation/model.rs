@@ -12,11 +12,16 @@ use crate::model::*;
 use crate::runtime::tests::puppet::check_request;
 use crate::*;
 
+pub(super) const INSTRUCTIONS: &str = "Be careful.";
+
 #[async_trait]
 impl Model for Life {
     async fn sample(&self, request: Request, stream: TextStream) -> Result<Response, ModelError> {
         let invalid = check_request(&request).err().map(|why| format!("4: an invalid request: {why}"));
         self.ledger().violations.extend(invalid);
+        if !request.system.ends_with(INSTRUCTIONS) {
+            self.ledger().violations.push("a request lacks its run's instructions".into());
+        }
         let asked_before = self.requesting(&request).await;
         let seed: u64 = request.prompt.parse().unwrap();
         let kinds = Rng::with_seed(seed).choose_multiple(KINDS, 2);
@@ -31,6 +36,7 @@ impl Model for Life {
             1 | 2 if !asked_before && request.step > 0 => {
                 return Err(ModelError::context_overflow("too long"));
             }
+            3 if request.messages.len() > 4 => return Err(ModelError::refused("no")),
             _ => sleep(Duration::from_millis(2)).await,
         }
         for index in 0..if request.step > 2 { 0 } else { rng.usize(..4).min(2) } {

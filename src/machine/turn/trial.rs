@@ -1,0 +1,103 @@
+//! Trying smaller requests, after a refusal whose cause may be the size.
+//!
+//! The refused request stays open meanwhile, and nothing is stored until the trial ends. So a compaction that does not
+//! help is never kept, and a crash in a trial is like a crash in that request.
+
+use super::next::Scene;
+use crate::machine::{Machine, Thought};
+use crate::model::{ModelError, Request};
+use crate::policy::Cut;
+use crate::record::{Discard, Ending, EventKind, FailureCause, RunId, Usage};
+
+#[derive(Debug)]
+pub(super) struct Trial {
+    refusal: ModelError,
+    /// Of the messages in the smallest request so far.
+    tokens: u64,
+    /// A request of this size is known to be small enough.
+    enough: u64,
+    /// What made the request under way smaller.
+    boundary: Option<EventKind>,
+    /// On summaries.
+    spent: Usage,
+}
+
+impl Scene<'_> {
+    /// If the run before this one failed too, the server may have changed since it accepted a size.
+    fn size_that_works(&self, last_ending: Option<&Ending>) -> u64 {
+        match last_ending {
+            Some(Ending::Failed(failure)) if failure.cause == FailureCause::Model => 0,
+            _ => self.transcript.most_accepted_by(&self.agent.model(self.turns.model).name),
+        }
+    }
+}
+
+impl Machine {
+    /// Gives whether there is anything to try.
+    pub(super) fn begin_trial(&mut self, refusal: &ModelError) -> bool {
+        let Some(scene) = self.scene() else { return false };
+        let (tokens, enough) =
+            (scene.transcript.message_tokens(), scene.size_that_works(self.state.last_ending.as_ref()));
+        let is_worth_it = refusal.may_be_overflow && tokens > enough && scene.transcript.can_be_cut();
+        if is_worth_it {
+            let (refusal, spent) = (refusal.clone(), Usage::default());
+            self.mind.trial = Some(Trial { refusal, tokens, enough, boundary: None, spent });
+            self.compact_to(tokens / 2);
+        }
+        is_worth_it
+    }
+
+    fn compact_to(&mut self, tokens: u64) {
+        self.think(|_, request| Thought::Compact { request, target_tokens: Some(tokens) });
+    }
+
+    pub(super) fn try_cut(&mut self, run: RunId, mut trial: Trial, cut: Result<Cut, ModelError>) {
+        let Some(scene) = self.scene() else { return };
+        let cut = match cut {
+            Ok(cut) => cut,
+            Err(error) => return self.end_trial(run, trial, error),
+        };
+        trial.spent += cut.usage;
+        let cut = Cut { usage: trial.spent, ..cut };
+        let (boundary, mut smaller) =
+            (scene.transcript.boundary(run, &scene.turns.task.prompt, cut, true), scene.transcript.clone());
+        boundary.iter().for_each(|boundary| smaller.compact(boundary));
+        let tokens = smaller.message_tokens();
+        if tokens >= trial.tokens {
+            let refusal = trial.refusal.clone();
+            return self.end_trial(run, trial, refusal);
+        }
+        self.mind.trial = Some(Trial { tokens, boundary, ..trial });
+        self.think(|_, request| Thought::Sample(Request { messages: smaller.messages().clone(), ..request }));
+    }
+
+    pub(super) fn trial_failed(&mut self, run: RunId, trial: Trial, error: ModelError) {
+        if (error.may_be_overflow || error.is_context_overflow()) && trial.tokens > trial.enough {
+            let target = trial.tokens / 4;
+            self.mind.trial = Some(trial);
+            self.compact_to(target);
+        } else {
+            self.end_trial(run, trial, error);
+        }
+    }
+
+    /// Only an error that may pass says more than the refusal did.
+    fn end_trial(&mut self, run: RunId, trial: Trial, last: ModelError) {
+        let error = if last.is_retryable() { last } else { trial.refusal };
+        self.give_up_request(run, error, trial.spent);
+    }
+
+    /// Stores what the smaller request would have stored by now, had it been an ordinary one.
+    pub(super) fn trial_succeeded(&mut self, run: RunId, trial: Trial) {
+        let error = Some(self.describe(&trial.refusal));
+        self.emit(EventKind::SampleDiscarded {
+            run,
+            why: Discard::Overflow,
+            error,
+            retry_at: None,
+            fallback: false,
+        });
+        trial.boundary.into_iter().for_each(|boundary| self.emit(boundary));
+        self.start_sample(run);
+    }
+}

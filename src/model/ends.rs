@@ -1,0 +1,61 @@
+//! What servers' words for the end of a response mean. Only a word that is listed as good lets calls run.
+
+use super::Finish;
+
+const GOOD: [&str; 11] = [
+    "stop",
+    "end_turn",
+    "stop_sequence",
+    "eos",
+    "eos_token",
+    "end",
+    "end_of_turn",
+    "complete",
+    "completed",
+    "finished",
+    "normal",
+];
+const CALLS: [&str; 5] = ["tool_calls", "tool_call", "tool_use", "function_call", "tool-calls"];
+const CUT: [&str; 7] = [
+    "length",
+    "max_tokens",
+    "max_output_tokens",
+    "model_length",
+    "model_context_window_exceeded",
+    "pause_turn",
+    "compaction",
+];
+const DECLINED: [&str; 12] = [
+    "refusal",
+    "content_filter",
+    "content_filtered",
+    "guardrail_intervened",
+    "sensitive",
+    "safety",
+    "image_safety",
+    "recitation",
+    "blocklist",
+    "prohibited_content",
+    "spii",
+    "error_toxic",
+];
+
+fn is_among(words: &[&str], reason: &str) -> bool {
+    words.iter().any(|word| word.eq_ignore_ascii_case(reason))
+}
+
+/// `None` if the server failed, or if we cannot tell.
+pub(crate) fn finish_of(reason: &str) -> Option<Finish> {
+    let kinds: [(&[&str], _); 4] = [
+        (&GOOD, Finish::Complete),
+        (&CALLS, Finish::Complete),
+        (&CUT, Finish::Truncated),
+        (&DECLINED, Finish::Refused),
+    ];
+    kinds.into_iter().find_map(|(words, finish)| is_among(words, reason).then_some(finish))
+}
+
+#[cfg(feature = "providers")]
+pub(crate) fn promises_calls(reason: &str) -> bool {
+    is_among(&CALLS, reason)
+}
