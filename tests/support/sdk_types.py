@@ -13,12 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import anthropic.types as messages
-import openai.types.chat as chat
-import openai.types.responses as responses
 import pydantic
 import typing_extensions
 from anthropic._data.deprecated_models import DEPRECATED_MODELS
-from openai.types import ChatModel
+from openai.types import ChatModel, chat, responses
 
 # The types of a request, of a whole reply, and of an event.
 PROTOCOLS: dict[str, tuple[Any, Any, Any]] = {

@@ -9,7 +9,11 @@ use crate::project::{Project, Ran, Running};
 fn judged(exchanges: &[Value]) -> Ran {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/sdk_types.py");
     Running::of(
-        Command::new("python3").args(["-B", script]).stderr(Stdio::piped()),
+        Command::new("python3")
+            .args(["-B", script])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped()),
         &json!(exchanges).to_string(),
     )
     .finish()
