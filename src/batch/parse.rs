@@ -4,6 +4,7 @@
 //! an SDK, so unknown keys are ignored unless they may hold a call or its arguments, and bad arguments fail only
 //! their own call.
 
+use std::cell::LazyCell;
 use std::collections::HashSet;
 
 use serde_json::{Map, Value, json};
@@ -12,6 +13,7 @@ use super::{Batch, Call, check_count, strict_json};
 use crate::error::{Rejection, suggestion};
 use crate::model::{Finish, ends};
 use crate::record::Mode;
+use crate::record::json::Fingerprint;
 
 const SHAPE: &str = r#"{"tool": "read", "args": {…}}"#;
 /// The first is our own.
@@ -174,14 +176,21 @@ fn assistant_message(mut message: Node) -> Parsed<Batch> {
                 .complaint(r#"these would not run; put every call in "tool_calls""#));
         }
     }
-    let (listed, content) = (message.take("tool_calls"), message.take("content"));
+    let (listed, mut content) = (message.take("tool_calls"), message.take("content"));
+    if let Some(parts) = content.value.as_array_mut().filter(|_| !listed.value.is_null()) {
+        // Beside a list of calls, what has no type is only text.
+        parts.retain(|part| {
+            part["type"].is_string() || part["tool"].is_string() || part["function"].is_object()
+        });
+    }
     let in_content = if content.value.is_array() { calls(content)? } else { Batch::parallel([]) };
-    let batch = if listed.value.is_null() { in_content.clone() } else { calls(listed)? };
+    let batch = if listed.value.is_null() { Batch::parallel([]) } else { calls(listed)? };
     // Some SDKs have each call in both places.
-    let ids = HashSet::<_>::from_iter(batch.calls.iter().map(|call| (&call.id, &call.tool)));
+    let key = |call: &Call| (call.id.clone(), Fingerprint::of_call(&call.tool, &call.args));
+    let listed = LazyCell::new(|| HashSet::<_>::from_iter(batch.calls.iter().map(key)));
     if batch.calls.is_empty() {
         Ok(ended_by(&message.take("stop_reason"), in_content))
-    } else if in_content.calls.iter().all(|call| ids.contains(&(&call.id, &call.tool))) {
+    } else if in_content.calls.iter().all(|call| listed.contains(&key(call))) {
         Ok(ended_by(&message.take("stop_reason"), batch))
     } else {
         Err(message.complaint(r#"both "content" and "tool_calls" have calls; put them all in one"#))
@@ -241,13 +250,14 @@ fn models_call(mut item: Node) -> Parsed<Call> {
         _ => function.take("name"),
     };
     let given = ARGUMENT_KEYS.into_iter().flat_map(|key| [function.take(key), item.take(key)]);
-    let given = Vec::from_iter(given.filter(|node| !node.value.is_null()));
+    let given =
+        given.map(|node| model_arguments(node.value)).filter(|args| !args.is_null() && *args != json!({}));
+    let given = Vec::from_iter(given);
     // Under a key that we do not know, they would be left out in silence.
     if let Some(stray) = [&function, &item].into_iter().find_map(stray_object).filter(|_| given.is_empty()) {
         return Err(item.complaint(format_args!(r#"unknown key {stray:?}; did you mean "arguments"?"#)));
     }
-    let mut given =
-        given.into_iter().map(|node| model_arguments(node.value)).filter(|args| *args != json!({}));
+    let mut given = given.into_iter();
     let args = given.next().unwrap_or(json!({}));
     if given.any(|other| other != args) {
         return Err(item.complaint(r#"it has arguments under two keys; keep only "arguments""#));
@@ -256,12 +266,13 @@ fn models_call(mut item: Node) -> Parsed<Call> {
 }
 
 fn stray_object(node: &Node) -> Option<&String> {
-    const HARMLESS: [&str; 5] =
-        ["caller", "cache_control", "extra_content", "provider_specific_fields", "providerOptions"];
+    const HARMLESS: [&str; 6] = ["caller", "cache_control", "extra", "provider", "metadata", "parsed_"];
     let is_object =
         |value: &Value| value.is_object() || value.as_str().is_some_and(|text| text.starts_with('{'));
     let mut fields = node.value.as_object()?.iter();
-    fields.find(|(key, value)| is_object(value) && !HARMLESS.contains(&key.as_str())).map(|(key, _)| key)
+    fields
+        .find(|(key, value)| is_object(value) && !HARMLESS.iter().any(|word| key.contains(word)))
+        .map(|(key, _)| key)
 }
 
 fn own_call(mut call: Node) -> Parsed<Call> {

@@ -95,6 +95,7 @@ fn other_usual_spellings_run_with_all_that_was_written() {
         json!({"type": "tool_call", "id": "c1", "name": "read", "args": args}),
     ] {
         assert_eq!(parse(json!([call])), read_a(), "{call}");
+        assert_eq!(parse(json!({"content": ["Reading.", call], "tool_calls": [call]})), read_a());
         assert_eq!(parse(json!({"role": "assistant", "content": [call], "tool_calls": []})), read_a());
         assert_eq!(
             parse(json!({"mode": "sequential", "tool_calls": [call]})),
@@ -111,6 +112,11 @@ fn what_would_be_left_out_in_silence_is_refused_with_the_right_spelling() {
         (json!([{"tool": "a", "input": {}}]), r#"did you mean "args""#),
         (json!([{"function": {"name": "a", "kwargs": {"n": 1}}}]), r#"did you mean "arguments""#),
         (json!([{"function": {"name": "a", "args": {"n": 1}, "arguments": {"n": 2}}}]), "under two keys"),
+        (json!([{"function": {"name": "a", "arguments": "", "params": {"n": 1}}}]), "did you mean"),
+        (
+            json!({"tool_calls": [other], "content": [{"type": "tool_use", "id": "b", "name": "read", "input": {"n": 1}}]}),
+            "in one",
+        ),
         (json!([good, {"type": "shell_call", "action": {}}]), r#"write it as {"tool""#),
         (json!([good, {"type": "tool-list", "input": {}}]), r#"write it as {"tool""#),
         (json!([{"type": "function_call", "name": "list", "namespace": "crm"}]), "no groups of tools"),

@@ -116,6 +116,8 @@ fn missing_or_wrong_settings_are_explained_and_store_nothing() {
     let scripted = "[models.default]\nprovider = \"scripted\"\n";
     for (config, message) in [
         (String::new(), "no model is configured"),
+        (String::new(), "[models.default]\nprovider = \"openai\"\napi = \"responses\""),
+        (format!("{scripted}api = \"responses\""), "only provider = \"openai\" has an api"),
         (
             "[models.default]\nprovider = \"openai\"".into(),
             "relane.toml:1: [models.default]: it needs the `name`",

@@ -116,6 +116,9 @@ fn what_is_named_outright_is_searched_and_nothing_else_that_is_hidden() {
     symlink("src", project.path("link")).unwrap();
     symlink(".", project.path("src/again")).unwrap();
     symlink("/etc", project.path("out")).unwrap();
+    symlink("..", project.path("p/up")).unwrap();
+    project.write("ci.token", "NEEDLE");
+    project.write("relane.toml", "[tokens.ci]\ntoken_file = 'ci.token'\nrole = 'viewer'");
     let search = |path: &str, glob: &str| {
         text(&project, "search", json!({"pattern": "NEEDLE|root", "path": path, "glob": glob}))
     };
@@ -131,6 +134,7 @@ fn what_is_named_outright_is_searched_and_nothing_else_that_is_hidden() {
         (".", "app/[id]/e.ts", "app/[id]/e.ts"),
         (".", "!*.js", "app/[id]/e.ts"),
         ("binary", "", "binary"),
+        ("p", "p/up/*.token", ""),
     ] {
         let found = search(path, glob);
         assert_eq!(

@@ -28,14 +28,16 @@ PROTOCOLS: dict[str, tuple[Any, Any, Any]] = {
 
 def misfits(value: object, kind: Any, place: str) -> Iterator[str]:
     """Pydantic is no use for requests: it allows unknown keys, and does not look into an `Iterable`."""
-    origin, inner = typing.get_origin(kind), typing.get_args(kind)
+    origin: object = typing.get_origin(kind)
+    inner = typing.get_args(kind)
     if origin in (typing.Union, types.UnionType):
         choices = [list(misfits(value, choice, place)) for choice in inner]
         if all(choices):
             yield max((found[0] for found in choices), key=lambda misfit: len(misfit.split()[0]))
     elif typing_extensions.is_typeddict(kind) and isinstance(value, dict):
         for name, field in typing_extensions.get_type_hints(kind, include_extras=True).items():
-            if name not in value and typing.get_origin(field) is typing_extensions.Required:
+            marker: object = typing.get_origin(field)
+            if name not in value and marker is typing_extensions.Required:
                 yield f"{place} lacks {name}"
         fields = typing_extensions.get_type_hints(kind)
         for name, item in value.items():

@@ -93,7 +93,9 @@ impl ModelTable {
         };
         let mut endpoint = Endpoint::new(
             public_url,
-            self.name.ok_or("it needs the `name` that the server has for the model")?,
+            self.name.ok_or_else(|| {
+                format!("it needs the `name` that the server has for the model, as in:\n\n{}", example())
+            })?,
         );
         // The usual key goes only to its own provider.
         endpoint.api_key_env = self.api_key_env.or_else(|| self.base_url.is_none().then(|| usual_key.into()));

@@ -159,19 +159,14 @@ impl Machine {
 
     /// Drops the request, compaction or review under way. None of them has an effect to wait for.
     pub(super) fn abandon_thought(&mut self, why: Discard) {
-        self.mind.trial = None;
+        let spent = self.mind.trial.take().map(|trial| trial.spent).unwrap_or_default();
         if self.mind.thought.take().is_some() {
             self.changes.effects.push(Effect::StopThinking);
         }
         let sampling = |run: &&Run| run.turns.as_ref().is_some_and(|turns| turns.phase == Phase::Sampling);
-        if let Some(run) = self.state.current().filter(sampling) {
-            self.emit(EventKind::SampleDiscarded {
-                run: run.id,
-                why,
-                error: None,
-                retry_at: None,
-                fallback: false,
-            });
+        if let Some(run) = self.state.current().filter(sampling).map(|run| run.id) {
+            self.emit(EventKind::SampleDiscarded { run, why, error: None, retry_at: None, fallback: false });
+            self.record_summaries(run, spent);
         }
     }
 

@@ -97,8 +97,8 @@ impl Machine {
 fn unread_input(scene: &Scene, counted: u64) -> Option<String> {
     // No server has so small a window. It does not really count.
     const LEAST: u64 = 128;
-    // No tokenizer gets ten bytes of ordinary text into a token.
-    let is_far_less = |sent: u64| counted < sent.saturating_mul(2) / 5;
+    // No tokenizer gets eight bytes of ordinary text into a token.
+    let is_far_less = |sent: u64| counted < sent / 2;
     if scene.mind.has_warned || counted < LEAST || !is_far_less(scene.request_tokens) {
         return None;
     }

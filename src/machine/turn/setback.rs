@@ -5,7 +5,6 @@ use std::time::Duration;
 use crate::machine::Machine;
 use crate::machine::results::brief;
 use crate::model::{Fault, ModelError};
-use crate::policy::Cut;
 use crate::record::{Discard, Ending, EventKind, FailureCause, FailureKind, RunId, Usage};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -59,6 +58,8 @@ impl Machine {
                 after.map_or_else(|| backoff(run, setbacks.errors), |pause| pause.min(LONGEST_PAUSE)),
             ),
             _ if has_fallback => Next::FallBack,
+            // A limit on bytes can be passed by one picture in the newest turn.
+            Fault::Overflow if scene.transcript.has_images() => Next::DropImages,
             Fault::Overflow => Next::Fail(FailureCause::ContextOverflow),
             _ => Next::Fail(FailureCause::Model),
         })
@@ -74,17 +75,16 @@ impl Machine {
         let (Some(next), message) = (self.after(run, &error), self.describe(&error)) else { return };
         self.emit(EventKind::SampleDiscarded {
             run,
-            why: if error.fault == Fault::Overflow { Discard::Overflow } else { Discard::Error },
+            why: if error.is_context_overflow() && !matches!(next, Next::DropImages) {
+                Discard::Overflow
+            } else {
+                Discard::Error
+            },
             error: Some(message.clone()),
             retry_at: if let Next::Retry(pause) = next { Some(self.now.plus(pause)) } else { None },
             fallback: matches!(next, Next::FallBack),
         });
-        let nothing_cut = Cut { usage: spent, ..Cut::default() };
-        if let Some(paid) =
-            self.scene().and_then(|scene| scene.transcript.boundary(run, "", nothing_cut, false))
-        {
-            self.emit(paid);
-        }
+        self.record_summaries(run, spent);
         match next {
             Next::Withhold(tool) => self.emit(EventKind::ToolWithheld { run, tool }),
             Next::DropImages => self.emit(EventKind::ImagesWithheld { run }),

@@ -19,7 +19,7 @@ pub(super) struct Trial {
     /// What made the request under way smaller.
     boundary: Option<EventKind>,
     /// On summaries.
-    spent: Usage,
+    pub(super) spent: Usage,
 }
 
 impl Scene<'_> {
@@ -85,6 +85,13 @@ impl Machine {
     fn end_trial(&mut self, run: RunId, trial: Trial, last: ModelError) {
         let error = if last.is_retryable() { last } else { trial.refusal };
         self.give_up_request(run, error, trial.spent);
+    }
+
+    /// Those that were paid for and not used.
+    pub(super) fn record_summaries(&mut self, run: RunId, usage: Usage) {
+        let nothing_cut = Cut { usage, ..Cut::default() };
+        let boundary = self.transcript.as_ref().and_then(|it| it.boundary(run, "", nothing_cut, false));
+        boundary.into_iter().for_each(|boundary| self.emit(boundary));
     }
 
     /// Stores what the smaller request would have stored by now, had it been an ordinary one.

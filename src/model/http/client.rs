@@ -165,7 +165,11 @@ impl Client {
     fn warn_of_loosened_schemas(&self, request: &Request) {
         for tool in request.tools.iter().filter(|tool| schema::is_loosened(tool)) {
             if self.warned_of.lock().is_ok_and(|mut warned| warned.insert(tool.name.clone())) {
-                tracing::warn!("the schema of {:?} was loosened for {}", tool.name, self.endpoint.name);
+                tracing::warn!(
+                    "the tool {:?} has rules that providers refuse in a schema, so {} is told them in words",
+                    tool.name,
+                    self.endpoint.name
+                );
             }
         }
     }

@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use serde_json::{Map, Value};
+
 use crate::model::{Message, Opaque, Part, Request};
 
 /// Forgetting costs one more refusal.
@@ -25,8 +27,10 @@ impl Dialect {
         self.refused_parts.is_empty() || !self.refused_parts.contains(&hash_of(opaque))
     }
 
-    pub(super) fn takes_field(&self, name: &str) -> bool {
-        !self.refused_fields.contains(name)
+    pub(super) fn accepted_fields(&self, data: &Value) -> Map<String, Value> {
+        let mut fields = data.as_object().cloned().unwrap_or_default();
+        fields.retain(|name, _| !self.refused_fields.contains(name));
+        fields
     }
 
     /// The dialect that a refusal with these words asks for, if that is another one.
@@ -40,7 +44,7 @@ impl Dialect {
         } else if says(&["unsupported", "not permitted", "not allowed", "unknown", "unrecognized"]) {
             let words = HashSet::<&str>::from_iter(refusal.split(|c: char| !c.is_alphanumeric() && c != '_'));
             let fields = sent().filter_map(|opaque| opaque.data.as_object()).flat_map(|fields| fields.keys());
-            let named = fields.filter(|field| words.contains(&*field.to_lowercase()));
+            let named = fields.filter(|field| *field != "type" && words.contains(&*field.to_lowercase()));
             Arc::make_mut(&mut next.refused_fields).extend(named.cloned());
         } else if says(&["signature", "encrypted", "thinking", "reasoning", "item with id"]) {
             if next.refused_parts.len() > REMEMBERED {

@@ -84,7 +84,7 @@ impl Failure {
             300..=399 => " (redirects are not followed; check base_url)",
             400 | 404 if report.message.contains("v1/responses") => r#" (set api = "responses")"#,
             401 | 403 => " (check api_key_env, and the key in that variable)",
-            404 => " (check base_url and the model's name; providers retire old models)",
+            404 => " (check base_url, api and the model's name; `relane init` names current models)",
             _ => "",
         };
         let colon = if report.message.trim().is_empty() { "" } else { ": " };

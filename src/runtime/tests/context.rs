@@ -219,3 +219,23 @@ async fn a_refused_request_that_is_smaller_than_an_accepted_one_is_not_tried_aga
     let rig = model.rig_with(|agent| agent.with_compaction(KeepMessages::new(8)), with_big).await;
     assert_eq!((failure(&rig.ask("go").await).as_str(), model.requests().len()), ("terminal model", 5));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_summary_for_a_trial_is_paid_for_even_if_the_run_is_cancelled() {
+    let model =
+        Puppet::new(big_turns(4).chain([Reply::Fail(ModelError::refused("no")), say("Sum."), Reply::Hang]));
+    let rig = model.rig_with(|agent| agent.with_compaction(Summarize::new(1_000_000)), with_big).await;
+    let run = rig.begin("go", &[]).await;
+    rig.lane.cancel().await.unwrap();
+    assert_eq!(rig.lane.wait(run).await.unwrap().usage, Usage::new(50, 25));
+    rig.ask("again").await;
+    assert_eq!(model.last_seen()[0], "user: go");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_overflow_that_compaction_does_not_mend_is_tried_without_the_pictures() {
+    let too_large = || Reply::Fail(ModelError::context_overflow("413"));
+    let model = Puppet::new([use_tool("big", json!({})), too_large(), too_large()]);
+    assert_eq!(model.rig_with(|agent| agent, with_big).await.ask("go").await.status, RunStatus::Completed);
+    assert!(model.last_seen()[2].contains("A picture is left out"));
+}

@@ -30,7 +30,7 @@ impl Root {
     }
 
     /// The path relative to the workspace, without links. Its last parts need not exist yet.
-    pub(super) fn resolve(&self, path: &str) -> io::Result<PathBuf> {
+    pub(super) fn resolve(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
         let path = home::expand(path);
         let path = Path::new(".").join(path.strip_prefix(&self.path).unwrap_or(&path));
         for existing in path.ancestors() {

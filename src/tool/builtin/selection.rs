@@ -57,14 +57,16 @@ impl Selection {
         let (mut starts, mut walked) = (BTreeSet::from([start.clone()]), HashSet::new());
         while let Some(next) = starts.pop_first() {
             // A link may lead outside, or to a folder that it is in.
-            let Ok(real) = next.to_str().map_or(Ok(next.clone()), |next| root.resolve(next)) else {
+            let Ok(real) = root.resolve(&next) else {
                 visit(Found::Link)?;
                 continue;
             };
-            if root.dir.is_dir(&real) && !walked.insert(real) {
+            if root.dir.is_dir(&real) && !walked.insert(real.clone()) {
                 continue;
             }
-            let mut walk = ignore::WalkBuilder::new(PathBuf::from_iter(root.path.join(&next).components()));
+            // By its real path, since that is how protected files are known.
+            let real = PathBuf::from_iter(root.path.join(real).components());
+            let mut walk = ignore::WalkBuilder::new(&real);
             for entry in walk.sort_by_file_name(Ord::cmp).build() {
                 let entry = match entry {
                     Ok(entry) if root.is_protected(entry.path()) => continue,
@@ -74,7 +76,8 @@ impl Selection {
                         continue;
                     }
                 };
-                let Ok(path) = entry.path().strip_prefix(&root.path) else { continue };
+                let Ok(inside) = entry.path().strip_prefix(&real) else { continue };
+                let path = &*PathBuf::from_iter(next.components().chain(inside.components()));
                 if entry.depth() > 0 && entry.path_is_symlink() {
                     if !starts.contains(path) {
                         visit(Found::Link)?;

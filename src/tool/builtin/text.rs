@@ -84,7 +84,11 @@ impl TextFile {
             }
             Err(error) if !old.contains('\r') => return Err(error),
             // The endings themselves are meant.
-            _ => only_place(&self.text, old).map(|start| (start..start + old.len(), new.into()))?,
+            _ => {
+                let start = only_place(&self.text, old)?;
+                let splits_an_ending = old.starts_with('\n') && self.text[..start].ends_with('\r');
+                (start - usize::from(splits_an_ending)..start + old.len(), new.into())
+            }
         };
         Ok(self.encode(&[&self.text[..range.start], &new, &self.text[range.end..]].concat()))
     }
@@ -127,6 +131,7 @@ mod tests {
             ("one\r\ntwo\r\n", "one\r", "1\r", "1\r\ntwo\r\n"),
             ("a\r\nb\nc\r\n", "a\nb\nc", "a\nb\nC\nD", "a\r\nb\nC\r\nD\r\n"),
             ("a\nb\n", "a", "x\r\ny", "x\ny\nb\n"),
+            ("a\r\nb\r\n", "\nb", "\r\nb", "a\r\nb\r\n"),
             ("a\r\nb\n", "a\r\n", "a\n", "a\nb\n"),
             ("é", "é", "è\nê", "è\nê"),
             ("\u{feff}one\n", "one", "1", "\u{feff}1\n"),

@@ -24,6 +24,8 @@ struct Grid {
     rows: VecDeque<Vec<char>>,
     row: usize,
     column: usize,
+    /// Whether the parser has passed a line feed on.
+    has_fed: bool,
 }
 
 /// Whether a terminal would show these bytes otherwise than as they are. `previous` came just before them.
@@ -47,7 +49,15 @@ impl Screen {
     }
 
     pub(super) fn write(&mut self, bytes: &[u8]) {
-        self.parser.advance(&mut self.grid, bytes);
+        for line in bytes.split_inclusive(|&byte| byte == b'\n') {
+            self.parser.advance(&mut self.grid, line);
+            // A control string that is never closed would hide all that follows.
+            if line.ends_with(b"\n") && !self.grid.has_fed {
+                self.parser = Parser::new();
+                self.grid.execute(b'\n');
+            }
+            self.grid.has_fed = false;
+        }
     }
 
     pub(super) fn text(&self, whereabouts: &str) -> String {
@@ -104,7 +114,7 @@ impl Perform for Grid {
         match control {
             b'\n' => {
                 self.move_down();
-                self.column = 0;
+                (self.column, self.has_fed) = (0, true);
             }
             b'\r' => self.column = 0,
             0x08 => self.column = self.column.saturating_sub(1),
@@ -167,6 +177,7 @@ mod tests {
             ("a 1%\nb 1%\n\x1b[2A\x1b[2Ka done\n\x1b[2Kb done\n", "a done\nb done\n"),
             ("\x1b]8;;file:///x\x1b\\link\x1b]8;;\x1b\\\x1b]0;t\x07\x1b(B\x1b[?25l", "link"),
             ("10%\x1b[2K\x1b[1Gdone", "done"),
+            ("a\x1b]x\nERROR\n", "a\nERROR\n"),
             ("error\x1b[H\x1b[2Jnext", "error\nnext"),
         ] {
             assert!(has_controls(0, written.as_bytes()));

@@ -54,6 +54,16 @@ async fn what_a_server_does_not_take_back_is_left_out_from_then_on() {
 }
 
 #[tokio::test]
+async fn a_field_of_an_item_that_the_server_refuses_is_left_out() {
+    let mock = MockModel::start([]);
+    let request = after_a_call(Protocol::Responses, &mock, "m").await;
+    let rule = |body: &Value| {
+        body.pointer("/input/2/status").map(|_| refusal("Unknown parameter: 'input[2].status'"))
+    };
+    learns(Protocol::Responses, mock.with_rule(rule), request).await;
+}
+
+#[tokio::test]
 async fn a_tool_that_is_refused_without_a_name_is_found_and_no_innocent_one_is_blamed() {
     const MESSAGE: &str = "Failed to initialize samplers: failed to parse grammar";
     let offering_seven = |guilty: usize| {

@@ -84,11 +84,8 @@ fn message(message: &Message, context: &Context) -> Value {
 }
 
 fn block(part: &Part, before: Option<&Part>, context: &Context) -> Option<Value> {
-    let object = |data: Option<&Value>| {
-        let mut fields = data.and_then(Value::as_object).cloned().unwrap_or_default();
-        fields.retain(|name, _| context.dialect.takes_field(name));
-        Value::Object(fields)
-    };
+    let object =
+        |data: Option<&Value>| Value::Object(context.dialect.accepted_fields(data.unwrap_or(&Value::Null)));
     match part {
         Part::Text { text: said } if content::is_blank(said) => None,
         Part::Text { text: said } => {

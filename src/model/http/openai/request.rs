@@ -146,9 +146,7 @@ fn call(call: &ToolCall, ids: &Ids, context: &Context) -> Value {
 }
 
 fn own_fields(opaque: &Opaque, context: &Context) -> Map<String, Value> {
-    let mut fields = context.own(opaque).and_then(Value::as_object).cloned().unwrap_or_default();
-    fields.retain(|name, _| context.dialect.takes_field(name));
-    fields
+    context.own(opaque).map(|data| context.dialect.accepted_fields(data)).unwrap_or_default()
 }
 
 /// A tool's message holds only text, and nothing may come between two. So the images are given apart.

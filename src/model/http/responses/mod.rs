@@ -1,5 +1,6 @@
 //! OpenAI's Responses API. Each request has the whole conversation, so nothing is stored at the provider.
 
+mod output;
 mod request;
 mod response;
 #[cfg(test)]

@@ -41,14 +41,14 @@ fn tool(tool: &OfferedTool, context: &Context) -> Value {
 }
 
 fn items(parts: &[Part], context: &Context) -> Vec<Value> {
-    let object = |data: Option<&Value>| data.filter(|data| data.is_object()).cloned();
+    let object = |data: Option<&Value>| data.map(|data| context.dialect.accepted_fields(data).into());
     let (mut items, mut text_fields) = (Vec::new(), None);
     for part in parts {
         let fields = text_fields.take();
         match part {
             Part::Opaque(opaque) => {
                 text_fields = object(context.own_text_fields(opaque));
-                items.extend(context.own(opaque).cloned());
+                items.extend(object(context.own(opaque)));
             }
             Part::Text { text } if content::is_blank(text) => {}
             Part::Text { text } => items.push(message(text, fields)),

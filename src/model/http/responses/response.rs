@@ -1,20 +1,15 @@
 use serde_json::{Map, Value, json};
 
-use crate::limits;
+use super::output::{Output, is_call};
 use crate::model::http::assembly::{self, Assembly, Context, Step, items_of, text_of};
 use crate::model::http::failure::Failure;
 use crate::model::{Finish, Opaque, Part, Response, ToolCall, ends};
 use crate::record::Usage;
 
-/// Leaves room for reasoning and text beside each call of the largest batch.
-const ITEMS: usize = 3 * limits::CALLS_IN_BATCH;
-
-/// Deltas are only shown. The response is made from whole items.
 #[derive(Default)]
 pub(in crate::model::http) struct Items {
     shown: String,
-    opened_calls: usize,
-    done: Vec<Value>,
+    output: Output,
     /// The response, as its last event has it.
     last: Option<Value>,
 }
@@ -30,17 +25,22 @@ impl Assembly for Items {
         let mut take = |name| event.remove(name).unwrap_or_default();
         match text_of(&take("type")).strip_prefix("response.").unwrap_or_default() {
             // A gateway that retries in mid-stream would have us join two answers.
-            "created" if !self.done.is_empty() || !self.shown.is_empty() => return Err(assembly::cut_short()),
+            "created" if !self.output.is_empty() || !self.shown.is_empty() => {
+                return Err(assembly::cut_short());
+            }
             "output_text.delta" | "refusal.delta" => {
                 let piece = take("delta");
                 self.shown.push_str(text_of(&piece));
                 context.text.push(text_of(&piece));
             }
-            "output_item.added" => self.opened_calls += usize::from(is_call(&take("item"))),
-            "output_item.done" if self.done.len() >= ITEMS => {
-                return Err(Failure::terminal(format!("the response has over {ITEMS} items")));
+            "output_item.added" => self.output.open(&take("item"), &take("output_index")),
+            "function_call_arguments.delta" => {
+                self.output.add_arguments(&take("item_id"), &take("output_index"), &take("delta"))
             }
-            "output_item.done" => self.done.push(take("item")),
+            "function_call_arguments.done" => {
+                self.output.set_arguments(&take("item_id"), &take("output_index"), &take("arguments"))
+            }
+            "output_item.done" => self.output.close(take("item"), &take("output_index"))?,
             status @ ("completed" | "incomplete" | "failed") => {
                 let Value::Object(mut response) = take("response") else { return Err(assembly::cut_short()) };
                 // Both must say that it is complete.
@@ -74,7 +74,8 @@ impl Assembly for Items {
         if !last["error"].is_null() {
             return Err(Failure::of_payload(&last, &context.names));
         }
-        let mut items = choose(self.done, last["output"].take());
+        let opened_calls = self.output.opened_calls();
+        let mut items = self.output.items(last.get_mut("output").map(Value::take).unwrap_or_default())?;
         let usage = usage(&last["usage"]);
         let finish = match finish_of(&last, &items)? {
             // llama.cpp says "completed" even then.
@@ -86,7 +87,7 @@ impl Assembly for Items {
             finish => finish,
         };
         let whole_calls = items.iter().filter(|item| is_call(item) && is_complete(item)).count();
-        let calls = items.iter().filter(|item| is_call(item)).count().max(self.opened_calls);
+        let calls = items.iter().filter(|item| is_call(item)).count().max(opened_calls);
         if finish == Finish::Complete && whole_calls < calls {
             return Err(assembly::cut_short());
         }
@@ -106,32 +107,8 @@ impl Assembly for Items {
     }
 }
 
-fn is_call(item: &Value) -> bool {
-    item["type"] == "function_call"
-}
-
 fn is_complete(item: &Value) -> bool {
     item["status"].as_str().is_none_or(|status| status == "completed")
-}
-
-/// Some servers leave the last event's list empty, and some have the encrypted reasoning only there.
-fn choose(mut done: Vec<Value>, listed: Value) -> Vec<Value> {
-    let Value::Array(mut listed) = listed else { return done };
-    if listed.len() > done.len() {
-        std::mem::swap(&mut done, &mut listed);
-    }
-    for (item, other) in done.iter_mut().zip(listed) {
-        let (Some(item), Value::Object(other)) = (item.as_object_mut(), other) else { continue };
-        if item.get("type") == other.get("type") && item.get("id") == other.get("id") {
-            for (name, value) in other {
-                let ours = item.entry(name).or_insert(Value::Null);
-                if ours.is_null() || ours == "" {
-                    *ours = value;
-                }
-            }
-        }
-    }
-    done
 }
 
 fn finish_of(response: &Value, items: &[Value]) -> Result<Finish, Failure> {

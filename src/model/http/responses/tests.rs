@@ -164,3 +164,21 @@ fn a_result_has_its_pictures_and_the_provider_stores_nothing() {
         json!([false, ["more", "reasoning.encrypted_content"], 50])
     );
 }
+
+#[test]
+fn a_call_runs_once_and_with_its_real_arguments_however_the_stream_tells_of_it() {
+    let empty = |text: &str| with(function_call(), "arguments", json!(text));
+    let streamed_in = |kind, field| with(event(kind, field, json!("{\"n\":1}")), "item_id", json!("fc_1"));
+    for (events, last) in [
+        (vec![done(function_call()), done(function_call())], json!([function_call()])),
+        (vec![], json!([function_call(), function_call()])),
+        (vec![streamed_in("function_call_arguments.delta", "delta"), done(empty(""))], json!([])),
+        (vec![streamed_in("function_call_arguments.done", "arguments")], json!([empty("{}")])),
+        (vec![done(empty("{}"))], json!([function_call()])),
+    ] {
+        let response = streamed::<Items>(&[events, vec![completed(last)]].concat());
+        assert_eq!(sent_back(response, "us"), json!([function_call()]));
+    }
+    let disagreeing = [done(function_call()), completed(json!([empty("{\"n\":2}")]))];
+    assert_eq!(streamed::<Items>(&disagreeing).unwrap_err().fault, RETRY);
+}
