@@ -67,7 +67,7 @@ class Folder {
         if (event.warning) this.#say(event, "relane", event.warning);
         break;
       case "tool_withheld":
-        this.#say(event, "relane", `The provider refuses the tool ${event.tool}, so this run goes on without it.`);
+        this.#say(event, "relane", `The provider refuses the tool ${event.tool}, so it is left out.`);
         break;
       case "sample_discarded":
         this.state.transcript = this.state.transcript.filter((entry) => entry !== this.#answer);
