@@ -58,9 +58,10 @@ fn read_file(root: &Root, args: &Args) -> io::Result<Output> {
 fn read_lines(mut file: impl BufRead, args: &Args) -> io::Result<Output> {
     let first = args.offset.unwrap_or(1);
     for line in 1..first {
-        if file.skip_until(b'\n')? == 0 || file.fill_buf()?.is_empty() {
-            let lines = if line == 1 { "1 line at most".into() } else { format!("{line} lines") };
-            return Ok(Output::error(format!("{} has only {lines}", args.path)));
+        let lines = if file.skip_until(b'\n')? == 0 { line - 1 } else { line };
+        if file.fill_buf()?.is_empty() {
+            let plural = if lines == 1 { "" } else { "s" };
+            return Ok(Output::error(format!("{} has only {lines} line{plural}", args.path)));
         }
     }
     let skipped = skip_in_line(&mut file, args.column.unwrap_or(1).saturating_sub(1))?;
