@@ -49,10 +49,11 @@ pub(crate) fn is_secret(name: &str, value: &str) -> bool {
     if name.starts_with("RELANE_") {
         return !name.starts_with(MARK_PREFIX);
     }
+    let (closed, opened) = (format!("{name}_"), format!("_{name}"));
     let ends_a_word =
-        |ending: &&str| ["_", "S_"].iter().any(|end| format!("{name}_").contains(&format!("{ending}{end}")));
+        |ending: &&str| ["_", "S_"].iter().any(|end| closed.contains(&format!("{ending}{end}")));
     let is_named_so = ENDINGS.iter().any(ends_a_word) || LAST_WORDS.iter().any(|word| name.ends_with(word));
-    let is_setting = SETTINGS.iter().any(|word| format!("_{name}").ends_with(word))
+    let is_setting = SETTINGS.iter().any(|word| opened.ends_with(word))
         || ["true", "false"].iter().any(|word| value.eq_ignore_ascii_case(word));
     (is_named_so && !is_setting) || holds_a_secret(value)
 }
@@ -63,7 +64,8 @@ fn holds_a_secret(value: &str) -> bool {
         user.contains(':') || (scheme.ends_with("https") && user.len() >= TOKEN_BYTES)
     };
     let mut urls = value.match_indices("://").map(|(at, mark)| (&value[..at], &value[at + mark.len()..]));
-    urls.any(is_credential) || IN_A_VALUE.iter().any(|mark| value.to_ascii_lowercase().contains(mark))
+    let lower = value.to_ascii_lowercase();
+    urls.any(is_credential) || IN_A_VALUE.iter().any(|mark| lower.contains(mark))
 }
 
 #[cfg(test)]

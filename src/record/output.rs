@@ -57,6 +57,10 @@ pub enum Content {
 }
 
 impl Content {
+    /// What providers take. Any other would have one refuse the whole conversation.
+    #[cfg(any(feature = "tools", feature = "providers"))]
+    pub(crate) const PICTURE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+
     /// A part of plain text.
     pub fn text(text: impl Into<String>) -> Self {
         Self::Text { text: text.into() }

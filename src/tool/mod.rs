@@ -110,3 +110,9 @@ pub trait Tool: Send + Sync + 'static {
         None
     }
 }
+
+/// In UTF-8. It also serves for bytes that may be no text, or only a piece of one.
+#[cfg(feature = "tools")]
+fn starts_a_character(byte: u8) -> bool {
+    byte & 0xc0 != 0x80
+}

@@ -5,8 +5,6 @@ use serde_json::{Value, json};
 use crate::model::Arguments;
 use crate::record::{Content, Output};
 
-const IMAGE_TYPES: [&str; 4] = ["image/jpeg", "image/png", "image/gif", "image/webp"];
-
 pub(super) fn is_blank(text: &str) -> bool {
     text.trim().is_empty()
 }
@@ -33,7 +31,7 @@ pub(super) fn of_result(output: &Output) -> Vec<Content> {
     let parts = output.content.iter().filter_map(|part| match part {
         Content::Text { text } if is_blank(text) => None,
         Content::Image { data, .. } if data.is_empty() => note("[An empty image was left out.]".into()),
-        Content::Image { media_type, .. } if !IMAGE_TYPES.contains(&media_type.as_str()) => {
+        Content::Image { media_type, .. } if !Content::PICTURE_TYPES.contains(&media_type.as_str()) => {
             note(format!("[An image was left out: its type, {media_type}, cannot be shown.]"))
         }
         part => Some(part.clone()),

@@ -10,13 +10,11 @@ use serde::Deserialize;
 use super::paths::{Root, refusal};
 use super::{on_disk, text};
 use crate::record::{Content, Output};
-use crate::tool::{FnTool, Invocation, tool};
+use crate::tool::{FnTool, Invocation, starts_a_character, tool};
 
 const READ_BYTES: usize = 256 << 10;
 /// In Base64 that stays under the 5 MB that Anthropic accepts.
 const PICTURE_BYTES: usize = 3 << 20;
-/// What providers take.
-const PICTURES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -49,7 +47,7 @@ fn read_file(root: &Root, args: &Args) -> io::Result<Output> {
     let start = file.fill_buf()?;
     let kind = infer::get(start).filter(|_| first_flaw(whole_characters(start)).is_some());
     match kind.filter(|kind| kind.matcher_type() != infer::MatcherType::Text).map(|kind| kind.mime_type()) {
-        Some(picture) if PICTURES.contains(&picture) => read_picture(file, picture),
+        Some(picture) if Content::PICTURE_TYPES.contains(&picture) => read_picture(file, picture),
         Some(other) => Err(refusal(format!("it is not text, but a binary file ({other})"))),
         None => read_lines(text::decoded(file), args),
     }
@@ -101,7 +99,7 @@ fn read_lines(mut file: impl BufRead, args: &Args) -> io::Result<Output> {
 fn skip_in_line(file: &mut impl BufRead, bytes: u64) -> io::Result<u64> {
     let mut skipped = 0;
     while let (true, Some(&next)) = (bytes > 0, file.fill_buf()?.first()) {
-        if skipped >= bytes && !is_continuation(next) {
+        if skipped >= bytes && starts_a_character(next) {
             return Ok(skipped);
         } else if next == b'\n' {
             break;
@@ -110,10 +108,6 @@ fn skip_in_line(file: &mut impl BufRead, bytes: u64) -> io::Result<u64> {
         skipped += 1;
     }
     if bytes == 0 { Ok(0) } else { Err(refusal(format!("that line has only {skipped} bytes"))) }
-}
-
-fn is_continuation(byte: u8) -> bool {
-    byte & 0xc0 == 0x80
 }
 
 /// Without a character that was cut at the end.

@@ -16,7 +16,7 @@ use super::selection::{Found, Selection};
 use super::{on_disk, text};
 use crate::record::Output;
 use crate::shortage::{Shortage, explained};
-use crate::tool::{FnTool, Invocation, tool};
+use crate::tool::{FnTool, Invocation, starts_a_character, tool};
 
 const MATCHES: usize = 500;
 /// Of a longer line, this much is shown, starting a little before its first match.
@@ -183,7 +183,8 @@ impl Search {
     }
 
     fn excerpt(&mut self, line: &[u8], found_at: usize) -> String {
-        let boundary = |at: usize| (at..line.len()).take(4).find(|&at| line[at] & 0xc0 != 0x80).unwrap_or(at);
+        let boundary =
+            |at: usize| (at..line.len()).take(4).find(|&at| starts_a_character(line[at])).unwrap_or(at);
         let from =
             if line.len() <= SHOWN_BYTES { 0 } else { boundary(found_at.saturating_sub(BYTES_BEFORE)) };
         let to = boundary(from + SHOWN_BYTES).min(line.len());

@@ -7,9 +7,6 @@ use serde_json::Value;
 use super::setback::Setback;
 use crate::record::{Content, Output};
 
-/// What models accept. Any other would have a provider refuse the whole conversation.
-const PICTURES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
-
 pub(super) fn output(mut result: Value) -> Result<Output, Setback> {
     let parts = match result.get_mut("content").map(Value::take) {
         Some(Value::Array(parts)) => parts,
@@ -56,7 +53,7 @@ fn part(part: &Value) -> Content {
     let field = |name: &str| body[name].as_str();
     let text = match (field("text"), field("mimeType"), field("data").or(field("blob"))) {
         (Some(text), ..) => text.into(),
-        (_, Some(media_type), Some(data)) if PICTURES.contains(&media_type) => {
+        (_, Some(media_type), Some(data)) if Content::PICTURE_TYPES.contains(&media_type) => {
             return Content::Image { media_type: media_type.into(), data: data.into() };
         }
         _ => {

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use crate::tool::starts_a_character;
+
 const HEAD_BYTES: usize = 32 << 10;
 const TAIL_BYTES: usize = 32 << 10;
 /// A stream up to this long is kept whole.
@@ -31,7 +33,7 @@ impl Excerpt {
     /// This without its last bytes, and those. They start a character.
     pub(super) fn split_off_last(&self, bytes: usize) -> (Self, Vec<u8>) {
         let mut all = self.bytes();
-        let from = (all.len().saturating_sub(bytes)..all.len()).find(|&at| all[at] & 0xc0 != 0x80);
+        let from = (all.len().saturating_sub(bytes)..all.len()).find(|&at| starts_a_character(all[at]));
         let (last, mut rest) = (all.split_off(from.unwrap_or(all.len())), Self::default());
         rest.push(&all);
         rest.total = self.total - last.len();
@@ -42,11 +44,11 @@ impl Excerpt {
     pub(super) fn text(&self, whereabouts: &str) -> String {
         let mut bytes = self.bytes();
         if self.total > bytes.len() {
-            let starts_a_character = |&at: &usize| bytes[at] & 0xc0 != 0x80;
-            let last = (HEAD_BYTES - 3..HEAD_BYTES).rfind(starts_a_character);
+            let is_boundary = |&at: &usize| starts_a_character(bytes[at]);
+            let last = (HEAD_BYTES - 3..HEAD_BYTES).rfind(is_boundary);
             let from =
                 last.filter(|&at| str::from_utf8(&bytes[at..HEAD_BYTES]).is_err()).unwrap_or(HEAD_BYTES);
-            let to = (HEAD_BYTES..HEAD_BYTES + 4).find(starts_a_character).unwrap_or(HEAD_BYTES);
+            let to = (HEAD_BYTES..HEAD_BYTES + 4).find(is_boundary).unwrap_or(HEAD_BYTES);
             let omitted = self.total - bytes.len() + to - from;
             bytes.splice(from..to, format!("\n[{omitted} bytes left out{whereabouts}]\n").bytes());
         }
