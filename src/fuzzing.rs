@@ -6,11 +6,11 @@ use std::time::Duration;
 use relane_storage::{Commit, MemoryStore, Store};
 use serde_json::Value;
 
-use crate::batch::strict_json;
 use crate::inspect::{self, Story};
 use crate::journal::parse_export;
 use crate::model::Scripted;
 use crate::record::{LaneName, Timestamp};
+use crate::strict_json;
 use crate::{Batch, Invocation, Output, Relane, Result, tool};
 
 /// A model's response.

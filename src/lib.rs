@@ -68,6 +68,7 @@ mod runtime;
 #[cfg(feature = "cli")]
 mod server;
 mod shortage;
+mod strict_json;
 mod sync;
 mod tool;
 

@@ -1,7 +1,6 @@
 //! A batch as a caller hands it in.
 
 mod parse;
-pub(crate) mod strict_json;
 #[cfg(test)]
 mod tests;
 
@@ -10,12 +9,13 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::error::{Rejection, check_name};
+use crate::limits;
 use crate::machine::{Submission, Work};
 use crate::memory::Share;
 use crate::record::json::{self, Fingerprint};
 use crate::record::weight;
 use crate::record::{CallId, Capability, Mode, PlannedCall, RunId, Timestamp};
-use crate::{limits, memory};
+use crate::strict_json::{self, most_weight, too_heavy};
 
 /// One use of a tool.
 #[derive(Debug, Clone, PartialEq)]
@@ -182,17 +182,5 @@ pub(crate) fn too_many_bytes() -> Rejection {
     Rejection::TooLarge(format!(
         "a batch may have {} MiB, and this one has more",
         limits::REQUEST_BYTES >> 20
-    ))
-}
-
-/// The most that a batch may weigh in this process.
-pub(crate) fn most_weight() -> usize {
-    limits::BATCH_WEIGHT.min(memory::for_one())
-}
-
-fn too_heavy() -> Rejection {
-    Rejection::TooLarge(format!(
-        "it {}; pass such data as a string, or in a file",
-        weight::too_heavy(most_weight())
     ))
 }

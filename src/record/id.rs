@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use ulid::Ulid;
 
 use super::Timestamp;
-use crate::error::{Rejection, check_name};
+use super::{Rejection, check_name};
 use crate::limits;
 
 macro_rules! ulid_id {

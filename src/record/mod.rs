@@ -9,6 +9,7 @@ mod id;
 pub(crate) mod json;
 mod optional;
 mod output;
+mod rejection;
 mod response;
 mod run;
 mod scratch;
@@ -23,6 +24,8 @@ pub use self::id::{CallId, RunId};
 pub(crate) use self::id::{DEFAULT_ACCOUNT, LaneName};
 pub(crate) use self::optional::Optional;
 pub use self::output::{Content, Output, Usage};
+pub use self::rejection::Rejection;
+pub(crate) use self::rejection::{SentRejection, check_name};
 pub use self::response::{Finish, OfferedTool, Opaque, StoredCall, StoredPart};
 pub use self::run::{
     Bound, Bounds, Charge, Discard, Ending, FailureCause, FailureKind, RunFailure, Source, Task,

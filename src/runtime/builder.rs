@@ -20,7 +20,7 @@ use crate::model::Model;
 use crate::policy::{AGENT, Approval, KnownTool, OnRepeat, OnUnknown, READ_RESULT, Rules, ToolSpec};
 use crate::record::{Capability, Output};
 use crate::tool::{CallInfo, Context, Opening, Tool, ToolError, Toolset};
-use crate::{batch, limits, memory};
+use crate::{limits, memory, strict_json};
 
 /// Sets up a [`Relane`].
 #[must_use]
@@ -274,7 +274,7 @@ impl Builder {
                 .into());
             }
         }
-        (rules.batch_weight, rules.lane_weight) = (batch::most_weight(), memory::for_one());
+        (rules.batch_weight, rules.lane_weight) = (strict_json::most_weight(), memory::for_one());
         rules.has_before_hook = !hooks.before.is_empty();
         rules.has_context = hooks.context.is_some();
         rules.has_approver = hooks.approver.is_some();

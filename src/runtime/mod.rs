@@ -20,7 +20,6 @@ mod telemetry;
 #[cfg(test)]
 mod tests;
 mod thinking;
-mod wire;
 
 pub use self::builder::Builder;
 pub use self::feed::{Subscription, Update};

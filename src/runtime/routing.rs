@@ -10,9 +10,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::command::{Command, Receipt};
 use super::shared::Shared;
-use super::wire::SentRejection;
 use crate::error::{Error, Rejection, Result};
 use crate::machine::Submission;
+use crate::record::SentRejection;
 use crate::record::{LaneName, RunId};
 
 /// How long a lane may be between nodes before a request fails.

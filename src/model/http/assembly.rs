@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 use super::dialect::Dialect;
 use super::failure::Failure;
 use super::names::Names;
-use crate::batch::strict_json;
 use crate::limits;
 use crate::model::{Finish, Opaque, Request, Response, TextStream, ends};
 use crate::record::weight;
+use crate::strict_json;
 
 /// What one exchange's encoding and assembly both need.
 pub(super) struct Context<'a> {

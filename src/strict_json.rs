@@ -6,16 +6,16 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
 use crate::error::Rejection;
-use crate::limits;
 use crate::record::json::RESERVED_KEYS;
 use crate::record::weight;
+use crate::{limits, memory};
 
 pub(crate) fn parse(text: &str) -> Result<Value, Rejection> {
     if text.trim().is_empty() {
         return Err(Rejection::Invalid("it is empty".into()));
     }
-    if weight::text_is_over(text.as_bytes(), super::most_weight()) {
-        return Err(super::too_heavy());
+    if weight::text_is_over(text.as_bytes(), most_weight()) {
+        return Err(too_heavy());
     }
     serde_json::from_str(text).map(|Strict(value)| value).map_err(|error| {
         let (line, column, message) = (error.line(), error.column(), error.to_string());
@@ -108,4 +108,16 @@ impl<'de> Visitor<'de> for StrictVisitor {
         }
         Ok(fields.into())
     }
+}
+
+/// The most that a batch may weigh in this process.
+pub(crate) fn most_weight() -> usize {
+    limits::BATCH_WEIGHT.min(memory::for_one())
+}
+
+pub(crate) fn too_heavy() -> Rejection {
+    Rejection::TooLarge(format!(
+        "it {}; pass such data as a string, or in a file",
+        weight::too_heavy(most_weight())
+    ))
 }
