@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use futures_util::{FutureExt, TryFutureExt};
-use relane_storage::{SledStore, Store, StoreError};
+use relane_storage::admin::embedded;
+use relane_storage::{Store, StoreError};
 use tokio::sync::{Semaphore, watch};
 
 use super::hooks::Hooks;
@@ -234,8 +235,8 @@ impl Builder {
     pub async fn open(self, path: impl Into<PathBuf>) -> Result<Relane> {
         let path = path.into();
         let opening = async {
-            let opened = tokio::task::spawn_blocking(|| SledStore::open(path)).await;
-            Ok(Arc::new(opened.map_err(|error| StoreError::Failed(error.to_string()))??) as Arc<dyn Store>)
+            let opened = tokio::task::spawn_blocking(move || embedded::open(&path)).await;
+            Ok(opened.map_err(|error| StoreError::Failed(error.to_string()))?? as Arc<dyn Store>)
         };
         self.build(opening).await
     }

@@ -17,6 +17,8 @@
 //! ```
 
 #[doc(hidden)]
+pub mod admin;
+#[doc(hidden)]
 pub mod cluster;
 mod commit;
 mod error;

@@ -51,10 +51,10 @@ pub struct Page {
 }
 
 impl Page {
-    pub(crate) fn fill(
+    pub(crate) fn fill<E>(
         limit: usize,
-        mut range: impl Iterator<Item = Result<(Vec<u8>, Vec<u8>)>>,
-    ) -> Result<Self> {
+        mut range: impl Iterator<Item = Result<(Vec<u8>, Vec<u8>), E>>,
+    ) -> Result<Self, E> {
         let (mut entries, mut bytes) = (Vec::new(), 0);
         while entries.len() < limit && bytes < PAGE_BYTES {
             let Some((key, value)) = range.next().transpose()? else {

@@ -12,6 +12,7 @@ mod session;
 mod tls;
 mod writer;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,6 +27,7 @@ use self::membership::Membership;
 pub use self::options::PostgresOptions;
 use self::reads::Reads;
 use self::writer::Writer;
+use crate::admin::{Admin, Reclaimed, embedded};
 use crate::cluster::{Cluster, Lease, Node, NodeId, Question, Silence};
 use crate::{Commit, Fence, Page, Result, Scan, Store};
 
@@ -225,5 +227,27 @@ impl std::fmt::Debug for PostgresStore {
 impl Drop for PostgresStore {
     fn drop(&mut self) {
         self.membership.stop();
+    }
+}
+
+#[async_trait::async_trait]
+impl Admin for PostgresStore {
+    async fn size(&self) -> Result<u64> {
+        self.bytes().await
+    }
+
+    /// It connects again by itself, so no failure is final.
+    async fn check_health(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn reclaim_space(&self) -> Result<Option<Reclaimed>> {
+        Ok(None)
+    }
+
+    async fn back_up(&self, folder: &Path) -> Result<()> {
+        let folder = folder.to_owned();
+        let opened = tokio::task::spawn_blocking(move || embedded::open(&folder)).await;
+        self.copy_to(&opened.map_err(|error| crate::StoreError::Failed(error.to_string()))??).await
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::folder::Folder;
 use super::mark::Mark;
-use super::values::{self, Change, Write};
+use super::values::{self, Change, ReadError, Write};
 use super::{catching_panics, log, real_sync};
 use crate::{Page, Result, Scan, StoreError};
 
@@ -138,11 +138,11 @@ impl Database {
         Ok(())
     }
 
-    pub(super) fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+    pub(super) fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, ReadError> {
         self.sled.get(values::head_key(key))?.map(|head| values::read(&self.sled, key, &head)).transpose()
     }
 
-    pub(super) fn scan(&self, scan: &Scan) -> Result<Page> {
+    pub(super) fn scan(&self, scan: &Scan) -> Result<Page, ReadError> {
         let entries = self.sled.range(values::head_key(&scan.from)..).map_while(|entry| match entry {
             Ok((stored, head)) => {
                 let key = values::key_of(&stored).filter(|key| key.starts_with(&scan.prefix))?;
@@ -153,7 +153,7 @@ impl Database {
         // What comes before a bad page or value is served, and the next scan meets the error.
         let mut cut_short = false;
         let sound = entries.enumerate().map_while(|(index, entry)| {
-            cut_short = index > 0 && entry.as_ref().is_err_and(values::is_bad_checksum);
+            cut_short = index > 0 && matches!(entry, Err(ReadError::BadChecksum(_)));
             (!cut_short).then_some(entry)
         });
         let page = Page::fill(scan.limit, sound)?;

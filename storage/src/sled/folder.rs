@@ -11,7 +11,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use super::failed_on;
 use crate::{Result, StoreError};
 
-const DATABASE: &str = "sled";
+pub(crate) const DATABASE: &str = "sled";
 const UNFINISHED_DATABASE: &str = "sled.creating";
 /// A compaction's own store folder. After the swap it holds the old database.
 const SPARE: &str = "compacting";

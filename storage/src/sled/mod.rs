@@ -16,8 +16,11 @@ use std::thread::JoinHandle;
 use tokio::sync::oneshot;
 
 use self::database::Database;
+pub(crate) use self::folder::DATABASE;
 use self::folder::Folder;
+use self::values::ReadError;
 use self::worker::{Packed, Reply, Request, Worker};
+use crate::admin::{Admin, Reclaimed};
 use crate::{Commit, Fence, Page, Result, Scan, Store, StoreError};
 
 /// A store in a folder, for one process at a time.
@@ -129,6 +132,28 @@ impl Store for SledStore {
     }
 }
 
+#[async_trait::async_trait]
+impl Admin for SledStore {
+    async fn size(&self) -> Result<u64> {
+        self.bytes()
+    }
+
+    /// Once the store has failed, it answers every read with that failure.
+    async fn check_health(&self) -> Result<()> {
+        self.get(&[]).await.map(drop)
+    }
+
+    async fn reclaim_space(&self) -> Result<Option<Reclaimed>> {
+        let before = self.bytes()?;
+        self.compact().await?;
+        Ok(Some(Reclaimed { before, after: self.bytes()? }))
+    }
+
+    async fn back_up(&self, folder: &Path) -> Result<()> {
+        self.copy_to(folder).await
+    }
+}
+
 impl Drop for SledStore {
     fn drop(&mut self) {
         // Waiting for the thread means that the folder can be opened again at once.
@@ -141,14 +166,7 @@ impl Drop for SledStore {
 #[doc(hidden)]
 impl From<sled::Error> for StoreError {
     fn from(error: sled::Error) -> Self {
-        match error {
-            sled::Error::Io(error) => Self::Failed(error.to_string()),
-            sled::Error::Corruption { .. } => {
-                Self::Damaged(format!("a page or the snapshot in sled's files {}", values::BAD_CHECKSUM))
-            }
-            sled::Error::Unsupported(why) => Self::Damaged(format!("sled refuses its file `conf`: {why}")),
-            other => Self::Damaged(other.to_string()),
-        }
+        ReadError::from(error).into()
     }
 }
 

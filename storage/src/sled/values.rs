@@ -24,10 +24,36 @@ const PLAIN: u8 = 0;
 const LZ4: u8 = 1;
 const LEAST_TO_COMPRESS: usize = 256;
 
-pub(super) const BAD_CHECKSUM: &str = "fails its checksum";
+/// Why a read failed.
+pub(super) enum ReadError {
+    /// Names the value or page that is damaged. The rest of the store can still be read.
+    BadChecksum(String),
+    /// Nothing that the store says can be trusted after this.
+    Other(StoreError),
+}
 
-pub(super) fn is_bad_checksum(error: &StoreError) -> bool {
-    matches!(error, StoreError::Damaged(what) if what.ends_with(BAD_CHECKSUM))
+impl From<sled::Error> for ReadError {
+    fn from(error: sled::Error) -> Self {
+        Self::Other(match error {
+            sled::Error::Corruption { .. } => {
+                return Self::BadChecksum("a page or the snapshot in sled's files".into());
+            }
+            sled::Error::Io(error) => StoreError::Failed(error.to_string()),
+            sled::Error::Unsupported(why) => {
+                StoreError::Damaged(format!("sled refuses its file `conf`: {why}"))
+            }
+            other => StoreError::Damaged(other.to_string()),
+        })
+    }
+}
+
+impl From<ReadError> for StoreError {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::BadChecksum(what) => Self::Damaged(format!("{what} fails its checksum")),
+            ReadError::Other(error) => error,
+        }
+    }
 }
 
 pub(super) fn head_key(key: &[u8]) -> Vec<u8> {
@@ -119,7 +145,7 @@ impl Write {
 }
 
 /// The whole value that starts with `head`.
-pub(super) fn read(tree: &sled::Tree, key: &[u8], head: &[u8]) -> Result<Vec<u8>> {
+pub(super) fn read(tree: &sled::Tree, key: &[u8], head: &[u8]) -> Result<Vec<u8>, ReadError> {
     let mut packed = head.to_vec();
     if head.len() == PIECE_BYTES {
         for piece in 0.. {
@@ -129,5 +155,5 @@ pub(super) fn read(tree: &sled::Tree, key: &[u8], head: &[u8]) -> Result<Vec<u8>
     }
     let checked = packed.split_first_chunk().filter(|&(&sum, rest)| sum == checksum(key, rest));
     let value = checked.and_then(|(_, rest)| unpack(rest));
-    value.ok_or_else(|| StoreError::Damaged(format!("the value of {} {BAD_CHECKSUM}", key.escape_ascii())))
+    value.ok_or_else(|| ReadError::BadChecksum(format!("the value of {}", key.escape_ascii())))
 }

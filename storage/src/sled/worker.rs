@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::catching_panics;
 use super::copy::Copying;
 use super::database::Database;
-use super::values::{self, Write};
+use super::values::{ReadError, Write};
 use crate::fence::Owners;
 use crate::{Commit, Fence, Page, Result, Scan, StoreError};
 
@@ -158,12 +158,14 @@ impl Worker {
         self.failure.clone().map_or(Ok(()), Err)
     }
 
-    fn read<T>(&mut self, read: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
+    fn read<T>(&mut self, read: impl FnOnce(&Database) -> Result<T, ReadError>) -> Result<T> {
         self.healthy()?;
-        // A value or page that fails its checksum costs only those who need it. After any other error, all is suspect.
-        catching_panics(|| read(&self.database)).inspect_err(|failure| {
-            self.failure = Some(failure.clone()).filter(|failure| !values::is_bad_checksum(failure))
-        })
+        let read =
+            catching_panics(|| Ok(read(&self.database))).unwrap_or_else(|panic| Err(ReadError::Other(panic)));
+        if let Err(ReadError::Other(failure)) = &read {
+            self.failure = Some(failure.clone());
+        }
+        Ok(read?)
     }
 
     fn add_to_group(&mut self, commit: Packed, reply: Reply<()>) {
