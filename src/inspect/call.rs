@@ -1,4 +1,4 @@
-//! One call's standing and result, folded from its events.
+//! Where one call stands, and its result.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,8 +10,8 @@ use serde_json::Value;
 use super::Need;
 use crate::journal::DecisionRecord;
 use crate::record::{
-    CallId, Content, Event, EventKind, Outcome, Output, PlannedCall, Reason, SettledBy, Timestamp, Usage,
-    Verdict, display_as_json_name, is_default, weight,
+    CallId, Content, Outcome, Output, PlannedCall, Reason, SettledBy, Timestamp, Usage, Verdict,
+    display_as_json_name, is_default, weight,
 };
 
 /// Where a call stands, and its result if it has one.
@@ -113,7 +113,7 @@ impl CallReport {
         weight::of(&self.args) + texts + self.details.as_ref().map_or(0, weight::of)
     }
 
-    pub(crate) fn planned(planned: PlannedCall) -> Self {
+    pub(super) fn planned(planned: PlannedCall) -> Self {
         let PlannedCall { call, id, tool, args } = planned;
         Self {
             call,
@@ -141,46 +141,7 @@ impl CallReport {
         }
     }
 
-    pub(crate) fn apply(&mut self, event: Event) {
-        match event.kind {
-            EventKind::CallPrepared { args: Some(args), .. } => self.args = args,
-            EventKind::ApprovalRequested { repeats, .. } => {
-                (self.state, self.needs, self.repeats) =
-                    (CallState::AwaitingApproval, Some(Need::Approval), repeats);
-            }
-            EventKind::CallDecided { decision, .. } => {
-                self.stop_waiting();
-                self.decisions.push(DecisionRecord { decision, at: event.at });
-            }
-            EventKind::CallStarted { attempt, .. } => {
-                (self.state, self.attempts, self.reason) = (CallState::EffectPending, attempt, None);
-                self.started_at.get_or_insert(event.at);
-                self.subagent_waits = false;
-            }
-            EventKind::CallInterrupted { reason, .. } => self.reason = Some(reason),
-            EventKind::SubagentWaiting { waiting, .. } => self.subagent_waits = waiting,
-            EventKind::UsageRecorded { usage, .. } => self.usage += usage,
-            EventKind::CallHeld { .. } => self.needs = Some(Need::Resolution),
-            EventKind::CallFinished { outcome, reason, settled_by, output, memos, .. } => {
-                (self.state, self.outcome, self.finished_at) =
-                    (CallState::OutcomeReady, Some(outcome), Some(event.at));
-                (self.reason, self.settled_by, self.memos, self.needs) = (reason, settled_by, memos, None);
-                self.show(Arc::unwrap_or_clone(output));
-                self.subagent_waits = false;
-            }
-            EventKind::CallPlaced { .. } => self.state = CallState::Completed,
-            _ => {}
-        }
-    }
-
-    pub(super) fn stop_waiting(&mut self) {
-        (self.needs, self.subagent_waits) = (None, false);
-        if self.state == CallState::AwaitingApproval {
-            self.state = CallState::Planned;
-        }
-    }
-
-    pub(super) fn show(&mut self, mut output: Output) {
+    pub(super) fn set_output(&mut self, mut output: Output) {
         self.text = output.to_text();
         self.text_for_model = output.shown_otherwise().map(|shown| shown.to_text());
         output.content.retain(|part| !matches!(part, Content::Text { .. }));

@@ -3,10 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::CallReport;
+use super::call_fold::CallFold;
 use super::tree::CallTree;
 use crate::error::Result;
 use crate::journal::Journal;
-use crate::record::{CallId, EventKind, LaneName};
+use crate::record::{CallId, Event, EventKind, LaneName};
+
+/// The run of a nested call that has ended is not known here, so each run's approval is taken for its own. That is
+/// harmless: only the call's last stage is shown, and approval is an earlier one.
+fn is_approval_of_a_run(event: &Event) -> bool {
+    matches!(event.kind, EventKind::RunApproved { .. })
+}
 
 /// These calls as of their outcomes, without their nested calls, in the order of their ids. Those that were under
 /// way together are read in one pass, and the events between the others are skipped.
@@ -22,12 +29,18 @@ pub(crate) async fn read_ended_calls(
             events.begin_view();
             while let Some(event) = events.next().await? {
                 let planned = event.kind.planned().iter().filter(|planned| wanted.remove(&planned.call));
-                open.extend(planned.map(|planned| (planned.call, CallReport::planned(planned.clone()))));
+                open.extend(planned.map(|planned| (planned.call, CallFold::new(planned))));
                 if let Some(call) = event.kind.call()
-                    && let Some(mut report) = open.remove(&call)
+                    && let Some(mut fold) = open.remove(&call)
                 {
-                    report.apply(event);
-                    (if report.outcome.is_some() { &mut ended } else { &mut open }).insert(call, report);
+                    fold.apply(event);
+                    if fold.report.outcome.is_some() {
+                        ended.insert(call, fold.report);
+                    } else {
+                        open.insert(call, fold);
+                    }
+                } else if is_approval_of_a_run(&event) {
+                    open.values_mut().for_each(|fold| fold.apply(event.clone()));
                 }
                 if open.is_empty() {
                     break;
@@ -52,7 +65,7 @@ pub(crate) async fn read_call(
     let run = planned.kind.run().or(journal.load(lane).await?.state.call(call).map(|(run, _)| run.id));
     tree.plan(&Vec::from_iter(planned.kind.planned().iter().filter(|planned| planned.call == call).cloned()));
     while let Some(event) = events.next().await? {
-        let is_ours = run.is_some() && event.kind.run() == run;
+        let is_ours = if run.is_some() { event.kind.run() == run } else { is_approval_of_a_run(&event) };
         match event.kind {
             EventKind::BatchEnded { .. } if tree.get(call).is_some_and(|call| call.outcome.is_some()) => {
                 break;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::CallReport;
+use super::call_fold::need_in;
 use crate::error::Result;
 use crate::journal::Journal;
 use crate::machine::state::{LaneState, Phase, Stage};
@@ -188,11 +189,10 @@ pub(crate) fn pending_in(
 ) -> Vec<Pending> {
     let Some(run) = state.current().filter(|run| !run.is_cut_short()) else { return Vec::new() };
     let pending = state.open_calls().filter_map(|(id, call)| {
-        let (needs, since, repeats, reason) = match &call.stage {
-            &Stage::AwaitingApproval { repeats, since, .. } => (Need::Approval, since, repeats, None),
-            Stage::Interrupted(held) if held.awaits_resolution() => {
-                (Need::Resolution, held.at, None, Some(held.reason))
-            }
+        let needs = need_in(&call.stage)?;
+        let (since, repeats, reason) = match &call.stage {
+            &Stage::AwaitingApproval { repeats, since, .. } => (since, repeats, None),
+            Stage::Interrupted(held) => (held.at, None, Some(held.reason)),
             _ => return None,
         };
         let scratch = scratch.get(&id);

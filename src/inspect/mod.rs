@@ -1,6 +1,7 @@
 //! Read-only views of what is stored. Nothing here can start a tool.
 
 mod call;
+mod call_fold;
 mod calls;
 mod lane;
 mod listing;
@@ -22,3 +23,4 @@ pub use self::report::{RunReport, RunStatus};
 pub(crate) use self::report::{find_run, read_run};
 pub(crate) use self::runs::RunReader;
 pub(crate) use self::story::{Passage, Story};
+pub(crate) use self::tree::CallTree;

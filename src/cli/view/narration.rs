@@ -1,24 +1,24 @@
 //! An agent's run as it happens: the model's text on standard output, and the rest on standard error.
 
-use std::collections::HashMap;
-
 use super::{Out, note, runs, text};
 use crate::StoredPart;
 use crate::cli::exit::Failure;
-use crate::{CallId, CallReport, Discard, Event, EventKind, RunId, Source};
+use crate::inspect::CallTree;
+use crate::{Discard, Event, EventKind, RunId, Source};
 
 pub(in crate::cli) struct Narrator<'a> {
     out: &'a Out,
     run: RunId,
     last_seq: u64,
-    calls: HashMap<CallId, CallReport>,
+    /// Of the present batch.
+    calls: CallTree,
     /// The present request has printed text, and whether that ends in mid-line.
     printed: Option<bool>,
 }
 
 impl<'a> Narrator<'a> {
     pub(in crate::cli) fn new(out: &'a Out, run: RunId) -> Self {
-        Self { out, run, last_seq: 0, calls: HashMap::new(), printed: None }
+        Self { out, run, last_seq: 0, calls: CallTree::default(), printed: None }
     }
 
     pub(in crate::cli) fn tell(&mut self, event: &Event) -> Result<(), Failure> {
@@ -64,22 +64,15 @@ impl<'a> Narrator<'a> {
                 note(format_args!("[{source}] {}", text::one_line(text, 200)))
             }
             EventKind::Compacted { .. } => note("[The context was compacted.]"),
-            EventKind::BatchPlanned { calls, .. } => {
-                self.calls = calls
-                    .iter()
-                    .map(|planned| (planned.call, CallReport::planned(planned.clone())))
-                    .collect();
-            }
-            EventKind::NestedPlanned { call, calls, .. } if self.calls.contains_key(call) => {
-                self.calls
-                    .extend(calls.iter().map(|planned| (planned.call, CallReport::planned(planned.clone()))));
-            }
+            kind if kind.call().is_some_and(|call| self.calls.get(call).is_none()) => {}
             kind => {
-                let Some(call) = kind.call().and_then(|call| self.calls.get_mut(&call)) else {
-                    return Ok(());
-                };
-                call.apply(event.clone());
-                if matches!(kind, EventKind::CallFinished { .. }) {
+                if matches!(kind, EventKind::BatchPlanned { .. }) {
+                    self.calls = CallTree::default();
+                }
+                self.calls.apply(event.clone());
+                if let EventKind::CallFinished { call, .. } = kind
+                    && let Some(call) = self.calls.get(*call)
+                {
                     note(format_args!("· {} → {}", runs::use_of_tool(call), runs::standing(call)));
                 }
             }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::{runs, text};
-use crate::{CallId, CallReport, CallState, EventKind, RunId, Update};
+use crate::inspect::CallTree;
+use crate::{CallId, CallState, EventKind, RunId, Update};
 
 const TITLE_WIDTH: usize = 40;
 const OUTPUT_WIDTH: usize = 200;
@@ -18,8 +19,9 @@ pub(in crate::cli) struct Progress<'a> {
     screen: &'a MultiProgress,
     run: RunId,
     last_seq: u64,
-    lines: usize,
-    calls: HashMap<CallId, (CallReport, Option<ProgressBar>)>,
+    /// Of the present batch.
+    calls: CallTree,
+    bars: HashMap<CallId, ProgressBar>,
     /// Counts the calls that have an outcome.
     total: ProgressBar,
     lane: String,
@@ -31,8 +33,8 @@ impl<'a> Progress<'a> {
             screen,
             run,
             last_seq: 0,
-            lines: 0,
-            calls: HashMap::new(),
+            calls: CallTree::default(),
+            bars: HashMap::new(),
             total: ProgressBar::hidden(),
             lane: text::one_line(lane, TITLE_WIDTH),
         }
@@ -44,42 +46,38 @@ impl<'a> Progress<'a> {
             Update::Event(event) if event.seq <= self.last_seq => return,
             Update::Event(event) => event,
             Update::Progress { call, output } => {
-                let bar = self.calls.get(&call).and_then(|(_, bar)| bar.as_ref());
-                let last_line = text::one_line(
-                    output.to_text().trim_end().rsplit(['\n', '\r']).next().unwrap_or_default(),
-                    OUTPUT_WIDTH,
-                );
-                return bar.into_iter().for_each(|bar| bar.set_message(last_line.clone()));
+                if let Some(bar) = self.bars.get(&call) {
+                    let text = output.to_text();
+                    let last_line = text.trim_end().rsplit(['\n', '\r']).next().unwrap_or_default();
+                    bar.set_message(text::one_line(last_line, OUTPUT_WIDTH));
+                }
+                return;
             }
         };
         self.last_seq = event.seq;
+        let call = event.kind.call();
+        if event.kind.run() != Some(self.run) && call.is_none_or(|call| self.calls.get(call).is_none()) {
+            return;
+        }
         match &event.kind {
-            EventKind::BatchPlanned { run, calls, .. } if *run == self.run => {
-                self.calls = calls
-                    .iter()
-                    .map(|planned| (planned.call, (CallReport::planned(planned.clone()), None)))
-                    .collect();
+            EventKind::BatchPlanned { calls, .. } => {
+                self.calls = CallTree::default();
                 let total = ProgressBar::new(calls.len() as u64)
                     .with_style(style("{prefix}: {pos} of {len} calls done  {wide_msg}"));
                 self.total = self.screen.add(total.with_prefix(self.lane.clone()));
                 self.total.tick();
             }
-            EventKind::NestedPlanned { call, calls, .. } if self.calls.contains_key(call) => {
-                self.calls.extend(
-                    calls.iter().map(|planned| (planned.call, (CallReport::planned(planned.clone()), None))),
-                );
-                self.total.inc_length(calls.len() as u64);
-            }
+            EventKind::NestedPlanned { calls, .. } => self.total.inc_length(calls.len() as u64),
             // Between batches the screen is the model's.
-            EventKind::BatchEnded { run, .. } if *run == self.run => {
+            EventKind::BatchEnded { .. } => {
                 self.total.finish_and_clear();
                 self.screen.remove(&self.total);
             }
             _ => {}
         }
-        let Some((call, bar)) = event.kind.call().and_then(|call| self.calls.get_mut(&call)) else { return };
         let finished = matches!(event.kind, EventKind::CallFinished { .. });
-        call.apply(event);
+        self.calls.apply(event);
+        let Some(call) = call.and_then(|call| self.calls.get(call)) else { return };
         if finished {
             self.total.inc(1);
             self.total.set_message(text::one_line(
@@ -89,10 +87,9 @@ impl<'a> Progress<'a> {
         }
         if call.state == CallState::EffectPending
             && call.needs.is_none()
-            && (bar.is_some() || self.lines < MOST_LINES)
+            && (self.bars.contains_key(&call.call) || self.bars.len() < MOST_LINES)
         {
-            self.lines += usize::from(bar.is_none());
-            let bar = bar.get_or_insert_with(|| {
+            let bar = self.bars.entry(call.call).or_insert_with(|| {
                 let bar = ProgressBar::new_spinner()
                     .with_style(style("{spinner} {prefix} {elapsed:>3}  {wide_msg}"));
                 let bar = self.screen.insert_before(
@@ -103,8 +100,7 @@ impl<'a> Progress<'a> {
                 bar
             });
             bar.set_message(call.reason.map(|reason| format!("interrupted ({reason})")).unwrap_or_default());
-        } else if let Some(bar) = bar.take() {
-            self.lines -= 1;
+        } else if let Some(bar) = self.bars.remove(&call.call) {
             bar.finish_and_clear();
             self.screen.remove(&bar);
         }

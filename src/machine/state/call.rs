@@ -109,7 +109,7 @@ impl Interruption {
 }
 
 impl Call {
-    pub(super) fn new(planned: &PlannedCall, parent: Option<(CallId, u32)>) -> Self {
+    pub(crate) fn new(planned: &PlannedCall, parent: Option<(CallId, u32)>) -> Self {
         Self {
             parent,
             repeat_approved_of: None,
@@ -185,7 +185,7 @@ impl Call {
         }
     }
 
-    pub(super) fn waive_approval(&mut self) {
+    pub(crate) fn waive_approval(&mut self) {
         if matches!(self.stage, Stage::AwaitingApproval { repeats: None, .. }) {
             self.stage = Stage::Planned;
         }
@@ -195,7 +195,7 @@ impl Call {
         self.recovered |= self.attempts > 0 || self.is_finished();
     }
 
-    pub(super) fn apply(&mut self, event: &Event) -> Result<(), Misfit> {
+    pub(crate) fn apply(&mut self, event: &Event) -> Result<(), Misfit> {
         match (&mut self.stage, &event.kind) {
             (Stage::Planned, EventKind::CallPrepared { args, .. }) if !self.prepared => {
                 self.prepared = true;
