@@ -48,6 +48,8 @@ mod batch;
 #[doc(hidden)]
 pub mod cli;
 mod clock;
+#[cfg(feature = "cli")]
+mod config;
 mod debug;
 mod error;
 #[cfg(all(any(test, fuzzing), feature = "providers"))]
@@ -55,6 +57,8 @@ mod error;
 pub mod fuzzing;
 #[cfg(feature = "tools")]
 mod home;
+#[cfg(feature = "cli")]
+mod host;
 mod inspect;
 mod journal;
 mod limits;
@@ -67,9 +71,17 @@ mod record;
 mod runtime;
 #[cfg(feature = "cli")]
 mod server;
+#[cfg(feature = "cli")]
+mod service;
 mod shortage;
+#[cfg(feature = "cli")]
+mod slots;
+#[cfg(feature = "cli")]
+mod socket;
 mod strict_json;
 mod sync;
+#[cfg(feature = "cli")]
+mod text_file;
 mod tool;
 
 /// For implementing [`Tool`], [`Model`](model::Model) and the other traits that have async methods.

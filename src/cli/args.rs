@@ -6,10 +6,10 @@ use std::time::Duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
-use super::config::Span;
+use crate::config::Span;
 use crate::{Capability, Outcome, Timestamp};
 
-pub(super) const DEFAULT_STORE: &str = ".relane";
+pub(crate) const DEFAULT_STORE: &str = ".relane";
 
 const EXIT_STATUS: &str = "\
 Exit status:
@@ -20,32 +20,32 @@ Exit status:
 /// Runs AI agents' tool calls so that a crash never repeats an unsafe one.
 #[derive(Debug, Parser)]
 #[command(name = "relane", version, after_help = EXIT_STATUS)]
-pub(super) struct Cli {
+pub(crate) struct Cli {
     #[command(subcommand)]
-    pub(super) command: Command,
+    pub(crate) command: Command,
     #[command(flatten)]
-    pub(super) global: Global,
+    pub(crate) global: Global,
 }
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Global options")]
-pub(super) struct Global {
+pub(crate) struct Global {
     /// The store's folder, or a postgres:// URL
     #[arg(long, global = true, value_name = "DIR|URL", env = "RELANE_STORE", hide_env_values = true, default_value = DEFAULT_STORE)]
-    pub(super) store: PathBuf,
+    pub(crate) store: PathBuf,
     /// Use the daemon at this address, with the token in RELANE_TOKEN
     #[arg(long, global = true, env = "RELANE_URL", hide_env_values = true)]
-    pub(super) url: Option<String>,
+    pub(crate) url: Option<String>,
     /// The settings [default: relane.toml, if it exists]
     #[arg(long, global = true, value_name = "FILE")]
-    pub(super) config: Option<PathBuf>,
+    pub(crate) config: Option<PathBuf>,
     /// Print only JSON, one object a line
     #[arg(long, global = true)]
-    pub(super) json: bool,
+    pub(crate) json: bool,
 }
 
 #[derive(Debug, Subcommand)]
-pub(super) enum Command {
+pub(crate) enum Command {
     /// Execute a batch of tool calls
     Run(Run),
     /// Run the agent on a prompt
@@ -223,108 +223,108 @@ pub(super) enum Command {
 }
 
 #[derive(Debug, Args)]
-pub(super) struct Run {
+pub(crate) struct Run {
     /// A batch, or an OpenAI or Anthropic response, as JSON; - reads standard input
-    pub(super) file: PathBuf,
+    pub(crate) file: PathBuf,
     #[command(flatten)]
-    pub(super) submitting: Submitting,
+    pub(crate) submitting: Submitting,
 }
 
 #[derive(Debug, Args)]
-pub(super) struct Ask {
+pub(crate) struct Ask {
     /// What to ask; - reads standard input
-    pub(super) prompt: String,
+    pub(crate) prompt: String,
     /// Which of the settings' agents
     #[arg(long, default_value = "default")]
-    pub(super) agent: String,
+    pub(crate) agent: String,
     /// Give it to the agent that is at work in the lane, in place of queueing a run
     #[arg(long)]
-    pub(super) steer: bool,
+    pub(crate) steer: bool,
     #[command(flatten)]
-    pub(super) submitting: Submitting,
+    pub(crate) submitting: Submitting,
 }
 
 #[derive(Debug, Args)]
-pub(super) struct Submitting {
+pub(crate) struct Submitting {
     /// The lane to run it in
     #[arg(long, default_value = "main")]
-    pub(super) lane: String,
+    pub(crate) lane: String,
     /// An idempotency key: the same one again in this lane attaches to that run
     #[arg(long, value_name = "KEY")]
-    pub(super) id: Option<String>,
+    pub(crate) id: Option<String>,
     /// Approve the run's calls, except repeats of unknown ones
     #[arg(long, short)]
-    pub(super) yes: bool,
+    pub(crate) yes: bool,
     /// Narrow what the run may do
     #[arg(long, value_parser = capability(), default_value = "full")]
-    pub(super) capability: Capability,
+    pub(crate) capability: Capability,
 }
 
 #[derive(Debug, Clone, Copy, Args, serde::Serialize)]
-pub(super) struct Bench {
+pub(crate) struct Bench {
     /// How many agents work at once
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=100_000))]
-    pub(super) lanes: u32,
+    pub(crate) lanes: u32,
     /// How many batches each one's model asks for
     #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..=10_000_000))]
-    pub(super) turns: u32,
+    pub(crate) turns: u32,
     /// How many calls a batch has
     #[arg(long, default_value_t = 8, value_parser = value_parser!(u32).range(1..=10_000))]
-    pub(super) width: u32,
+    pub(crate) width: u32,
     /// How long each result is
     #[arg(long, value_name = "BYTES", default_value_t = 1024, value_parser = value_parser!(u32).range(1..=1 << 20))]
-    pub(super) result_bytes: u32,
+    pub(crate) result_bytes: u32,
     /// Compact each transcript once it has this many messages
     #[arg(long, value_name = "MESSAGES", value_parser = value_parser!(u32).range(8..))]
-    pub(super) compact_at: Option<u32>,
+    pub(crate) compact_at: Option<u32>,
 }
 
 #[derive(Debug, Args)]
-pub(super) struct Show {
+pub(crate) struct Show {
     /// A lane, or a call's id or enough of its start [default: every lane's calls]
     #[arg(value_name = "LANE|CALL")]
-    pub(super) subject: Option<String>,
+    pub(crate) subject: Option<String>,
     #[command(flatten)]
-    pub(super) filter: Filter,
+    pub(crate) filter: Filter,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Args, serde::Serialize, serde::Deserialize)]
-pub(super) struct Filter {
+pub(crate) struct Filter {
     /// Only calls of this tool
     #[arg(long)]
-    pub(super) tool: Option<String>,
+    pub(crate) tool: Option<String>,
     /// Only calls with this outcome
     #[arg(long, value_parser = outcome())]
-    pub(super) outcome: Option<Outcome>,
+    pub(crate) outcome: Option<Outcome>,
     /// Only calls that were planned since this time, such as 2h or 2026-01-31T03:00:00Z
     #[arg(long, value_name = "TIME", value_parser = time)]
-    pub(super) since: Option<Timestamp>,
+    pub(crate) since: Option<Timestamp>,
     /// Only calls that were planned by this time
     #[arg(long, value_name = "TIME", value_parser = time)]
-    pub(super) until: Option<Timestamp>,
+    pub(crate) until: Option<Timestamp>,
 }
 
 #[derive(Debug, Args)]
-pub(super) struct Deciding {
+pub(crate) struct Deciding {
     /// The call's id, or enough of its start
-    pub(super) call: String,
+    pub(crate) call: String,
     /// Needed only if the call waits in a lane and in its copy
     #[arg(long)]
-    pub(super) lane: Option<String>,
+    pub(crate) lane: Option<String>,
     /// Who decides [default: your user name]
     #[arg(long, value_name = "NAME")]
-    pub(super) by: Option<String>,
+    pub(crate) by: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
-pub(super) enum Resolution {
+pub(crate) enum Resolution {
     Succeeded,
     Failed,
     Retry,
 }
 
 #[derive(Debug, Subcommand)]
-pub(super) enum Memo {
+pub(crate) enum Memo {
     /// Print a memo, or exit with 1 if there is none
     Get { name: String },
     /// Store a memo

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{CallReport, Error, Outcome, Rejection, RunReport, RunStatus, Verdict};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Exit {
+pub(crate) enum Exit {
     Ok = 0,
     Failed = 1,
     BadInput = 2,
@@ -20,7 +20,7 @@ pub(super) enum Exit {
 }
 
 impl Exit {
-    pub(super) fn of(run: &RunReport) -> Self {
+    pub(crate) fn of(run: &RunReport) -> Self {
         let succeeded = |call: &CallReport| {
             let vouched_for =
                 call.decisions.iter().any(|record| record.decision.verdict == Verdict::Succeeded);
@@ -39,7 +39,7 @@ impl Exit {
     }
 
     /// Of two runs' statuses, the one that most needs attention.
-    pub(super) fn or_worse(self, other: Self) -> Self {
+    pub(crate) fn or_worse(self, other: Self) -> Self {
         [Self::Waiting, Self::Unknown, Self::Failed]
             .into_iter()
             .find(|exit| [self, other].contains(exit))
@@ -48,18 +48,18 @@ impl Exit {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Failure {
-    pub(super) exit: Exit,
-    pub(super) message: String,
+pub(crate) struct Failure {
+    pub(crate) exit: Exit,
+    pub(crate) message: String,
 }
 
 impl Failure {
-    pub(super) fn new(exit: Exit, message: impl Display) -> Self {
+    pub(crate) fn new(exit: Exit, message: impl Display) -> Self {
         Self { exit, message: message.to_string() }
     }
 
     /// `place` is a file, perhaps with a line.
-    pub(super) fn bad_input(place: impl Display, cause: impl Display) -> Self {
+    pub(crate) fn bad_input(place: impl Display, cause: impl Display) -> Self {
         Self::new(Exit::BadInput, format_args!("{place}: {cause}"))
     }
 }

@@ -5,22 +5,12 @@
 //! owner, and its executor finds the node that has a lane.
 
 mod allocator;
-mod args;
-mod commands;
-mod config;
-mod environment;
-mod exit;
+pub(crate) mod args;
+pub(crate) mod commands;
+pub(crate) mod exit;
 mod init_process;
-mod input;
-mod owner;
-mod place;
-mod protocol;
-mod session;
-mod signals;
-mod token;
-mod tunnel;
-mod user;
-mod view;
+pub(crate) mod owner;
+pub(crate) mod view;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -33,6 +23,7 @@ use tracing_subscriber::prelude::*;
 
 use self::args::{Cli, Command};
 use self::exit::{Exit, Failure};
+use crate::host::location;
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
@@ -74,7 +65,7 @@ fn log_sleds_panics() {
 
 fn without_urls(mut error: clap::Error) -> clap::Error {
     for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand] {
-        if error.get(kind).is_some_and(|quoted| place::may_hold_password(&quoted.to_string())) {
+        if error.get(kind).is_some_and(|quoted| location::may_hold_password(&quoted.to_string())) {
             error.insert(kind, ContextValue::String("(a URL)".into()));
             error.remove(ContextKind::Suggested);
         }

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::slots::{SILENCE, Slot, Slots};
+use crate::slots::{SILENCE, Slot, Slots};
 
 /// What a connection may hold of a request's head, or of an answer that its client does not read.
 const BUFFER_BYTES: usize = 64 << 10;

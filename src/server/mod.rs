@@ -7,8 +7,8 @@ mod desk;
 mod page;
 mod problem;
 mod routes;
-mod slots;
 mod streams;
+pub(crate) mod tunnel;
 mod usage;
 
 use std::sync::Arc;
@@ -29,8 +29,8 @@ pub(crate) use self::access::{Caller, Role, Tokens, check_account};
 pub(crate) use self::connections::serve;
 pub(crate) use self::desk::Desk;
 pub(crate) use self::problem::Problem;
-pub(crate) use self::slots::{Slot, Slots};
 pub(crate) use self::usage::Spending;
+pub(crate) use crate::slots::{Slot, Slots};
 use crate::{Relane, limits};
 
 /// The longest that a client may pause in the middle of a body.

@@ -6,9 +6,9 @@ use super::show::complete;
 use super::{Ended, passively};
 use crate::cli::args::{Deciding, Global, Resolution};
 use crate::cli::exit::Failure;
-use crate::cli::protocol::{Item, Request};
-use crate::cli::session::Session;
 use crate::cli::view::{self, Out};
+use crate::host::client::Session;
+use crate::socket::{Item, Request};
 use crate::{Decision, LaneStatus, RunId, Verdict};
 
 impl From<Resolution> for Verdict {

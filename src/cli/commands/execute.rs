@@ -9,16 +9,16 @@ use tokio::time::{sleep, timeout};
 use super::Ended;
 use super::follow::{Follower, print_run};
 use crate::cli::args::{Ask, Global, Run, Submitting};
-use crate::cli::config::Config;
 use crate::cli::exit::{Exit, Failure};
-use crate::cli::input;
-use crate::cli::protocol::{Item, Request, Work};
-use crate::cli::session::Session;
-use crate::cli::signals::Signals;
 use crate::cli::view::prompt::Keyboard;
 use crate::cli::view::{self, Out};
+use crate::config::Config;
 use crate::error::check_name;
+use crate::host::client::Session;
+use crate::host::signals::Signals;
 use crate::record::LaneName;
+use crate::socket::{Item, Request, Work};
+use crate::text_file;
 use crate::{Batch, Prompt, limits};
 
 /// How long running calls may go on after a signal that is no cancel.
@@ -32,8 +32,8 @@ pub(super) async fn run(global: &Global, out: &Out, run: Run) -> Ended {
     let key = key_for(&submitting)?;
     let Submitting { lane, yes, capability, .. } = submitting;
     let session = open(global)?;
-    let batch = input::read_text(&file, limits::REQUEST_BYTES >> 20)?;
-    Batch::from_json(&batch).map_err(|rejection| Failure::bad_input(input::name_of(&file), rejection))?;
+    let batch = text_file::read_text(&file, limits::REQUEST_BYTES >> 20)?;
+    Batch::from_json(&batch).map_err(|rejection| Failure::bad_input(text_file::name_of(&file), rejection))?;
     let work = Work::Submit { lane, batch, key, preapproved: yes, capability };
     execute(&session, out, work, Keyboard::find(file == Path::new("-"))).await
 }
@@ -49,7 +49,7 @@ pub(super) async fn ask(global: &Global, out: &Out, ask: Ask) -> Ended {
         config.check_agent(&agent)?;
     }
     let text =
-        if from_stdin { input::read_text(Path::new("-"), limits::PROMPT_BYTES >> 20)? } else { prompt };
+        if from_stdin { text_file::read_text(Path::new("-"), limits::PROMPT_BYTES >> 20)? } else { prompt };
     let prompt = Prompt::new(text).with_agent(agent).with_capability(submitting.capability);
     let prompt = if submitting.yes { prompt.preapproved() } else { prompt };
     let prompt = if steer { prompt.steering() } else { prompt };

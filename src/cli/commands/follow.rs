@@ -10,12 +10,12 @@ use tokio::sync::Mutex;
 
 use super::{Ended, decide, look};
 use crate::cli::exit::{Exit, Failure};
-use crate::cli::protocol::{Item, Request, Work};
-use crate::cli::session::Session;
 use crate::cli::view::narration::Narrator;
 use crate::cli::view::progress::Progress;
 use crate::cli::view::prompt::{Choice, Keyboard};
 use crate::cli::view::{self, Out};
+use crate::host::client::Session;
+use crate::socket::{Item, Request, Work};
 use crate::{
     CallId, CallReport, Decision, Event, EventKind, Need, RunId, RunReport, RunStatus, Update, Verdict,
 };

@@ -6,15 +6,15 @@ use serde_json::{Value, json};
 
 use super::{Ended, passively};
 use crate::cli::args::Global;
-use crate::cli::config::Config;
 use crate::cli::exit::{Exit, Failure};
-use crate::cli::input;
-use crate::cli::protocol::{Inspection, Item, Request};
-use crate::cli::session::Session;
 use crate::cli::view::timeline::Timeline;
 use crate::cli::view::{self, Out};
+use crate::config::Config;
+use crate::host::client::Session;
 use crate::inspect::Recorder;
 use crate::journal::{Line, parse_export};
+use crate::socket::{Inspection, Item, Request};
+use crate::text_file;
 use crate::{LaneStatus, limits};
 
 pub(super) async fn replay(
@@ -96,8 +96,8 @@ pub(super) async fn scenario(session: &Session, out: &Out, lane: String) -> Resu
 }
 
 pub(super) async fn import(global: &Global, out: &Out, file: &Path, to: Option<String>) -> Ended {
-    let text = input::read_text(file, limits::COPY_BYTES.min(crate::memory::for_one() / 2) >> 20)?;
-    parse_export(&text).map_err(|rejection| Failure::bad_input(input::name_of(file), rejection))?;
+    let text = text_file::read_text(file, limits::COPY_BYTES.min(crate::memory::for_one() / 2) >> 20)?;
+    parse_export(&text).map_err(|rejection| Failure::bad_input(text_file::name_of(file), rejection))?;
     let session = Session::new(global, None)?;
     let imported = create(&session, out, Request::Import { text, to }).await;
     session.close(std::time::Duration::MAX).await;

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use crate::cli::exit::Failure;
-use crate::cli::protocol::{Inspection, Item, Request};
-use crate::cli::session::Session;
 use crate::cli::view::{self, Out};
+use crate::host::client::Session;
+use crate::socket::{Inspection, Item, Request};
 use crate::{Pending, Update};
 
 pub(super) async fn lanes(session: &Session, out: &Out) -> Result<(), Failure> {

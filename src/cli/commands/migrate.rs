@@ -10,9 +10,9 @@ use super::Ended;
 use crate::Error;
 use crate::cli::args::Global;
 use crate::cli::exit::{Exit, Failure};
-use crate::cli::place::{self, Place};
-use crate::cli::signals::Signals;
 use crate::cli::view::{self, Out};
+use crate::host::location::{self, Place};
+use crate::host::signals::Signals;
 use crate::journal::{Journal, Migrated};
 
 pub(super) async fn migrate(global: &Global, out: &Out, to: &Path) -> Ended {
@@ -21,7 +21,7 @@ pub(super) async fn migrate(global: &Global, out: &Out, to: &Path) -> Ended {
     };
     let source = match Place::parse("--store", &global.store)? {
         Place::Folder(folder) if global.url.is_none() && SledStore::exists(&folder) => {
-            crate::cli::user::become_its_user(&folder)?;
+            crate::host::user::become_its_user(&folder)?;
             SledStore::open(folder)
         }
         other => {
@@ -34,7 +34,7 @@ pub(super) async fn migrate(global: &Global, out: &Out, to: &Path) -> Ended {
         other => Error::from(other).into(),
     })?;
     let (to, mut signals) = (options.to_string(), Signals::listen()?);
-    let target = Arc::new(place::connect(*options).await.map_err(Error::from)?);
+    let target = Arc::new(location::connect(*options).await.map_err(Error::from)?);
     let migrating = async {
         let source = Journal::open_sealed(Arc::new(source)).await?;
         source.migrate(&Journal::open_sealed(target.clone()).await?, to.clone()).await

@@ -4,25 +4,24 @@ mod demo;
 mod execute;
 mod follow;
 mod history;
-mod inside;
 mod look;
 mod migrate;
 mod operate;
-mod serve;
 mod setup;
 mod show;
+mod step_memo;
 mod verify;
 
 use std::time::Duration;
 
 use super::args::{Cli, Command, Global};
 use super::exit::{Exit, Failure};
-use super::protocol::Request;
-use super::session::Session;
 use super::view::{self, Out};
 use crate::Verdict;
+use crate::host::client::Session;
+use crate::socket::Request;
 
-type Ended = Result<Exit, Failure>;
+pub(crate) type Ended = Result<Exit, Failure>;
 
 pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
     let (global, out) = (&global, &Out::new(&global));
@@ -73,7 +72,7 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
         Command::Stop { lane, run } => {
             passively(global, async |session| decide::end_run(session, out, lane, run, false).await).await
         }
-        Command::Serve { listen } => serve::serve(global, out, listen).await,
+        Command::Serve { listen } => crate::host::daemon::serve(global, out, listen).await,
         Command::Release { lane } => {
             passively(global, async |session| decide::release(session, out, lane).await).await
         }
@@ -89,9 +88,9 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
         Command::Demo => demo::demo(out).await,
         Command::Bench(shape) => bench::bench(global, out, shape).await,
         Command::Step { name, idempotent, command } => {
-            inside::step(global, out, name, idempotent, &command).await
+            step_memo::step(global, out, name, idempotent, &command).await
         }
-        Command::Memo(memo) => inside::memo(global, out, memo).await,
+        Command::Memo(memo) => step_memo::memo(global, out, memo).await,
     }
 }
 

@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use super::{Ended, decide, passively};
 use crate::cli::args::Global;
-use crate::cli::config::Config;
 use crate::cli::exit::Failure;
-use crate::cli::protocol::{Item, Operation, Request};
 use crate::cli::view::{self, Out};
+use crate::config::Config;
+use crate::socket::{Item, Operation, Request};
 
 pub(super) async fn usage(global: &Global, out: &Out, lane: Option<String>) -> Ended {
     passively(global, async |session| {

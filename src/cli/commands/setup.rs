@@ -11,12 +11,12 @@ use serde_json::{Value, json};
 use super::Ended;
 use crate::Capability;
 use crate::cli::args::{Cli, Global};
-use crate::cli::config::{Config, DEFAULT_FILE, STARTER};
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::owner::{Credentials, Home};
-use crate::cli::protocol::{Item, Request};
-use crate::cli::session::Session;
 use crate::cli::view::{self, Out};
+use crate::config::{Config, DEFAULT_FILE, STARTER};
+use crate::host::client::Session;
+use crate::socket::{Item, Request};
 
 const STARTER_BATCH: &str = include_str!("../../../fixtures/init/batch.json");
 

@@ -4,9 +4,9 @@ use serde_json::json;
 
 use crate::cli::args::{Filter, Show};
 use crate::cli::exit::{Exit, Failure};
-use crate::cli::protocol::{Inspection, Item, Request};
-use crate::cli::session::Session;
 use crate::cli::view::{self, Out};
+use crate::host::client::Session;
+use crate::socket::{Inspection, Item, Request};
 use crate::{CallReport, LaneStatus, LaneSummary};
 
 pub(super) async fn show(

@@ -11,11 +11,11 @@ use super::Ended;
 use crate::Error;
 use crate::cli::args::Global;
 use crate::cli::exit::{Exit, Failure};
-use crate::cli::place::Place;
-use crate::cli::protocol::{Inspection, Item, Request};
-use crate::cli::session::Session;
 use crate::cli::view::{self, Out};
+use crate::host::client::Session;
+use crate::host::location::Place;
 use crate::journal::{Journal, Salvaged};
+use crate::socket::{Inspection, Item, Request};
 
 pub(super) async fn verify(global: &Global, out: &Out) -> Ended {
     let verified = super::passively(global, async |session| check(session, out).await).await;
@@ -80,7 +80,7 @@ async fn copy_what_is_left(global: &Global, out: &Out, folder: &Path) -> Ended {
         return Err(Failure::bad_input(folder.display(), "it exists; name a new folder"));
     }
     let failed = |error: io::Error| Failure::new(Exit::Store, format_args!("{}: {error}", folder.display()));
-    crate::cli::user::become_its_user(&global.store)?;
+    crate::host::user::become_its_user(&global.store)?;
     // The new store gets its name only once all of its lanes are in it.
     let work = tempfile::Builder::new()
         .prefix(".relane-salvage-")

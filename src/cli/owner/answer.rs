@@ -9,9 +9,9 @@ use tokio::time::timeout;
 
 use super::{Owner, Standing};
 use crate::cli::exit::Failure;
-use crate::cli::protocol::{Connection, Item, Reply, Request};
 use crate::cli::view;
 use crate::server::{Desk, Slot};
+use crate::socket::{Connection, Item, Reply, Request};
 use crate::{Error, Lane, Rejection, RunReport, Update};
 
 const LANES_PER_PAGE: usize = 500;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use relane_storage::{PostgresStore, SledStore, Store, StoreError};
 
-use super::home::{self, Home};
+use crate::host::files::{self, Home};
 
 #[derive(Clone)]
 pub(super) enum Backend {
@@ -20,7 +20,7 @@ impl Backend {
         let opening = tokio::task::spawn_blocking(|| SledStore::open(path));
         let store = opening.await.map_err(io::Error::other).map_err(failed_on(folder))??;
         if is_new {
-            home::keep_from_git(folder).map_err(failed_on(folder))?;
+            files::keep_from_git(folder).map_err(failed_on(folder))?;
         }
         Ok((Self::Sled(Arc::new(store)), Home::of_store(&folder.canonicalize().map_err(failed_on(folder))?)))
     }

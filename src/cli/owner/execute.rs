@@ -3,8 +3,8 @@
 use super::Standing;
 use super::answer::{Answer, Stop};
 use crate::cli::exit::{Exit, Failure};
-use crate::cli::protocol::{Item, Settings, Work};
 use crate::journal::Lanes;
+use crate::socket::{Item, Settings, Work};
 use crate::{Batch, Error, Lane, LaneStatus, Rejection, RunId, RunReport, Update};
 
 impl Answer<'_> {

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 
 use super::answer::{Answer, Stop};
 use crate::cli::args::Filter;
-use crate::cli::protocol::{Inspection, Item};
 use crate::inspect::{self, Passage, Story};
 use crate::journal::{Lanes, Line, Verified, parse_export};
 use crate::policy::AGENT;
 use crate::record::LaneName;
+use crate::socket::{Inspection, Item};
 use crate::{CallReport, Lane, Rejection};
 
 impl Filter {

@@ -2,10 +2,8 @@
 
 mod answer;
 mod backend;
-mod credentials;
 mod execute;
 mod history;
-mod home;
 mod operate;
 
 use std::fs::{self, File, Permissions};
@@ -21,21 +19,21 @@ use tokio::net::UnixListener;
 use tokio_util::sync::CancellationToken;
 
 use self::backend::{Backend, failed_on};
-pub(super) use self::credentials::{CREDENTIAL_VARIABLE, Credentials};
-pub(super) use self::home::{Home, OWN_FOLDERS};
-use super::config::Config;
-use super::place::{self, Place};
-use super::protocol::{self, Connection, Introduction};
-use super::user;
+use crate::config::Config;
+pub(crate) use crate::host::files::{Home, OWN_FOLDERS};
+use crate::host::location::{self, Place};
+use crate::host::user;
 use crate::runtime::Role;
 use crate::server::{Caller, Desk, Slot, Slots};
+pub(crate) use crate::service::credentials::{CREDENTIAL_VARIABLE, Credentials};
+use crate::socket::{self, Connection, Introduction};
 use crate::{Relane, Result};
 
 #[derive(Clone)]
-pub(super) struct Owner(Arc<Inner>);
+pub(crate) struct Owner(Arc<Inner>);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(crate) enum Standing {
     /// It gives the store up to a daemon, and runs tools only for commands with its own settings.
     Command,
     /// It keeps the store, and its settings count.
@@ -80,7 +78,7 @@ impl Inner {
 }
 
 impl Owner {
-    pub(super) async fn open(place: &Place, config: Option<Arc<Config>>, standing: Standing) -> Result<Self> {
+    pub(crate) async fn open(place: &Place, config: Option<Arc<Config>>, standing: Standing) -> Result<Self> {
         let (backend, home) = match place {
             Place::Folder(folder) => {
                 user::check_is_ours(folder)?;
@@ -89,7 +87,7 @@ impl Owner {
             Place::Database(options) => {
                 let lease = config.as_ref().and_then(|config| config.lease());
                 let options = lease.into_iter().fold(*options.clone(), PostgresOptions::with_lease);
-                (Backend::Postgres(Arc::new(place::connect(options).await?)), None)
+                (Backend::Postgres(Arc::new(location::connect(options).await?)), None)
             }
         };
         let opened = Self::open_on(place, backend.clone(), home, config, standing).await;
@@ -116,7 +114,7 @@ impl Owner {
         }
         if let Some(Home { folder, .. }) = home.as_ref().filter(|_| standing == Standing::Daemon) {
             // Before the tools are made, which are then kept from it.
-            super::token::of_daemon(folder).map_err(failed_on(folder))?;
+            crate::host::token::of_daemon(folder).map_err(failed_on(folder))?;
         }
         let credentials = Credentials::default();
         let builder = match tools.zip(home.as_ref()) {
@@ -130,27 +128,27 @@ impl Owner {
             Inner { standing, backend: Some(backend), home, credentials, ..Inner::new(relane, config) };
         let owner = Self(Arc::new(inner));
         if let Some(Home { socket_folder, .. }) = &owner.0.home {
-            owner.listen(socket_folder).map_err(failed_on(&socket_folder.join(protocol::SOCKET)))?;
+            owner.listen(socket_folder).map_err(failed_on(&socket_folder.join(socket::SOCKET)))?;
         }
         Ok(owner)
     }
 
     /// Answers as an empty store would, so that looking creates nothing.
-    pub(super) async fn of_nothing(config: Option<Arc<Config>>) -> Result<Self> {
+    pub(crate) async fn of_nothing(config: Option<Arc<Config>>) -> Result<Self> {
         Ok(Self(Arc::new(Inner::new(Relane::builder().open_store(MemoryStore::new()).await?, config))))
     }
 
-    pub(super) fn relane(&self) -> &Relane {
+    pub(crate) fn relane(&self) -> &Relane {
         &self.0.relane
     }
 
     fn listen(&self, folder: &Path) -> io::Result<()> {
-        let path = folder.join(protocol::SOCKET);
+        let path = folder.join(socket::SOCKET);
         // We hold the store's lock, so one that is there was left by a process that died.
         if path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket()) {
             fs::remove_file(&path)?;
         }
-        let listener = UnixListener::bind(protocol::socket_in(&File::open(folder)?))?;
+        let listener = UnixListener::bind(socket::socket_in(&File::open(folder)?))?;
         fs::set_permissions(&path, Permissions::from_mode(0o600))?;
         self.0.has_socket.store(true, Ordering::Relaxed);
         let owner = self.clone();
@@ -182,12 +180,12 @@ impl Owner {
         Desk::new(self.0.relane.clone(), Caller::LOCAL)
     }
 
-    pub(super) fn serve(&self, connection: Connection, desk: Desk, slot: Option<Arc<Slot>>) {
+    pub(crate) fn serve(&self, connection: Connection, desk: Desk, slot: Option<Arc<Slot>>) {
         tokio::spawn(answer::serve(self.clone(), connection, desk, slot));
     }
 
     /// A connection for this process's own command. It takes no descriptor.
-    pub(super) fn connect(&self) -> Connection {
+    pub(crate) fn connect(&self) -> Connection {
         let (ours, theirs) = tokio::io::duplex(64 << 10);
         self.serve(Connection::new(theirs), self.local_desk(), None);
         Connection::new(ours)
@@ -204,21 +202,21 @@ impl Owner {
     }
 
     /// Until this, a daemon keeps commands that would start tools waiting.
-    pub(super) fn admit_work(&self) {
+    pub(crate) fn admit_work(&self) {
         self.0.restored.cancel();
     }
 
-    pub(super) fn is_busy(&self) -> bool {
+    pub(crate) fn is_busy(&self) -> bool {
         self.0.relane.is_busy()
     }
 
     /// Whether a command should look for an owner afresh.
-    pub(super) fn has_yielded(&self) -> bool {
+    pub(crate) fn has_yielded(&self) -> bool {
         self.0.yielded.is_cancelled()
     }
 
     /// The socket stays up while calls drain, since they may need it for their memos.
-    pub(super) async fn close(&self, grace: Duration) {
+    pub(crate) async fn close(&self, grace: Duration) {
         self.0.relane.drain(grace).await;
         // Removed while the store is still ours, or it could be the next owner's.
         self.0

@@ -9,8 +9,8 @@ use relane_storage::{Store, StoreError};
 use serde_json::{Value, json};
 
 use super::{Backend, Owner};
-use crate::cli::protocol::Operation;
 use crate::server::Desk;
+use crate::socket::Operation;
 use crate::{CallId, Error, Pruned, Rejection, Relane, Result, Retention};
 
 impl Owner {
@@ -52,7 +52,7 @@ impl Owner {
 
     /// Keeps the metric of the store's size, until the store serves nothing any more. Only a failed commit stops
     /// the executor, and a store that has failed otherwise lets no lane get as far as one.
-    pub(in crate::cli) async fn watch_store(&self) -> Error {
+    pub(crate) async fn watch_store(&self) -> Error {
         let Ok(backend) = self.backend() else { return std::future::pending().await };
         loop {
             if let Ok(bytes) = backend.bytes().await {
@@ -68,7 +68,7 @@ impl Owner {
     }
 
     /// Also removes the output files of the calls that are gone.
-    pub(in crate::cli) async fn prune(&self, retention: Retention) -> Result<Pruned> {
+    pub(crate) async fn prune(&self, retention: Retention) -> Result<Pruned> {
         let pruned = self.0.relane.prune(retention).await?;
         let files = self.0.home.as_ref().and_then(|home| fs::read_dir(home.output()).ok());
         for file in files.into_iter().flatten().flatten().map(|entry| entry.path()) {

@@ -1,14 +1,14 @@
 //! What people and scripts see. All output goes through here, so no tool's text can steer a terminal.
 
-pub(super) mod events;
-pub(super) mod narration;
-pub(super) mod progress;
-pub(super) mod prompt;
-pub(super) mod runs;
-pub(super) mod story;
-pub(super) mod tables;
+pub(crate) mod events;
+pub(crate) mod narration;
+pub(crate) mod progress;
+pub(crate) mod prompt;
+pub(crate) mod runs;
+pub(crate) mod story;
+pub(crate) mod tables;
 mod text;
-pub(super) mod timeline;
+pub(crate) mod timeline;
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
@@ -19,20 +19,20 @@ use serde::Serialize;
 
 use super::args::{DEFAULT_STORE, Global};
 use super::exit::{Exit, Failure};
-use super::place::Place;
+use crate::host::location::Place;
 
 const PIECE_BYTES: usize = 1 << 20;
 
 /// Standard output.
-pub(super) struct Out {
-    pub(super) json: bool,
+pub(crate) struct Out {
+    pub(crate) json: bool,
     /// How to call relane on the same store with the same settings, for hints.
-    pub(super) relane: String,
+    pub(crate) relane: String,
     closed: AtomicBool,
 }
 
 impl Out {
-    pub(super) fn new(global: &Global) -> Self {
+    pub(crate) fn new(global: &Global) -> Self {
         let from_environment = std::env::var_os("RELANE_STORE").unwrap_or(DEFAULT_STORE.into());
         let shown = Place::parse("--store", &global.store)
             .map_or(global.store.clone(), |place| place.to_string().into());
@@ -50,7 +50,7 @@ impl Out {
     }
 
     /// Prints `value` as a line of JSON, or else the text for people.
-    pub(super) fn print(
+    pub(crate) fn print(
         &self,
         value: &impl Serialize,
         for_people: impl FnOnce() -> String,
@@ -59,7 +59,7 @@ impl Out {
     }
 
     /// Prints a line of JSON for each of `values`, or else one text for people.
-    pub(super) fn print_all<T: Serialize, L: AsRef<[T]>>(
+    pub(crate) fn print_all<T: Serialize, L: AsRef<[T]>>(
         &self,
         values: L,
         for_people: impl FnOnce(&[T]) -> String,
@@ -70,7 +70,7 @@ impl Out {
         values.as_ref().iter().try_for_each(|value| self.print_json(value))
     }
 
-    pub(super) fn print_json(&self, value: &impl Serialize) -> Result<(), Failure> {
+    pub(crate) fn print_json(&self, value: &impl Serialize) -> Result<(), Failure> {
         let json = serde_json::to_string(value).map_err(|error| Failure::new(Exit::Failed, error))?;
         self.write_line(&json, text::harmless_json)
     }
@@ -88,7 +88,7 @@ impl Out {
     }
 
     /// A reader that has gone, as `head` does, is no error.
-    pub(super) fn write(&self, bytes: &[u8]) -> Result<(), Failure> {
+    pub(crate) fn write(&self, bytes: &[u8]) -> Result<(), Failure> {
         let mut stdout = io::stdout().lock();
         match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => self.closed.store(true, Ordering::Relaxed),
@@ -98,24 +98,24 @@ impl Out {
         Ok(())
     }
 
-    pub(super) fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         self.closed.load(Ordering::Relaxed)
     }
 }
 
 /// A line on standard error.
-pub(super) fn note(message: impl Display) {
+pub(crate) fn note(message: impl Display) {
     let _ = writeln!(io::stderr(), "{}", text::harmless(&message.to_string()));
 }
 
 /// `word` as it must be typed for a shell to take it as it is.
-pub(super) fn shell_word(word: &str) -> String {
+pub(crate) fn shell_word(word: &str) -> String {
     let plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:@".contains(c));
     if plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 /// "1 lane", or "2 lanes".
-pub(super) fn count(number: impl Display, noun: &str) -> String {
+pub(crate) fn count(number: impl Display, noun: &str) -> String {
     let number = number.to_string();
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }

@@ -14,9 +14,9 @@ use self::workload::Workload;
 use super::Ended;
 use crate::cli::args::{Bench, Global};
 use crate::cli::exit::{Exit, Failure};
-use crate::cli::place::Place;
-use crate::cli::signals::Signals;
 use crate::cli::view::{self, Out};
+use crate::host::location::Place;
+use crate::host::signals::Signals;
 use crate::{Prompt, Relane, Result};
 
 #[derive(Serialize)]

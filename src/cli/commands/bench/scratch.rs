@@ -7,7 +7,7 @@ use relane_storage::{PostgresOptions, SledStore, Store, StoreError};
 use tempfile::TempDir;
 
 use crate::Result;
-use crate::cli::place::{self, Place};
+use crate::host::location::{self, Place};
 
 pub(super) enum Scratch {
     Folder(TempDir),
@@ -33,7 +33,7 @@ impl Scratch {
     pub(super) async fn open(&self) -> Result<Arc<dyn Store>> {
         Ok(match self {
             Self::Folder(folder) => Arc::new(SledStore::open(folder)?),
-            Self::Schema(options) => Arc::new(place::connect(*options.clone()).await?),
+            Self::Schema(options) => Arc::new(location::connect(*options.clone()).await?),
         })
     }
 
@@ -41,7 +41,7 @@ impl Scratch {
         match self {
             Self::Folder(folder) => Ok(SledStore::bytes_in(folder)?),
             Self::Schema(options) => {
-                let store = place::connect(*options.clone()).await?;
+                let store = location::connect(*options.clone()).await?;
                 let bytes = store.bytes().await;
                 store.close().await;
                 Ok(bytes?)
@@ -51,6 +51,6 @@ impl Scratch {
 
     pub(super) async fn remove(self) -> Result<()> {
         let Self::Schema(options) = self else { return Ok(()) };
-        Ok(place::connect(*options).await?.destroy().await?)
+        Ok(location::connect(*options).await?.destroy().await?)
     }
 }

@@ -10,10 +10,10 @@ use crate::Invocation;
 use crate::sync::Lock;
 use crate::tool::command::Setup;
 
-pub(in crate::cli) const CREDENTIAL_VARIABLE: &str = "RELANE_CREDENTIAL";
+pub(crate) const CREDENTIAL_VARIABLE: &str = "RELANE_CREDENTIAL";
 
 #[derive(Clone, Default)]
-pub(in crate::cli) struct Credentials(Arc<Lock<HashMap<String, Invocation>>>);
+pub(crate) struct Credentials(Arc<Lock<HashMap<String, Invocation>>>);
 
 /// Revokes its credential when dropped.
 struct Grant(Credentials, String);
@@ -25,12 +25,12 @@ impl Drop for Grant {
 }
 
 impl Credentials {
-    pub(super) fn attempt(&self, credential: &str) -> Option<Invocation> {
+    pub(crate) fn attempt(&self, credential: &str) -> Option<Invocation> {
         self.0.lock().get(credential).cloned()
     }
 
     /// Gives each program a credential, and the means to find `relane`, its store and the workspace.
-    pub(in crate::cli) fn setup(&self, socket_folder: &Path, workspace: &Path) -> Setup {
+    pub(crate) fn setup(&self, socket_folder: &Path, workspace: &Path) -> Setup {
         let (credentials, store, workspace) = (self.clone(), socket_folder.to_owned(), workspace.to_owned());
         let binary = std::env::current_exe().unwrap_or_else(|_| "relane".into());
         // Last, so that it changes the meaning of no other name.

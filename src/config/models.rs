@@ -11,10 +11,10 @@ use super::file::Span;
 use super::mistakes::Source;
 use super::variables::Variables;
 use super::{FILE_MIB, STARTER, set};
-use crate::cli::input;
 use crate::home;
 use crate::model::{Anthropic, Endpoint, Model, OpenAi, Scripted};
 use crate::record::json::Fingerprint;
+use crate::text_file;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table, such as [models.default]")]
@@ -129,8 +129,9 @@ impl ModelTable {
     fn scripted(self, folder: &Path, digest: &mut Fingerprint) -> Result<Arc<dyn Model>, String> {
         let mut model = Scripted::default();
         if let Some(path) = self.script.map(|script| folder.join(home::expand(script))) {
-            let text =
-                input::read_text(&path, FILE_MIB).map_err(|failure| failure.message)?.replace("\r\n", "\n");
+            let text = text_file::read_text(&path, FILE_MIB)
+                .map_err(|failure| failure.message)?
+                .replace("\r\n", "\n");
             digest.text(&text);
             model = Source { path: &path, text: &text }.parse().map_err(|failure| failure.message)?;
         }

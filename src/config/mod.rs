@@ -17,31 +17,31 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::file::File;
-pub(super) use self::file::Span;
+pub(crate) use self::file::Span;
 use self::mcp::Servers;
 use self::mistakes::Source;
 use self::serving::ServeTable;
 use self::tools::ToolConfig;
 use self::variables::Variables;
-use super::exit::Failure;
-use super::input;
-use super::owner::{Credentials, Home};
-use super::protocol::Introduction;
+use crate::cli::exit::Failure;
+use crate::cli::owner::{Credentials, Home};
 use crate::error::suggestion;
 use crate::model::Model;
 use crate::record::json::Fingerprint;
 use crate::server::{Caller, Tokens};
+use crate::socket::Introduction;
+use crate::text_file;
 use crate::tools::Workspace;
 use crate::{Builder, Rejection, Relane, Retention, RunId};
 use crate::{agent, home};
 
-pub(super) const DEFAULT_FILE: &str = "relane.toml";
+pub(crate) const DEFAULT_FILE: &str = "relane.toml";
 /// The built-in tools that are not the workspace's.
 const CALLERS: [&str; 2] = ["lua", "agent"];
 const FILE_MIB: usize = 4;
-pub(super) const STARTER: &str = include_str!("../../../fixtures/init/relane.toml");
+pub(crate) const STARTER: &str = include_str!("../../fixtures/init/relane.toml");
 
-pub(super) struct Config {
+pub(crate) struct Config {
     file: File,
     tools: BTreeMap<String, Arc<ToolConfig>>,
     servers: Servers,
@@ -55,17 +55,17 @@ pub(super) struct Config {
     origin: PathBuf,
     was_asked_for: bool,
     /// Of the file and its `mcp_servers` file, wherever they lie.
-    pub(super) text_digest: String,
+    pub(crate) text_digest: String,
     /// Equal for two commands only if their tools would run alike.
-    pub(super) digest: String,
+    pub(crate) digest: String,
 }
 
 impl Config {
     /// Reads and checks the settings. Only a file that was asked for has to exist.
-    pub(super) fn load(asked_for: Option<&Path>) -> Result<Self, Failure> {
+    pub(crate) fn load(asked_for: Option<&Path>) -> Result<Self, Failure> {
         let path = asked_for.unwrap_or(Path::new(DEFAULT_FILE));
         let exists = asked_for.is_some() || path.symlink_metadata().is_ok();
-        let text = if exists { input::read_text(path, FILE_MIB)? } else { String::new() };
+        let text = if exists { text_file::read_text(path, FILE_MIB)? } else { String::new() };
         // Or a script in a multi-line string would depend on where the file was saved.
         let text = text.replace("\r\n", "\n");
         let source = Source { path, text: &text };
@@ -146,20 +146,20 @@ impl Config {
         })
     }
 
-    pub(super) fn serving(&self) -> &ServeTable {
+    pub(crate) fn serving(&self) -> &ServeTable {
         &self.file.serve
     }
 
-    pub(super) fn lease(&self) -> Option<Duration> {
+    pub(crate) fn lease(&self) -> Option<Duration> {
         self.file.lease.map(|lease| lease.0)
     }
 
-    pub(super) fn retention(&self) -> Option<Retention> {
+    pub(crate) fn retention(&self) -> Option<Retention> {
         self.file.retention.map(Into::into)
     }
 
     /// A warning, unless the daemon's settings are known to be these.
-    pub(super) fn difference_from(&self, daemon: &Introduction) -> Option<String> {
+    pub(crate) fn difference_from(&self, daemon: &Introduction) -> Option<String> {
         let ours = self.file_name()?;
         match daemon {
             Introduction::Daemon { text_digest, .. } if *text_digest == self.text_digest => None,
@@ -176,29 +176,29 @@ impl Config {
         }
     }
 
-    pub(super) fn model(&self, name: &str) -> Option<&Arc<dyn Model>> {
+    pub(crate) fn model(&self, name: &str) -> Option<&Arc<dyn Model>> {
         self.models.get(name)
     }
 
-    pub(super) fn folder(&self) -> &Path {
+    pub(crate) fn folder(&self) -> &Path {
         &self.folder
     }
 
-    pub(super) fn workspace(&self) -> &Path {
+    pub(crate) fn workspace(&self) -> &Path {
         &self.workspace
     }
 
     /// The settings file, if there is one.
-    pub(super) fn file(&self) -> Option<&Path> {
+    pub(crate) fn file(&self) -> Option<&Path> {
         Some(self.origin.as_path()).filter(|file| file.exists())
     }
 
-    pub(super) fn file_name(&self) -> Option<String> {
+    pub(crate) fn file_name(&self) -> Option<String> {
         self.file().map(|file| file.to_string_lossy().into())
     }
 
     /// The variables that hold tokens or models' keys.
-    pub(super) fn secret_variables(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn secret_variables(&self) -> impl Iterator<Item = String> {
         let tokens = self.file.tokens.values().filter_map(|table| table.get_ref().token_env.clone());
         tokens
             .chain(self.models.values().filter_map(|model| model.secret_variable()))
@@ -207,7 +207,7 @@ impl Config {
     }
 
     /// Reads the named tokens.
-    pub(super) fn tokens(&self) -> Result<Tokens, Failure> {
+    pub(crate) fn tokens(&self) -> Result<Tokens, Failure> {
         let mut tokens = Tokens::default();
         for (name, table) in &self.file.tokens {
             let added = table.get_ref().secret(&self.folder).and_then(|secret| {
@@ -223,7 +223,7 @@ impl Config {
     }
 
     /// Says what is missing for the named agent to run, before anything is stored.
-    pub(super) fn check_agent(&self, name: &str) -> Result<(), Failure> {
+    pub(crate) fn check_agent(&self, name: &str) -> Result<(), Failure> {
         let is_implied = name == agent::DEFAULT && self.models.contains_key(name);
         let why = if is_implied || self.file.agents.contains_key(name) {
             return Ok(());
@@ -246,7 +246,7 @@ impl Config {
 
     /// Refuses to go on with a run from another folder by accident: its calls would act on the wrong files,
     /// and its tools, probes and holds would be missing for good.
-    pub(super) fn check_may_continue(&self, run: RunId, origin: Option<&str>) -> Result<(), Rejection> {
+    pub(crate) fn check_may_continue(&self, run: RunId, origin: Option<&str>) -> Result<(), Rejection> {
         let elsewhere =
             origin.map(Path::new).filter(|origin| origin.to_string_lossy() != self.origin.to_string_lossy());
         // If its folder is gone, the project has moved.
@@ -267,7 +267,7 @@ impl Config {
         }
     }
 
-    pub(super) fn builder(&self, home: &Home, credentials: &Credentials) -> Result<Builder, Rejection> {
+    pub(crate) fn builder(&self, home: &Home, credentials: &Credentials) -> Result<Builder, Rejection> {
         let (file, Home { folder: store, socket_folder }, output) = (&self.file, home, &home.output());
         let mut workspace = Workspace::open(&self.workspace);
         if store.exists() {
@@ -280,7 +280,7 @@ impl Config {
             .tokens
             .values()
             .filter_map(|table| Some(self.folder.join(home::expand(table.get_ref().token_file.as_ref()?))));
-        for path in token_files.chain([store.join(super::token::FILE)]).filter(|path| path.exists()) {
+        for path in token_files.chain([store.join(crate::host::token::FILE)]).filter(|path| path.exists()) {
             workspace = workspace.and_then(|workspace| workspace.protecting(path));
         }
         if let Some(servers) = self.servers.file() {

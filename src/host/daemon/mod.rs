@@ -17,16 +17,17 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Ended;
+use super::client::Session;
+use super::signals::Signals;
+use super::token;
 use crate::Retention;
 use crate::cli::args::Global;
-use crate::cli::config::Config;
+use crate::cli::commands::Ended;
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::owner::Owner;
-use crate::cli::session::Session;
-use crate::cli::signals::Signals;
 use crate::cli::view::Out;
-use crate::cli::{token, tunnel};
+use crate::config::Config;
+use crate::server::tunnel;
 use crate::server::{self, Caller, Role, Service, Tokens};
 
 const LISTEN: &str = "127.0.0.1:7411";
@@ -36,7 +37,7 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 const SECONDS_BUCKETS: [f64; 12] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 300.0];
 
-pub(super) async fn serve(global: &Global, out: &Out, listen: Option<String>) -> Ended {
+pub(crate) async fn serve(global: &Global, out: &Out, listen: Option<String>) -> Ended {
     if global.url.is_some() {
         return Err(Failure::bad_input("--url", "it names a daemon to use; `serve` takes --listen"));
     }

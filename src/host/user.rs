@@ -8,7 +8,7 @@ use std::path::Path;
 use relane_storage::StoreError;
 use rustix::process::geteuid;
 
-use super::owner::OWN_FOLDERS;
+use crate::cli::owner::OWN_FOLDERS;
 use crate::{Rejection, Result};
 
 struct User {
@@ -33,7 +33,7 @@ fn other_user(folder: &Path) -> Result<Option<User>> {
     Ok(None)
 }
 
-pub(super) fn check_is_ours(folder: &Path) -> Result<()> {
+pub(crate) fn check_is_ours(folder: &Path) -> Result<()> {
     let Some(User { uid, .. }) = other_user(folder)? else { return Ok(()) };
     Err(Rejection::Forbidden(format!(
         "the store {} belongs to another user (uid {uid}), and only that user may run its calls or write its files. \
@@ -44,7 +44,7 @@ pub(super) fn check_is_ours(folder: &Path) -> Result<()> {
 }
 
 /// For a command that runs no call. Root becomes the store's user for good, since even looking writes files.
-pub(super) fn become_its_user(folder: &Path) -> Result<()> {
+pub(crate) fn become_its_user(folder: &Path) -> Result<()> {
     if let Some(user) = other_user(folder)?.filter(|_| geteuid().is_root()) {
         user.assume().map_err(|error| StoreError::Failed(format!("cannot act as its user: {error}")))?;
     }

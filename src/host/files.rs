@@ -9,30 +9,30 @@ use std::time::Duration;
 
 use ulid::Ulid;
 
-use crate::cli::protocol::{SOCKET, socket_in};
-use crate::cli::user;
+use super::user;
+use crate::socket::{SOCKET, socket_in};
 
 const NODES: &str = "nodes";
 /// Only an owner makes these. The folder around them may have been made by anyone.
-pub(in crate::cli) const OWN_FOLDERS: [&str; 2] = ["sled", NODES];
+pub(crate) const OWN_FOLDERS: [&str; 2] = ["sled", NODES];
 /// A younger socket may refuse connections only because it is not listening yet.
 const SETTLED: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone)]
-pub(in crate::cli) struct Home {
+pub(crate) struct Home {
     /// Absolute and without links, if it exists.
-    pub(in crate::cli) folder: PathBuf,
+    pub(crate) folder: PathBuf,
     /// Where `step` and `memo` find the socket.
-    pub(in crate::cli) socket_folder: PathBuf,
+    pub(crate) socket_folder: PathBuf,
 }
 
 impl Home {
-    pub(in crate::cli) fn of_store(folder: &Path) -> Self {
+    pub(crate) fn of_store(folder: &Path) -> Self {
         Self { folder: folder.into(), socket_folder: folder.into() }
     }
 
     /// Other nodes, and a sled store, may have the same folder.
-    pub(super) fn of_node(folder: &Path) -> io::Result<Self> {
+    pub(crate) fn of_node(folder: &Path) -> io::Result<Self> {
         let is_new = !folder.exists();
         let socket_folder = Path::new(NODES).join(Ulid::generate().to_string());
         DirBuilder::new().recursive(true).mode(0o700).create(folder.join(&socket_folder))?;
@@ -49,17 +49,17 @@ impl Home {
     }
 
     /// For output that is too long for a result.
-    pub(in crate::cli) fn output(&self) -> PathBuf {
+    pub(crate) fn output(&self) -> PathBuf {
         self.folder.join("output")
     }
 
     /// Whether an owner of our user has made it. Merely listing the tools must create nothing in any other.
-    pub(in crate::cli) fn is_in_use(&self) -> bool {
+    pub(crate) fn is_in_use(&self) -> bool {
         OWN_FOLDERS.iter().any(|name| self.folder.join(name).exists())
             && user::check_is_ours(&self.folder).is_ok()
     }
 
-    pub(super) fn remove_socket(&self) {
+    pub(crate) fn remove_socket(&self) {
         let _ = fs::remove_file(self.socket_folder.join(SOCKET));
         if self.socket_folder != self.folder {
             let _ = fs::remove_dir(&self.socket_folder);
@@ -67,7 +67,7 @@ impl Home {
     }
 }
 
-pub(super) fn keep_from_git(folder: &Path) -> io::Result<()> {
+pub(crate) fn keep_from_git(folder: &Path) -> io::Result<()> {
     fs::write(folder.join(".gitignore"), "*\n")
 }
 

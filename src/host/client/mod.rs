@@ -10,18 +10,17 @@ use relane_storage::{SledStore, StoreError};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::args::Global;
-use super::config::Config;
-use super::environment::Environment;
-use super::exit::{Exit, Failure};
-use super::owner::{Owner, Standing};
-use super::place::Place;
-use super::protocol::{
-    Connection, GREETING, Introduction, Operation, Reply, Request, SOCKET, Settings, Work,
-};
-use super::tunnel::Remote;
-use super::{user, view};
+use super::location::Place;
+use super::user;
 use crate::Error;
+use crate::cli::args::Global;
+use crate::cli::exit::{Exit, Failure};
+use crate::cli::owner::{Owner, Standing};
+use crate::cli::view;
+use crate::config::Config;
+use crate::server::tunnel::Remote;
+use crate::service::environment::Environment;
+use crate::socket::{Connection, GREETING, Introduction, Operation, Reply, Request, SOCKET, Settings, Work};
 use crate::sync::Lock;
 
 const RETRY: Duration = Duration::from_millis(20);
@@ -31,7 +30,7 @@ const STAND_BACK: Duration = Duration::from_millis(200);
 const PATIENCE: Duration = Duration::from_secs(60);
 const SILENT_WAIT: Duration = Duration::from_secs(2);
 
-pub(super) struct Session {
+pub(crate) struct Session {
     place: Place,
     remote: Option<Remote>,
     /// Once set, this process never opens the store to run its calls. They would run as another user, or with
@@ -45,7 +44,7 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) fn new(global: &Global, config: Option<Config>) -> Result<Self, Failure> {
+    pub(crate) fn new(global: &Global, config: Option<Config>) -> Result<Self, Failure> {
         let place = Place::parse("--store", &global.store)?;
         let remote = global.url.as_ref().map(|url| Remote::new(url, place.folder())).transpose()?;
         let config = config.map(Arc::new);
@@ -60,7 +59,7 @@ impl Session {
     }
 
     /// For a command that starts no tool here, but whose outcome depends on the settings.
-    pub(super) fn expect(&self, config: Config) {
+    pub(crate) fn expect(&self, config: Config) {
         *self.expected.lock() = Some(Arc::new(config));
     }
 
@@ -74,12 +73,12 @@ impl Session {
         }
     }
 
-    pub(super) fn place(&self) -> &Place {
+    pub(crate) fn place(&self) -> &Place {
         &self.place
     }
 
     /// A node of a database gives its command tools a folder that has only its socket.
-    pub(super) fn has_store(&self) -> bool {
+    pub(crate) fn has_store(&self) -> bool {
         let folder = self.place.folder();
         self.remote.is_some()
             || self.place.is_database()
@@ -93,7 +92,7 @@ impl Session {
     }
 
     /// Whether a daemon would answer, whose settings then count.
-    pub(super) async fn is_daemon(&self) -> bool {
+    pub(crate) async fn is_daemon(&self) -> bool {
         if self.remote.is_some() {
             return true;
         }
@@ -104,12 +103,12 @@ impl Session {
         self.has_met_daemon.load(Ordering::Relaxed)
     }
 
-    pub(super) fn config(&self) -> Option<&Config> {
+    pub(crate) fn config(&self) -> Option<&Config> {
         self.config.as_deref()
     }
 
     /// Becomes the store's owner, as its daemon. A command that has it now first finishes its running calls.
-    pub(super) async fn take_over(&self) -> Result<Owner, Failure> {
+    pub(crate) async fn take_over(&self) -> Result<Owner, Failure> {
         let (started, mut told) = (Instant::now(), false);
         loop {
             match Owner::open(&self.place, self.config.clone(), Standing::Daemon).await {
@@ -134,11 +133,11 @@ impl Session {
         }
     }
 
-    pub(super) async fn is_owner(&self) -> bool {
+    pub(crate) async fn is_owner(&self) -> bool {
         self.owner.lock().await.is_some()
     }
 
-    pub(super) fn execute(&self, work: Work) -> Request {
+    pub(crate) fn execute(&self, work: Work) -> Request {
         let settings = self.config.as_ref().map(|config| Settings {
             digest: config.digest.clone(),
             file: config.file_name(),
@@ -148,14 +147,14 @@ impl Session {
     }
 
     /// Waits until no lane is at work in this process.
-    pub(super) async fn wait_for_idle(&self) {
+    pub(crate) async fn wait_for_idle(&self) {
         while self.owner.lock().await.as_ref().is_some_and(Owner::is_busy) {
             sleep(RETRY).await;
         }
     }
 
     /// Gives the store up, if it is ours, once running calls have ended or had their `grace`.
-    pub(super) async fn close(&self, grace: Duration) {
+    pub(crate) async fn close(&self, grace: Duration) {
         let owner = self.owner.lock().await.clone();
         if let Some(owner) = owner {
             owner.close(grace).await;

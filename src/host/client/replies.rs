@@ -7,8 +7,8 @@ use tokio::time::{Instant, sleep};
 use super::{PATIENCE, RETRY, STAND_BACK, Session};
 use crate::Update;
 use crate::cli::exit::Failure;
-use crate::cli::protocol::{Connection, Item, Reply, Request};
 use crate::cli::view;
+use crate::socket::{Connection, Item, Reply, Request};
 
 #[expect(clippy::large_enum_variant, reason = "it is returned and taken apart, never kept")]
 enum Step {
@@ -18,7 +18,7 @@ enum Step {
 }
 
 /// The replies to one request. If the owner goes, the request is put to the next one.
-pub(in crate::cli) struct Replies<'a> {
+pub(crate) struct Replies<'a> {
     session: &'a Session,
     request: Request,
     connection: Option<Connection>,
@@ -30,7 +30,7 @@ pub(in crate::cli) struct Replies<'a> {
 }
 
 impl Session {
-    pub(in crate::cli) fn request(&self, request: Request) -> Replies<'_> {
+    pub(crate) fn request(&self, request: Request) -> Replies<'_> {
         Replies {
             session: self,
             request,
@@ -42,7 +42,7 @@ impl Session {
     }
 
     /// All of the replies, from one owner.
-    pub(in crate::cli) async fn collect(&self, request: Request) -> Result<Vec<Item>, Failure> {
+    pub(crate) async fn collect(&self, request: Request) -> Result<Vec<Item>, Failure> {
         let (mut replies, mut items) = (self.request(request), Vec::new());
         loop {
             match replies.step().await? {
@@ -57,7 +57,7 @@ impl Session {
 
 impl Replies<'_> {
     /// Runs, events and inspections go on from where they were. Anything else starts over with a new owner.
-    pub(in crate::cli) async fn next(&mut self) -> Result<Option<Item>, Failure> {
+    pub(crate) async fn next(&mut self) -> Result<Option<Item>, Failure> {
         loop {
             let item = match self.step().await? {
                 Step::Item(item) => item,

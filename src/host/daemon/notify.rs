@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{sleep, timeout};
 
-use crate::cli::config::Config;
+use crate::config::Config;
 use crate::machine::Notice;
 use crate::record::LaneName;
 use crate::{CallId, Relane, Result, Timestamp, process};
@@ -17,7 +17,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const TIMEOUT: Duration = Duration::from_secs(60);
 const NOTICES_PER_PAGE: usize = 100;
 
-pub(super) async fn deliver(relane: &Relane, config: &Config) {
+pub(crate) async fn deliver(relane: &Relane, config: &Config) {
     let Some(command) = &config.serving().notify else { return std::future::pending().await };
     let mut pause = POLL;
     loop {

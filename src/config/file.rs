@@ -76,7 +76,7 @@ impl TryFrom<Value> for Count {
 /// A program and its arguments.
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
-pub(in crate::cli) struct Words(pub(in crate::cli) Vec<String>);
+pub(crate) struct Words(pub(crate) Vec<String>);
 
 impl TryFrom<Value> for Words {
     type Error = &'static str;
@@ -94,7 +94,7 @@ impl TryFrom<Value> for Words {
 /// A length of time. It needs a unit, as a bare 500 could be seconds or milliseconds.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "Value")]
-pub(in crate::cli) struct Span(pub(in crate::cli) Duration);
+pub(crate) struct Span(pub(crate) Duration);
 
 impl TryFrom<Value> for Span {
     type Error = String;

@@ -4,15 +4,15 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use super::exit::Failure;
+use crate::cli::exit::Failure;
 
 /// The name of `path` in a message.
-pub(super) fn name_of(path: &Path) -> String {
+pub(crate) fn name_of(path: &Path) -> String {
     if path == "-" { "standard input".into() } else { path.display().to_string() }
 }
 
 /// Reads a file, or standard input for `-`. It is UTF-8, unless a byte order mark says UTF-16.
-pub(super) fn read_text(path: &Path, limit_mib: usize) -> Result<String, Failure> {
+pub(crate) fn read_text(path: &Path, limit_mib: usize) -> Result<String, Failure> {
     let fail = |cause: &dyn std::fmt::Display| Failure::bad_input(name_of(path), cause);
     let source: Box<dyn Read> = if path == "-" {
         Box::new(io::stdin())
@@ -35,6 +35,6 @@ pub(super) fn read_text(path: &Path, limit_mib: usize) -> Result<String, Failure
     Ok(text.into_owned())
 }
 
-pub(super) fn line_at(text: &str, offset: usize) -> usize {
+pub(crate) fn line_at(text: &str, offset: usize) -> usize {
     1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
 }

@@ -7,8 +7,8 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 
 use crate::cli::exit::Failure;
-use crate::cli::input;
 use crate::error::suggestion;
+use crate::text_file;
 
 pub(super) struct Source<'a> {
     pub(super) path: &'a Path,
@@ -20,7 +20,8 @@ impl Source<'_> {
         let document = toml::Deserializer::parse(self.text).map_err(|error| {
             let span = error.span().unwrap_or_default();
             // Quoted, since the cause may be invisible, or look like the right character.
-            let line = self.text.lines().nth(input::line_at(self.text, span.start) - 1).unwrap_or_default();
+            let line =
+                self.text.lines().nth(text_file::line_at(self.text, span.start) - 1).unwrap_or_default();
             let line: String = line.chars().take(80).collect();
             self.mistake(span, format_args!("not valid TOML: {}, in {line:?}", error.message()))
         })?;
@@ -33,7 +34,7 @@ impl Source<'_> {
 
     pub(super) fn mistake(&self, span: Range<usize>, cause: impl Display) -> Failure {
         Failure::bad_input(
-            format_args!("{}:{}", self.path.display(), input::line_at(self.text, span.start)),
+            format_args!("{}:{}", self.path.display(), text_file::line_at(self.text, span.start)),
             cause,
         )
     }

@@ -14,12 +14,12 @@ use tokio::process::Command;
 use super::Ended;
 use crate::cli::args::{Global, Memo};
 use crate::cli::exit::{Exit, Failure};
-use crate::cli::input;
 use crate::cli::owner::CREDENTIAL_VARIABLE;
-use crate::cli::protocol::{Connection, GREETING, Item, Reply, Request};
 use crate::cli::view::{self, Out};
 use crate::machine::MemoRequest;
 use crate::record::{Kept, StepResult};
+use crate::socket::{Connection, GREETING, Item, Reply, Request};
+use crate::text_file;
 use crate::tool::program::DRAIN;
 use crate::{Rejection, limits, shortage};
 
@@ -42,7 +42,7 @@ pub(super) async fn memo(global: &Global, out: &Out, memo: Memo) -> Ended {
     match memo {
         Memo::Set { name, value } => {
             let value =
-                value.map_or_else(|| input::read_text(Path::new("-"), limits::MEMO_BYTES >> 20), Ok)?;
+                value.map_or_else(|| text_file::read_text(Path::new("-"), limits::MEMO_BYTES >> 20), Ok)?;
             ask_owner(global, MemoRequest::Set(name, value.into())).await?;
         }
         Memo::Get { name } => match ask_owner(global, MemoRequest::Get(name.clone())).await? {

@@ -10,7 +10,7 @@ use super::FILE_MIB;
 use super::file::Words;
 use super::mcp::McpTable;
 use crate::cli::exit::Failure;
-use crate::cli::input;
+use crate::text_file;
 
 pub(super) struct ServersFile {
     pub(super) path: PathBuf,
@@ -59,7 +59,7 @@ impl TryFrom<Value> for Scalar {
 
 impl ServersFile {
     pub(super) fn read(path: PathBuf) -> Result<Self, Failure> {
-        Ok(Self { text: input::read_text(&path, FILE_MIB)?, path })
+        Ok(Self { text: text_file::read_text(&path, FILE_MIB)?, path })
     }
 
     /// `folder` is where its programs start.

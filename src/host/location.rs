@@ -5,18 +5,18 @@ use std::path::{Path, PathBuf};
 
 use relane_storage::{PostgresOptions, PostgresStore, StoreError};
 
-use super::args::DEFAULT_STORE;
-use super::exit::Failure;
+use crate::cli::args::DEFAULT_STORE;
+use crate::cli::exit::Failure;
 
 #[derive(Debug, Clone)]
-pub(super) enum Place {
+pub(crate) enum Place {
     Folder(PathBuf),
     Database(Box<PostgresOptions>),
 }
 
 impl Place {
     /// Not left to clap, whose errors would quote a password.
-    pub(super) fn parse(flag: &str, given: &Path) -> Result<Self, Failure> {
+    pub(crate) fn parse(flag: &str, given: &Path) -> Result<Self, Failure> {
         if is_url(given) {
             return match PostgresOptions::from_url(given.to_string_lossy().trim()) {
                 Ok(options) => Ok(Self::Database(Box::new(options))),
@@ -35,14 +35,14 @@ impl Place {
     }
 
     /// Where this machine keeps the token and the output files.
-    pub(super) fn folder(&self) -> &Path {
+    pub(crate) fn folder(&self) -> &Path {
         match self {
             Self::Folder(folder) => folder,
             Self::Database(_) => Path::new(DEFAULT_STORE),
         }
     }
 
-    pub(super) fn is_database(&self) -> bool {
+    pub(crate) fn is_database(&self) -> bool {
         matches!(self, Self::Database(_))
     }
 }
@@ -74,12 +74,12 @@ fn has_settings(given: &str) -> bool {
 }
 
 /// Whether a message must not quote this argument.
-pub(super) fn may_hold_password(argument: &str) -> bool {
+pub(crate) fn may_hold_password(argument: &str) -> bool {
     is_url(argument.as_ref()) || has_settings(argument)
 }
 
 /// Its errors name the database.
-pub(super) async fn connect(options: PostgresOptions) -> Result<PostgresStore, StoreError> {
+pub(crate) async fn connect(options: PostgresOptions) -> Result<PostgresStore, StoreError> {
     let place = options.to_string();
     PostgresStore::open(options).await.map_err(|error| match error {
         StoreError::Failed(why) => StoreError::Failed(format!("{place}: {why}")),

@@ -12,17 +12,17 @@ use axum::{Extension, Router};
 use hyper_util::rt::TokioIo;
 use reqwest::Url;
 
-use super::exit::{Exit, Failure};
-use super::owner::Owner;
-use super::protocol::Connection;
-use super::token;
+use super::{Desk, Problem, Service, Slot};
+use crate::cli::exit::{Exit, Failure};
+use crate::cli::owner::Owner;
+use crate::host::token;
 use crate::model::http::connector;
-use crate::server::{Desk, Problem, Service, Slot};
+use crate::socket::Connection;
 
 const PATH: &str = "v1/cli";
 const PROTOCOL: &str = "relane-cli";
 
-pub(super) fn route(owner: Owner) -> Router<Service> {
+pub(crate) fn route(owner: Owner) -> Router<Service> {
     let upgrade = async move |Extension(desk): Extension<Desk>,
                               Extension(slot): Extension<Arc<Slot>>,
                               request: Request|
@@ -44,14 +44,14 @@ pub(super) fn route(owner: Owner) -> Router<Service> {
     Router::new().route(&format!("/{PATH}"), get(upgrade))
 }
 
-pub(super) struct Remote {
+pub(crate) struct Remote {
     url: Url,
     token: String,
     client: reqwest::Client,
 }
 
 impl Remote {
-    pub(super) fn new(url: &str, store: &Path) -> Result<Self, Failure> {
+    pub(crate) fn new(url: &str, store: &Path) -> Result<Self, Failure> {
         // Not echoed, as it may hold a password.
         let bad = |why: &dyn std::fmt::Display| Failure::bad_input("--url", why);
         let url = Url::parse(&format!("{}/{PATH}", url.trim_end_matches('/'))).ok();
@@ -66,7 +66,7 @@ impl Remote {
     }
 
     /// The inner error may pass, as while the daemon restarts.
-    pub(super) async fn connect(&self) -> Result<Result<Connection, Failure>, Failure> {
+    pub(crate) async fn connect(&self) -> Result<Result<Connection, Failure>, Failure> {
         let origin = self.url.origin().ascii_serialization();
         let unreachable = |why: String| {
             Failure::new(Exit::Store, format_args!("the daemon at {origin} cannot be reached: {why}"))

@@ -7,14 +7,14 @@ use std::path::Path;
 use tempfile::NamedTempFile;
 use ulid::Ulid;
 
-pub(super) const FILE: &str = "token";
+pub(crate) const FILE: &str = "token";
 const VARIABLE: &str = "RELANE_TOKEN";
 
-pub(super) fn from_environment() -> Option<String> {
+pub(crate) fn from_environment() -> Option<String> {
     std::env::var(VARIABLE).ok().map(|token| token.trim().to_owned()).filter(|token| !token.is_empty())
 }
 
-pub(super) fn from_folder(store: &Path) -> io::Result<Option<String>> {
+pub(crate) fn from_folder(store: &Path) -> io::Result<Option<String>> {
     match fs::read_to_string(store.join(FILE)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         read => Ok(Some(read?.trim().to_owned()).filter(|token| !token.is_empty())),
@@ -22,7 +22,7 @@ pub(super) fn from_folder(store: &Path) -> io::Result<Option<String>> {
 }
 
 /// The one that the daemon accepts, made if there is none. It appears whole or not at all.
-pub(super) fn of_daemon(store: &Path) -> io::Result<String> {
+pub(crate) fn of_daemon(store: &Path) -> io::Result<String> {
     if let Some(token) = from_environment().map_or_else(|| from_folder(store), |token| Ok(Some(token)))? {
         return Ok(token);
     }

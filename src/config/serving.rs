@@ -6,17 +6,17 @@ use serde::Deserialize;
 
 use super::file::{Span, Words};
 use crate::Retention;
-use crate::cli::input;
 use crate::record::DEFAULT_ACCOUNT;
 use crate::server::{Caller, Role, check_account};
+use crate::text_file;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
-pub(in crate::cli) struct ServeTable {
-    pub(in crate::cli) listen: Option<String>,
-    pub(in crate::cli) grace: Option<Span>,
-    pub(in crate::cli) notify: Option<Words>,
-    pub(in crate::cli) notify_env: Vec<String>,
+pub(crate) struct ServeTable {
+    pub(crate) listen: Option<String>,
+    pub(crate) grace: Option<Span>,
+    pub(crate) notify: Option<Words>,
+    pub(crate) notify_env: Vec<String>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -62,7 +62,7 @@ impl TokenTable {
                 std::env::var(name).map_err(|_| "the variable that token_env names is not set")?
             }
             (_, file) => {
-                input::read_text(&folder.join(crate::home::expand(file.as_deref().unwrap_or(folder))), 1)
+                text_file::read_text(&folder.join(crate::home::expand(file.as_deref().unwrap_or(folder))), 1)
                     .map_err(|failure| failure.message)?
             }
         };

@@ -16,9 +16,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
-use super::args::Filter;
-use super::environment::Environment;
-use super::exit::{Exit, Failure};
+use crate::cli::args::Filter;
+use crate::cli::exit::{Exit, Failure};
 use crate::inspect::{Moment, Passage, Sampled};
 use crate::journal::{Line, Verified};
 use crate::limits;
@@ -26,28 +25,29 @@ use crate::machine::Forecast;
 use crate::machine::MemoRequest;
 use crate::record::Kept;
 use crate::server::Spending;
+use crate::service::environment::Environment;
 use crate::{
     CallId, Capability, Decision, LaneSummary, Pending, Prompt, Retention, RunId, RunReport, Update,
 };
 use crate::{CallReport, Event};
 
 /// The owner's first frame. The rest is private to a version.
-pub(super) const GREETING: &str = concat!("relane ", env!("CARGO_PKG_VERSION"));
-pub(super) const SOCKET: &str = "socket";
+pub(crate) const GREETING: &str = concat!("relane ", env!("CARGO_PKG_VERSION"));
+pub(crate) const SOCKET: &str = "socket";
 
 /// Follows the greeting in its frame, where another version does not look.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Introduction {
+pub(crate) enum Introduction {
     /// A command has the store.
     Command,
-    /// With its settings file, if it has one, and the [digest](super::config::Config::text_digest) of that.
+    /// With its settings file, if it has one, and the [digest](crate::config::Config::text_digest) of that.
     Daemon { file: Option<String>, text_digest: String },
     /// It passes all work on to the daemons of a database.
     Cluster,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) enum Request {
+pub(crate) enum Request {
     /// Work that starts tools. A command that uses `--url` has no settings.
     Execute {
         settings: Option<Settings>,
@@ -128,19 +128,19 @@ pub(super) enum Request {
 
 impl Request {
     /// Whether its answer takes as long as a run does.
-    pub(super) fn waits(&self) -> bool {
+    pub(crate) fn waits(&self) -> bool {
         matches!(self, Self::Execute { work: Work::Finish { .. }, .. } | Self::Events { follow: true, .. })
     }
 
     /// A second `retry` could give a call that is held again one more attempt.
-    pub(super) fn is_repeatable(&self) -> bool {
+    pub(crate) fn is_repeatable(&self) -> bool {
         !matches!(self, Self::Decide { decision, .. } if decision.verdict == crate::Verdict::Retry)
     }
 }
 
 /// Each is answered with a list that only ever grows at its end, so a new owner can go on where one left off.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) enum Inspection {
+pub(crate) enum Inspection {
     Story { lane: String },
     Call { call: CallId },
     Calls { lane: Option<String>, filter: Filter },
@@ -154,15 +154,15 @@ pub(super) enum Inspection {
 
 /// What a command expects its tools to run with.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Settings {
-    pub(super) digest: String,
-    pub(super) file: Option<String>,
-    pub(super) environment: Option<Environment>,
+pub(crate) struct Settings {
+    pub(crate) digest: String,
+    pub(crate) file: Option<String>,
+    pub(crate) environment: Option<Environment>,
 }
 
 /// What only the operator may do. Each is answered with one value.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) enum Operation {
+pub(crate) enum Operation {
     Credit {
         account: String,
         id: String,
@@ -179,7 +179,7 @@ pub(super) enum Operation {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) enum Work {
+pub(crate) enum Work {
     /// Answered with the unfinished runs ahead of it, and then with its own.
     Submit { lane: String, batch: String, key: String, preapproved: bool, capability: Capability },
     /// Likewise.
@@ -198,14 +198,14 @@ pub(super) enum Work {
 }
 
 impl Work {
-    pub(super) fn submits(&self) -> bool {
+    pub(crate) fn submits(&self) -> bool {
         matches!(self, Self::Submit { .. } | Self::Ask { .. })
     }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[expect(clippy::large_enum_variant, reason = "it is sent or taken apart, never kept")]
-pub(super) enum Reply {
+pub(crate) enum Reply {
     Item(Item),
     Done,
     Failed(Failure),
@@ -220,7 +220,7 @@ pub(super) enum Reply {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Item {
+pub(crate) enum Item {
     RunId {
         lane: String,
         run: RunId,
@@ -249,43 +249,43 @@ pub(super) enum Item {
 }
 
 impl Item {
-    pub(super) fn run_id(self) -> Option<(String, RunId)> {
+    pub(crate) fn run_id(self) -> Option<(String, RunId)> {
         if let Self::RunId { lane, run } = self { Some((lane, run)) } else { None }
     }
 
-    pub(super) fn run(self) -> Option<RunReport> {
+    pub(crate) fn run(self) -> Option<RunReport> {
         if let Self::Run(run) = self { Some(run) } else { None }
     }
 
-    pub(super) fn lane(self) -> Option<LaneSummary> {
+    pub(crate) fn lane(self) -> Option<LaneSummary> {
         if let Self::Lane(lane) = self { Some(lane) } else { None }
     }
 
-    pub(super) fn value(self) -> Option<Value> {
+    pub(crate) fn value(self) -> Option<Value> {
         if let Self::Value(value) = self { Some(value) } else { None }
     }
 
-    pub(super) fn pending(self) -> Option<Pending> {
+    pub(crate) fn pending(self) -> Option<Pending> {
         if let Self::Pending(pending) = self { Some(pending) } else { None }
     }
 }
 
-pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
 
-pub(super) struct Connection(Framed<Box<dyn Stream>, LengthDelimitedCodec>);
+pub(crate) struct Connection(Framed<Box<dyn Stream>, LengthDelimitedCodec>);
 
 /// A run's result is one frame.
 const REPLY_BYTES: usize = u32::MAX as usize;
 
 impl Connection {
-    pub(super) fn new(stream: impl Stream) -> Self {
+    pub(crate) fn new(stream: impl Stream) -> Self {
         Self(LengthDelimitedCodec::builder().max_frame_length(REPLY_BYTES).new_framed(Box::new(stream)))
     }
 
     /// The inner error is the greeting of another version.
-    pub(super) async fn receive_introduction(&mut self) -> io::Result<Result<Introduction, String>> {
+    pub(crate) async fn receive_introduction(&mut self) -> io::Result<Result<Introduction, String>> {
         let frame = self.0.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
         let mut rest = &frame[..];
         let greeting: String = rmp_serde::from_read(&mut rest).map_err(makes_no_sense)?;
@@ -296,21 +296,21 @@ impl Connection {
         }
     }
 
-    pub(super) async fn greet(&mut self, introduction: &Introduction) -> io::Result<()> {
+    pub(crate) async fn greet(&mut self, introduction: &Introduction) -> io::Result<()> {
         let mut frame = frame_of(GREETING)?;
         rmp_serde::encode::write_named(&mut frame, introduction).map_err(io::Error::other)?;
         self.send_frame(frame).await
     }
 
     /// Completes once the other end has begun to send.
-    pub(super) async fn first_byte(&mut self) -> io::Result<()> {
+    pub(crate) async fn first_byte(&mut self) -> io::Result<()> {
         let byte = self.0.get_mut().read_u8().await?;
         self.0.read_buffer_mut().extend_from_slice(&[byte]);
         Ok(())
     }
 
     /// A request may come from anyone with a token, so it has a limit.
-    pub(super) async fn receive_request(&mut self, is_operator: bool) -> io::Result<Request> {
+    pub(crate) async fn receive_request(&mut self, is_operator: bool) -> io::Result<Request> {
         self.0.codec_mut().set_max_frame_length(
             limits::REQUEST_BYTES + if is_operator { limits::COPY_BYTES } else { limits::REQUEST_BYTES },
         );
@@ -319,13 +319,13 @@ impl Connection {
         request
     }
 
-    pub(super) async fn to_owner_of(store: &Path) -> io::Result<Self> {
+    pub(crate) async fn to_owner_of(store: &Path) -> io::Result<Self> {
         let folder = File::open(store)?;
         Ok(Self::new(UnixStream::connect(socket_in(&folder)).await?))
     }
 
     /// A message may have many megabytes, so it is dropped once it is encoded.
-    pub(super) async fn send(&mut self, message: impl Serialize) -> io::Result<()> {
+    pub(crate) async fn send(&mut self, message: impl Serialize) -> io::Result<()> {
         self.send_frame(frame_of(message)?).await
     }
 
@@ -339,13 +339,13 @@ impl Connection {
         self.0.get_mut().flush().await
     }
 
-    pub(super) async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+    pub(crate) async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         let frame = self.0.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
         rmp_serde::from_slice(&frame).map_err(makes_no_sense)
     }
 
     /// For a question that is not worth waiting or asking again for. Gives the first reply.
-    pub(super) async fn ask_once(&mut self, request: &Request) -> io::Result<Reply> {
+    pub(crate) async fn ask_once(&mut self, request: &Request) -> io::Result<Reply> {
         let exchange = async {
             if let Err(other) = self.receive_introduction().await? {
                 let why = format!("the store is open in {other}, and this is {GREETING}");
@@ -358,7 +358,7 @@ impl Connection {
     }
 
     /// Completes when the other end has gone, which it need not announce.
-    pub(super) async fn hung_up(&mut self) {
+    pub(crate) async fn hung_up(&mut self) {
         let _ = self.0.get_mut().read(&mut [0]).await;
     }
 }
@@ -375,6 +375,6 @@ fn makes_no_sense(error: rmp_serde::decode::Error) -> io::Error {
 }
 
 /// A socket's address may have 107 bytes. This one is short however long the folder's path is.
-pub(super) fn socket_in(folder: &File) -> PathBuf {
+pub(crate) fn socket_in(folder: &File) -> PathBuf {
     format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()).into()
 }

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use crate::{Rejection, shortage};
 
 /// A connection that sends no request for this long is closed.
-pub(super) const SILENCE: Duration = Duration::from_secs(30);
+pub(crate) const SILENCE: Duration = Duration::from_secs(30);
 /// The same while others wait for a slot.
 const SILENCE_IN_A_CROWD: Duration = Duration::from_millis(250);
 const PAUSE: Duration = Duration::from_millis(50);
@@ -73,7 +73,7 @@ impl Slot {
     }
 
     /// Completes when another connection is waiting for a slot.
-    pub(super) async fn wanted(&self) {
+    pub(crate) async fn wanted(&self) {
         self.crowded.notified().await;
     }
 

@@ -2,12 +2,12 @@
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::cli::config::Config;
+use crate::config::Config;
 use crate::{Error, Lane, Relane, Result};
 
 const LANES_AT_ONCE: usize = 128;
 
-pub(super) async fn restore(relane: &Relane, config: &Config) -> Result<()> {
+pub(crate) async fn restore(relane: &Relane, config: &Config) -> Result<()> {
     let mut lanes = relane.unfinished_lanes().await?;
     // Their parents resume them.
     lanes.retain(|lane| !lane.is_subagents());

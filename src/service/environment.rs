@@ -13,10 +13,10 @@ const NAMED: usize = 5;
 
 /// Each variable's name, with a hash of its value.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Environment(BTreeSet<(String, String)>);
+pub(crate) struct Environment(BTreeSet<(String, String)>);
 
 impl Environment {
-    pub(super) fn ours() -> Self {
+    pub(crate) fn ours() -> Self {
         let variables = std::env::vars_os().map(|(name, value)| {
             (
                 name.to_string_lossy().into_owned(),
@@ -26,7 +26,7 @@ impl Environment {
         Self(variables.filter(|(name, _)| !INCIDENTAL.iter().any(|start| name.starts_with(start))).collect())
     }
 
-    pub(super) fn difference_from_ours(&self) -> Option<String> {
+    pub(crate) fn difference_from_ours(&self) -> Option<String> {
         let ours = Self::ours();
         let names: BTreeSet<&str> =
             self.0.symmetric_difference(&ours.0).map(|(name, _)| name.as_str()).collect();

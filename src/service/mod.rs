@@ -1,0 +1,4 @@
+//! The operations.
+
+pub(crate) mod credentials;
+pub(crate) mod environment;
