@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::cli::exit::Failure;
+use crate::record::Rejection;
 
 /// The name of `path` in a message.
 pub(crate) fn name_of(path: &Path) -> String {
@@ -12,8 +12,8 @@ pub(crate) fn name_of(path: &Path) -> String {
 }
 
 /// Reads a file, or standard input for `-`. It is UTF-8, unless a byte order mark says UTF-16.
-pub(crate) fn read_text(path: &Path, limit_mib: usize) -> Result<String, Failure> {
-    let fail = |cause: &dyn std::fmt::Display| Failure::bad_input(name_of(path), cause);
+pub(crate) fn read_text(path: &Path, limit_mib: usize) -> Result<String, Rejection> {
+    let fail = |cause: &dyn std::fmt::Display| Rejection::at(name_of(path), cause);
     let source: Box<dyn Read> = if path == "-" {
         Box::new(io::stdin())
     } else {

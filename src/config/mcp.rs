@@ -10,14 +10,12 @@ use super::file::{File, Span, Words};
 use super::mcp_json::ServersFile;
 use super::mistakes::Source;
 use super::variables::{self, Variables};
-use super::{Config, set};
-use crate::cli::exit::Failure;
-use crate::cli::owner::Home;
+use super::{Config, ToolContext, set};
 use crate::home;
 use crate::record::json::Fingerprint;
 use crate::tool::mcp::{check_address, prefix, warn_of_absence};
 use crate::tools::McpServer;
-use crate::{Builder, Opening, Tool, Toolset};
+use crate::{Builder, Opening, Rejection, Tool, Toolset};
 
 const NAME_BYTES: usize = 128;
 /// A header holds a secret if its name has one of these.
@@ -140,7 +138,7 @@ impl Servers {
         folder: &Path,
         workspace: &Path,
         digest: &mut Fingerprint,
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, Rejection> {
         let mut variables = Variables::new(workspace);
         let file = settings.mcp_servers.take().map(|path| {
             let expanded =
@@ -183,7 +181,7 @@ impl Servers {
         })
     }
 
-    pub(super) fn add_to(&self, builder: Builder, config: &Config, home: &Home) -> Builder {
+    pub(super) fn add_to(&self, builder: Builder, config: &Config, context: &ToolContext) -> Builder {
         self.tables.iter().fold(builder, |builder, (name, table)| {
             let absent = |why| Absent { name: name.clone(), why };
             if table.disabled == Some(true) {
@@ -194,8 +192,8 @@ impl Servers {
                 Ok(server) => server,
                 Err(why) => return builder.toolset(absent(Some(why))),
             };
-            if home.is_in_use() {
-                server = server.tracked_in(home.folder.join("servers").join(name));
+            if let Some(folder) = &context.servers_folder {
+                server = server.tracked_in(folder.join(name));
             }
             for (tool, settings) in &config.tools {
                 if tool.starts_with(&prefix(name)) && !settings.has_command() {

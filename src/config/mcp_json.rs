@@ -9,8 +9,7 @@ use serde_json::Value;
 use super::FILE_MIB;
 use super::file::Words;
 use super::mcp::McpTable;
-use crate::cli::exit::Failure;
-use crate::text_file;
+use crate::{Rejection, text_file};
 
 pub(super) struct ServersFile {
     pub(super) path: PathBuf,
@@ -58,15 +57,15 @@ impl TryFrom<Value> for Scalar {
 }
 
 impl ServersFile {
-    pub(super) fn read(path: PathBuf) -> Result<Self, Failure> {
+    pub(super) fn read(path: PathBuf) -> Result<Self, Rejection> {
         Ok(Self { text: text_file::read_text(&path, FILE_MIB)?, path })
     }
 
     /// `folder` is where its programs start.
-    pub(super) fn tables(&self, folder: &Path) -> Result<BTreeMap<String, McpTable>, Failure> {
+    pub(super) fn tables(&self, folder: &Path) -> Result<BTreeMap<String, McpTable>, Rejection> {
         // Editors allow comments and trailing commas in it.
         let document: Document = serde_json_lenient::from_str(&self.text)
-            .map_err(|error| Failure::bad_input(self.path.display(), error))?;
+            .map_err(|error| Rejection::at(self.path.display(), error))?;
         let mut tables = BTreeMap::new();
         for (given, entry) in document.servers {
             let name = given.replace(|c| !super::mcp::may_be_in_name(c), "_");

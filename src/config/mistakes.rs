@@ -6,9 +6,8 @@ use std::path::Path;
 
 use serde::de::DeserializeOwned;
 
-use crate::cli::exit::Failure;
 use crate::error::suggestion;
-use crate::text_file;
+use crate::{Rejection, text_file};
 
 pub(super) struct Source<'a> {
     pub(super) path: &'a Path,
@@ -16,7 +15,7 @@ pub(super) struct Source<'a> {
 }
 
 impl Source<'_> {
-    pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+    pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T, Rejection> {
         let document = toml::Deserializer::parse(self.text).map_err(|error| {
             let span = error.span().unwrap_or_default();
             // Quoted, since the cause may be invisible, or look like the right character.
@@ -32,8 +31,8 @@ impl Source<'_> {
         })
     }
 
-    pub(super) fn mistake(&self, span: Range<usize>, cause: impl Display) -> Failure {
-        Failure::bad_input(
+    pub(super) fn mistake(&self, span: Range<usize>, cause: impl Display) -> Rejection {
+        Rejection::at(
             format_args!("{}:{}", self.path.display(), text_file::line_at(self.text, span.start)),
             cause,
         )

@@ -1,6 +1,7 @@
 //! `relane.toml`, and the executor that it describes.
 
 mod agents;
+mod executor;
 mod file;
 mod mcp;
 mod mcp_json;
@@ -11,33 +12,30 @@ mod tools;
 mod variables;
 
 use std::collections::BTreeMap;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use self::executor::ToolContext;
 use self::file::File;
 pub(crate) use self::file::Span;
 use self::mcp::Servers;
 use self::mistakes::Source;
 use self::serving::ServeTable;
+pub(crate) use self::serving::{NamedToken, Role};
 use self::tools::ToolConfig;
 use self::variables::Variables;
-use crate::cli::exit::Failure;
-use crate::cli::owner::{Credentials, Home};
 use crate::error::suggestion;
 use crate::model::Model;
 use crate::record::json::Fingerprint;
-use crate::server::{Caller, Tokens};
-use crate::socket::Introduction;
 use crate::text_file;
 use crate::tools::Workspace;
-use crate::{Builder, Rejection, Relane, Retention, RunId};
+use crate::{Rejection, Retention, RunId};
 use crate::{agent, home};
 
 pub(crate) const DEFAULT_FILE: &str = "relane.toml";
 /// The built-in tools that are not the workspace's.
-const CALLERS: [&str; 2] = ["lua", "agent"];
+const NESTING_TOOLS: [&str; 2] = ["lua", "agent"];
 const FILE_MIB: usize = 4;
 pub(crate) const STARTER: &str = include_str!("../../fixtures/init/relane.toml");
 
@@ -46,15 +44,16 @@ pub(crate) struct Config {
     tools: BTreeMap<String, Arc<ToolConfig>>,
     servers: Servers,
     models: BTreeMap<String, Arc<dyn Model>>,
-    /// Those that the models' headers are made from.
+    /// The environment variables that the models' headers are made from.
     header_variables: Vec<String>,
     /// The file's folder, to which its paths are relative.
     folder: PathBuf,
     workspace: PathBuf,
     /// The file's absolute path, even if there is no such file.
     origin: PathBuf,
-    was_asked_for: bool,
-    /// Of the file and its `mcp_servers` file, wherever they lie.
+    /// Whether the file was named with `--config`.
+    pub(crate) was_asked_for: bool,
+    /// A hash of the text of the file and of its `mcp_servers` file, whatever their paths.
     pub(crate) text_digest: String,
     /// Equal for two commands only if their tools would run alike.
     pub(crate) digest: String,
@@ -62,7 +61,7 @@ pub(crate) struct Config {
 
 impl Config {
     /// Reads and checks the settings. Only a file that was asked for has to exist.
-    pub(crate) fn load(asked_for: Option<&Path>) -> Result<Self, Failure> {
+    pub(crate) fn load(asked_for: Option<&Path>) -> Result<Self, Rejection> {
         let path = asked_for.unwrap_or(Path::new(DEFAULT_FILE));
         let exists = asked_for.is_some() || path.symlink_metadata().is_ok();
         let text = if exists { text_file::read_text(path, FILE_MIB)? } else { String::new() };
@@ -72,7 +71,7 @@ impl Config {
         let mut file: File = source.parse()?;
 
         let folder = Path::new(".").join(path).with_file_name(".").canonicalize();
-        let folder = folder.map_err(|error| Failure::bad_input(path.display(), error))?;
+        let folder = folder.map_err(|error| Rejection::at(path.display(), error))?;
         let workspace = match &file.workspace {
             None => folder.clone(),
             Some(given) => {
@@ -84,11 +83,10 @@ impl Config {
                 })?
             }
         };
-        let builtin = Workspace::open(&workspace)
-            .map_err(|error| Failure::bad_input(workspace.display(), error))?
-            .tools();
+        let builtin =
+            Workspace::open(&workspace).map_err(|error| Rejection::at(workspace.display(), error))?.tools();
         let builtin: Vec<String> =
-            builtin.iter().map(|tool| tool.spec().name).chain(CALLERS.map(String::from)).collect();
+            builtin.iter().map(|tool| tool.spec().name).chain(NESTING_TOOLS.map(String::from)).collect();
         let mut digest = Fingerprint::default();
         digest.text(&text).text(&folder.to_string_lossy());
         let servers = Servers::load(&mut file, &source, &folder, &workspace, &mut digest)?;
@@ -99,7 +97,7 @@ impl Config {
             let tool = tool.map_err(|cause| source.mistake(span, format_args!("[tools.{name}]: {cause}")))?;
             Ok((name, Arc::new(tool)))
         });
-        let tools = tools.collect::<Result<BTreeMap<_, _>, Failure>>()?;
+        let tools = tools.collect::<Result<BTreeMap<_, _>, Rejection>>()?;
         // Which account a tool charges must not depend on which command opened the store first.
         for name in file.pass_env.iter().chain(tools.values().flat_map(|tool| tool.passed_variables())) {
             digest.text(&std::env::var_os(name).unwrap_or_default().to_string_lossy());
@@ -114,7 +112,7 @@ impl Config {
         for (name, table) in &file.tokens {
             table
                 .get_ref()
-                .caller(name)
+                .check(name)
                 .map_err(|cause| source.mistake(table.span(), format_args!("[tokens.{name}]: {cause}")))?;
         }
         let served: Vec<String> = servers.prefixes().map(|prefix| prefix + "*").collect();
@@ -158,24 +156,6 @@ impl Config {
         self.file.retention.map(Into::into)
     }
 
-    /// A warning, unless the daemon's settings are known to be these.
-    pub(crate) fn difference_from(&self, daemon: &Introduction) -> Option<String> {
-        let ours = self.file_name()?;
-        match daemon {
-            Introduction::Daemon { text_digest, .. } if *text_digest == self.text_digest => None,
-            Introduction::Daemon { file: Some(file), .. } if *file == ours => {
-                Some(format!("{ours} has changed since the daemon started. Restart it for that to count."))
-            }
-            Introduction::Daemon { .. } => {
-                Some(format!("{ours} differs from the daemon's settings, and only those count."))
-            }
-            Introduction::Cluster if self.was_asked_for => {
-                Some(format!("{ours} may differ from the daemons' settings, and only those count."))
-            }
-            Introduction::Cluster | Introduction::Command => None,
-        }
-    }
-
     pub(crate) fn model(&self, name: &str) -> Option<&Arc<dyn Model>> {
         self.models.get(name)
     }
@@ -207,23 +187,22 @@ impl Config {
     }
 
     /// Reads the named tokens.
-    pub(crate) fn tokens(&self) -> Result<Tokens, Failure> {
-        let mut tokens = Tokens::default();
+    pub(crate) fn tokens(&self) -> Result<Vec<NamedToken>, Rejection> {
+        let mut tokens = Vec::<NamedToken>::new();
         for (name, table) in &self.file.tokens {
-            let added = table.get_ref().secret(&self.folder).and_then(|secret| {
-                let shared =
-                    |other: Caller| format!("it has the same token as {}", other.token.unwrap_or_default());
-                tokens.add(&secret, table.get_ref().caller(name)?).map_err(shared)
-            });
-            added.map_err(|cause| {
-                Failure::bad_input(self.origin.display(), format_args!("[tokens.{name}]: {cause}"))
-            })?;
+            let mistake =
+                |cause| Rejection::at(self.origin.display(), format_args!("[tokens.{name}]: {cause}"));
+            let token = table.get_ref().read(name, &self.folder).map_err(mistake)?;
+            if let Some(other) = tokens.iter().find(|other| other.secret == token.secret) {
+                return Err(mistake(format!("it has the same token as {}", other.name)));
+            }
+            tokens.push(token);
         }
         Ok(tokens)
     }
 
     /// Says what is missing for the named agent to run, before anything is stored.
-    pub(crate) fn check_agent(&self, name: &str) -> Result<(), Failure> {
+    pub(crate) fn check_agent(&self, name: &str) -> Result<(), Rejection> {
         let is_implied = name == agent::DEFAULT && self.models.contains_key(name);
         let why = if is_implied || self.file.agents.contains_key(name) {
             return Ok(());
@@ -241,7 +220,7 @@ impl Config {
                 suggestion(name, self.file.agents.keys().map(String::as_str))
             )
         };
-        Err(Rejection::Invalid(why).into())
+        Err(Rejection::Invalid(why))
     }
 
     /// Refuses to go on with a run from another folder by accident: its calls would act on the wrong files,
@@ -265,72 +244,6 @@ impl Config {
             }
             _ => Ok(()),
         }
-    }
-
-    pub(crate) fn builder(&self, home: &Home, credentials: &Credentials) -> Result<Builder, Rejection> {
-        let (file, Home { folder: store, socket_folder }, output) = (&self.file, home, &home.output());
-        let mut workspace = Workspace::open(&self.workspace);
-        if store.exists() {
-            // A store that holds the workspace cannot be off limits as a whole.
-            let private = if self.workspace.starts_with(store) { store.join("sled") } else { store.into() };
-            workspace = workspace.and_then(|workspace| workspace.protecting(private));
-        }
-        // A token in a file is kept from the file tools, as one in a variable is from programs.
-        let token_files = file
-            .tokens
-            .values()
-            .filter_map(|table| Some(self.folder.join(home::expand(table.get_ref().token_file.as_ref()?))));
-        for path in token_files.chain([store.join(crate::host::token::FILE)]).filter(|path| path.exists()) {
-            workspace = workspace.and_then(|workspace| workspace.protecting(path));
-        }
-        if let Some(servers) = self.servers.file() {
-            workspace = workspace.map(|workspace| workspace.keeping_unchanged(&servers.path));
-        }
-        let unopened = |error| Rejection::Invalid(format!("{}: {error}", self.workspace.display()));
-        let workspace = workspace.map_err(unopened)?;
-        let agents = file.agents.iter().map(|(name, table)| {
-            let (agent, files) = (table.get_ref().agent(name), table.get_ref().instructions.clone());
-            Ok(if files.is_empty() { agent } else { agent.with_instructions(workspace.instructions(files)?) })
-        });
-        let agents: Vec<_> = agents.collect::<io::Result<_>>().map_err(unopened)?;
-        let mut builder = Relane::builder()
-            .origin(self.origin.to_string_lossy().into())
-            .hiding_env(self.secret_variables())
-            .notifying(file.serve.notify.is_some())
-            .approval(file.approval)
-            .on_unknown(file.on_unknown)
-            .on_repeat(file.on_repeat)
-            .capability(file.capability)
-            .tool(crate::tools::lua())
-            .tools(
-                workspace
-                    .keeping_unchanged(&self.origin)
-                    .with_output_folder(output)
-                    .passing_env(&file.pass_env)
-                    .tools(),
-            );
-        builder = file.tokens_per_credit.into_iter().fold(builder, Builder::metering);
-        if let Some(calls) = file.concurrency {
-            builder = builder.concurrency(calls.0);
-        }
-        if let Some(calls) = file.max_processes {
-            builder = builder.max_processes(calls.0);
-        }
-        let setup = credentials.setup(socket_folder, &self.workspace);
-        for (name, tool) in &self.tools {
-            if let Some(command) = tool.command_tool(name) {
-                let command =
-                    command.in_directory(&self.folder).with_output_folder(output).passing_env(&file.pass_env);
-                builder = builder.tool(command.with_setup(setup.clone()));
-            }
-            let tool = tool.clone();
-            builder = builder.adjusting(name, move |spec| tool.declare(spec));
-        }
-        builder = self.servers.add_to(builder, self, home);
-        for (name, model) in &self.models {
-            builder = builder.model(name, model.clone());
-        }
-        Ok(agents.into_iter().fold(builder, Builder::agent))
     }
 }
 

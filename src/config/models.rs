@@ -130,10 +130,10 @@ impl ModelTable {
         let mut model = Scripted::default();
         if let Some(path) = self.script.map(|script| folder.join(home::expand(script))) {
             let text = text_file::read_text(&path, FILE_MIB)
-                .map_err(|failure| failure.message)?
+                .map_err(|rejection| rejection.to_string())?
                 .replace("\r\n", "\n");
             digest.text(&text);
-            model = Source { path: &path, text: &text }.parse().map_err(|failure| failure.message)?;
+            model = Source { path: &path, text: &text }.parse().map_err(|rejection| rejection.to_string())?;
         }
         model.window = self.context_window;
         Ok(Arc::new(model))

@@ -6,8 +6,7 @@ use serde::Deserialize;
 
 use super::file::{Span, Words};
 use crate::Retention;
-use crate::record::DEFAULT_ACCOUNT;
-use crate::server::{Caller, Role, check_account};
+use crate::record::{DEFAULT_ACCOUNT, check_account, check_name};
 use crate::text_file;
 
 #[derive(Default, Deserialize)]
@@ -42,20 +41,44 @@ pub(super) struct TokenTable {
     role: Role,
 }
 
+/// What a token may do in its account.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Role {
+    Owner,
+    /// May only look.
+    Viewer,
+}
+
+pub(crate) struct NamedToken {
+    pub(crate) name: String,
+    pub(crate) account: String,
+    pub(crate) role: Role,
+    pub(crate) secret: String,
+}
+
 impl TokenTable {
-    pub(super) fn caller(&self, name: &str) -> Result<Caller, String> {
-        let account = self.account.as_deref().unwrap_or(DEFAULT_ACCOUNT);
-        check_account(account)
-            .and(crate::error::check_name("its name", name))
+    pub(super) fn check(&self, name: &str) -> Result<(), String> {
+        check_account(self.account())
+            .and(check_name("its name", name))
             .map_err(|rejection| rejection.to_string())?;
         if self.token_env.is_some() == self.token_file.is_some() {
             return Err("it needs one of token_env and token_file".into());
         }
-        Ok(Caller { token: Some(name.into()), account: Some(account.into()), role: self.role })
+        Ok(())
     }
 
-    /// Only a daemon reads it, so other commands work without it.
-    pub(super) fn secret(&self, folder: &Path) -> Result<String, String> {
+    /// Only a daemon reads the secret, so other commands work without it.
+    pub(super) fn read(&self, name: &str, folder: &Path) -> Result<NamedToken, String> {
+        let secret = self.secret(folder)?;
+        Ok(NamedToken { name: name.into(), account: self.account().into(), role: self.role, secret })
+    }
+
+    fn account(&self) -> &str {
+        self.account.as_deref().unwrap_or(DEFAULT_ACCOUNT)
+    }
+
+    fn secret(&self, folder: &Path) -> Result<String, String> {
         let secret = match (&self.token_env, &self.token_file) {
             // The name is not quoted, because the likely mistake is to have pasted the token.
             (Some(name), _) => {
@@ -63,7 +86,7 @@ impl TokenTable {
             }
             (_, file) => {
                 text_file::read_text(&folder.join(crate::home::expand(file.as_deref().unwrap_or(folder))), 1)
-                    .map_err(|failure| failure.message)?
+                    .map_err(|rejection| rejection.to_string())?
             }
         };
         Some(secret.trim().to_owned())

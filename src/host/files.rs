@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use ulid::Ulid;
 
-use super::user;
+use super::{token, user};
+use crate::config::ToolContext;
+use crate::service::credentials::Credentials;
 use crate::socket::{SOCKET, socket_in};
 
 const NODES: &str = "nodes";
@@ -53,8 +55,18 @@ impl Home {
         self.folder.join("output")
     }
 
-    /// Whether an owner of our user has made it. Merely listing the tools must create nothing in any other.
-    pub(crate) fn is_in_use(&self) -> bool {
+    pub(crate) fn tool_context(&self, credentials: &Credentials, workspace: &Path) -> ToolContext {
+        ToolContext {
+            store_folder: self.folder.clone(),
+            token_file: self.folder.join(token::FILE),
+            output_folder: self.output(),
+            servers_folder: self.is_in_use().then(|| self.folder.join("servers")),
+            setup: credentials.setup(&self.socket_folder, workspace),
+        }
+    }
+
+    /// Whether our user has opened a store in the folder. Listing the tools must create nothing in any other.
+    fn is_in_use(&self) -> bool {
         OWN_FOLDERS.iter().any(|name| self.folder.join(name).exists())
             && user::check_is_ours(&self.folder).is_ok()
     }

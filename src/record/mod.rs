@@ -25,7 +25,7 @@ pub(crate) use self::id::{DEFAULT_ACCOUNT, LaneName};
 pub(crate) use self::optional::Optional;
 pub use self::output::{Content, Output, Usage};
 pub use self::rejection::Rejection;
-pub(crate) use self::rejection::{SentRejection, check_name};
+pub(crate) use self::rejection::{SentRejection, check_account, check_name};
 pub use self::response::{Finish, OfferedTool, Opaque, StoredCall, StoredPart};
 pub use self::run::{
     Bound, Bounds, Charge, Discard, Ending, FailureCause, FailureKind, RunFailure, Source, Task,

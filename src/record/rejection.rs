@@ -1,5 +1,7 @@
 //! Refusals. They are defined beside the ids, since they name ids, and a bad id is refused.
 
+use std::fmt::Display;
+
 use serde::{Deserialize, Serialize};
 
 use super::{CallId, RunId, Verdict};
@@ -70,6 +72,13 @@ pub enum Rejection {
     StepInDoubt(String),
 }
 
+impl Rejection {
+    /// Malformed input. `place` names a flag or a file, perhaps with a line.
+    pub(crate) fn at(place: impl Display, cause: impl Display) -> Self {
+        Self::Invalid(format!("{place}: {cause}"))
+    }
+}
+
 /// How a [`Rejection`] travels between processes. It is a separate type so that this form is no public interface.
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Rejection")]
@@ -104,4 +113,15 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Rejection> {
     } else {
         Ok(())
     }
+}
+
+pub(crate) fn check_account(name: &str) -> Result<(), Rejection> {
+    const MAX_BYTES: usize = 64;
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    if is_plain && (1..=MAX_BYTES).contains(&name.len()) {
+        return Ok(());
+    }
+    Err(Rejection::Invalid(format!(
+        "an account's name has from 1 to {MAX_BYTES} letters, digits, dots, dashes and underscores"
+    )))
 }

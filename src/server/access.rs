@@ -1,19 +1,8 @@
 //! Who is asking: tokens, accounts and roles.
 
-use serde::Deserialize;
 use subtle::ConstantTimeEq;
 
-use crate::error::Rejection;
-
-const ACCOUNT_BYTES: usize = 64;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Role {
-    Owner,
-    /// May only look.
-    Viewer,
-}
+use crate::config::{NamedToken, Role};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Caller {
@@ -29,25 +18,21 @@ impl Caller {
     pub(crate) const OPERATOR: &str = "operator";
 }
 
-pub(crate) fn check_account(name: &str) -> Result<(), Rejection> {
-    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-    let why = || {
-        format!(
-            "an account's name has from 1 to {ACCOUNT_BYTES} letters, digits, dots, dashes and underscores"
-        )
-    };
-    if is_plain && (1..=ACCOUNT_BYTES).contains(&name.len()) {
-        Ok(())
-    } else {
-        Err(Rejection::Invalid(why()))
-    }
-}
-
 /// Keeps only hashes, which are all of one length, so a comparison's time says nothing of a token.
 #[derive(Default)]
 pub(crate) struct Tokens(Vec<([u8; 32], Caller)>);
 
 impl Tokens {
+    pub(crate) fn new(named: Vec<NamedToken>) -> Self {
+        let entry = |NamedToken { name, account, role, secret }| {
+            (
+                blake3::hash(secret.as_bytes()).into(),
+                Caller { token: Some(name), account: Some(account), role },
+            )
+        };
+        Self(named.into_iter().map(entry).collect())
+    }
+
     /// Fails with whoever has this token already.
     pub(crate) fn add(&mut self, token: &str, caller: Caller) -> Result<(), Caller> {
         self.caller(token.as_bytes()).cloned().map_or(Ok(()), Err)?;

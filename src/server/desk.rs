@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::access::{Caller, Role};
+use super::access::Caller;
+use crate::config::Role;
 use crate::inspect::{self, Listing};
 use crate::journal::Lanes;
 use crate::machine::Forecast;

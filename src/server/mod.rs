@@ -25,7 +25,7 @@ use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::set_header::SetResponseHeaderLayer;
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
-pub(crate) use self::access::{Caller, Role, Tokens, check_account};
+pub(crate) use self::access::{Caller, Tokens};
 pub(crate) use self::connections::serve;
 pub(crate) use self::desk::Desk;
 pub(crate) use self::problem::Problem;

@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Desk;
-use super::access::check_account;
 use crate::error::check_name;
 use crate::journal::{Lot, UsageRow};
+use crate::record::check_account;
 use crate::{Rejection, Result, Timestamp};
 
 /// What an account, a lane or a run has spent. A run counts once it has ended.

@@ -45,9 +45,7 @@ pub(super) async fn replay(
                     // Only the settings know the provider. Without them there is still the request itself.
                     let config = (global.url.is_none() || global.config.is_some()).then(|| {
                         let config = Config::load(global.config.as_deref());
-                        config.inspect_err(|why| {
-                            view::note(format_args!("The settings are left out: {}", why.message))
-                        })
+                        config.inspect_err(|why| view::note(format_args!("The settings are left out: {why}")))
                     });
                     let config = config.and_then(Result::ok);
                     let mut line = json!(sampled);

@@ -28,7 +28,7 @@ pub(super) async fn credit(
     credits: u32,
     id: Option<String>,
 ) -> Ended {
-    crate::server::check_account(&account)?;
+    crate::record::check_account(&account)?;
     // With an id, the request is safe to send again.
     let id = id.unwrap_or_else(|| ulid::Ulid::generate().to_string());
     let operation = Operation::Credit { account, id, credits, by: decide::user_name() };

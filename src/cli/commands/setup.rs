@@ -25,14 +25,18 @@ pub(super) async fn tools(global: &Global, out: &Out, capability: Capability) ->
     let config = Config::load(global.config.as_deref());
     let tools: Vec<Value> = if session.is_daemon().await {
         match config {
-            Err(mistake) if global.config.is_some() => return Err(mistake),
+            Err(mistake) if global.config.is_some() => return Err(mistake.into()),
             _ if global.url.is_some() && global.config.is_none() => {}
-            Err(mistake) => view::note(format_args!("The daemon would not start again: {}", mistake.message)),
+            Err(mistake) => view::note(format_args!("The daemon would not start again: {mistake}")),
             Ok(config) => session.expect(config),
         }
         session.collect(Request::Tools { capability }).await?.into_iter().filter_map(Item::value).collect()
     } else {
-        let builder = config?.builder(&Home::of_store(session.place().folder()), &Credentials::default())?;
+        let config = config?;
+        let builder = config.builder(
+            &Home::of_store(session.place().folder())
+                .tool_context(&Credentials::default(), config.workspace()),
+        )?;
         let tools = builder.open_store(MemoryStore::new()).await?.lane("main")?.tools(capability).await?;
         tools.iter().map(view::tables::tool_as_json).collect()
     };

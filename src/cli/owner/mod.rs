@@ -118,7 +118,7 @@ impl Owner {
         }
         let credentials = Credentials::default();
         let builder = match tools.zip(home.as_ref()) {
-            Some((config, home)) => config.builder(home, &credentials)?,
+            Some((config, home)) => config.builder(&home.tool_context(&credentials, config.workspace()))?,
             None => {
                 Relane::builder().role(if standing == Standing::Guest { Role::Guest } else { Role::Clerk })
             }

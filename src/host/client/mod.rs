@@ -68,7 +68,8 @@ impl Session {
             return;
         }
         self.has_met_daemon.store(true, Ordering::Relaxed);
-        if let Some(warning) = self.expected.lock().take().and_then(|config| config.difference_from(owner)) {
+        if let Some(warning) = self.expected.lock().take().and_then(|config| settings_warning(&config, owner))
+        {
             view::note(warning);
         }
     }
@@ -239,5 +240,23 @@ impl Session {
 
     fn name(&self) -> String {
         if self.remote.is_some() { "at --url".into() } else { self.place.to_string() }
+    }
+}
+
+/// A warning, unless the host's settings are known to be the expected ones.
+fn settings_warning(expected: &Config, host: &Introduction) -> Option<String> {
+    let ours = expected.file_name()?;
+    match host {
+        Introduction::Daemon { text_digest, .. } if *text_digest == expected.text_digest => None,
+        Introduction::Daemon { file: Some(file), .. } if *file == ours => {
+            Some(format!("{ours} has changed since the daemon started. Restart it for that to count."))
+        }
+        Introduction::Daemon { .. } => {
+            Some(format!("{ours} differs from the daemon's settings, and only those count."))
+        }
+        Introduction::Cluster if expected.was_asked_for => {
+            Some(format!("{ours} may differ from the daemons' settings, and only those count."))
+        }
+        Introduction::Cluster | Introduction::Command => None,
     }
 }

@@ -26,9 +26,9 @@ use crate::cli::commands::Ended;
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::owner::Owner;
 use crate::cli::view::Out;
-use crate::config::Config;
+use crate::config::{Config, Role};
 use crate::server::tunnel;
-use crate::server::{self, Caller, Role, Service, Tokens};
+use crate::server::{self, Caller, Service, Tokens};
 
 const LISTEN: &str = "127.0.0.1:7411";
 const GRACE: Duration = Duration::from_secs(30);
@@ -42,7 +42,7 @@ pub(crate) async fn serve(global: &Global, out: &Out, listen: Option<String>) ->
         return Err(Failure::bad_input("--url", "it names a daemon to use; `serve` takes --listen"));
     }
     let config = Config::load(global.config.as_deref())?;
-    let tokens = config.tokens()?;
+    let tokens = Tokens::new(config.tokens()?);
     raise_descriptor_limit();
     let (session, mut signals) = (Session::new(global, Some(config))?, Signals::listen()?);
     let owner = tokio::select! {

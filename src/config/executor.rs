@@ -1,0 +1,102 @@
+//! Setting up the executor that the settings describe.
+
+use std::io;
+use std::path::PathBuf;
+
+use relane_storage::admin::embedded::DATA_FOLDER;
+
+use super::Config;
+use crate::tool::command::Setup;
+use crate::tools::Workspace;
+use crate::{Agent, Builder, Rejection, Relane, home};
+
+/// What the tools need from the process that runs them.
+pub(crate) struct ToolContext {
+    pub(crate) store_folder: PathBuf,
+    /// The operator's token, which the file tools must not read.
+    pub(crate) token_file: PathBuf,
+    /// Where output goes that is too long for a result.
+    pub(crate) output_folder: PathBuf,
+    /// Where the processes of MCP servers are recorded. None if nothing may be written.
+    pub(crate) servers_folder: Option<PathBuf>,
+    /// Prepares each program that a command tool starts.
+    pub(crate) setup: Setup,
+}
+
+impl Config {
+    pub(crate) fn builder(&self, context: &ToolContext) -> Result<Builder, Rejection> {
+        let file = &self.file;
+        let unopened = |error| Rejection::at(self.workspace.display(), error);
+        let workspace = self.protected_workspace(context).map_err(unopened)?;
+        let agents = self.agents(&workspace).map_err(unopened)?;
+        let workspace = workspace
+            .keeping_unchanged(&self.origin)
+            .with_output_folder(&context.output_folder)
+            .passing_env(&file.pass_env);
+        let mut builder = Relane::builder()
+            .origin(self.origin.to_string_lossy().into())
+            .hiding_env(self.secret_variables())
+            .notifying(file.serve.notify.is_some())
+            .approval(file.approval)
+            .on_unknown(file.on_unknown)
+            .on_repeat(file.on_repeat)
+            .capability(file.capability)
+            .tool(crate::tools::lua())
+            .tools(workspace.tools());
+        if let Some(tokens) = file.tokens_per_credit {
+            builder = builder.metering(tokens);
+        }
+        if let Some(calls) = file.concurrency {
+            builder = builder.concurrency(calls.0);
+        }
+        if let Some(calls) = file.max_processes {
+            builder = builder.max_processes(calls.0);
+        }
+        for (name, tool) in &self.tools {
+            if let Some(command) = tool.command_tool(name) {
+                let command = command
+                    .in_directory(&self.folder)
+                    .with_output_folder(&context.output_folder)
+                    .passing_env(&file.pass_env);
+                builder = builder.tool(command.with_setup(context.setup.clone()));
+            }
+            let tool = tool.clone();
+            builder = builder.adjusting(name, move |spec| tool.declare(spec));
+        }
+        builder = self.servers.add_to(builder, self, context);
+        for (name, model) in &self.models {
+            builder = builder.model(name, model.clone());
+        }
+        Ok(agents.into_iter().fold(builder, Builder::agent))
+    }
+
+    /// The workspace, with the store and the tokens out of the file tools' reach.
+    fn protected_workspace(&self, context: &ToolContext) -> io::Result<Workspace> {
+        let mut workspace = Workspace::open(&self.workspace)?;
+        let store = &context.store_folder;
+        if store.exists() {
+            // A store that holds the workspace cannot be off limits as a whole.
+            let private =
+                if self.workspace.starts_with(store) { store.join(DATA_FOLDER) } else { store.into() };
+            workspace = workspace.protecting(private)?;
+        }
+        let token_files = self.file.tokens.values().filter_map(|table| table.get_ref().token_file.as_ref());
+        let token_files = token_files.map(|path| self.folder.join(home::expand(path)));
+        for path in token_files.chain([context.token_file.clone()]).filter(|path| path.exists()) {
+            workspace = workspace.protecting(path)?;
+        }
+        if let Some(servers) = self.servers.file() {
+            workspace = workspace.keeping_unchanged(&servers.path);
+        }
+        Ok(workspace)
+    }
+
+    fn agents(&self, workspace: &Workspace) -> io::Result<Vec<Agent>> {
+        let agents = self.file.agents.iter().map(|(name, table)| {
+            let agent = table.get_ref().agent(name);
+            let files = table.get_ref().instructions.clone();
+            Ok(if files.is_empty() { agent } else { agent.with_instructions(workspace.instructions(files)?) })
+        });
+        agents.collect()
+    }
+}
