@@ -30,6 +30,11 @@ impl Error {
         matches!(self, Self::Store(StoreError::Unavailable(_) | StoreError::Owned(_)))
     }
 
+    /// Whether other lanes can go on in spite of it.
+    pub(crate) fn concerns_one_lane(&self) -> bool {
+        self.is_damage() || matches!(self, Self::Rejected(_))
+    }
+
     /// Whether some record cannot be read, which need not concern other lanes.
     pub(crate) fn is_damage(&self) -> bool {
         matches!(self, Self::Store(StoreError::Damaged(_) | StoreError::NewerFormat(_)))

@@ -21,23 +21,23 @@ const KEPT_FREE: usize = 32;
 /// The connections of one listener.
 pub(crate) struct Slots {
     free: Arc<Semaphore>,
-    for_stays: Arc<Semaphore>,
+    for_waiting: Arc<Semaphore>,
     crowded: Arc<Notify>,
 }
 
 /// Held for as long as a connection is open.
 pub(crate) struct Slot {
     _permit: OwnedSemaphorePermit,
-    for_stays: Arc<Semaphore>,
+    for_waiting: Arc<Semaphore>,
     crowded: Arc<Notify>,
 }
 
 impl Slots {
     pub(crate) fn new() -> Self {
         let slots = (shortage::descriptor_limit() / 2).saturating_sub(32).clamp(8, MOST);
-        let [free, for_stays] =
+        let [free, for_waiting] =
             [slots, slots - (slots / 4).min(KEPT_FREE)].map(|n| Arc::new(Semaphore::new(n)));
-        Self { free, for_stays, crowded: Arc::default() }
+        Self { free, for_waiting, crowded: Arc::default() }
     }
 
     /// The next connection, once it has a slot. Those behind it wait in the kernel's queue.
@@ -56,8 +56,8 @@ impl Slots {
         };
         loop {
             if let Ok(Ok(permit)) = timeout(PAUSE, self.free.clone().acquire_owned()).await {
-                let (for_stays, crowded) = (self.for_stays.clone(), self.crowded.clone());
-                return (connection, Slot { _permit: permit, for_stays, crowded });
+                let (for_waiting, crowded) = (self.for_waiting.clone(), self.crowded.clone());
+                return (connection, Slot { _permit: permit, for_waiting, crowded });
             }
             self.crowded.notify_waiters();
         }
@@ -65,11 +65,10 @@ impl Slots {
 }
 
 impl Slot {
-    /// Leave to wait for a run or for events. If those who wait had every slot, the memo, approval or cancel that
-    /// they wait for could not get in.
-    pub(crate) fn stay(&self) -> Result<OwnedSemaphorePermit, Rejection> {
-        let crowded = "too many connections are waiting; raise the daemon's limit on open files";
-        self.for_stays.clone().try_acquire_owned().map_err(|_| Rejection::Busy(crowded.into()))
+    /// Needed by a request that waits for a run or for events. If such requests had every slot, the memo, approval or
+    /// cancel that they wait for could not get in.
+    pub(crate) fn wait_permit(&self) -> Option<OwnedSemaphorePermit> {
+        self.for_waiting.clone().try_acquire_owned().ok()
     }
 
     /// Completes when another connection is waiting for a slot.
@@ -85,4 +84,9 @@ impl Slot {
         };
         let _ = timeout(SILENCE, crowded_out).await;
     }
+}
+
+/// For a request that got no [`Slot::wait_permit`].
+pub(crate) fn too_many_waiting() -> Rejection {
+    Rejection::Busy("too many connections are waiting; raise the daemon's limit on open files".into())
 }

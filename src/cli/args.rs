@@ -7,9 +7,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
 use crate::config::Span;
+use crate::host::DEFAULT_STORE;
 use crate::{Capability, Outcome, Timestamp};
-
-pub(crate) const DEFAULT_STORE: &str = ".relane";
 
 const EXIT_STATUS: &str = "\
 Exit status:
@@ -288,7 +287,7 @@ pub(crate) struct Show {
     pub(crate) filter: Filter,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Args, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Args)]
 pub(crate) struct Filter {
     /// Only calls of this tool
     #[arg(long)]

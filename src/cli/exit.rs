@@ -2,11 +2,12 @@
 
 use std::fmt::Display;
 
-use serde::{Deserialize, Serialize};
+use relane_storage::StoreError;
 
+use crate::host::{HostError, Signal};
 use crate::{CallReport, Error, Outcome, Rejection, RunReport, RunStatus, Verdict};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Exit {
     Ok = 0,
     Failed = 1,
@@ -47,15 +48,37 @@ impl Exit {
     }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+impl From<Signal> for Exit {
+    fn from(signal: Signal) -> Self {
+        match signal {
+            Signal::Interrupt => Self::Interrupted,
+            Signal::Terminate => Self::Terminated,
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
 pub(crate) struct Failure {
     pub(crate) exit: Exit,
     pub(crate) message: String,
+    is_damage: bool,
 }
 
 impl Failure {
     pub(crate) fn new(exit: Exit, message: impl Display) -> Self {
-        Self { exit, message: message.to_string() }
+        Self { exit, message: message.to_string(), is_damage: false }
+    }
+
+    pub(crate) fn damage(message: impl Display) -> Self {
+        Self { is_damage: true, ..Self::new(Exit::Store, message) }
+    }
+
+    /// Adds a line to the message, if the failure is that the store is damaged.
+    pub(crate) fn with_advice_on_damage(mut self, advice: &str) -> Self {
+        if self.is_damage {
+            self.message = format!("{}\n{advice}", self.message);
+        }
+        self
     }
 
     /// `place` is a file, perhaps with a line.
@@ -64,10 +87,21 @@ impl Failure {
     }
 }
 
+impl From<HostError> for Failure {
+    fn from(error: HostError) -> Self {
+        match error {
+            HostError::Executor(error) => error.into(),
+            HostError::Unreachable(why) => Self::new(Exit::Store, why),
+            HostError::Os(why) => Self::new(Exit::Failed, why),
+        }
+    }
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
             Error::Rejected(rejection) => rejection.into(),
+            Error::Store(StoreError::Damaged(_)) => Self::damage(error),
             Error::Store(_) | Error::ShuttingDown => Self::new(Exit::Store, error),
         }
     }

@@ -1,29 +1,25 @@
 //! The `relane` command. Only its behaviour is an interface: nothing here is for other programs to call.
-//!
-//! sled admits one process. Whichever has the store is its *owner*, and serves every command over a socket,
-//! its own included. So a command does the same whoever the owner is. On PostgreSQL each process is an
-//! owner, and its executor finds the node that has a lane.
 
 mod allocator;
-pub(crate) mod args;
-pub(crate) mod commands;
-pub(crate) mod exit;
+mod args;
+mod commands;
+mod exit;
 mod init_process;
-pub(crate) mod owner;
-pub(crate) mod view;
+mod view;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::Parser;
 use clap::error::{ContextKind, ContextValue};
+use relane_storage::admin::embedded;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use self::args::{Cli, Command};
 use self::exit::{Exit, Failure};
-use crate::host::location;
+use crate::host::may_hold_password;
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
@@ -36,7 +32,7 @@ pub fn main() -> ExitCode {
     }
     allocator::fit_address_space();
     let logs_json = start_logging(&cli);
-    log_sleds_panics();
+    embedded::report_caught_panics(|cause| tracing::warn!(cause, "sled cannot read its files"));
     let reads_memo = matches!(cli.command, Command::Memo(_));
     let exit = run(cli).unwrap_or_else(|failure| {
         if logs_json && tracing::enabled!(tracing::Level::ERROR) {
@@ -50,22 +46,9 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-/// sled panics on some kinds of damage. The store catches that and reports the damage, so it is no crash.
-fn log_sleds_panics() {
-    let usual = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        if panic.location().is_some_and(|place| place.file().contains("sled-0.34")) {
-            let cause = panic.payload_as_str().unwrap_or_default().chars().take(200).collect::<String>();
-            tracing::warn!(cause, "sled cannot read its files");
-        } else {
-            usual(panic);
-        }
-    }));
-}
-
 fn without_urls(mut error: clap::Error) -> clap::Error {
     for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand] {
-        if error.get(kind).is_some_and(|quoted| location::may_hold_password(&quoted.to_string())) {
+        if error.get(kind).is_some_and(|quoted| may_hold_password(&quoted.to_string())) {
             error.insert(kind, ContextValue::String("(a URL)".into()));
             error.remove(ContextKind::Suggested);
         }

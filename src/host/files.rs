@@ -1,4 +1,4 @@
-//! The files that an owner keeps on its machine.
+//! The files that a host keeps on its machine.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
@@ -7,30 +7,31 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use relane_storage::admin::embedded;
 use ulid::Ulid;
 
 use super::{token, user};
 use crate::config::ToolContext;
-use crate::service::credentials::Credentials;
+use crate::service::Credentials;
 use crate::socket::{SOCKET, socket_in};
 
 const NODES: &str = "nodes";
-/// Only an owner makes these. The folder around them may have been made by anyone.
-pub(crate) const OWN_FOLDERS: [&str; 2] = ["sled", NODES];
+/// Only a host makes these. The folder around them may have been made by anyone.
+pub(super) const OWN_FOLDERS: [&str; 2] = [embedded::DATA_FOLDER, NODES];
 /// A younger socket may refuse connections only because it is not listening yet.
-const SETTLED: Duration = Duration::from_secs(10);
+const SOCKET_STARTUP: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone)]
-pub(crate) struct Home {
+pub(super) struct HostFolders {
     /// Absolute and without links, if it exists.
-    pub(crate) folder: PathBuf,
+    pub(super) store: PathBuf,
     /// Where `step` and `memo` find the socket.
-    pub(crate) socket_folder: PathBuf,
+    pub(super) socket: PathBuf,
 }
 
-impl Home {
+impl HostFolders {
     pub(crate) fn of_store(folder: &Path) -> Self {
-        Self { folder: folder.into(), socket_folder: folder.into() }
+        Self { store: folder.into(), socket: folder.into() }
     }
 
     /// Other nodes, and a sled store, may have the same folder.
@@ -47,34 +48,34 @@ impl Home {
                 let _ = fs::remove_dir_all(node);
             }
         }
-        Ok(Self { socket_folder: folder.join(socket_folder), folder })
+        Ok(Self { socket: folder.join(socket_folder), store: folder })
     }
 
     /// For output that is too long for a result.
     pub(crate) fn output(&self) -> PathBuf {
-        self.folder.join("output")
+        self.store.join("output")
     }
 
     pub(crate) fn tool_context(&self, credentials: &Credentials, workspace: &Path) -> ToolContext {
         ToolContext {
-            store_folder: self.folder.clone(),
-            token_file: self.folder.join(token::FILE),
+            store_folder: self.store.clone(),
+            token_file: self.store.join(token::FILE),
             output_folder: self.output(),
-            servers_folder: self.is_in_use().then(|| self.folder.join("servers")),
-            setup: credentials.setup(&self.socket_folder, workspace),
+            servers_folder: self.is_in_use().then(|| self.store.join("servers")),
+            setup: credentials.setup(&self.socket, workspace),
         }
     }
 
     /// Whether our user has opened a store in the folder. Listing the tools must create nothing in any other.
     fn is_in_use(&self) -> bool {
-        OWN_FOLDERS.iter().any(|name| self.folder.join(name).exists())
-            && user::check_is_ours(&self.folder).is_ok()
+        OWN_FOLDERS.iter().any(|name| self.store.join(name).exists())
+            && user::check_is_ours(&self.store).is_ok()
     }
 
     pub(crate) fn remove_socket(&self) {
-        let _ = fs::remove_file(self.socket_folder.join(SOCKET));
-        if self.socket_folder != self.folder {
-            let _ = fs::remove_dir(&self.socket_folder);
+        let _ = fs::remove_file(self.socket.join(SOCKET));
+        if self.socket != self.store {
+            let _ = fs::remove_dir(&self.socket);
         }
     }
 }
@@ -84,7 +85,8 @@ pub(crate) fn keep_from_git(folder: &Path) -> io::Result<()> {
 }
 
 fn is_abandoned(node: &Path) -> io::Result<bool> {
-    let is_settled = node.join(SOCKET).metadata()?.modified()?.elapsed().is_ok_and(|age| age > SETTLED);
+    let is_settled =
+        node.join(SOCKET).metadata()?.modified()?.elapsed().is_ok_and(|age| age > SOCKET_STARTUP);
     Ok(is_settled
         && UnixStream::connect(socket_in(&File::open(node)?))
             .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused))

@@ -5,31 +5,30 @@ use std::path::{Path, PathBuf};
 
 use relane_storage::{PostgresOptions, PostgresStore, StoreError};
 
-use crate::cli::args::DEFAULT_STORE;
-use crate::cli::exit::Failure;
+use crate::Rejection;
+use crate::socket::Connection;
+
+pub(crate) const DEFAULT_STORE: &str = ".relane";
 
 #[derive(Debug, Clone)]
-pub(crate) enum Place {
+pub(crate) enum StoreLocation {
     Folder(PathBuf),
     Database(Box<PostgresOptions>),
 }
 
-impl Place {
+impl StoreLocation {
     /// Not left to clap, whose errors would quote a password.
-    pub(crate) fn parse(flag: &str, given: &Path) -> Result<Self, Failure> {
+    pub(crate) fn parse(flag: &str, given: &Path) -> Result<Self, Rejection> {
         if is_url(given) {
             return match PostgresOptions::from_url(given.to_string_lossy().trim()) {
                 Ok(options) => Ok(Self::Database(Box::new(options))),
-                Err(StoreError::Failed(why)) => Err(Failure::bad_input(flag, why)),
-                Err(other) => Err(Failure::bad_input(flag, other)),
+                Err(StoreError::Failed(why)) => Err(Rejection::at(flag, why)),
+                Err(other) => Err(Rejection::at(flag, other)),
             };
         } else if has_settings(&given.to_string_lossy()) {
-            return Err(Failure::bad_input(
-                flag,
-                "give a database as a URL, such as postgres://USER@HOST/NAME",
-            ));
+            return Err(Rejection::at(flag, "give a database as a URL, such as postgres://USER@HOST/NAME"));
         } else if given.exists() && !given.is_dir() {
-            return Err(Failure::bad_input(given.display(), "a store is a folder, and this is a file"));
+            return Err(Rejection::at(given.display(), "a store is a folder, and this is a file"));
         }
         Ok(Self::Folder(given.into()))
     }
@@ -45,9 +44,15 @@ impl Place {
     pub(crate) fn is_database(&self) -> bool {
         matches!(self, Self::Database(_))
     }
+
+    /// Connects to the process that has a folder's store open, if one has.
+    pub(super) async fn find_host(&self) -> Option<Connection> {
+        let Self::Folder(folder) = self else { return None };
+        Connection::to_host_of(folder).await.ok()
+    }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for StoreLocation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Folder(folder) => folder.display().fmt(f),

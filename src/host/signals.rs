@@ -1,17 +1,27 @@
-use tokio::signal::unix::{Signal, SignalKind, signal};
+//! The signals that ask a process to end.
 
-use crate::cli::exit::{Exit, Failure};
+use tokio::signal::unix::{self, SignalKind};
 
-/// The signals that ask a command to end. Once this exists, they no longer end the process by themselves.
+use super::{HostError, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Signal {
+    /// SIGINT, as from Ctrl-C.
+    Interrupt,
+    /// SIGTERM or SIGHUP.
+    Terminate,
+}
+
+/// Once this exists, those signals no longer end the process by themselves.
 pub(crate) struct Signals {
-    interrupt: Signal,
-    terminate: Signal,
-    hangup: Option<Signal>,
+    interrupt: unix::Signal,
+    terminate: unix::Signal,
+    hangup: Option<unix::Signal>,
 }
 
 impl Signals {
-    pub(crate) fn listen() -> Result<Self, Failure> {
-        let listen = |kind| signal(kind).map_err(|error| Failure::new(Exit::Failed, error));
+    pub(crate) fn listen() -> Result<Self> {
+        let listen = |kind| unix::signal(kind).map_err(|error| HostError::Os(error.to_string()));
         let hangup = (!ignores_hangup()).then(|| listen(SignalKind::hangup())).transpose()?;
         Ok(Self {
             hangup,
@@ -20,12 +30,11 @@ impl Signals {
         })
     }
 
-    /// The exit status that stands for the next signal.
-    pub(crate) async fn next(&mut self) -> Exit {
+    pub(crate) async fn next(&mut self) -> Signal {
         tokio::select! {
-            _ = self.interrupt.recv() => Exit::Interrupted,
-            _ = self.terminate.recv() => Exit::Terminated,
-            Some(()) = async { self.hangup.as_mut()?.recv().await } => Exit::Terminated,
+            _ = self.interrupt.recv() => Signal::Interrupt,
+            _ = self.terminate.recv() => Signal::Terminate,
+            Some(()) = async { self.hangup.as_mut()?.recv().await } => Signal::Terminate,
         }
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use relane_storage::StoreError;
 use rustix::process::geteuid;
 
-use crate::cli::owner::OWN_FOLDERS;
+use super::files::OWN_FOLDERS;
 use crate::{Rejection, Result};
 
 struct User {

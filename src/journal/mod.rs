@@ -30,7 +30,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::accounts::{Lot, UsageRow};
 pub(crate) use self::copying::LaneCopy;
-pub(crate) use self::export::{Line, parse_export};
+pub(crate) use self::export::{Exporter, Line, parse_export};
 pub(crate) use self::lighten::{LEFT_OUT, LIGHT};
 pub(crate) use self::migration::Migrated;
 pub(crate) use self::reader::EventReader;

@@ -29,6 +29,10 @@ impl Lane {
         self.relane.shared()
     }
 
+    pub(crate) fn relane(&self) -> &Relane {
+        &self.relane
+    }
+
     /// Its name.
     pub fn name(&self) -> &str {
         self.name.as_str()
@@ -78,11 +82,6 @@ impl Lane {
 
     pub(crate) fn is_subagents(&self) -> bool {
         self.name.parent().is_some()
-    }
-
-    /// The lane whose run has started this subagent, or that of one above it. Otherwise this lane.
-    pub(crate) fn root(&self) -> Self {
-        Self::new(self.relane.clone(), self.name.root())
     }
 
     /// Waits until the run has ended or cannot go on by itself: because it, or a run ahead of it, waits for

@@ -4,7 +4,7 @@ use axum::Router;
 use axum::http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY};
 use axum::routing::get;
 
-use super::Service;
+use super::ServerState;
 
 /// The page shows what models and tools wrote while it holds a token, so no string may become markup or code.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -55,7 +55,7 @@ pub(super) fn has(path: &str) -> bool {
     FILES.iter().any(|file| file.path == path)
 }
 
-pub(super) fn routes() -> Router<Service> {
+pub(super) fn routes() -> Router<ServerState> {
     FILES.iter().fold(Router::new(), |routes, file| {
         let headers = [
             (CONTENT_TYPE, file.media_type),

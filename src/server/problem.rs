@@ -7,6 +7,7 @@ use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::service::ServiceError;
 use crate::{Error, Rejection};
 
 pub(super) const MEDIA_TYPE: &str = "application/problem+json";
@@ -70,6 +71,12 @@ impl<E: Into<Error>> From<E> for Problem {
         };
         let first = if let Error::Rejected(Rejection::Pruned { first }) = error { Some(first) } else { None };
         Self { code: code.into(), first, ..Self::new(status, error) }
+    }
+}
+
+impl From<ServiceError> for Problem {
+    fn from(error: ServiceError) -> Self {
+        error.into_error().into()
     }
 }
 

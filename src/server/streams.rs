@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use axum::body::Bytes;
 use serde::Serialize;
-use serde_json::json;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, timeout};
 
 use super::Problem;
-use crate::{Error, Lane, Subscription, Update};
+use crate::service::LaneView;
+use crate::{CallId, Error, Subscription, Update};
 
 const TURNS: usize = 4;
 /// How long a turn lasts while all are taken.
@@ -30,11 +30,18 @@ const COMMENT: Bytes = Bytes::from_static(b": \n\n");
 pub(crate) struct Streams(Arc<Semaphore>);
 
 pub(super) struct Stream {
-    pub(super) lane: Lane,
+    pub(super) lane: LaneView,
     /// The last event that was sent whole.
     pub(super) after: u64,
     pub(super) until: u64,
     pub(super) with_progress: bool,
+}
+
+/// The data of an event named `progress`.
+#[derive(Serialize)]
+struct CallOutput {
+    call: CallId,
+    text: String,
 }
 
 impl Default for Streams {
@@ -132,7 +139,7 @@ impl Sender {
             let (frame, seq) = match update {
                 Update::Event(event) => (frame(&format!("id: {}", event.seq), &event), Some(event.seq)),
                 Update::Progress { call, output } if self.stream.with_progress => {
-                    (frame("event: progress", &json!({"call": call, "text": output.to_text()})), None)
+                    (frame("event: progress", &CallOutput { call, text: output.to_text() }), None)
                 }
                 Update::Progress { .. } => continue,
             };

@@ -1,14 +1,20 @@
 //! `approve`, `deny`, `resolve`, `cancel`, `stop` and `release`.
 
-use serde_json::json;
+use std::time::Duration;
 
+use super::follow::print_run;
 use super::show::complete;
 use super::{Ended, passively};
 use crate::cli::args::{Deciding, Global, Resolution};
 use crate::cli::exit::Failure;
 use crate::cli::view::{self, Out};
-use crate::host::client::Session;
-use crate::socket::{Item, Request};
+use crate::host::Client;
+use crate::service::operations::LaneRun;
+use crate::service::operations::decide::{Decide, Release};
+use crate::service::operations::end_run::{Cancel, CancelAndWait, Runs, Stop};
+use crate::service::operations::history::IdKind;
+use crate::service::operations::lanes::GetLane;
+use crate::service::operations::runs::GetRun;
 use crate::{Decision, LaneStatus, RunId, Verdict};
 
 impl From<Resolution> for Verdict {
@@ -40,89 +46,86 @@ pub(super) async fn decide(
         return Err(Failure::bad_input("--output", "a retried call makes its own output"));
     }
     let decision = Decision { verdict, by: deciding.by.unwrap_or_else(user_name), note, attempt };
-    passively(global, async |session| {
-        let call = complete(session, &deciding.call, false).await?;
-        let request = Request::Decide { call, lane: deciding.lane, decision };
-        for item in session.collect(request).await? {
-            if let Item::Value(lane) = &item {
-                out.print(&json!({"lane": lane, "call": call, "verdict": verdict}), || {
-                    let tense = if verdict == Verdict::Retry { "is to be" } else { "is" };
-                    format!("Stored: call {call} {tense} {verdict}.")
-                })?;
-            }
-            let Some(lane) = item.lane() else { continue };
-            if matches!(lane.status, LaneStatus::Paused | LaneStatus::Interrupted)
-                || (lane.status == LaneStatus::Waiting && session.is_owner().await)
-            {
-                view::note(format_args!(
-                    "To act on that:\n  {} resume {}",
-                    out.relane,
-                    view::shell_word(&lane.lane)
-                ));
-            }
+    passively(global, async |client| {
+        let call = complete(client, &deciding.call, IdKind::Call).await?;
+        let decided = client.call(Decide { call, lane: deciding.lane, decision }).await?;
+        let tense = if verdict == Verdict::Retry { "is to be" } else { "is" };
+        out.print(&decided, || format!("Stored: call {call} {tense} {verdict}."))?;
+        // A daemon carries the lane on by itself.
+        if client.has_met_daemon() {
+            return Ok(());
+        }
+        let lane = client.call(GetLane { lane: decided.lane }).await?;
+        if matches!(lane.status, LaneStatus::Paused | LaneStatus::Interrupted)
+            || (lane.status == LaneStatus::Waiting && client.is_host().await)
+        {
+            view::note(format_args!(
+                "To act on that:\n  {} resume {}",
+                out.relane,
+                view::shell_word(&lane.lane)
+            ));
         }
         Ok(())
     })
     .await
 }
 
-/// Cancels a run, or only asks it to stop.
-pub(super) async fn end_run(
-    session: &Session,
+pub(super) async fn cancel(
+    client: &Client,
     out: &Out,
     lane: String,
     run: Option<String>,
-    at_once: bool,
 ) -> Result<(), Failure> {
-    let run: Option<RunId> = match run {
-        Some(start) => Some(complete(session, &start, true).await?),
-        None => None,
-    };
-    // The run is named first, so that a request that is sent twice cannot cancel the next one too.
-    let summary =
-        session.collect(Request::Lane { lane: lane.clone() }).await?.into_iter().find_map(Item::lane);
-    let Some(run) = run.or(summary.and_then(|summary| summary.run)) else {
-        view::note(format_args!("Lane {lane} has no unfinished run."));
-        return Ok(());
-    };
-    let ended = session
-        .collect(if at_once {
-            Request::Cancel { lane, run, wait: true }
-        } else {
-            Request::Stop { lane, run }
-        })
-        .await?;
-    ended.into_iter().filter_map(Item::run).try_for_each(|run| match run.status.has_ended() {
-        true => super::follow::print_run(out, &run, false),
-        false => out.print(&run, || format!("Run {} will end once its present turn is over.", run.run)),
-    })
+    let Some(run) = run_to_end(client, &lane, run).await? else { return Ok(()) };
+    print_run(out, &client.call(CancelAndWait(LaneRun { lane, run })).await?, false)
 }
 
-pub(super) async fn cancel_all(session: &Session, out: &Out, lane: String) -> Result<(), Failure> {
-    let summary =
-        session.collect(Request::Lane { lane: lane.clone() }).await?.into_iter().find_map(Item::lane);
-    let Some(summary) = summary.filter(|summary| summary.run.is_some()) else {
+pub(super) async fn stop(
+    client: &Client,
+    out: &Out,
+    lane: String,
+    run: Option<String>,
+) -> Result<(), Failure> {
+    let Some(run) = run_to_end(client, &lane, run).await? else { return Ok(()) };
+    client.call(Stop { lane: lane.clone(), run: Some(run) }).await?;
+    let report = client.call(GetRun { lane, run, wait: Duration::ZERO }).await?;
+    if report.status.has_ended() {
+        return print_run(out, &report, false);
+    }
+    out.print(&report, || format!("Run {run} will end once its present turn is over."))
+}
+
+/// The run is named before it is ended, so that a request that is sent twice cannot end the next one too.
+async fn run_to_end(client: &Client, lane: &str, named: Option<String>) -> Result<Option<RunId>, Failure> {
+    let named = match named {
+        Some(start) => Some(complete(client, &start, IdKind::Run).await?),
+        None => None,
+    };
+    let run = named.or(client.call(GetLane { lane: lane.into() }).await?.run);
+    if run.is_none() {
+        view::note(format_args!("Lane {lane} has no unfinished run."));
+    }
+    Ok(run)
+}
+
+pub(super) async fn cancel_all(client: &Client, out: &Out, lane: String) -> Result<(), Failure> {
+    let summary = client.call(GetLane { lane: lane.clone() }).await?;
+    if summary.run.is_none() {
         view::note(format_args!("Lane {lane} has no unfinished run."));
         return Ok(());
-    };
-    let cancelled = session.collect(Request::CancelAll { lane, through: summary.seq }).await?;
-    for (lane, run) in cancelled.into_iter().filter_map(Item::run_id) {
-        let ended = session.collect(Request::Cancel { lane, run, wait: true }).await?;
-        ended
-            .into_iter()
-            .filter_map(Item::run)
-            .try_for_each(|run| super::follow::print_run(out, &run, false))?;
+    }
+    for run in client.call(Cancel { lane: lane.clone(), runs: Runs::Through(summary.seq) }).await? {
+        print_run(out, &client.call(CancelAndWait(LaneRun { lane: lane.clone(), run })).await?, false)?;
     }
     Ok(())
 }
 
-pub(super) async fn release(session: &Session, out: &Out, lane: String) -> Result<(), Failure> {
-    let items = session.collect(Request::Release { lane: lane.clone(), by: user_name() }).await?;
-    let released = items.iter().any(|item| matches!(item, Item::Value(released) if released == true));
-    out.print(&json!({"lane": lane, "released": released}), || {
-        format!("Lane {lane} {}.", if released { "is released" } else { "was not held" })
+pub(super) async fn release(client: &Client, out: &Out, lane: String) -> Result<(), Failure> {
+    let done = client.call(Release { lane: lane.clone(), by: user_name() }).await?;
+    out.print(&done, || {
+        format!("Lane {lane} {}.", if done.released { "is released" } else { "was not held" })
     })?;
-    if released && session.is_owner().await {
+    if done.released && client.is_host().await {
         view::note(format_args!("Go on with:\n  {} resume {}", out.relane, view::shell_word(&lane)));
     }
     Ok(())

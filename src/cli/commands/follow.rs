@@ -8,16 +8,20 @@ use futures_util::{StreamExt, stream};
 use indicatif::{MultiProgress, ProgressDrawTarget};
 use tokio::sync::Mutex;
 
-use super::{Ended, decide, look};
+use super::{Ended, decide};
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::view::narration::Narrator;
 use crate::cli::view::progress::Progress;
 use crate::cli::view::prompt::{Choice, Keyboard};
 use crate::cli::view::{self, Out};
-use crate::host::client::Session;
-use crate::socket::{Item, Request, Work};
+use crate::host::{Client, HostError, Piece};
+use crate::service::operations::LaneRun;
+use crate::service::operations::decide::Decide;
+use crate::service::operations::pending::ListPending;
+use crate::service::operations::resume::FinishRun;
 use crate::{
-    CallId, CallReport, Decision, Event, EventKind, Need, RunId, RunReport, RunStatus, Update, Verdict,
+    CallId, CallReport, Decision, Error, Event, EventKind, Need, Pending, RunId, RunReport, RunStatus,
+    Update, Verdict,
 };
 
 /// All runs go on at once. This many are watched at once, since each takes a connection.
@@ -26,14 +30,14 @@ const WATCHED: usize = 16;
 pub(super) struct Follower<'a> {
     watcher: Watcher<'a>,
     out: &'a Out,
-    unprinted: VecDeque<(String, RunId)>,
+    unprinted: VecDeque<LaneRun>,
     exit: Exit,
     /// Whether to print the model's text as it comes, in place of the run at its end.
     pub(super) narrate: bool,
 }
 
 struct Watcher<'a> {
-    session: &'a Session,
+    client: &'a Client,
     screen: MultiProgress,
     keyboard: Option<Keyboard>,
     /// An answer that holds for all further questions. Its lock is the turn to ask one.
@@ -42,21 +46,21 @@ struct Watcher<'a> {
 
 impl<'a> Follower<'a> {
     pub(super) fn new(
-        session: &'a Session,
+        client: &'a Client,
         out: &'a Out,
         keyboard: Option<Keyboard>,
-        runs: Vec<(String, RunId)>,
+        runs: Vec<LaneRun>,
         narrate: bool,
     ) -> Self {
         let watcher =
-            Watcher { session, screen: MultiProgress::new(), keyboard, standing_choice: Mutex::default() };
+            Watcher { client, screen: MultiProgress::new(), keyboard, standing_choice: Mutex::default() };
         Self { watcher, out, unprinted: runs.into(), exit: Exit::Ok, narrate }
     }
 
     /// `ahead` are earlier runs of the lane, which are not this command's but go first.
-    pub(super) async fn follow_all(&mut self, ahead: Vec<(String, RunId)>) -> Ended {
+    pub(super) async fn follow_all(&mut self, ahead: Vec<LaneRun>) -> Ended {
         let (watcher, out, narrate) = (&self.watcher, self.out, self.narrate);
-        for (lane, run) in ahead {
+        for LaneRun { lane, run } in ahead {
             view::note(format_args!("Run {run} of lane {lane} has not ended, and goes first."));
             let report = watcher.watch(lane, run, None).await?;
             if report.results.iter().any(CallReport::is_unresolved) {
@@ -64,7 +68,7 @@ impl<'a> Follower<'a> {
             }
         }
         let mut reports = stream::iter(self.unprinted.clone())
-            .map(|(lane, run)| watcher.watch(lane, run, narrate.then(|| Narrator::new(out, run))))
+            .map(|LaneRun { lane, run }| watcher.watch(lane, run, narrate.then(|| Narrator::new(out, run))))
             .buffered(WATCHED);
         while let Some(report) = reports.next().await.transpose()? {
             self.unprinted.pop_front();
@@ -75,7 +79,7 @@ impl<'a> Follower<'a> {
     }
 
     /// The status of the runs that were printed, and the other runs.
-    pub(super) fn give_up(self) -> (Exit, VecDeque<(String, RunId)>) {
+    pub(super) fn give_up(self) -> (Exit, VecDeque<LaneRun>) {
         (self.exit, self.unprinted)
     }
 }
@@ -88,15 +92,13 @@ impl Watcher<'_> {
         mut narrator: Option<Narrator<'_>>,
     ) -> Result<RunReport, Failure> {
         let mut progress = Progress::new(&self.screen, &lane, run);
-        let finish = Work::Finish {
-            lane: lane.clone(),
-            run,
-            updates: narrator.is_some() || std::io::stderr().is_terminal(),
-        };
-        let (mut replies, mut decided) = (self.session.request(self.session.execute(finish.clone())), false);
+        let with_updates = narrator.is_some() || std::io::stderr().is_terminal();
+        let finish = FinishRun { lane: lane.clone(), run, with_updates };
+        let mut replies = self.client.request(finish.clone());
+        let mut decided = false;
         loop {
             match replies.next().await? {
-                Some(Item::Update(update)) => {
+                Piece::Item(update) => {
                     let asks = matches!(
                         update,
                         Update::Event(Event {
@@ -111,26 +113,28 @@ impl Watcher<'_> {
                     progress.show(update);
                     decided |= asks && self.ask(&lane).await?;
                 }
-                Some(Item::Note(note)) => self.screen.suspend(|| view::note(note)),
-                Some(Item::Run(report)) if report.status.has_ended() => return Ok(report),
-                // After a decision, a report that was already on its way is out of date.
-                Some(Item::Run(report)) if !(self.ask(&lane).await? || std::mem::take(&mut decided)) => {
-                    return Ok(report);
+                Piece::Warning(warning) => self.screen.suspend(|| view::note(warning)),
+                Piece::Done(report) => {
+                    // After a decision, a report that was already on its way is out of date.
+                    if report.status.has_ended() || !(self.ask(&lane).await? || std::mem::take(&mut decided))
+                    {
+                        return Ok(report);
+                    }
+                    replies = self.client.request(finish.clone());
                 }
-                _ => replies = self.session.request(self.session.execute(finish.clone())),
             }
         }
+    }
+
+    async fn waiting_calls(&self, lane: &str) -> Result<Vec<Pending>, Failure> {
+        Ok(self.client.collect(ListPending { lane: Some(lane.into()) }).await?.0)
     }
 
     /// Completes once the call was decided by someone else, or its run cut short.
     async fn settled_elsewhere(&self, lane: &str, call: CallId) -> Result<(), Failure> {
         loop {
             tokio::time::sleep(Duration::from_millis(300)).await;
-            if look::waiting_calls(self.session, Some(lane.into()))
-                .await?
-                .iter()
-                .all(|waiting| waiting.call != call)
-            {
+            if self.waiting_calls(lane).await?.iter().all(|waiting| waiting.call != call) {
                 return Ok(());
             }
         }
@@ -142,7 +146,7 @@ impl Watcher<'_> {
         let Some(keyboard) = self.keyboard.as_ref().filter(|_| *standing != Some(Choice::Later)) else {
             return Ok(false);
         };
-        let waiting = look::waiting_calls(self.session, Some(lane.into())).await?;
+        let waiting = self.waiting_calls(lane).await?;
         for call in waiting.iter().filter(|call| call.needs == Need::Approval) {
             let choice = match *standing {
                 Some(Choice::All) if call.repeats.is_none() => Choice::Yes,
@@ -169,15 +173,15 @@ impl Watcher<'_> {
                 Choice::No => Verdict::Deny,
                 Choice::Later => break,
             };
-            let request = Request::Decide {
+            let decide = Decide {
                 call: call.call,
                 lane: Some(call.lane.clone()),
                 decision: Decision::new(verdict, decide::user_name()),
             };
-            match self.session.collect(request).await {
+            match self.client.call(decide).await {
                 // Someone else was quicker.
-                Err(refusal) if refusal.exit == Exit::BadInput => {
-                    self.screen.suspend(|| view::note(refusal.message))
+                Err(HostError::Executor(Error::Rejected(refusal))) => {
+                    self.screen.suspend(|| view::note(refusal))
                 }
                 answered => drop(answered?),
             }

@@ -2,20 +2,31 @@
 
 use std::path::Path;
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Ended, passively};
+use super::{Ended, new_client, passively};
 use crate::cli::args::Global;
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::view::timeline::Timeline;
 use crate::cli::view::{self, Out};
 use crate::config::Config;
-use crate::host::client::Session;
-use crate::inspect::Recorder;
+use crate::host::Client;
+use crate::inspect::{Recorder, Sampled};
 use crate::journal::{Line, parse_export};
-use crate::socket::{Inspection, Item, Request};
-use crate::text_file;
-use crate::{LaneStatus, limits};
+use crate::service::operations::copy::{Export, Import};
+use crate::service::operations::events::ListCommits;
+use crate::service::operations::history::{GetLaneAt, GetModelRequest};
+use crate::socket::Remote;
+use crate::{LaneStatus, LaneSummary, limits, text_file};
+
+#[derive(Serialize)]
+struct RequestLine {
+    #[serde(flatten)]
+    sampled: Sampled,
+    /// As the provider got it.
+    body: Option<Value>,
+}
 
 pub(super) async fn replay(
     global: &Global,
@@ -24,60 +35,57 @@ pub(super) async fn replay(
     at: Option<u64>,
     request: bool,
 ) -> Ended {
-    let inspection = match at {
-        _ if request => Inspection::Request { lane, at },
-        Some(at) => Inspection::Moment { lane, at },
-        None => Inspection::Commits { lane },
-    };
-    passively(global, async |session| {
-        let (mut replies, mut timeline) =
-            (session.request(Request::Inspect(inspection)), Timeline::default());
-        while !out.is_closed()
-            && let Some(item) = replies.next().await?
-        {
-            match item {
-                Item::Commit(events) => {
-                    let commit = timeline.explain(events);
-                    out.print(&commit, || commit.to_string())?;
-                }
-                Item::Moment(moment) => out.print(&moment, || view::timeline::moment(&moment))?,
-                Item::Sampled(sampled) => {
-                    // Only the settings know the provider. Without them there is still the request itself.
-                    let config = (global.url.is_none() || global.config.is_some()).then(|| {
-                        let config = Config::load(global.config.as_deref());
-                        config.inspect_err(|why| view::note(format_args!("The settings are left out: {why}")))
-                    });
-                    let config = config.and_then(Result::ok);
-                    let mut line = json!(sampled);
-                    line["body"] = config
-                        .and_then(|config| config.model(&sampled.model)?.body(&sampled.request))
-                        .unwrap_or(Value::Null);
-                    out.print(&line, || {
-                        format!("{:#}", line[if line["body"].is_null() { "request" } else { "body" }])
-                    })?;
-                }
-                _ => {}
-            }
+    passively(global, async |client| match at {
+        _ if request => print_request(global, out, client.call(GetModelRequest { lane, at }).await?),
+        Some(at) => {
+            let lane = client.call(GetLaneAt { lane, at }).await?;
+            out.print(&lane, || view::timeline::moment(&lane))
         }
-        Ok(())
+        None => print_timeline(client, out, lane).await,
     })
     .await
 }
 
-pub(super) async fn export(session: &Session, out: &Out, lane: String) -> Result<(), Failure> {
-    let mut replies = session.request(Request::Inspect(Inspection::Export { lane }));
+async fn print_timeline(client: &Client, out: &Out, lane: String) -> Result<(), Failure> {
+    let mut commits = client.request(ListCommits { lane });
+    let mut timeline = Timeline::default();
     while !out.is_closed()
-        && let Some(Item::Exported(line)) = replies.next().await?
+        && let Some(events) = commits.next_item().await?
+    {
+        let commit = timeline.explain(events);
+        out.print(&commit, || commit.to_string())?;
+    }
+    Ok(())
+}
+
+fn print_request(global: &Global, out: &Out, sampled: Sampled) -> Result<(), Failure> {
+    // Only the settings know the provider. Without them there is still the request itself.
+    let config = (global.url.is_none() || global.config.is_some()).then(|| {
+        let config = Config::load(global.config.as_deref());
+        config.inspect_err(|why| view::note(format_args!("The settings are left out: {why}")))
+    });
+    let body = config.and_then(|config| config.ok()?.model(&sampled.model)?.body(&sampled.request));
+    let line = RequestLine { sampled, body };
+    out.print(&line, || match &line.body {
+        Some(body) => format!("{body:#}"),
+        None => format!("{:#}", json!(line.sampled.request)),
+    })
+}
+
+pub(super) async fn export(client: &Client, out: &Out, lane: String) -> Result<(), Failure> {
+    let mut lines = client.request(Export { lane });
+    while !out.is_closed()
+        && let Some(line) = lines.next_item().await?
     {
         out.print_json(&line)?;
     }
     Ok(())
 }
 
-pub(super) async fn scenario(session: &Session, out: &Out, lane: String) -> Result<(), Failure> {
-    let (mut replies, mut recorder) =
-        (session.request(Request::Inspect(Inspection::Export { lane })), Recorder::default());
-    while let Some(Item::Exported(line)) = replies.next().await? {
+pub(super) async fn scenario(client: &Client, out: &Out, lane: String) -> Result<(), Failure> {
+    let mut lines = client.request(Export { lane });
+    let mut recorder = Recorder::default();
+    while let Some(line) = lines.next_item().await? {
         if let Line::Commit(events) = line {
             events.into_iter().for_each(|event| recorder.apply(event));
         }
@@ -96,23 +104,26 @@ pub(super) async fn scenario(session: &Session, out: &Out, lane: String) -> Resu
 pub(super) async fn import(global: &Global, out: &Out, file: &Path, to: Option<String>) -> Ended {
     let text = text_file::read_text(file, limits::COPY_BYTES.min(crate::memory::for_one() / 2) >> 20)?;
     parse_export(&text).map_err(|rejection| Failure::bad_input(text_file::name_of(file), rejection))?;
-    let session = Session::new(global, None)?;
-    let imported = create(&session, out, Request::Import { text, to }).await;
-    session.close(std::time::Duration::MAX).await;
+    let client = new_client(global, None)?;
+    let imported = create(&client, out, Import { text: text.into(), to }).await;
+    client.close(std::time::Duration::MAX).await;
     imported.map(|()| Exit::Ok)
 }
 
-/// Sends a request that makes a lane.
-pub(super) async fn create(session: &Session, out: &Out, request: Request) -> Result<(), Failure> {
-    for lane in session.collect(request).await?.into_iter().filter_map(Item::lane) {
-        out.print(&lane, || format!("Made lane {}.", lane.lane))?;
-        if lane.status == LaneStatus::Held {
-            view::note(format_args!(
-                "It has unfinished work, and is held. To let it go on:\n  {} release {}",
-                out.relane,
-                view::shell_word(&lane.lane)
-            ));
-        }
+/// Runs an operation that makes a lane.
+pub(super) async fn create(
+    client: &Client,
+    out: &Out,
+    operation: impl Remote<Item = (), Output = LaneSummary>,
+) -> Result<(), Failure> {
+    let lane = client.call(operation).await?;
+    out.print(&lane, || format!("Made lane {}.", lane.lane))?;
+    if lane.status == LaneStatus::Held {
+        view::note(format_args!(
+            "It has unfinished work, and is held. To let it go on:\n  {} release {}",
+            out.relane,
+            view::shell_word(&lane.lane)
+        ));
     }
     Ok(())
 }

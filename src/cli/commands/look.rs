@@ -4,47 +4,43 @@ use std::time::Duration;
 
 use crate::cli::exit::Failure;
 use crate::cli::view::{self, Out};
-use crate::host::client::Session;
-use crate::socket::{Inspection, Item, Request};
-use crate::{Pending, Update};
+use crate::host::Client;
+use crate::service::operations::events::ListEvents;
+use crate::service::operations::lanes::ListLanes;
+use crate::service::operations::pending::{ListPending, ListUnresolved};
 
-pub(super) async fn lanes(session: &Session, out: &Out) -> Result<(), Failure> {
-    let lanes = session.collect(Request::Lanes).await?.into_iter().filter_map(Item::lane);
-    out.print_all(Vec::from_iter(lanes), view::tables::lanes)
+pub(super) async fn lanes(client: &Client, out: &Out) -> Result<(), Failure> {
+    let (lanes, _) = client.collect(ListLanes::default()).await?;
+    out.print_all(lanes, view::tables::lanes)
 }
 
 pub(super) async fn events(
-    session: &Session,
+    client: &Client,
     out: &Out,
     lane: String,
     after: Option<u64>,
     follow: bool,
 ) -> Result<(), Failure> {
-    while follow && !session.has_store() {
+    while follow && !client.has_store() {
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
-    let mut replies = session.request(Request::Events { lane, after, follow });
+    let mut events = client.request(ListEvents { lane, after, follow });
     while !out.is_closed()
-        && let Some(Item::Update(Update::Event(event))) = replies.next().await?
+        && let Some(event) = events.next_item().await?
     {
         out.print(&event, || view::events::line(&event))?;
     }
     Ok(())
 }
 
-pub(super) async fn pending(session: &Session, out: &Out, with_unknowns: bool) -> Result<(), Failure> {
-    let mut pending = waiting_calls(session, None).await?;
-    let unresolved = session.collect(Request::Inspect(Inspection::Unresolved));
+pub(super) async fn pending(client: &Client, out: &Out, with_unknowns: bool) -> Result<(), Failure> {
+    let (mut pending, ()) = client.collect(ListPending { lane: None }).await?;
     if with_unknowns {
-        pending.extend(unresolved.await?.into_iter().filter_map(Item::pending));
+        pending.extend(client.collect(ListUnresolved).await?.0);
     }
     out.print_all(&pending, |pending| view::tables::pending(pending, &out.relane))?;
     if pending.is_empty() && !with_unknowns && !out.json {
         view::note("Add --unknown for calls whose outcome is unknown. `lanes` shows any lane that is held.");
     }
     Ok(())
-}
-
-pub(super) async fn waiting_calls(session: &Session, lane: Option<String>) -> Result<Vec<Pending>, Failure> {
-    Ok(session.collect(Request::Pending { lane }).await?.into_iter().filter_map(Item::pending).collect())
 }

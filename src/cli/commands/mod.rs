@@ -7,6 +7,7 @@ mod history;
 mod look;
 mod migrate;
 mod operate;
+mod serve;
 mod setup;
 mod show;
 mod step_memo;
@@ -18,8 +19,9 @@ use super::args::{Cli, Command, Global};
 use super::exit::{Exit, Failure};
 use super::view::{self, Out};
 use crate::Verdict;
-use crate::host::client::Session;
-use crate::socket::Request;
+use crate::config::Config;
+use crate::host::{Client, StoreLocation};
+use crate::service::operations::copy::Fork;
 
 pub(crate) type Ended = Result<Exit, Failure>;
 
@@ -30,29 +32,26 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
         Command::Ask(ask) => execute::ask(global, out, ask).await,
         Command::Resume { lane, dry_run: false } => execute::resume(global, out, lane).await,
         Command::Resume { lane, dry_run: true } => execute::forecast(global, out, lane).await,
-        Command::Lanes => passively(global, async |session| look::lanes(session, out).await).await,
-        Command::Show(what) => passively(global, async |session| show::show(session, out, what).await).await,
+        Command::Lanes => passively(global, async |client| look::lanes(client, out).await).await,
+        Command::Show(what) => passively(global, async |client| show::show(client, out, what).await).await,
         Command::Replay { lane, at, request } => history::replay(global, out, lane, at, request).await,
         Command::Verify => verify::verify(global, out).await,
         Command::Salvage { folder } => verify::salvage(global, out, &folder).await,
         Command::Export { lane } => {
-            passively(global, async |session| history::export(session, out, lane).await).await
+            passively(global, async |client| history::export(client, out, lane).await).await
         }
         Command::Scenario { lane } => {
-            passively(global, async |session| history::scenario(session, out, lane).await).await
+            passively(global, async |client| history::scenario(client, out, lane).await).await
         }
         Command::Import { file, to } => history::import(global, out, &file, to).await,
         Command::Fork { lane, at, to } => {
-            passively(global, async |session| {
-                history::create(session, out, Request::Fork { lane, at, to }).await
-            })
-            .await
+            passively(global, async |client| history::create(client, out, Fork { lane, at, to }).await).await
         }
         Command::Events { lane, after, follow } => {
-            passively(global, async |session| look::events(session, out, lane, after, follow).await).await
+            passively(global, async |client| look::events(client, out, lane, after, follow).await).await
         }
         Command::Pending { unknown } => {
-            passively(global, async |session| look::pending(session, out, unknown).await).await
+            passively(global, async |client| look::pending(client, out, unknown).await).await
         }
         Command::Approve(deciding) => {
             decide::decide(global, out, deciding, Verdict::Approve, None, None).await
@@ -64,17 +63,17 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
             decide::decide(global, out, deciding, resolution.into(), output, attempt).await
         }
         Command::Cancel { lane, all: true, .. } => {
-            passively(global, async |session| decide::cancel_all(session, out, lane).await).await
+            passively(global, async |client| decide::cancel_all(client, out, lane).await).await
         }
         Command::Cancel { lane, run, .. } => {
-            passively(global, async |session| decide::end_run(session, out, lane, run, true).await).await
+            passively(global, async |client| decide::cancel(client, out, lane, run).await).await
         }
         Command::Stop { lane, run } => {
-            passively(global, async |session| decide::end_run(session, out, lane, run, false).await).await
+            passively(global, async |client| decide::stop(client, out, lane, run).await).await
         }
-        Command::Serve { listen } => crate::host::daemon::serve(global, out, listen).await,
+        Command::Serve { listen } => serve::serve(global, out, listen.as_deref()).await,
         Command::Release { lane } => {
-            passively(global, async |session| decide::release(session, out, lane).await).await
+            passively(global, async |client| decide::release(client, out, lane).await).await
         }
         Command::Usage { lane } => operate::usage(global, out, lane).await,
         Command::Credit { account, credits, id } => operate::credit(global, out, account, credits, id).await,
@@ -94,13 +93,19 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
     }
 }
 
+/// `config` is for a command that may start tools.
+fn new_client(global: &Global, config: Option<Config>) -> Result<Client, Failure> {
+    let location = StoreLocation::parse("--store", &global.store)?;
+    Ok(Client::new(location, global.url.as_deref(), config, |warning| view::note(warning))?)
+}
+
 /// Runs a command that starts no tool. It reads no settings, so a mistake in them cannot lock anyone out.
-async fn passively(global: &Global, command: impl AsyncFnOnce(&Session) -> Result<(), Failure>) -> Ended {
-    let session = Session::new(global, None)?;
-    if !session.has_store() {
-        view::note(format_args!("There is no store in {} yet.", session.place()));
+async fn passively(global: &Global, command: impl AsyncFnOnce(&Client) -> Result<(), Failure>) -> Ended {
+    let client = new_client(global, None)?;
+    if !client.has_store() {
+        view::note(format_args!("There is no store in {} yet.", client.location()));
     }
-    let ended = command(&session).await;
-    session.close(Duration::MAX).await;
+    let ended = command(&client).await;
+    client.close(Duration::MAX).await;
     ended.map(|()| Exit::Ok)
 }

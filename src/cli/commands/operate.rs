@@ -3,20 +3,28 @@
 use std::path::Path;
 use std::time::Duration;
 
-use serde_json::Value;
-
 use super::{Ended, decide, passively};
 use crate::cli::args::Global;
 use crate::cli::exit::Failure;
 use crate::cli::view::{self, Out};
 use crate::config::Config;
-use crate::socket::{Item, Operation, Request};
+use crate::service::operations::upkeep::{BackUp, Compact, Prune};
+use crate::service::operations::usage::{AddCredits, GetLaneUsage, GetUsage};
+use crate::socket::Remote;
 
 pub(super) async fn usage(global: &Global, out: &Out, lane: Option<String>) -> Ended {
-    passively(global, async |session| {
-        let items = session.collect(Request::Usage { lane }).await?.into_iter();
-        let rows = items.filter_map(|item| if let Item::Spending(row) = item { Some(row) } else { None });
-        out.print_all(Vec::from_iter(rows), view::tables::spending)
+    passively(global, async |client| {
+        let rows = match lane {
+            Some(lane) => {
+                let usage = client.call(GetLaneUsage { lane, after: None, limit: None }).await?;
+                [usage.runs, vec![usage.total]].concat()
+            }
+            None => {
+                let totals = client.call(GetUsage).await?;
+                [totals.lanes, totals.accounts].concat()
+            }
+        };
+        out.print_all(rows, view::tables::spending)
     })
     .await
 }
@@ -31,9 +39,9 @@ pub(super) async fn credit(
     crate::record::check_account(&account)?;
     // With an id, the request is safe to send again.
     let id = id.unwrap_or_else(|| ulid::Ulid::generate().to_string());
-    let operation = Operation::Credit { account, id, credits, by: decide::user_name() };
+    let operation = AddCredits { account, id, credits, by: decide::user_name() };
     operate(global, out, None, operation, |done| {
-        format!("Account {} has {} credits.", done["account"], done["balance"])
+        format!("Account {:?} has {} credits.", done.account, done.balance)
     })
     .await
 }
@@ -42,24 +50,23 @@ pub(super) async fn prune(global: &Global, out: &Out, older_than: Option<Duratio
     let reads_settings = global.url.is_none() || global.config.is_some();
     let config = reads_settings.then(|| Config::load(global.config.as_deref())).transpose()?;
     let configured = config.as_ref().filter(|_| global.url.is_none()).and_then(Config::retention);
-    operate(global, out, config, Operation::Prune { older_than, configured }, |done| {
-        let held_back = match done["lanes_held_back"].as_u64() {
-            Some(lanes @ 1..) => format!(
+    operate(global, out, config, Prune { older_than, configured }, |done| {
+        let held_back = match done.lanes_held_back {
+            0 => String::new(),
+            lanes => format!(
                 " Older events are kept in {}, for unfinished work, an unknown or a model's context.",
                 view::count(lanes, "lane")
             ),
-            _ => String::new(),
         };
-        let (events, keys) =
-            (view::count(&done["events"], "event"), view::count(&done["keys"], "idempotency key"));
-        format!("Removed {events} and {keys}.{held_back}")
+        let events = view::count(done.events, "event");
+        format!("Removed {events} and {}.{held_back}", view::count(done.keys, "idempotency key"))
     })
     .await
 }
 
 pub(super) async fn compact(global: &Global, out: &Out) -> Ended {
-    operate(global, out, None, Operation::Compact, |done| {
-        format!("The store had {} bytes, and has {}.", done["bytes_before"], done["bytes"])
+    operate(global, out, None, Compact, |done| {
+        format!("The store had {} bytes, and has {}.", done.bytes_before, done.bytes)
     })
     .await
 }
@@ -72,30 +79,27 @@ pub(super) async fn backup(global: &Global, out: &Out, folder: &Path) -> Ended {
         ));
     }
     let folder = std::path::absolute(folder).map_err(|error| Failure::bad_input(folder.display(), error))?;
-    operate(global, out, None, Operation::Backup(folder), |done| {
-        format!(
-            "Copied the store to {}, and held {} there.",
-            done["backup"],
-            view::count(&done["held_lanes"], "unfinished lane")
-        )
+    operate(global, out, None, BackUp { folder }, |done| {
+        let held = view::count(done.held_lanes, "unfinished lane");
+        format!("Copied the store to {:?}, and held {held} there.", done.backup)
     })
     .await
 }
 
-async fn operate(
+/// Runs one operation, and prints its output.
+async fn operate<O: Remote<Item = ()>>(
     global: &Global,
     out: &Out,
-    expected: Option<Config>,
-    operation: Operation,
-    for_people: impl Fn(&Value) -> String,
+    assumed: Option<Config>,
+    operation: O,
+    for_people: impl FnOnce(&O::Output) -> String,
 ) -> Ended {
-    passively(global, async |session| {
-        if let Some(config) = expected {
-            session.expect(config);
+    passively(global, async |client| {
+        if let Some(config) = assumed {
+            client.assume(config);
         }
-        let mut answers =
-            session.collect(Request::Operate(operation)).await?.into_iter().filter_map(Item::value);
-        answers.try_for_each(|done| out.print(&done, || for_people(&done)))
+        let done = client.call(operation).await?;
+        out.print(&done, || for_people(&done))
     })
     .await
 }

@@ -5,40 +5,32 @@ use std::io::Write;
 use std::path::Path;
 
 use clap::CommandFactory;
-use relane_storage::MemoryStore;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::Ended;
+use super::{Ended, new_client};
 use crate::Capability;
 use crate::cli::args::{Cli, Global};
 use crate::cli::exit::{Exit, Failure};
-use crate::cli::owner::{Credentials, Home};
 use crate::cli::view::{self, Out};
 use crate::config::{Config, DEFAULT_FILE, STARTER};
-use crate::host::client::Session;
-use crate::socket::{Item, Request};
+use crate::host::list_tools;
+use crate::service::operations::lanes::ListTools;
 
 const STARTER_BATCH: &str = include_str!("../../../fixtures/init/batch.json");
 
 pub(super) async fn tools(global: &Global, out: &Out, capability: Capability) -> Ended {
-    let session = Session::new(global, None)?;
+    let client = new_client(global, None)?;
     let config = Config::load(global.config.as_deref());
-    let tools: Vec<Value> = if session.is_daemon().await {
+    let tools = if client.finds_daemon().await {
         match config {
             Err(mistake) if global.config.is_some() => return Err(mistake.into()),
             _ if global.url.is_some() && global.config.is_none() => {}
             Err(mistake) => view::note(format_args!("The daemon would not start again: {mistake}")),
-            Ok(config) => session.expect(config),
+            Ok(config) => client.assume(config),
         }
-        session.collect(Request::Tools { capability }).await?.into_iter().filter_map(Item::value).collect()
+        client.call(ListTools { capability }).await?
     } else {
-        let config = config?;
-        let builder = config.builder(
-            &Home::of_store(session.place().folder())
-                .tool_context(&Credentials::default(), config.workspace()),
-        )?;
-        let tools = builder.open_store(MemoryStore::new()).await?.lane("main")?.tools(capability).await?;
-        tools.iter().map(view::tables::tool_as_json).collect()
+        list_tools(client.location(), &config?, ListTools { capability }).await?
     };
     out.print_all(tools, view::tables::tools)?;
     Ok(Exit::Ok)

@@ -1,90 +1,88 @@
 //! `show`: a lane, a call, or the calls that match filters.
 
-use serde_json::json;
+use std::str::FromStr;
+
+use serde::Serialize;
 
 use crate::cli::args::{Filter, Show};
-use crate::cli::exit::{Exit, Failure};
+use crate::cli::exit::Failure;
 use crate::cli::view::{self, Out};
-use crate::host::client::Session;
-use crate::socket::{Inspection, Item, Request};
-use crate::{CallReport, LaneStatus, LaneSummary};
+use crate::host::{Client, HostError};
+use crate::service::operations::history::{
+    CompleteId, FindCall, IdKind, LaneCall, ListCalls, ReadTranscript,
+};
+use crate::service::operations::lanes::GetLane;
+use crate::service::operations::runs::ListRuns;
+use crate::socket::Remote;
+use crate::{CallReport, Error, LaneStatus, LaneSummary, Rejection};
 
-pub(super) async fn show(
-    session: &Session,
-    out: &Out,
-    Show { subject, filter }: Show,
-) -> Result<(), Failure> {
+#[derive(Serialize)]
+struct CallLine<'a> {
+    lane: &'a str,
+    #[serde(flatten)]
+    call: &'a CallReport,
+}
+
+pub(super) async fn show(client: &Client, out: &Out, Show { subject, filter }: Show) -> Result<(), Failure> {
     let Some(subject) = subject.clone().filter(|_| filter == Filter::default()) else {
-        return calls(session, out, Inspection::Calls { lane: subject, filter }, view::story::call_in_a_line)
-            .await;
+        let Filter { tool, outcome, since, until } = filter;
+        let list = ListCalls { lane: subject, tool, outcome, since, until };
+        return calls(client, out, list, view::story::call_in_a_line).await;
     };
-    match session.collect(Request::Lane { lane: subject.clone() }).await {
-        Ok(summary) => lane(session, out, subject, summary.into_iter().find_map(Item::lane)).await,
+    match client.call(GetLane { lane: subject.clone() }).await {
         // Every id starts with a 0 until the year 3084.
-        Err(no_lane) if no_lane.exit == Exit::BadInput && subject.starts_with('0') => {
-            let call = complete(session, &subject, false).await?;
-            calls(session, out, Inspection::Call { call }, view::story::call_in_full).await
+        Err(HostError::Executor(Error::Rejected(_))) if subject.starts_with('0') => {
+            let call = complete(client, &subject, IdKind::Call).await?;
+            calls(client, out, FindCall { call }, view::story::call_in_full).await
         }
-        Err(failure) => Err(failure),
+        summary => lane(client, out, summary?).await,
     }
 }
 
 /// A whole id needs no search.
-pub(super) async fn complete<T: std::str::FromStr<Err = crate::Rejection>>(
-    session: &Session,
+pub(super) async fn complete<T: FromStr<Err = Rejection>>(
+    client: &Client,
     start: &str,
-    of_run: bool,
+    kind: IdKind,
 ) -> Result<T, Failure> {
     if let Ok(whole) = start.parse() {
         return Ok(whole);
     }
-    let whole = session
-        .collect(Request::Complete { start: start.into(), of_run })
-        .await?
-        .into_iter()
-        .find_map(Item::value);
-    Ok(whole.unwrap_or_default().as_str().unwrap_or_default().parse()?)
+    Ok(client.call(CompleteId { start: start.into(), kind }).await?.parse()?)
 }
 
 async fn calls(
-    session: &Session,
+    client: &Client,
     out: &Out,
-    which: Inspection,
+    operation: impl Remote<Item = LaneCall>,
     for_people: fn(&str, &CallReport) -> String,
 ) -> Result<(), Failure> {
-    let mut replies = session.request(Request::Inspect(which));
+    let mut calls = client.request(operation);
     while !out.is_closed()
-        && let Some(Item::Call(lane, call)) = replies.next().await?
+        && let Some(LaneCall { lane, call }) = calls.next_item().await?
     {
-        let mut line = json!(call);
-        line["lane"] = lane.as_str().into();
-        out.print(&line, || for_people(&lane, &call))?;
+        out.print(&CallLine { lane: &lane, call: &call }, || for_people(&lane, &call))?;
     }
     Ok(())
 }
 
-async fn lane(
-    session: &Session,
-    out: &Out,
-    lane: String,
-    summary: Option<LaneSummary>,
-) -> Result<(), Failure> {
-    let request = if out.json {
-        Request::Runs { lane, after: 0 }
+async fn lane(client: &Client, out: &Out, summary: LaneSummary) -> Result<(), Failure> {
+    let LaneSummary { lane, status, unknown, .. } = summary;
+    if out.json {
+        let mut runs = client.request(ListRuns { lane: lane.clone(), after: 0, limit: None });
+        while !out.is_closed()
+            && let Some(run) = runs.next_item().await?
+        {
+            out.print_json(&run)?;
+        }
     } else {
-        Request::Inspect(Inspection::Story { lane })
-    };
-    let mut replies = session.request(request);
-    while !out.is_closed()
-        && let Some(item) = replies.next().await?
-    {
-        match item {
-            Item::Run(run) => out.print(&run, String::new)?,
-            Item::Passage(depth, passage) => out.print(&(), || view::story::passage(depth, &passage))?,
-            _ => {}
+        let mut transcript = client.request(ReadTranscript { lane: lane.clone() });
+        while !out.is_closed()
+            && let Some(nested) = transcript.next_item().await?
+        {
+            out.print(&(), || view::story::passage(nested.depth, &nested.item))?;
         }
     }
-    let Some(LaneSummary { lane, status, unknown, .. }) = summary else { return Ok(()) };
     let (relane, lane) = (&out.relane, view::shell_word(&lane));
     match status {
         LaneStatus::Interrupted | LaneStatus::Paused => {

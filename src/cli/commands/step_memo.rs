@@ -14,14 +14,13 @@ use tokio::process::Command;
 use super::Ended;
 use crate::cli::args::{Global, Memo};
 use crate::cli::exit::{Exit, Failure};
-use crate::cli::owner::CREDENTIAL_VARIABLE;
 use crate::cli::view::{self, Out};
+use crate::host::use_memo;
 use crate::machine::MemoRequest;
 use crate::record::{Kept, StepResult};
-use crate::socket::{Connection, GREETING, Item, Reply, Request};
 use crate::text_file;
 use crate::tool::program::DRAIN;
-use crate::{Rejection, limits, shortage};
+use crate::{limits, shortage};
 
 /// As much as fits in a memo, even in Base64.
 const STEP_OUTPUT_BYTES: usize = limits::MEMO_BYTES / 2;
@@ -43,9 +42,9 @@ pub(super) async fn memo(global: &Global, out: &Out, memo: Memo) -> Ended {
         Memo::Set { name, value } => {
             let value =
                 value.map_or_else(|| text_file::read_text(Path::new("-"), limits::MEMO_BYTES >> 20), Ok)?;
-            ask_owner(global, MemoRequest::Set(name, value.into())).await?;
+            use_memo(&global.store, MemoRequest::Set(name, value.into())).await?;
         }
-        Memo::Get { name } => match ask_owner(global, MemoRequest::Get(name.clone())).await? {
+        Memo::Get { name } => match use_memo(&global.store, MemoRequest::Get(name.clone())).await? {
             Some(Kept::Memo(value)) if out.json => {
                 out.print(&json!({"name": name, "value": value}), String::new)?
             }
@@ -66,23 +65,24 @@ pub(super) async fn step(
     command: &[OsString],
 ) -> Ended {
     let failed = |why: &str| Failure::new(Exit::Failed, format_args!("step {name:?}: {why}"));
-    let status = match ask_owner(global, MemoRequest::BeginStep { name: name.clone(), idempotent }).await? {
-        None => {
-            let record = run_and_copy(out, command).await.map_err(|error| failed(&error.to_string()))?;
-            ask_owner(global, MemoRequest::EndStep(name, StepResult::Value(json!(record)))).await?;
-            record.status
-        }
-        Some(Kept::StepEnded(StepResult::Value(record))) => {
-            let record = StepRecord::deserialize(record).map_err(|error| failed(&error.to_string()))?;
-            let stdout = record
-                .stdout
-                .map(String::into_bytes)
-                .or_else(|| BASE64_STANDARD.decode(record.stdout_base64?).ok());
-            out.write(&stdout.ok_or_else(|| failed("it has run, but its output was too long to keep"))?)?;
-            record.status
-        }
-        Some(_) => return Err(failed("it has run, but its result was not kept")),
-    };
+    let status =
+        match use_memo(&global.store, MemoRequest::BeginStep { name: name.clone(), idempotent }).await? {
+            None => {
+                let record = run_and_copy(out, command).await.map_err(|error| failed(&error.to_string()))?;
+                use_memo(&global.store, MemoRequest::EndStep(name, StepResult::Value(json!(record)))).await?;
+                record.status
+            }
+            Some(Kept::StepEnded(StepResult::Value(record))) => {
+                let record = StepRecord::deserialize(record).map_err(|error| failed(&error.to_string()))?;
+                let stdout = record
+                    .stdout
+                    .map(String::into_bytes)
+                    .or_else(|| BASE64_STANDARD.decode(record.stdout_base64?).ok());
+                out.write(&stdout.ok_or_else(|| failed("it has run, but its output was too long to keep"))?)?;
+                record.status
+            }
+            Some(_) => return Err(failed("it has run, but its result was not kept")),
+        };
     std::process::exit(status)
 }
 
@@ -123,26 +123,4 @@ async fn run_and_copy(out: &Out, command: &[OsString]) -> io::Result<StepRecord>
         None => (None, None),
     };
     Ok(StepRecord { status, stdout, stdout_base64 })
-}
-
-/// Asks only the present owner, and once: the attempt does not outlive it.
-async fn ask_owner(global: &Global, request: MemoRequest) -> Result<Option<Kept>, Failure> {
-    let credential = std::env::var(CREDENTIAL_VARIABLE).map_err(|_| {
-        Failure::new(Exit::BadInput, "`step` and `memo` work only inside a command tool that relane runs")
-    })?;
-    let exchange = async {
-        let mut connection = Connection::to_owner_of(&global.store).await?;
-        if let Err(greeting) = connection.receive_introduction().await? {
-            let mismatch =
-                format!("this is {GREETING}, and the tool is run by {greeting}; call \"$RELANE_BIN\"");
-            return Ok(Reply::Failed(Failure::new(Exit::BadInput, mismatch)));
-        }
-        connection.send(&Request::Memo { credential, request }).await?;
-        connection.receive().await
-    };
-    match exchange.await {
-        Ok(Reply::Item(Item::Memo(kept))) => Ok(kept),
-        Ok(Reply::Failed(failure)) => Err(failure),
-        Ok(_) | Err::<_, io::Error>(_) => Err(Rejection::AttemptEnded.into()),
-    }
 }

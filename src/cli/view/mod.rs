@@ -17,9 +17,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
 
-use super::args::{DEFAULT_STORE, Global};
+use super::args::Global;
 use super::exit::{Exit, Failure};
-use crate::host::location::Place;
+use crate::host::{DEFAULT_STORE, StoreLocation};
 
 const PIECE_BYTES: usize = 1 << 20;
 
@@ -34,7 +34,7 @@ pub(crate) struct Out {
 impl Out {
     pub(crate) fn new(global: &Global) -> Self {
         let from_environment = std::env::var_os("RELANE_STORE").unwrap_or(DEFAULT_STORE.into());
-        let shown = Place::parse("--store", &global.store)
+        let shown = StoreLocation::parse("--store", &global.store)
             .map_or(global.store.clone(), |place| place.to_string().into());
         let store = (global.store != from_environment).then_some(("--store", &shown));
         let options = store.into_iter().chain(global.config.as_ref().map(|config| ("--config", config)));

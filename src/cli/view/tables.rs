@@ -1,12 +1,12 @@
 use std::collections::HashMap;
 
 use comfy_table::{Table, presets};
-use serde_json::{Value, json};
 
 use super::text;
 use crate::machine::Forecast;
-use crate::server::Spending;
-use crate::{CallId, LaneSummary, Need, Pending, ToolSpec};
+use crate::service::operations::lanes::ListedTool;
+use crate::service::operations::usage::Spending;
+use crate::{CallId, LaneSummary, Need, Pending, Replay};
 
 const CELL_WIDTH: usize = 130;
 
@@ -41,29 +41,16 @@ pub(in crate::cli) fn lanes(lanes: &[LaneSummary]) -> String {
     table(["LANE", "STATUS", "RUNS", "WAITING", "UNKNOWN", "EVENTS", "UPDATED"], lanes.iter().map(row))
 }
 
-pub(in crate::cli) fn tool_as_json(tool: &ToolSpec) -> Value {
-    let ToolSpec { name, description, parameters, replay, access, destructive, exclusive, has_probe, .. } =
-        tool;
-    json!({
-        "name": name, "description": description, "parameters": parameters, "replay": replay,
-        "probe": has_probe, "access": access, "destructive": destructive, "exclusive": exclusive,
-        "timeout_s": tool.timeout.map(|timeout| timeout.as_secs_f64()),
-    })
-}
-
-/// Takes them as [`tool_as_json`] gives them.
-pub(in crate::cli) fn tools(tools: &[Value]) -> String {
-    let row = |tool: &Value| {
-        let after_a_crash = match (tool["replay"] == "safe", tool["probe"] == true) {
+pub(in crate::cli) fn tools(tools: &[ListedTool]) -> String {
+    let row = |tool: &ListedTool| {
+        let after_a_crash = match (tool.replay == Replay::Safe, tool.probe) {
             (true, _) => "replayed",
             (_, true) => "probed",
             _ => "not rerun",
         };
-        let (text, destructive) = (
-            |key| tool[key].as_str().unwrap_or_default(),
-            if tool["destructive"] == true { "yes" } else { "no" },
-        );
-        [text("name"), text("access"), destructive, after_a_crash, text("description")].map(String::from)
+        let destructive = if tool.destructive { "yes" } else { "no" };
+        [&tool.name, &tool.access.to_string(), destructive, after_a_crash, &tool.description]
+            .map(String::from)
     };
     table(["TOOL", "ACCESS", "DESTRUCTIVE", "AFTER A CRASH", "DESCRIPTION"], tools.iter().map(row))
 }

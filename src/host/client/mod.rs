@@ -1,262 +1,265 @@
-//! A command's way to the store: through its owner, or by becoming that.
+//! A command's way to the store: through its host, or by becoming the host.
 
+mod daemon_url;
 mod replies;
+mod retry;
 
+use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use relane_storage::{SledStore, StoreError};
+use relane_storage::StoreError;
+use relane_storage::admin::embedded;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::location::Place;
-use super::user;
-use crate::Error;
-use crate::cli::args::Global;
-use crate::cli::exit::{Exit, Failure};
-use crate::cli::owner::{Owner, Standing};
-use crate::cli::view;
+use self::daemon_url::DaemonUrl;
+pub(crate) use self::replies::Piece;
+use super::{Host, HostError, Result, StoreLocation, Warn, user};
 use crate::config::Config;
-use crate::server::tunnel::Remote;
-use crate::service::environment::Environment;
-use crate::socket::{Connection, GREETING, Introduction, Operation, Reply, Request, SOCKET, Settings, Work};
+use crate::machine::MemoRequest;
+use crate::record::Kept;
+use crate::service::operations::memo::UseMemo;
+use crate::service::{CREDENTIAL_VARIABLE, ExpectedSettings, HostMode, Introduction, Session, ToolUse};
+use crate::socket::{Connection, GREETING, OtherVersion, SOCKET};
 use crate::sync::Lock;
+use crate::{Error, Rejection};
 
-const RETRY: Duration = Duration::from_millis(20);
-/// After yielding the store, how long to leave it to the process that asked for it.
-const STAND_BACK: Duration = Duration::from_millis(200);
-/// An owner answers only once sled has read its log, which takes seconds in a large store.
-const PATIENCE: Duration = Duration::from_secs(60);
-const SILENT_WAIT: Duration = Duration::from_secs(2);
+pub(super) const SHORT_PAUSE: Duration = Duration::from_millis(20);
+/// Long enough for another process to take a store that this one has handed over.
+pub(super) const LONG_PAUSE: Duration = Duration::from_millis(200);
+/// A host answers only once the store has read its log, which takes seconds if that is large.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
+pub(super) const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long to wait before saying what for.
+pub(super) const SILENT_WAIT: Duration = Duration::from_secs(2);
 
-pub(crate) struct Session {
-    place: Place,
-    remote: Option<Remote>,
+pub(crate) struct Client {
+    location: StoreLocation,
+    url: Option<DaemonUrl>,
+    /// Only a command that may start tools has one.
+    config: Option<Arc<Config>>,
+    warn: Warn,
     /// Once set, this process never opens the store to run its calls. They would run as another user, or with
     /// another environment, than the ones before them.
     has_met_daemon: AtomicBool,
+    has_sent_environment: AtomicBool,
     /// The settings that the user takes to be in force, until they are compared with a daemon's.
-    expected: Lock<Option<Arc<Config>>>,
-    /// Only a command that may start tools has one.
-    config: Option<Arc<Config>>,
-    owner: Mutex<Option<Owner>>,
+    assumed: Lock<Option<Arc<Config>>>,
+    /// Set while this process has the store open.
+    host: Mutex<Option<Host>>,
 }
 
-impl Session {
-    pub(crate) fn new(global: &Global, config: Option<Config>) -> Result<Self, Failure> {
-        let place = Place::parse("--store", &global.store)?;
-        let remote = global.url.as_ref().map(|url| Remote::new(url, place.folder())).transpose()?;
+/// How one operation reaches the host.
+enum Transport {
+    InProcess(Session),
+    Socket(Connection),
+}
+
+/// What an operation declares that bears on which host will do.
+#[derive(Clone, Copy)]
+struct Needs {
+    tool_use: ToolUse,
+    creates_store: bool,
+}
+
+impl Client {
+    pub(crate) fn new(
+        location: StoreLocation,
+        url: Option<&str>,
+        config: Option<Config>,
+        warn: Warn,
+    ) -> Result<Self> {
         let config = config.map(Arc::new);
         Ok(Self {
-            place,
-            remote,
-            expected: config.clone().into(),
+            url: url.map(|url| DaemonUrl::new(url, location.folder())).transpose()?,
+            location,
+            assumed: config.clone().into(),
             config,
+            warn,
             has_met_daemon: AtomicBool::new(false),
-            owner: Mutex::default(),
+            has_sent_environment: AtomicBool::new(false),
+            host: Mutex::default(),
         })
     }
 
-    /// For a command that starts no tool here, but whose outcome depends on the settings.
-    pub(crate) fn expect(&self, config: Config) {
-        *self.expected.lock() = Some(Arc::new(config));
+    /// Asks for a warning if a daemon has other settings than these. For a command that starts no tool itself.
+    pub(crate) fn assume(&self, config: Config) {
+        *self.assumed.lock() = Some(Arc::new(config));
     }
 
-    fn meet(&self, owner: &Introduction) {
-        if matches!(owner, Introduction::Command) {
-            return;
-        }
-        self.has_met_daemon.store(true, Ordering::Relaxed);
-        if let Some(warning) = self.expected.lock().take().and_then(|config| settings_warning(&config, owner))
-        {
-            view::note(warning);
-        }
-    }
-
-    pub(crate) fn place(&self) -> &Place {
-        &self.place
-    }
-
-    /// A node of a database gives its command tools a folder that has only its socket.
-    pub(crate) fn has_store(&self) -> bool {
-        let folder = self.place.folder();
-        self.remote.is_some()
-            || self.place.is_database()
-            || SledStore::exists(folder)
-            || folder.join(SOCKET).exists()
-    }
-
-    async fn find_owner(&self) -> Option<Connection> {
-        let Place::Folder(folder) = &self.place else { return None };
-        Connection::to_owner_of(folder).await.ok()
-    }
-
-    /// Whether a daemon would answer, whose settings then count.
-    pub(crate) async fn is_daemon(&self) -> bool {
-        if self.remote.is_some() {
-            return true;
-        }
-        let Some(mut connection) = self.find_owner().await else { return false };
-        if let Ok(Ok(Ok(owner))) = timeout(SILENT_WAIT, connection.receive_introduction()).await {
-            self.meet(&owner);
-        }
-        self.has_met_daemon.load(Ordering::Relaxed)
+    pub(crate) fn location(&self) -> &StoreLocation {
+        &self.location
     }
 
     pub(crate) fn config(&self) -> Option<&Config> {
         self.config.as_deref()
     }
 
-    /// Becomes the store's owner, as its daemon. A command that has it now first finishes its running calls.
-    pub(crate) async fn take_over(&self) -> Result<Owner, Failure> {
-        let (started, mut told) = (Instant::now(), false);
-        loop {
-            match Owner::open(&self.place, self.config.clone(), Standing::Daemon).await {
-                Err(Error::Store(StoreError::Locked(_))) => {}
-                Err(error) if error.is_outage() => {
-                    if !std::mem::replace(&mut told, true) {
-                        tracing::warn!(%error, "waiting for the database");
-                    }
-                    sleep(STAND_BACK).await;
-                }
-                opened => return Ok(opened?),
-            }
-            if let Some(mut connection) = self.find_owner().await
-                && let Ok(Reply::Failed(refusal)) = connection.ask_once(&Request::TakeOver).await
-            {
-                return Err(refusal);
-            }
-            if started.elapsed() >= SILENT_WAIT && !std::mem::replace(&mut told, true) {
-                tracing::info!("waiting for the process that has the store open");
-            }
-            sleep(RETRY).await;
+    pub(crate) fn has_store(&self) -> bool {
+        let folder = self.location.folder();
+        self.url.is_some()
+            || self.location.is_database()
+            || embedded::exists(folder)
+            // A node of a database gives its command tools a folder that has only its socket.
+            || folder.join(SOCKET).exists()
+    }
+
+    /// Whether a daemon would answer, whose settings then count.
+    pub(crate) async fn finds_daemon(&self) -> bool {
+        if self.url.is_some() {
+            return true;
         }
+        let Some(mut connection) = self.location.find_host().await else { return false };
+        if let Ok(Ok(Ok(introduction))) = timeout(GREETING_TIMEOUT, connection.receive_introduction()).await {
+            self.meet(&introduction);
+        }
+        self.has_met_daemon()
     }
 
-    pub(crate) async fn is_owner(&self) -> bool {
-        self.owner.lock().await.is_some()
+    pub(crate) fn has_met_daemon(&self) -> bool {
+        self.has_met_daemon.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn execute(&self, work: Work) -> Request {
-        let settings = self.config.as_ref().map(|config| Settings {
-            digest: config.digest.clone(),
-            file: config.file_name(),
-            environment: (!matches!(work, Work::Finish { .. })).then(Environment::ours),
-        });
-        Request::Execute { settings, work }
+    pub(crate) async fn is_host(&self) -> bool {
+        self.host.lock().await.is_some()
     }
 
     /// Waits until no lane is at work in this process.
     pub(crate) async fn wait_for_idle(&self) {
-        while self.owner.lock().await.as_ref().is_some_and(Owner::is_busy) {
-            sleep(RETRY).await;
+        while self.host.lock().await.as_ref().is_some_and(|host| host.relane().is_busy()) {
+            sleep(SHORT_PAUSE).await;
         }
     }
 
     /// Gives the store up, if it is ours, once running calls have ended or had their `grace`.
     pub(crate) async fn close(&self, grace: Duration) {
-        let owner = self.owner.lock().await.clone();
-        if let Some(owner) = owner {
-            owner.close(grace).await;
+        let host = self.host.lock().await.clone();
+        if let Some(host) = host {
+            host.close(grace).await;
         }
     }
 
-    async fn connect(&self, request: &Request) -> Result<Connection, Failure> {
-        let (started, mut told) = (Instant::now(), false);
-        let needs_daemon = self.has_met_daemon.load(Ordering::Relaxed);
-        while started.elapsed() < PATIENCE {
-            let found = match &self.remote {
-                Some(remote) => match remote.connect().await? {
+    /// Only the first operation that uses tools sends the environment, so a difference is warned of once.
+    fn expected_settings(&self, tool_use: ToolUse) -> Option<ExpectedSettings> {
+        let expected = ExpectedSettings::of(self.config().filter(|_| tool_use != ToolUse::None)?);
+        let is_first = !self.has_sent_environment.swap(true, Ordering::Relaxed);
+        Some(if is_first { expected.with_environment() } else { expected })
+    }
+
+    fn meet(&self, host: &Introduction) {
+        if matches!(host, Introduction::Command) {
+            return;
+        }
+        self.has_met_daemon.store(true, Ordering::Relaxed);
+        if let Some(warning) = self.assumed.lock().take().and_then(|config| host.settings_warning(&config)) {
+            (self.warn)(&warning);
+        }
+    }
+
+    async fn connect(&self, needs: Needs) -> Result<Transport> {
+        let started = Instant::now();
+        let needs_daemon = self.has_met_daemon();
+        let mut has_told = false;
+        while started.elapsed() < CONNECT_TIMEOUT {
+            let found = match &self.url {
+                Some(url) => match url.connect().await {
                     // A daemon that was there may be restarting. One that never was is a mistake.
-                    Err(unreachable) if !needs_daemon => return Err(unreachable),
-                    connected => connected.ok(),
+                    Err(HostError::Unreachable(_)) if needs_daemon => None,
+                    connected => Some(Transport::Socket(connected?)),
                 },
-                None => self.find_or_become_owner(request).await?,
+                None => self.find_or_become_host(needs).await?,
             };
-            if let Some(mut connection) = found {
-                match timeout(SILENT_WAIT, connection.receive_introduction()).await {
-                    Ok(Ok(Ok(Introduction::Command)))
-                        if needs_daemon && matches!(request, Request::Execute { .. }) => {}
-                    Ok(Ok(Ok(owner))) => {
-                        self.meet(&owner);
-                        return Ok(connection);
+            if let Some(mut transport) = found {
+                match self.introduction_on(&mut transport).await? {
+                    Some(Introduction::Command) if needs_daemon && needs.tool_use != ToolUse::None => {}
+                    Some(host) => {
+                        self.meet(&host);
+                        return Ok(transport);
                     }
-                    Ok(Ok(Err(other))) => {
-                        return Err(self.failure(format_args!("is open in {other}, and this is {GREETING}")));
-                    }
-                    Ok(Err(_)) | Err(_) => {}
+                    None => {}
                 }
             }
-            if started.elapsed() >= SILENT_WAIT && !std::mem::replace(&mut told, true) {
-                view::note(match needs_daemon {
+            if started.elapsed() >= SILENT_WAIT && !std::mem::replace(&mut has_told, true) {
+                (self.warn)(&match needs_daemon {
                     true => format!("Waiting for the daemon of the store {} to come back.", self.name()),
                     false => format!("Waiting for the process that has the store {} open.", self.name()),
                 });
             }
-            sleep(RETRY).await;
+            sleep(SHORT_PAUSE).await;
         }
-        Err(self.failure(match needs_daemon {
+        Err(self.unreachable(match needs_daemon {
             true => "has lost its daemon, which did not come back in 60 s. Stored work goes on when the daemon starts",
             false => "is open in another process, which does not answer",
         }))
     }
 
-    async fn find_or_become_owner(&self, request: &Request) -> Result<Option<Connection>, Failure> {
-        let mut ours = self.owner.lock().await;
-        if let Some(yielded) = ours.take_if(|owner| owner.has_yielded()) {
-            yielded.close(Duration::MAX).await;
-            sleep(STAND_BACK).await;
+    /// None if the host has gone, or stays silent.
+    async fn introduction_on(&self, transport: &mut Transport) -> Result<Option<Introduction>> {
+        let connection = match transport {
+            Transport::InProcess(session) => return Ok(Some(session.introduction())),
+            Transport::Socket(connection) => connection,
+        };
+        match timeout(GREETING_TIMEOUT, connection.receive_introduction()).await {
+            Ok(Ok(Ok(introduction))) => Ok(Some(introduction)),
+            Ok(Ok(Err(OtherVersion(other)))) => {
+                Err(self.unreachable(format_args!("is open in {other}, and this is {GREETING}")))
+            }
+            Ok(Err(_)) | Err(_) => Ok(None),
+        }
+    }
+
+    async fn find_or_become_host(&self, needs: Needs) -> Result<Option<Transport>> {
+        let mut ours = self.host.lock().await;
+        if let Some(former) = ours.take_if(|host| host.has_handed_over()) {
+            former.close(Duration::MAX).await;
+            sleep(LONG_PAUSE).await;
         }
         if ours.is_none() {
-            let found = self.find_owner().await;
-            if found.is_some() || self.has_met_daemon.load(Ordering::Relaxed) {
-                return Ok(found);
+            let found = self.location.find_host().await;
+            if found.is_some() || self.has_met_daemon() {
+                return Ok(found.map(Transport::Socket));
             }
-            *ours = match self.open_for(request).await {
+            *ours = match self.open_for(needs).await {
                 Err(Error::Store(StoreError::Locked(_))) => None,
                 opened => Some(opened?),
             };
         }
-        Ok(ours.as_ref().map(Owner::connect))
+        Ok(ours.as_ref().map(|host| Transport::InProcess(host.session())))
     }
 
-    async fn open_for(&self, request: &Request) -> Result<Owner, Error> {
-        let creates = matches!(request, Request::Execute { work, .. } if work.submits())
-            || matches!(request, Request::Operate(Operation::Credit { .. }) | Request::Import { .. });
-        if !creates && !self.has_store() {
-            return Owner::of_nothing(self.config.clone()).await;
+    async fn open_for(&self, needs: Needs) -> Result<Host, Error> {
+        if !needs.creates_store && !self.has_store() {
+            return Host::without_store(self.config.clone()).await;
         }
-        let only_forecasts = matches!(request, Request::Execute { work: Work::Forecast { .. }, .. });
-        if only_forecasts || (self.config.is_none() && !self.place.is_database()) {
-            user::become_its_user(self.place.folder())?;
+        if needs.tool_use == ToolUse::Consults || (self.config.is_none() && !self.location.is_database()) {
+            user::become_its_user(self.location.folder())?;
         }
-        Owner::open(&self.place, self.config.clone(), Standing::Command).await
+        Host::open(&self.location, self.config.clone(), HostMode::Command).await
     }
 
-    fn failure(&self, what: impl std::fmt::Display) -> Failure {
-        Failure::new(Exit::Store, format_args!("the store {} {what}", self.name()))
+    fn unreachable(&self, what: impl std::fmt::Display) -> HostError {
+        HostError::Unreachable(format!("the store {} {what}", self.name()))
     }
 
     fn name(&self) -> String {
-        if self.remote.is_some() { "at --url".into() } else { self.place.to_string() }
+        if self.url.is_some() { "at --url".into() } else { self.location.to_string() }
     }
 }
 
-/// A warning, unless the host's settings are known to be the expected ones.
-fn settings_warning(expected: &Config, host: &Introduction) -> Option<String> {
-    let ours = expected.file_name()?;
-    match host {
-        Introduction::Daemon { text_digest, .. } if *text_digest == expected.text_digest => None,
-        Introduction::Daemon { file: Some(file), .. } if *file == ours => {
-            Some(format!("{ours} has changed since the daemon started. Restart it for that to count."))
-        }
-        Introduction::Daemon { .. } => {
-            Some(format!("{ours} differs from the daemon's settings, and only those count."))
-        }
-        Introduction::Cluster if expected.was_asked_for => {
-            Some(format!("{ours} may differ from the daemons' settings, and only those count."))
-        }
-        Introduction::Cluster | Introduction::Command => None,
+/// For a command tool's process. It asks only the present host, and once, since the attempt does not outlive that.
+pub(crate) async fn use_memo(store: &Path, request: MemoRequest) -> Result<Option<Kept>, Error> {
+    let credential = std::env::var(CREDENTIAL_VARIABLE).map_err(|_| {
+        Rejection::Invalid("`step` and `memo` work only inside a command tool that relane runs".into())
+    })?;
+    let ended = |_: io::Error| Rejection::AttemptEnded;
+    let mut connection = Connection::to_host_of(store).await.map_err(ended)?;
+    if let Err(OtherVersion(other)) = connection.receive_introduction().await.map_err(ended)? {
+        let why = format!("this is {GREETING}, and the tool is run by {other}; call \"$RELANE_BIN\"");
+        return Err(Rejection::Invalid(why).into());
     }
+    let answer = connection.call(&UseMemo { credential, request }).await.map_err(ended)?;
+    answer.map_err(|error| error.as_final().cloned().unwrap_or(Rejection::AttemptEnded.into()))
 }

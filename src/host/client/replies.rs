@@ -1,142 +1,161 @@
-//! One request and its replies, across changes of owner and outages.
+//! One operation and its answer, across changes of host and outages.
 
-use std::io::{self, ErrorKind};
+use std::io;
 
-use tokio::time::{Instant, sleep};
+use tokio::sync::mpsc;
 
-use super::{PATIENCE, RETRY, STAND_BACK, Session};
-use crate::Update;
-use crate::cli::exit::Failure;
-use crate::cli::view;
-use crate::socket::{Connection, Item, Reply, Request};
+use super::retry::{RequestFailure, RetryState};
+use super::{Client, Needs, Transport};
+use crate::host::Result;
+use crate::service::{ExpectedSettings, Part, ServiceError, Session, Sink};
+use crate::socket::{Connection, Remote, Reply, ReplyTo};
 
-#[expect(clippy::large_enum_variant, reason = "it is returned and taken apart, never kept")]
-enum Step {
-    Item(Item),
-    StartedOver,
-    Done,
+/// The next piece of an answer.
+pub(crate) enum Piece<O: Remote> {
+    Item(O::Item),
+    Warning(String),
+    Done(O::Output),
 }
 
-/// The replies to one request. If the owner goes, the request is put to the next one.
-pub(crate) struct Replies<'a> {
-    session: &'a Session,
-    request: Request,
-    connection: Option<Connection>,
-    told_why_waiting: bool,
-    /// When the last outage was first met, and when last.
-    outage: Option<(Instant, Instant)>,
-    /// How many items were handed out, and how many of those the present owner has yet to repeat.
-    given: (usize, usize),
+/// The answer to one operation. If the host goes, the operation is put to the next one.
+pub(crate) struct Replies<'a, O: Remote> {
+    client: &'a Client,
+    operation: O,
+    expected: Option<ExpectedSettings>,
+    source: Option<Source<O>>,
+    retry: RetryState,
+    items_given: usize,
+    /// How many of those the present host has yet to repeat.
+    items_to_skip: usize,
 }
 
-impl Session {
-    pub(crate) fn request(&self, request: Request) -> Replies<'_> {
+enum Source<O: Remote> {
+    Task(mpsc::Receiver<ReplyTo<O>>),
+    Socket(Connection),
+}
+
+impl Client {
+    /// For an answer to be read piece by piece.
+    pub(crate) fn request<O: Remote>(&self, operation: O) -> Replies<'_, O> {
         Replies {
-            session: self,
-            request,
-            connection: None,
-            told_why_waiting: false,
-            outage: None,
-            given: (0, 0),
+            client: self,
+            operation,
+            expected: self.expected_settings(O::TOOL_USE),
+            source: None,
+            retry: RetryState::default(),
+            items_given: 0,
+            items_to_skip: 0,
         }
     }
 
-    /// All of the replies, from one owner.
-    pub(crate) async fn collect(&self, request: Request) -> Result<Vec<Item>, Failure> {
-        let (mut replies, mut items) = (self.request(request), Vec::new());
+    pub(crate) async fn call<O: Remote<Item = ()>>(&self, operation: O) -> Result<O::Output> {
+        Ok(self.collect(operation).await?.1)
+    }
+
+    /// The whole answer, from one host.
+    pub(crate) async fn collect<O: Remote>(&self, operation: O) -> Result<(Vec<O::Item>, O::Output)> {
+        let mut replies = self.request(operation);
+        let mut items = Vec::new();
         loop {
-            match replies.step().await? {
-                Step::Item(Item::Note(note)) => view::note(note),
-                Step::Item(item) => items.push(item),
-                Step::StartedOver => items.clear(),
-                Step::Done => return Ok(items),
+            match replies.receive_or_start_over().await? {
+                Some(Piece::Item(item)) => items.push(item),
+                Some(Piece::Warning(warning)) => (self.warn)(&warning),
+                Some(Piece::Done(output)) => return Ok((items, output)),
+                None => items.clear(),
             }
         }
     }
 }
 
-impl Replies<'_> {
-    /// Runs, events and inspections go on from where they were. Anything else starts over with a new owner.
-    pub(crate) async fn next(&mut self) -> Result<Option<Item>, Failure> {
+impl<O: Remote> Replies<'_, O> {
+    /// With a new host, an operation that has a cursor or repeats its items goes on where it was. Others start over.
+    pub(crate) async fn next(&mut self) -> Result<Piece<O>> {
         loop {
-            let item = match self.step().await? {
-                Step::Item(item) => item,
-                Step::StartedOver => {
-                    self.given.1 = self.given.0;
-                    continue;
+            match self.receive_or_start_over().await? {
+                None if O::REPEATS_ITEMS => self.items_to_skip = self.items_given,
+                None => {}
+                Some(Piece::Item(_)) if self.items_to_skip > 0 => self.items_to_skip -= 1,
+                Some(Piece::Item(item)) => {
+                    self.operation.advance(&item);
+                    self.items_given += 1;
+                    return Ok(Piece::Item(item));
                 }
-                Step::Done => return Ok(None),
-            };
-            match (&mut self.request, &item) {
-                (Request::Events { after, .. }, Item::Update(Update::Event(event))) => {
-                    *after = Some(event.seq)
-                }
-                (Request::Runs { after, .. }, Item::Run(run)) => *after = run.first_seq,
-                (Request::Inspect(_), _) if self.given.1 > 0 => {
-                    self.given.1 -= 1;
-                    continue;
-                }
-                _ => {}
+                Some(other) => return Ok(other),
             }
-            self.given.0 += 1;
-            return Ok(Some(item));
         }
     }
 
-    async fn step(&mut self) -> Result<Step, Failure> {
-        match self.exchange().await? {
-            Ok(Reply::Item(item)) => return Ok(Step::Item(item)),
-            Ok(Reply::Outage(_)) | Err(_) if !self.request.is_repeatable() => {
-                return Err(self.session.failure(
-                    "did not answer, so this may have been stored. Look with `show` before you repeat it",
-                ));
+    /// For a caller that needs only the items.
+    pub(crate) async fn next_item(&mut self) -> Result<Option<O::Item>> {
+        loop {
+            match self.next().await? {
+                Piece::Item(item) => return Ok(Some(item)),
+                Piece::Warning(warning) => (self.client.warn)(&warning),
+                Piece::Done(_) => return Ok(None),
             }
-            Ok(Reply::Outage(failure)) => self.sit_out(failure).await?,
-            Ok(Reply::Crowded) => sleep(STAND_BACK).await,
-            Ok(Reply::Done) => return Ok(Step::Done),
-            Ok(Reply::Failed(failure)) => return Err(failure),
-            Err(error) if error.kind() == ErrorKind::InvalidData => {
-                return Err(self
-                    .session
-                    .failure(format_args!("has an owner whose answer makes no sense: {error}")));
-            }
-            Ok(Reply::OtherConfig(pid)) if !std::mem::replace(&mut self.told_why_waiting, true) => {
-                view::note(format_args!(
-                    "Waiting for process {pid} to end: it has the store open with other settings."
-                ));
-            }
-            Ok(Reply::Closing | Reply::OtherConfig(_)) | Err(_) => {}
         }
-        self.connection = None;
-        sleep(RETRY).await;
-        Ok(Step::StartedOver)
     }
 
-    async fn sit_out(&mut self, outage: Failure) -> Result<(), Failure> {
-        // It is the same outage only if our last try was a moment ago.
-        let now = Instant::now();
-        let earlier = self.outage.filter(|&(_, last)| now - last < PATIENCE);
-        if earlier.is_none() {
-            view::note(format_args!("Waiting, since {}.", outage.message));
-        }
-        let since = earlier.map_or(now, |(since, _)| since);
-        self.outage = Some((since, now));
-        sleep(STAND_BACK).await;
-        if now - since < PATIENCE { Ok(()) } else { Err(outage) }
+    /// None if the answer was cut short, and the next piece will be the first of a new one.
+    async fn receive_or_start_over(&mut self) -> Result<Option<Piece<O>>> {
+        let failure = match self.receive().await? {
+            Ok(Reply::Part(Part::Item(item))) => return Ok(Some(Piece::Item(item))),
+            Ok(Reply::Part(Part::Warning(warning))) => return Ok(Some(Piece::Warning(warning))),
+            Ok(Reply::Done(output)) => return Ok(Some(Piece::Done(output))),
+            Ok(Reply::Failed(error)) => RequestFailure::Service(error),
+            Err(error) => RequestFailure::Connection(error),
+        };
+        self.source = None;
+        self.retry.pause(self.client, failure, self.operation.is_repeatable()).await?;
+        Ok(None)
     }
 
-    /// The inner error is the connection's.
-    async fn exchange(&mut self) -> Result<io::Result<Reply>, Failure> {
-        let connection = match &mut self.connection {
-            Some(connection) => connection,
-            none => {
-                let connection = none.insert(self.session.connect(&self.request).await?);
-                if let Err(error) = connection.send(&self.request).await {
-                    return Ok(Err(error));
-                }
-                connection
+    /// Sends the operation first, if need be. The inner error is the connection's.
+    async fn receive(&mut self) -> Result<io::Result<ReplyTo<O>>> {
+        let source = match &mut self.source {
+            Some(source) => source,
+            unsent => {
+                let needs = Needs { tool_use: O::TOOL_USE, creates_store: O::CREATES_STORE };
+                unsent.insert(match Box::pin(self.client.connect(needs)).await? {
+                    Transport::InProcess(session) => {
+                        Source::Task(spawn(session.expecting(self.expected.clone()), self.operation.clone()))
+                    }
+                    Transport::Socket(mut connection) => {
+                        if let Err(error) = connection.request(&self.operation, self.expected.clone()).await {
+                            return Ok(Err(error));
+                        }
+                        Source::Socket(connection)
+                    }
+                })
             }
         };
-        Ok(connection.receive().await)
+        Ok(match source {
+            Source::Task(replies) => replies.recv().await.ok_or(io::ErrorKind::UnexpectedEof.into()),
+            Source::Socket(connection) => connection.receive().await,
+        })
+    }
+}
+
+/// Runs an operation on a task of its own, so that a signal which ends the wait for it does not cut it in two.
+fn spawn<O: Remote>(session: Session, operation: O) -> mpsc::Receiver<ReplyTo<O>> {
+    let (sender, replies) = mpsc::channel(1);
+    tokio::spawn(async move {
+        let mut sink = Channel(sender);
+        let ended = session.run(operation, &mut sink).await;
+        let _ = sink.0.send(ended.into()).await;
+    });
+    replies
+}
+
+struct Channel<Item, Output>(mpsc::Sender<Reply<Item, Output>>);
+
+#[async_trait::async_trait]
+impl<Item: Send, Output: Send> Sink<Item> for Channel<Item, Output> {
+    async fn put(&mut self, part: Part<Item>) -> Result<(), ServiceError> {
+        self.0.send(Reply::Part(part)).await.map_err(|_| ServiceError::CallerGone)
+    }
+
+    async fn closed(&mut self) {
+        self.0.closed().await;
     }
 }

@@ -1,133 +1,162 @@
-//! `serve`: the daemon's start and end.
+//! The daemon's start and end.
 
 mod notify;
 mod restore;
+mod upkeep;
 
 use std::fs::{self, Permissions};
+use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use axum::Router;
+use relane_storage::StoreError;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::client::Session;
-use super::signals::Signals;
-use super::token;
-use crate::Retention;
-use crate::cli::args::Global;
-use crate::cli::commands::Ended;
-use crate::cli::exit::{Exit, Failure};
-use crate::cli::owner::Owner;
-use crate::cli::view::Out;
-use crate::config::{Config, Role};
-use crate::server::tunnel;
-use crate::server::{self, Caller, Service, Tokens};
+use super::client::{GREETING_TIMEOUT, LONG_PAUSE, SHORT_PAUSE, SILENT_WAIT};
+use super::{Host, HostError, Result, Signals, StoreLocation, token};
+use crate::config::Config;
+use crate::server::{self, Tokens};
+use crate::service::operations::upkeep::HandOver;
+use crate::service::{Caller, HostMode};
+use crate::socket::{Connection, GREETING, OtherVersion};
+use crate::{Error, Rejection};
 
-const LISTEN: &str = "127.0.0.1:7411";
-const GRACE: Duration = Duration::from_secs(30);
+const DEFAULT_ADDRESS: &str = "127.0.0.1:7411";
+const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 /// For answers that are on their way when the store has closed.
-const LAST_WORDS: Duration = Duration::from_secs(1);
-const SECONDS_BUCKETS: [f64; 12] =
-    [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 300.0];
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub(crate) async fn serve(global: &Global, out: &Out, listen: Option<String>) -> Ended {
-    if global.url.is_some() {
-        return Err(Failure::bad_input("--url", "it names a daemon to use; `serve` takes --listen"));
-    }
-    let config = Config::load(global.config.as_deref())?;
+/// Serves the store until a signal comes, or the store fails.
+pub(crate) async fn serve(
+    location: StoreLocation,
+    config: Config,
+    listen: Option<&str>,
+    on_listening: impl FnOnce(SocketAddr) -> Result<()>,
+) -> Result<()> {
+    let config = Arc::new(config);
     let tokens = Tokens::new(config.tokens()?);
     raise_descriptor_limit();
-    let (session, mut signals) = (Session::new(global, Some(config))?, Signals::listen()?);
-    let owner = tokio::select! {
-        owner = session.take_over() => owner?,
-        _ = signals.next() => return Ok(Exit::Ok),
+    let mut signals = Signals::listen()?;
+    let host = tokio::select! {
+        host = take_over(&location, &config) => host?,
+        _ = signals.next() => return Ok(()),
     };
-    let Some(config) = session.config() else { return Ok(Exit::Ok) };
-    let (mut tasks, closed) = (JoinSet::new(), CancellationToken::new());
+    let mut tasks = JoinSet::new();
+    let closed = CancellationToken::new();
     let running = async {
-        let listen = listen.as_deref().or(config.serving().listen.as_deref()).unwrap_or(LISTEN);
-        let listener = TcpListener::bind(listen)
-            .await
-            .map_err(|error| Failure::bad_input(format_args!("cannot listen on {listen}"), error))?;
-        let address = listener.local_addr().map_err(|error| Failure::bad_input(listen, error))?;
-        let service = prepare(session.place().folder(), config, &owner, tokens)?;
+        let (listener, address) =
+            bind(listen.or(config.serving().listen.as_deref()).unwrap_or(DEFAULT_ADDRESS)).await?;
+        let router = router(location.folder(), &config, &host, tokens)?;
         // The lanes of a shared store are restored as this node gets its share of them.
-        if !session.place().is_database() {
-            restore::restore(owner.relane(), config).await?;
+        if !location.is_database() {
+            restore::restore(host.relane(), &config).await?;
         } else if config.file().is_none() {
             tracing::warn!(
                 "this daemon has no settings file, and will take lanes over from those that have one"
             );
         }
-        let serving = owner.relane().clone();
-        tasks.spawn(async move { serving.serve_cluster().await });
-        owner.admit_work();
+        let relane = host.relane().clone();
+        tasks.spawn(async move { relane.serve_cluster().await });
+        host.service.restored.cancel();
 
-        tasks.spawn(server::serve(
-            listener,
-            server::router(service, tunnel::route(owner.clone())),
-            closed.clone(),
-        ));
+        tasks.spawn(server::serve(listener, router, closed.clone()));
         if !address.ip().is_loopback() {
             tracing::warn!(%address, "this API runs commands, and has no TLS: put a proxy in front of it");
         }
         tracing::info!(%address, "listening");
-        out.print(&json!({"listen": address, "url": format!("http://{address}")}), || {
-            format!("Listening on http://{address}")
-        })?;
+        on_listening(address)?;
         tokio::select! {
-            cause = owner.relane().stopped() => Err(Failure::from(cause)),
-            cause = owner.watch_store() => Err(Failure::from(cause)),
-            () = notify::deliver(owner.relane(), config) => Ok(()),
-            () = keep_pruning(&owner, config.retention()) => Ok(()),
+            cause = host.relane().stopped() => Err(cause.into()),
+            cause = upkeep::watch_store(&host) => Err(cause.into()),
+            () = notify::deliver(host.relane(), &config) => Ok(()),
+            () = upkeep::keep_pruning(&host, config.retention()) => Ok(()),
         }
     };
     let ended = tokio::select! {
         ended = running => ended,
         _ = signals.next() => Ok(()),
     };
-    let grace = config.serving().grace.map_or(GRACE, |span| span.0);
+    let grace = config.serving().grace.map_or(DEFAULT_GRACE, |span| span.0);
     tracing::info!(
         grace_seconds = grace.as_secs_f64(),
         "stopping; unfinished runs go on elsewhere, or at the next start"
     );
     tokio::select! {
-        () = owner.close(grace) => {}
-        _ = signals.next() => owner.close(Duration::ZERO).await,
+        () = host.close(grace) => {}
+        _ = signals.next() => host.close(Duration::ZERO).await,
     }
     closed.cancel();
-    let _ = timeout(LAST_WORDS, tasks.join_all()).await;
-    ended.map(|()| Exit::Ok)
+    let _ = timeout(FLUSH_TIMEOUT, tasks.join_all()).await;
+    ended
 }
 
-fn prepare(folder: &Path, config: &Config, owner: &Owner, mut tokens: Tokens) -> Result<Service, Failure> {
-    let failed = |error| Failure::new(Exit::Store, format_args!("{}: {error}", folder.display()));
+/// Becomes the store's host. A command that has the store now first finishes its running calls.
+async fn take_over(location: &StoreLocation, config: &Arc<Config>) -> Result<Host, Error> {
+    let started = Instant::now();
+    let mut has_told = false;
+    loop {
+        match Host::open(location, Some(config.clone()), HostMode::Daemon).await {
+            Err(Error::Store(StoreError::Locked(_))) => {}
+            Err(error) if error.is_outage() => {
+                if !std::mem::replace(&mut has_told, true) {
+                    tracing::warn!(%error, "waiting for the database");
+                }
+                sleep(LONG_PAUSE).await;
+            }
+            opened => return opened,
+        }
+        if let Some(connection) = location.find_host().await
+            && let Ok(Some(refusal)) = timeout(GREETING_TIMEOUT, ask_to_hand_over(connection)).await
+        {
+            return Err(refusal);
+        }
+        if started.elapsed() >= SILENT_WAIT && !std::mem::replace(&mut has_told, true) {
+            tracing::info!("waiting for the process that has the store open");
+        }
+        sleep(SHORT_PAUSE).await;
+    }
+}
+
+/// Gives the host's refusal, if it makes one.
+async fn ask_to_hand_over(mut connection: Connection) -> Option<Error> {
+    if let Err(OtherVersion(other)) = connection.receive_introduction().await.ok()? {
+        return Some(
+            Rejection::Conflict(format!("the store is open in {other}, and this is {GREETING}")).into(),
+        );
+    }
+    connection.call(&HandOver).await.ok()?.err()?.as_final().cloned()
+}
+
+async fn bind(address: &str) -> Result<(TcpListener, SocketAddr), Rejection> {
+    let listener = TcpListener::bind(address).await;
+    let listener =
+        listener.map_err(|error| Rejection::at(format_args!("cannot listen on {address}"), error))?;
+    let bound = listener.local_addr().map_err(|error| Rejection::at(address, error))?;
+    Ok((listener, bound))
+}
+
+fn router(folder: &Path, config: &Config, host: &Host, mut tokens: Tokens) -> Result<Router> {
+    let failed = |error| HostError::Unreachable(format!("{}: {error}", folder.display()));
     let store = folder.canonicalize().map_err(failed)?;
     // A store that holds the workspace is the user's own folder. What we put there is private by itself.
     if !config.workspace().starts_with(&store) {
         let _ = fs::set_permissions(&store, Permissions::from_mode(0o700));
     }
-    let operator = Caller { token: Some(Caller::OPERATOR.into()), account: None, role: Role::Owner };
-    tokens.add(&token::of_daemon(&store).map_err(failed)?, operator).map_err(|other| {
-        Failure::bad_input(
+    tokens.add(&token::of_daemon(&store).map_err(failed)?, Caller::operator()).map_err(|other| {
+        Rejection::at(
             format_args!("[tokens.{}]", other.token.unwrap_or_default()),
             "it has the operator's token",
         )
     })?;
-    let recorder = record_metrics().map_err(|error| Failure::new(Exit::Failed, error))?;
-    Ok(Service {
-        relane: owner.relane().clone(),
-        tokens: Arc::new(tokens),
-        streams: Default::default(),
-        metrics: Arc::new(move || recorder.render()),
-    })
+    let recorder = upkeep::record_metrics().map_err(|error| HostError::Os(error.to_string()))?;
+    Ok(server::router(host.service.clone(), tokens, move || recorder.render()))
 }
 
 /// Each reader and each running program takes descriptors, and the usual soft limit is 1,024. If this fails, they wait.
@@ -135,30 +164,4 @@ fn raise_descriptor_limit() {
     let files = getrlimit(Resource::Nofile);
     let current = files.current.max(files.maximum.map(|most| most.min(65_536)));
     let _ = setrlimit(Resource::Nofile, Rlimit { current, ..files });
-}
-
-fn record_metrics() -> Result<PrometheusHandle, metrics_exporter_prometheus::BuildError> {
-    let recorder = PrometheusBuilder::new().set_buckets(&SECONDS_BUCKETS)?.install_recorder()?;
-    crate::runtime::announce_metrics();
-    let upkeep = recorder.clone();
-    // Without this, a histogram's samples pile up until someone asks for them.
-    tokio::spawn(async move {
-        loop {
-            sleep(Duration::from_secs(5)).await;
-            upkeep.run_upkeep();
-        }
-    });
-    Ok(recorder)
-}
-
-async fn keep_pruning(owner: &Owner, retention: Option<Retention>) {
-    let Some(retention) = retention else { return std::future::pending().await };
-    loop {
-        sleep((retention.events / 10).clamp(Duration::from_secs(1), Duration::from_secs(600))).await;
-        match owner.prune(retention).await {
-            Ok(pruned) if pruned.events + pruned.keys == 0 => {}
-            Ok(pruned) => tracing::info!(pruned.events, pruned.keys, pruned.lanes_held_back, "pruned"),
-            Err(error) => tracing::warn!(%error, "pruning failed"),
-        }
-    }
 }

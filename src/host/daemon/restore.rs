@@ -3,7 +3,7 @@
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::config::Config;
-use crate::{Error, Lane, Relane, Result};
+use crate::{Lane, Relane, Result};
 
 const LANES_AT_ONCE: usize = 128;
 
@@ -13,7 +13,7 @@ pub(crate) async fn restore(relane: &Relane, config: &Config) -> Result<()> {
     lanes.retain(|lane| !lane.is_subagents());
     let restored = stream::iter(&lanes).map(|lane| async move {
         match restore_lane(lane, config).await {
-            Err(error) if error.is_damage() || matches!(error, Error::Rejected(_)) => {
+            Err(error) if error.concerns_one_lane() => {
                 tracing::error!(lane = lane.name(), %error, "a lane cannot go on");
                 Ok(false)
             }

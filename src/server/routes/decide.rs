@@ -1,19 +1,17 @@
+//! Deciding on calls, and ending or releasing a lane's work.
+
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, NoFields, parse};
-use crate::server::Desk;
+use super::JsonResult;
+use crate::server::extract::{Body, NoBody, NoFields};
+use crate::service::Session;
+use crate::service::operations::decide::{Decide, Decided, Release};
+use crate::service::operations::end_run::{Cancel, Runs, Stop};
+use crate::service::operations::lanes::GetLane;
 use crate::{CallId, Decision, LaneSummary, Rejection, RunId, Verdict};
-
-/// The decision is on stable storage.
-#[derive(Serialize, JsonSchema)]
-pub(super) struct Decided {
-    lane: String,
-    call: CallId,
-    verdict: Verdict,
-}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -44,14 +42,14 @@ enum Resolution {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Which {
+pub(super) struct StopQuery {
     /// By default the lane's oldest unfinished run. Name it, and the request is safe to repeat.
     run: Option<RunId>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Cancelling {
+pub(super) struct CancelQuery {
     /// By default the lane's oldest unfinished run. Name it, and the request is safe to repeat.
     run: Option<RunId>,
     /// Every unfinished run, so that no queued one starts.
@@ -71,44 +69,36 @@ pub(super) struct Ending {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Place {
+pub(super) struct LaneQuery {
     /// Needed only if the call waits in a lane and in its copy.
     lane: Option<String>,
 }
 
-async fn decide(desk: &Desk, call: CallId, place: Place, decision: Decision) -> Answer<Decided> {
-    let verdict = decision.verdict;
-    let lane = desk.decide(call, place.lane.as_deref(), decision).await?;
-    Ok(Json(Decided { lane: desk.shown(lane.name().to_owned()), call, verdict }))
-}
-
 pub(super) async fn approve(
-    Extension(desk): Extension<Desk>,
+    Extension(session): Extension<Session>,
     Path(call): Path<CallId>,
-    Query(place): Query<Place>,
-    body: String,
-) -> Answer<Decided> {
-    parse::<NoFields>(&body)?;
-    decide(&desk, call, place, Decision::new(Verdict::Approve, "")).await
+    Query(LaneQuery { lane }): Query<LaneQuery>,
+    _: Body<NoFields>,
+) -> JsonResult<Decided> {
+    Ok(Json(session.call(Decide { call, lane, decision: Decision::new(Verdict::Approve, "") }).await?))
 }
 
 pub(super) async fn deny(
-    Extension(desk): Extension<Desk>,
+    Extension(session): Extension<Session>,
     Path(call): Path<CallId>,
-    Query(place): Query<Place>,
-    body: String,
-) -> Answer<Decided> {
-    let note = parse::<Denial>(&body)?.reason;
-    decide(&desk, call, place, Decision { note, ..Decision::new(Verdict::Deny, "") }).await
+    Query(LaneQuery { lane }): Query<LaneQuery>,
+    Body(Denial { reason }): Body<Denial>,
+) -> JsonResult<Decided> {
+    let decision = Decision { note: reason, ..Decision::new(Verdict::Deny, "") };
+    Ok(Json(session.call(Decide { call, lane, decision }).await?))
 }
 
 pub(super) async fn resolve(
-    Extension(desk): Extension<Desk>,
+    Extension(session): Extension<Session>,
     Path(call): Path<CallId>,
-    Query(place): Query<Place>,
-    body: String,
-) -> Answer<Decided> {
-    let Resolving { resolution, output, attempt } = parse(&body)?;
+    Query(LaneQuery { lane }): Query<LaneQuery>,
+    Body(Resolving { resolution, output, attempt }): Body<Resolving>,
+) -> JsonResult<Decided> {
     let verdict = match resolution {
         Resolution::Succeeded => Verdict::Succeeded,
         Resolution::Failed => Verdict::Failed,
@@ -117,53 +107,42 @@ pub(super) async fn resolve(
             return Err(Rejection::Invalid("a retried call makes its own output".into()).into());
         }
     };
-    decide(&desk, call, place, Decision { note: output, attempt, ..Decision::new(verdict, "") }).await
+    let decision = Decision { note: output, attempt, ..Decision::new(verdict, "") };
+    Ok(Json(session.call(Decide { call, lane, decision }).await?))
 }
 
 pub(super) async fn cancel(
-    Extension(desk): Extension<Desk>,
+    Extension(session): Extension<Session>,
     Path(lane): Path<String>,
-    Query(which): Query<Cancelling>,
-    body: String,
-) -> Answer<Ending> {
-    parse::<NoFields>(&body)?;
-    let handle = desk.as_owner()?.existing_lane(&lane).await?;
-    let run = match (which.run, which.all) {
+    Query(CancelQuery { run, all }): Query<CancelQuery>,
+    _: NoBody,
+) -> JsonResult<Ending> {
+    let runs = match (run, all) {
         (Some(_), true) => return Err(Rejection::Invalid("give `run` or `all`, and not both".into()).into()),
-        (None, true) => {
-            let runs = handle.cancel_all().await?;
-            return Ok(Json(Ending { lane, run: runs.first().copied(), runs: Some(runs) }));
-        }
-        (Some(run), false) => handle.cancel_run(run).await?.then_some(run),
-        (None, false) => handle.cancel().await?,
+        (Some(run), false) => Runs::One(run),
+        (None, true) => Runs::All,
+        (None, false) => Runs::Oldest,
     };
-    Ok(Json(Ending { lane, run, runs: None }))
+    let runs = session.call(Cancel { lane: lane.clone(), runs }).await?;
+    Ok(Json(Ending { lane, run: runs.first().copied(), runs: all.then_some(runs) }))
 }
 
 pub(super) async fn stop(
-    Extension(desk): Extension<Desk>,
+    Extension(session): Extension<Session>,
     Path(lane): Path<String>,
-    Query(which): Query<Which>,
-    body: String,
-) -> Answer<Ending> {
-    parse::<NoFields>(&body)?;
-    let handle = desk.as_owner()?.existing_lane(&lane).await?;
-    let run = match which.run {
-        Some(run) => handle.stop_run(run).await?.then_some(run),
-        None => handle.stop().await?,
-    };
+    Query(StopQuery { run }): Query<StopQuery>,
+    _: NoBody,
+) -> JsonResult<Ending> {
+    let run = session.call(Stop { lane: lane.clone(), run }).await?;
     Ok(Json(Ending { lane, run, runs: None }))
 }
 
 pub(super) async fn release(
-    Extension(desk): Extension<Desk>,
+    Extension(session): Extension<Session>,
     Path(lane): Path<String>,
     _: Query<NoFields>,
-    body: String,
-) -> Answer<LaneSummary> {
-    parse::<NoFields>(&body)?;
-    let lane = desk.as_owner()?.existing_lane(&lane).await?;
-    lane.release(&desk.signature("")).await?;
-    lane.resume().await?;
-    Ok(Json(desk.shown(lane.summary().await?)))
+    _: NoBody,
+) -> JsonResult<LaneSummary> {
+    session.call(Release { lane: lane.clone(), by: String::new() }).await?;
+    Ok(Json(session.call(GetLane { lane }).await?))
 }

@@ -1,22 +1,23 @@
 //! Where a stream of server-sent events begins and ends.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 
 use axum::Extension;
 use axum::body::Body;
-use axum::extract::{Path, Query, State};
-use axum::http::HeaderMap;
+use axum::extract::{FromRequestParts, Path, Query, State};
 use axum::http::header::CONTENT_TYPE;
+use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use futures_util::stream;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::Rejection;
-use crate::server::Slot;
+use crate::server::openapi::{Describe, Route};
 use crate::server::streams::Stream;
-use crate::server::{Desk, Problem, Service};
+use crate::server::{Problem, ServerState};
+use crate::service::Session;
+use crate::service::operations::events::{EventFeed, OpenEventFeed};
+use crate::{Event, Rejection};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -30,40 +31,54 @@ pub(super) struct Cursor {
     follow: Option<bool>,
 }
 
+pub(super) struct LastEventId(Option<u64>);
+
+impl<S: Sync> FromRequestParts<S> for LastEventId {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        let Some(id) = parts.headers.get("last-event-id").filter(|id| !id.is_empty()) else {
+            return Ok(Self(None));
+        };
+        let seq = id.to_str().ok().and_then(|id| id.parse().ok());
+        Ok(Self(Some(seq.ok_or(Rejection::Invalid("Last-Event-ID is not an event's number".into()))?)))
+    }
+}
+
+impl Describe for LastEventId {
+    fn describe(route: &mut Route<'_>) {
+        route.header("Last-Event-ID", "Start after this event. It goes before `after`.");
+    }
+}
+
+pub(super) struct EventStream(Body);
+
+impl IntoResponse for EventStream {
+    fn into_response(self) -> Response {
+        ([(CONTENT_TYPE, "text/event-stream")], self.0).into_response()
+    }
+}
+
+impl Describe for EventStream {
+    fn describe(route: &mut Route<'_>) {
+        route.streams::<Event>();
+    }
+}
+
 pub(super) async fn stream_events(
-    Extension(desk): Extension<Desk>,
-    Extension(slot): Extension<Arc<Slot>>,
-    State(service): State<Service>,
+    Extension(session): Extension<Session>,
+    State(state): State<ServerState>,
     Path(lane): Path<String>,
+    LastEventId(last_seen): LastEventId,
     Query(cursor): Query<Cursor>,
-    headers: HeaderMap,
-) -> Result<Response, Problem> {
-    let resumed = headers.get("last-event-id").filter(|id| !id.is_empty()).map(|id| {
-        id.to_str()
-            .ok()
-            .and_then(|id| id.parse().ok())
-            .ok_or(Rejection::Invalid("Last-Event-ID is not an event's number".into()))
-    });
-    let lane = desk.existing_lane(&lane).await?;
-    let first = lane.first_event().await?;
-    let after = resumed.transpose()?.or(cursor.after).unwrap_or(first - 1);
-    if after < first - 1 {
-        return Err(Rejection::Pruned { first }.into());
-    }
-    let last = service.streams.in_turn(lane.summary()).await?.seq;
-    if after > last {
-        // Waiting would skip the events that take those numbers.
-        return Err(Rejection::Conflict(format!(
-            "the lane ends at event {last}; was its store restored from a backup?"
-        ))
-        .into());
-    }
+) -> Result<EventStream, Problem> {
+    let opening = session.call(OpenEventFeed { lane, after: last_seen.or(cursor.after) });
+    let EventFeed { lane, after, last } = state.streams.in_turn(opening).await?;
     let until = if cursor.follow == Some(false) { last } else { u64::MAX };
-    let staying = slot.stay()?;
-    let mut pieces = service.streams.start(Stream { lane, after, until, with_progress: cursor.progress });
-    let body = Body::from_stream(stream::poll_fn(move |context| {
-        let _until_the_body_is_dropped = &staying;
+    let permit = session.wait_permit()?;
+    let mut pieces = state.streams.start(Stream { lane, after, until, with_progress: cursor.progress });
+    Ok(EventStream(Body::from_stream(stream::poll_fn(move |context| {
+        let _held_until_the_body_is_dropped = &permit;
         pieces.poll_recv(context).map(|piece| piece.map(Ok::<_, Infallible>))
-    }));
-    Ok(([(CONTENT_TYPE, "text/event-stream")], body).into_response())
+    }))))
 }

@@ -1,30 +1,27 @@
+//! Usage and credits, and what monitoring asks for.
+
+use std::sync::Arc;
+
 use axum::extract::{Path, Query, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use relane_storage::StoreError;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::{Answer, NoFields, Paging, parse};
-use crate::journal::UsageRow;
-use crate::record::DEFAULT_ACCOUNT;
-use crate::runtime::Backlog;
-use crate::server::{Desk, Document, Problem, Service, Spending};
-use crate::{Error, Need, Rejection, RunId};
+use super::JsonResult;
+use crate::Need;
+use crate::server::extract::{Body, NoFields, Paging};
+use crate::server::openapi::{Describe, Route};
+use crate::server::{Problem, ServerState};
+use crate::service::Session;
+use crate::service::operations::pending::CountBacklog;
+use crate::service::operations::usage::{AddCredits, Balance, GetLaneUsage, GetUsage, LaneUsage, Spending};
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Accounts {
     accounts: Vec<Spending>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub(super) struct LaneUsage {
-    /// Of all its runs, pruned ones too.
-    total: Spending,
-    runs: Vec<Spending>,
-    /// Pass this as `after` for the next page. Null on the last.
-    next: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -35,68 +32,61 @@ pub(super) struct NewLot {
     credits: u32,
 }
 
-#[derive(Serialize, JsonSchema)]
-pub(super) struct Balance {
-    account: String,
-    balance: i64,
+pub(super) struct PlainText {
+    content_type: &'static str,
+    text: String,
 }
 
-pub(super) async fn get_usage(Extension(desk): Extension<Desk>) -> Answer<Accounts> {
-    Ok(Json(Accounts { accounts: desk.spending().await?.1 }))
+impl IntoResponse for PlainText {
+    fn into_response(self) -> Response {
+        ([(CONTENT_TYPE, self.content_type)], self.text).into_response()
+    }
+}
+
+impl Describe for PlainText {
+    fn describe(route: &mut Route<'_>) {
+        route.gives_text();
+    }
+}
+
+pub(super) async fn get_usage(Extension(session): Extension<Session>) -> JsonResult<Accounts> {
+    Ok(Json(Accounts { accounts: session.call(GetUsage).await?.accounts }))
 }
 
 pub(super) async fn get_lane_usage(
-    Extension(desk): Extension<Desk>,
+    Extension(session): Extension<Session>,
     Path(lane): Path<String>,
     Query(paging): Query<Paging>,
-) -> Answer<LaneUsage> {
-    let after = (!paging.after.is_empty())
-        .then(|| paging.after.parse::<RunId>())
-        .transpose()
-        .map_err(|_| paging.bad_cursor())?;
-    let (mut runs, total) =
-        desk.spending_in(&lane, |row: &UsageRow| row.run > after, paging.limit() + 1).await?;
-    let next =
-        paging.end_page(&mut runs, |last| last.spent.run.map(|run| run.to_string()).unwrap_or_default());
-    Ok(Json(LaneUsage { total, runs, next }))
+) -> JsonResult<LaneUsage> {
+    Ok(Json(session.call(GetLaneUsage { lane, after: paging.cursor()?, limit: Some(paging.limit()) }).await?))
 }
 
 pub(super) async fn add_credits(
-    Extension(desk): Extension<Desk>,
+    Extension(session): Extension<Session>,
     Path(account): Path<String>,
     _: Query<NoFields>,
-    body: String,
-) -> Answer<Balance> {
-    let NewLot { id, credits } = parse(&body)?;
-    Ok(Json(Balance { balance: desk.add_credits(&account, &id, credits, "").await?, account }))
+    Body(NewLot { id, credits }): Body<NewLot>,
+) -> JsonResult<Balance> {
+    Ok(Json(session.call(AddCredits { account, id, credits, by: String::new() }).await?))
 }
 
 pub(super) async fn get_metrics(
-    Extension(desk): Extension<Desk>,
-    State(service): State<Service>,
-) -> Result<Response, Problem> {
-    if desk.caller.account.as_ref().is_some_and(|account| account != DEFAULT_ACCOUNT) {
-        return Err(Rejection::Forbidden(
-            "the metrics cover all accounts, so they need a token of the default one".into(),
-        )
-        .into());
-    }
-    let Backlog { approvals, resolutions, unknowns } = service.relane.backlog().await?;
-    for (need, waiting) in [(Need::Approval, approvals), (Need::Resolution, resolutions)] {
+    Extension(session): Extension<Session>,
+    State(state): State<ServerState>,
+) -> Result<PlainText, Problem> {
+    let backlog = session.call(CountBacklog).await?;
+    for (need, waiting) in [(Need::Approval, backlog.approvals), (Need::Resolution, backlog.resolutions)] {
         metrics::gauge!("relane_waiting_calls", "needs" => need.to_string()).set(waiting as f64);
     }
-    metrics::gauge!("relane_unresolved_unknowns").set(unknowns as f64);
-    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4")], (service.metrics)()).into_response())
+    metrics::gauge!("relane_unresolved_unknowns").set(backlog.unknowns as f64);
+    Ok(PlainText { content_type: "text/plain; version=0.0.4", text: (state.metrics)() })
 }
 
-pub(super) async fn get_health(State(service): State<Service>) -> Result<&'static str, Problem> {
-    if let Some(cluster) = service.relane.journal().cluster() {
-        // This route is open, so it does not say where the database is.
-        cluster.lease().map_err(|_| StoreError::Unavailable("this node cannot reach the database".into()))?;
-    }
-    if service.relane.is_closing() { Err(Error::ShuttingDown.into()) } else { Ok("ok\n") }
+pub(super) async fn get_health(State(state): State<ServerState>) -> Result<PlainText, Problem> {
+    state.service.check_health()?;
+    Ok(PlainText { content_type: "text/plain; charset=utf-8", text: "ok\n".into() })
 }
 
-pub(super) async fn get_openapi(Extension(document): Extension<Document>) -> Response {
-    Json(document.0).into_response()
+pub(super) async fn get_openapi(State(state): State<ServerState>) -> Json<Arc<Value>> {
+    Json(state.openapi)
 }

@@ -1,15 +1,20 @@
-use axum::extract::{Path, Query};
-use axum::http::{HeaderMap, StatusCode};
+//! Submitting batches and prompts.
+
+use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request, rejection::StringRejection};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::parse;
-use crate::server::{Desk, Problem};
-use crate::{Batch, Capability, Mode, Prompt, Rejection, RunId};
-
-type Stored = Result<(StatusCode, Json<Accepted>), Problem>;
+use crate::server::Problem;
+use crate::server::extract::Body;
+use crate::server::openapi::{Describe, Route};
+use crate::service::operations::submit::{BatchJson, RunInput, Submit};
+use crate::service::{Session, Writer};
+use crate::{Capability, Mode, Prompt, Rejection, RunId};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -27,6 +32,34 @@ pub(super) struct Options {
 pub(super) struct Accepted {
     lane: String,
     run: RunId,
+}
+
+impl IntoResponse for Accepted {
+    fn into_response(self) -> Response {
+        (StatusCode::ACCEPTED, Json(self)).into_response()
+    }
+}
+
+impl Describe for Accepted {
+    fn describe(route: &mut Route<'_>) {
+        route.gives::<Self>(StatusCode::ACCEPTED.as_u16());
+    }
+}
+
+impl<S: Send + Sync> FromRequest<S> for BatchJson {
+    type Rejection = StringRejection;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, StringRejection> {
+        let mut text = String::from_request(request, state).await?;
+        text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
+        Ok(Self::new(text))
+    }
+}
+
+impl Describe for BatchJson {
+    fn describe(route: &mut Route<'_>) {
+        route.body::<BatchBody>(true);
+    }
 }
 
 #[derive(JsonSchema)]
@@ -68,38 +101,65 @@ enum Delivery {
     Steer,
 }
 
-fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, Rejection> {
-    let key = headers.get("idempotency-key").map(|key| str::from_utf8(key.as_bytes()));
-    key.transpose().map_err(|_| Rejection::Invalid("the Idempotency-Key is not UTF-8".into()))
+/// Who submits, and with which idempotency key. A viewer is refused before the body is read.
+pub(super) struct Submitter {
+    session: Session,
+    key: Option<String>,
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Submitter {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let session = Extension::<Session>::from_request_parts(parts, state).await;
+        let Extension(session) = session.map_err(|missing| Problem::new(missing.status(), missing))?;
+        session.require::<Writer>()?;
+        let key = parts.headers.get("idempotency-key").map(|key| String::from_utf8(key.as_bytes().into()));
+        let key =
+            key.transpose().map_err(|_| Rejection::Invalid("the Idempotency-Key is not UTF-8".into()))?;
+        Ok(Self { session, key })
+    }
+}
+
+impl Describe for Submitter {
+    fn describe(route: &mut Route<'_>) {
+        route.header(
+            "Idempotency-Key",
+            "The same key again in this lane gives the same run. With other content it gives a 409.",
+        );
+    }
+}
+
+impl Submitter {
+    async fn submit(self, lane: String, input: RunInput, options: Options) -> Result<Accepted, Problem> {
+        let Options { yes: preapproved, capability } = options;
+        let submit =
+            Submit { lane: lane.clone(), input, key: self.key, preapproved, capability, is_watched: false };
+        Ok(Accepted { lane, run: self.session.call(submit).await?.run })
+    }
 }
 
 pub(super) async fn submit_batch(
-    Extension(desk): Extension<Desk>,
     Path(lane): Path<String>,
+    submitter: Submitter,
     Query(options): Query<Options>,
-    headers: HeaderMap,
-    body: String,
-) -> Stored {
-    let handle = desk.as_owner()?.lane(&lane)?;
-    let (batch, _memory) = Batch::parse(body.trim_start_matches('\u{feff}'))?;
-    let batch = batch.with_capability(options.capability);
-    let batch = idempotency_key(&headers)?.into_iter().fold(batch, Batch::with_key);
-    let run = handle.submit(if options.yes { batch.preapproved() } else { batch }).await?;
-    Ok((StatusCode::ACCEPTED, Json(Accepted { lane, run })))
+    batch: BatchJson,
+) -> Result<Accepted, Problem> {
+    submitter.submit(lane, RunInput::Batch(batch), options).await
 }
 
 pub(super) async fn send_message(
-    Extension(desk): Extension<Desk>,
     Path(lane): Path<String>,
+    submitter: Submitter,
     Query(options): Query<Options>,
-    headers: HeaderMap,
-    body: String,
-) -> Stored {
-    let (handle, MessageBody { text, agent, delivery }) = (desk.as_owner()?.lane(&lane)?, parse(&body)?);
-    let prompt =
-        agent.into_iter().fold(Prompt::new(text).with_capability(options.capability), Prompt::with_agent);
-    let prompt = idempotency_key(&headers)?.into_iter().fold(prompt, Prompt::with_key);
-    let prompt = if delivery == Some(Delivery::Steer) { prompt.steering() } else { prompt };
-    let run = handle.send(if options.yes { prompt.preapproved() } else { prompt }).await?;
-    Ok((StatusCode::ACCEPTED, Json(Accepted { lane, run })))
+    Body(MessageBody { text, agent, delivery }): Body<MessageBody>,
+) -> Result<Accepted, Problem> {
+    let mut prompt = Prompt::new(text);
+    if let Some(agent) = agent {
+        prompt = prompt.with_agent(agent);
+    }
+    if delivery == Some(Delivery::Steer) {
+        prompt = prompt.steering();
+    }
+    submitter.submit(lane, RunInput::Prompt(prompt), options).await
 }

@@ -15,8 +15,7 @@ use super::Ended;
 use crate::cli::args::{Bench, Global};
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::view::{self, Out};
-use crate::host::location::Place;
-use crate::host::signals::Signals;
+use crate::host::{Signals, StoreLocation};
 use crate::{Prompt, Relane, Result};
 
 #[derive(Serialize)]
@@ -42,7 +41,7 @@ pub(super) async fn bench(global: &Global, out: &Out, shape: Bench) -> Ended {
         view::note("This measures a store of its own, and not the daemon at --url.");
     }
     let (mut signals, scratch) =
-        (Signals::listen()?, Scratch::beside(Place::parse("--store", &global.store)?)?);
+        (Signals::listen()?, Scratch::beside(StoreLocation::parse("--store", &global.store)?)?);
     let measured = measure(&scratch, out, shape, &mut signals).await;
     scratch.remove().await?;
     measured
@@ -60,7 +59,7 @@ async fn measure(scratch: &Scratch, out: &Out, shape: Bench, signals: &mut Signa
     relane.shutdown(Duration::ZERO).await;
     match ran {
         Ok(ran) => ran?,
-        Err(signal) => return Ok(signal),
+        Err(signal) => return Ok(signal.into()),
     }
     let mut latencies = std::mem::take(&mut *workload.latencies.lock());
     if latencies.len() != shape.lanes as usize * shape.turns as usize {

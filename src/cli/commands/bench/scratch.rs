@@ -3,11 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use relane_storage::{PostgresOptions, SledStore, Store, StoreError};
+use relane_storage::admin::embedded;
+use relane_storage::{PostgresOptions, Store, StoreError};
 use tempfile::TempDir;
 
 use crate::Result;
-use crate::host::location::{self, Place};
+use crate::host::{self, StoreLocation};
 
 pub(super) enum Scratch {
     Folder(TempDir),
@@ -15,16 +16,16 @@ pub(super) enum Scratch {
 }
 
 impl Scratch {
-    pub(super) fn beside(place: Place) -> Result<Self> {
+    pub(super) fn beside(place: StoreLocation) -> Result<Self> {
         Ok(match place {
             // On the store's own disk, since a temporary folder may be in memory.
-            Place::Folder(store) => {
+            StoreLocation::Folder(store) => {
                 let store = Path::new(".").join(store);
                 let beside = store.ancestors().find(|folder| folder.is_dir()).unwrap_or(&store);
                 let folder = tempfile::Builder::new().prefix(".relane-bench-").tempdir_in(beside);
                 Self::Folder(folder.map_err(|error| StoreError::Failed(error.to_string()))?)
             }
-            Place::Database(options) => {
+            StoreLocation::Database(options) => {
                 Self::Schema(Box::new(options.with_schema(&format!("relane_bench_{:x}", fastrand::u64(..)))?))
             }
         })
@@ -32,16 +33,16 @@ impl Scratch {
 
     pub(super) async fn open(&self) -> Result<Arc<dyn Store>> {
         Ok(match self {
-            Self::Folder(folder) => Arc::new(SledStore::open(folder)?),
-            Self::Schema(options) => Arc::new(location::connect(*options.clone()).await?),
+            Self::Folder(folder) => embedded::open(folder.path())?,
+            Self::Schema(options) => Arc::new(host::connect(*options.clone()).await?),
         })
     }
 
     pub(super) async fn bytes(&self) -> Result<u64> {
         match self {
-            Self::Folder(folder) => Ok(SledStore::bytes_in(folder)?),
+            Self::Folder(folder) => Ok(embedded::size(folder.path())?),
             Self::Schema(options) => {
-                let store = location::connect(*options.clone()).await?;
+                let store = host::connect(*options.clone()).await?;
                 let bytes = store.bytes().await;
                 store.close().await;
                 Ok(bytes?)
@@ -51,6 +52,6 @@ impl Scratch {
 
     pub(super) async fn remove(self) -> Result<()> {
         let Self::Schema(options) = self else { return Ok(()) };
-        Ok(location::connect(*options).await?.destroy().await?)
+        Ok(host::connect(*options).await?.destroy().await?)
     }
 }

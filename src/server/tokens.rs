@@ -1,22 +1,9 @@
-//! Who is asking: tokens, accounts and roles.
+//! Finding the caller whom a bearer token stands for.
 
 use subtle::ConstantTimeEq;
 
-use crate::config::{NamedToken, Role};
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Caller {
-    /// The token's name. Whoever uses the store's socket has none.
-    pub(crate) token: Option<String>,
-    /// The operator has none, and sees all.
-    pub(crate) account: Option<String>,
-    pub(crate) role: Role,
-}
-
-impl Caller {
-    pub(crate) const LOCAL: Self = Self { token: None, account: None, role: Role::Owner };
-    pub(crate) const OPERATOR: &str = "operator";
-}
+use crate::config::NamedToken;
+use crate::service::Caller;
 
 /// Keeps only hashes, which are all of one length, so a comparison's time says nothing of a token.
 #[derive(Default)]

@@ -1,0 +1,50 @@
+//! Changing the lanes of one account.
+
+use std::ops::Deref;
+
+use super::{Access, LaneView, Reader};
+use crate::config::Role;
+use crate::journal::LaneCopy;
+use crate::service::Session;
+use crate::{Lane, Rejection, Result};
+
+/// A [`Reader`] that may also submit, decide and cancel. A viewer gets none.
+pub(crate) struct Writer(Reader);
+
+impl Access for Writer {
+    fn grant(session: &Session) -> Result<Self, Rejection> {
+        match session.caller.role {
+            Role::Owner => Reader::grant(session).map(Self),
+            Role::Viewer => Err(Rejection::Forbidden("this token is a viewer's, and may only look".into())),
+        }
+    }
+}
+
+impl Deref for Writer {
+    type Target = Reader;
+
+    fn deref(&self) -> &Reader {
+        &self.0
+    }
+}
+
+impl Writer {
+    /// The executor's handle on a lane, with the methods that change it.
+    pub(crate) fn control<'a>(&self, lane: &'a LaneView) -> &'a Lane {
+        lane.handle()
+    }
+
+    pub(crate) fn signature(&self, claimed: &str) -> String {
+        self.0.caller.signature(claimed)
+    }
+
+    pub(crate) async fn import(&self, copies: Vec<(LaneView, LaneCopy)>) -> Result<()> {
+        let copies = copies.into_iter().map(|(lane, copy)| (lane.stored_name().clone(), copy));
+        self.0.journal().import(copies.collect()).await
+    }
+
+    /// Gives the last event that was copied.
+    pub(crate) async fn fork(&self, from: &LaneView, at: u64, to: &LaneView) -> Result<u64> {
+        self.0.journal().fork(from.stored_name(), at, to.stored_name()).await
+    }
+}

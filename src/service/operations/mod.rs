@@ -1,0 +1,42 @@
+//! Every operation, in a file for its family.
+//!
+//! The doc comments of the types that derive `JsonSchema` are the text of the OpenAPI document.
+
+pub(crate) mod copy;
+pub(crate) mod decide;
+pub(crate) mod end_run;
+pub(crate) mod events;
+pub(crate) mod history;
+pub(crate) mod lanes;
+pub(crate) mod memo;
+pub(crate) mod pending;
+pub(crate) mod resume;
+pub(crate) mod runs;
+pub(crate) mod submit;
+pub(crate) mod upkeep;
+pub(crate) mod usage;
+
+use serde::{Deserialize, Serialize};
+
+use super::access::{LaneView, Monitor, Operator, Reader, ToolProcess, Writer};
+use super::error::Result;
+use super::operation::{Items, Operation, ToolUse};
+use crate::RunId;
+
+/// A page ends early once what it holds weighs this much.
+const PAGE_BYTES: usize = 8 << 20;
+/// How many lanes' names are read from the store at a time.
+const LANES_PER_READ: usize = 500;
+
+/// A run, and where to find it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct LaneRun {
+    pub(crate) lane: String,
+    pub(crate) run: RunId,
+}
+
+impl LaneRun {
+    fn new(lane: &LaneView, run: RunId) -> Self {
+        Self { lane: lane.name().into(), run }
+    }
+}

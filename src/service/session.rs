@@ -1,0 +1,75 @@
+//! One caller's use of the service.
+
+use std::sync::Arc;
+
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::access::Access;
+use super::error::Result;
+use super::operation::Items;
+use super::{Caller, ExpectedSettings, Introduction, Operation, Service, ServiceError, ToolUse};
+use crate::slots::Slot;
+
+#[derive(Clone)]
+pub(crate) struct Session {
+    pub(super) service: Arc<Service>,
+    pub(super) caller: Caller,
+    /// None for a command in this process, which has no connection.
+    slot: Option<Arc<Slot>>,
+    /// None if the caller leaves the settings to the host.
+    expected: Option<ExpectedSettings>,
+}
+
+impl Session {
+    pub(crate) fn new(service: Arc<Service>, caller: Caller, slot: Option<Arc<Slot>>) -> Self {
+        Self { service, caller, slot, expected: None }
+    }
+
+    pub(crate) fn expecting(self, expected: Option<ExpectedSettings>) -> Self {
+        Self { expected, ..self }
+    }
+
+    pub(crate) fn introduction(&self) -> Introduction {
+        self.service.introduction()
+    }
+
+    pub(crate) fn slot(&self) -> Option<&Slot> {
+        self.slot.as_deref()
+    }
+
+    pub(crate) fn is_operator(&self) -> bool {
+        self.caller.account.is_none()
+    }
+
+    /// For a door that refuses a caller before it reads the request.
+    pub(crate) fn require<A: Access>(&self) -> Result<()> {
+        Ok(A::grant(self).map(drop)?)
+    }
+
+    /// To be held while the caller waits for a run or for events. None if the caller has no connection.
+    pub(crate) fn wait_permit(&self) -> Result<Option<OwnedSemaphorePermit>> {
+        self.slot().map(|slot| slot.wait_permit().ok_or(ServiceError::TooManyWaiting)).transpose()
+    }
+
+    /// Every door runs every operation through here.
+    pub(crate) async fn run<O: Operation>(&self, operation: O, items: Items<'_, O>) -> Result<O::Output> {
+        let access = O::Access::grant(self)?;
+        let _permit = if operation.waits() { self.wait_permit()? } else { None };
+        if O::TOOL_USE != ToolUse::None
+            && let Some(warning) = self.service.check_settings(self.expected.as_ref()).await?
+        {
+            items.warn(warning).await?;
+        }
+        operation.run(access, items).await
+    }
+
+    pub(crate) async fn call<O: Operation<Item = ()>>(&self, operation: O) -> Result<O::Output> {
+        self.run(operation, &mut Vec::new()).await
+    }
+
+    pub(crate) async fn collect<O: Operation>(&self, operation: O) -> Result<(Vec<O::Item>, O::Output)> {
+        let mut items = Vec::new();
+        let output = self.run(operation, &mut items).await?;
+        Ok((items, output))
+    }
+}
