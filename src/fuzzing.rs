@@ -6,7 +6,7 @@ use std::time::Duration;
 use relane_storage::{Commit, MemoryStore, Store};
 use serde_json::Value;
 
-use crate::inspect::{self, Story};
+use crate::inspect::{self, TranscriptReader};
 use crate::journal::parse_export;
 use crate::model::Scripted;
 use crate::record::{LaneName, Timestamp};
@@ -50,7 +50,7 @@ pub fn records(data: &[u8]) {
         store.commit(commit).await?;
         let (relane, lane) = (open(store).await?, LaneName::new("main")?);
         relane.journal().verify(&lane).await?;
-        tell_story(&relane, &lane).await?;
+        read_transcript(&relane, &lane).await?;
         relane.lane_named(lane).summary().await.map(drop)
     });
 }
@@ -92,19 +92,19 @@ async fn open(store: MemoryStore) -> Result<Relane> {
         .await
 }
 
-async fn tell_story(relane: &Relane, lane: &LaneName) -> Result<()> {
-    let mut story = Story::of(relane.journal(), lane).await?;
+async fn read_transcript(relane: &Relane, lane: &LaneName) -> Result<()> {
+    let mut story = TranscriptReader::of(relane.journal(), lane).await?;
     while story.next().await?.is_some() {}
     Ok(())
 }
 
 async fn read(relane: &Relane, lane: &LaneName) -> Result<()> {
-    tell_story(relane, lane).await?;
+    read_transcript(relane, lane).await?;
     let handle = relane.lane_named(lane.clone());
     handle.pending().await?;
     handle.forecast().await?;
     let last = handle.summary().await?.seq;
-    inspect::moment(relane.journal(), lane, last).await?;
+    inspect::lane_at(relane.journal(), lane, last).await?;
     let _ = inspect::request_at(relane.journal(), lane, last).await;
     Ok(())
 }

@@ -14,7 +14,7 @@ pub(crate) const SILENCE: Duration = Duration::from_secs(30);
 /// The same while others wait for a slot.
 const SILENCE_IN_A_CROWD: Duration = Duration::from_millis(250);
 const PAUSE: Duration = Duration::from_millis(50);
-const MOST: usize = 16_384;
+const MAX_SLOTS: usize = 16_384;
 /// The most slots that requests which wait must leave to others.
 const KEPT_FREE: usize = 32;
 
@@ -34,7 +34,7 @@ pub(crate) struct Slot {
 
 impl Slots {
     pub(crate) fn new() -> Self {
-        let slots = (shortage::descriptor_limit() / 2).saturating_sub(32).clamp(8, MOST);
+        let slots = (shortage::descriptor_limit() / 2).saturating_sub(32).clamp(8, MAX_SLOTS);
         let [free, for_waiting] =
             [slots, slots - (slots / 4).min(KEPT_FREE)].map(|n| Arc::new(Semaphore::new(n)));
         Self { free, for_waiting, crowded: Arc::default() }

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::error::{Rejection, check_name};
 use crate::limits;
-use crate::machine::{Submission, Work};
+use crate::machine::{Submission, SubmissionKind};
 use crate::record::json::Fingerprint;
 use crate::record::{Bounds, Capability, RunId, Task, Timestamp};
 
@@ -105,7 +105,7 @@ impl Prompt {
             key: key.map(digest),
             preapproved,
             capability,
-            work: Work::Prompt { task, steer },
+            work: SubmissionKind::Prompt { task, steer },
         })
     }
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::error::{Rejection, check_name};
 use crate::limits;
-use crate::machine::{Submission, Work};
+use crate::machine::{Submission, SubmissionKind};
 use crate::memory::Share;
 use crate::record::json::{self, Fingerprint};
 use crate::record::weight;
@@ -152,7 +152,7 @@ impl Batch {
             key: key.zip(digest),
             preapproved,
             capability,
-            work: Work::Batch { mode, truncated, calls },
+            work: SubmissionKind::Batch { mode, truncated, calls },
         })
     }
 

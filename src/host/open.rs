@@ -12,7 +12,7 @@ use relane_storage::{MemoryStore, StoreError};
 use super::files::{self, HostFolders};
 use super::{StoreLocation, location, token, user};
 use crate::config::Config;
-use crate::runtime::Role;
+use crate::runtime::NodeMode;
 use crate::service::operations::lanes::{ListTools, ListedTool};
 use crate::service::{Caller, Credentials, HostMode, LocalFolders, Service, ServiceError, Session};
 use crate::socket::{Listener, SOCKET};
@@ -86,8 +86,8 @@ impl Host {
             Some((config, folders)) => {
                 config.builder(&folders.tool_context(&credentials, config.workspace()))?
             }
-            None if mode == HostMode::ForwardOnly => Relane::builder().role(Role::Guest),
-            None => Relane::builder().role(Role::Clerk),
+            None if mode == HostMode::ForwardOnly => Relane::builder().node_mode(NodeMode::ForwardOnly),
+            None => Relane::builder().node_mode(NodeMode::NoTools),
         };
         let relane = builder.open_store(store.clone()).await?;
         let local = folders

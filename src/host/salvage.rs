@@ -45,7 +45,7 @@ pub(crate) async fn salvage(store: &Path, to: &Path, warn: Warn) -> Result<Vec<S
     if all_are_suspect && lanes.is_empty() {
         return Err(StoreError::Damaged("no lane can be read".into()).into());
     }
-    if !source.salvage_books(&target).await? {
+    if !source.salvage_global_records(&target).await? {
         warn("Some credits, usage or notices could not be read, and are left out.");
     }
     source.close().await;

@@ -118,7 +118,7 @@ display_as_json_name!(LaneStatus, Need);
 pub(crate) fn summarize(lane: &LaneName, state: &LaneState, driven: bool) -> LaneSummary {
     let cancelled = state.current().is_some_and(|run| run.is_cut_short());
     let waiting = state.open_calls().filter(|(_, call)| call.needs_a_person() && !cancelled).count();
-    let under_way = state.open_calls().any(|(_, call)| call.is_under_way() && !call.leans_on_others());
+    let under_way = state.open_calls().any(|(_, call)| call.is_under_way() && !call.waits_for_others());
     let subagent_waits = state.open_calls().any(|(_, call)| call.subagent_waits && !cancelled);
     let sampling = state
         .current()

@@ -65,7 +65,7 @@ impl Balance {
 impl Journal {
     /// The same `id` again adds nothing.
     pub(crate) async fn add_lot(&self, account: &str, id: &str, lot: Lot) -> Result<()> {
-        self.chore(&format!("account {account}"), async |commit| {
+        self.commit_in_scope(&format!("account {account}"), async |commit| {
             match self.get::<Lot>(&keys::lot(account, id), "a credit lot").await? {
                 Some(earlier) if earlier.credits == lot.credits => return Ok(()),
                 Some(earlier) => {
@@ -104,7 +104,7 @@ impl Journal {
     }
 
     async fn settle(&self, account: &str) -> Result<()> {
-        self.try_chore(&format!("account {account}"), async |commit| {
+        self.try_commit_in_scope(&format!("account {account}"), async |commit| {
             if let Some((balance, debts)) = self.balance_and_debts(account).await? {
                 commit.put(keys::account(account), codec::encode(&balance));
                 debts.into_iter().for_each(|key| commit.delete(key));

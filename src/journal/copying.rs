@@ -103,7 +103,7 @@ impl Journal {
         for (lane, copy) in &mut copies {
             let funds = self.funds(lane.account()).await?;
             copy.decide(|machine| {
-                machine.adopt_runs(&funds).map(|()| machine.hold("it was imported".into(), false))
+                machine.charge_runs_to_copy(&funds).map(|()| machine.hold("it was imported".into(), false))
             })?;
         }
         self.create_family(copies).await
@@ -132,9 +132,9 @@ impl Journal {
         let funds = self.funds(to.account()).await?;
         for (_, copy) in &mut copies {
             copy.decide(|machine| {
-                machine.disown_open_work(Reason::Forked);
+                machine.end_open_work_for_copy(Reason::Forked);
                 machine
-                    .adopt_runs(&funds)
+                    .charge_runs_to_copy(&funds)
                     .map(|()| machine.hold(format!("it was forked at event {copied}"), false))
             })?;
         }

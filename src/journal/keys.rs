@@ -28,7 +28,7 @@ fn in_lane(prefix: &[u8], lane: &LaneName, rest: &[u8]) -> Vec<u8> {
 }
 
 /// The kinds of record that follow from no journal.
-pub(super) const BOOKS: [&[u8]; 5] = [ACCOUNTS, LOTS, DEBTS, USAGE, NOTICES];
+pub(super) const GLOBAL_KINDS: [&[u8]; 5] = [ACCOUNTS, LOTS, DEBTS, USAGE, NOTICES];
 
 pub(super) fn state(lane: &LaneName) -> Vec<u8> {
     in_lane(STATES, lane, &[])

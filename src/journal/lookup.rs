@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use relane_storage::Scan;
 
-use super::{DoubtRecord, Journal, keys, reader};
+use super::{InDoubtRecord, Journal, keys, reader};
 use crate::error::Result;
 use crate::record::{CallId, Event, EventKind, LaneName, Timestamp, codec};
 use crate::sync::Lock;
@@ -117,7 +117,7 @@ impl Journal {
         let stored = self.scan_all(Scan::prefix(keys::DOUBTS)).await?;
         stored
             .iter()
-            .map(|(_, value)| Ok(LaneName::new(&codec::decode::<DoubtRecord>(value, "a doubt")?.lane)?))
+            .map(|(_, value)| Ok(LaneName::new(&codec::decode::<InDoubtRecord>(value, "a doubt")?.lane)?))
             .collect()
     }
 }

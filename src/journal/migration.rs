@@ -54,7 +54,7 @@ impl Journal {
 
     /// Nothing else may be using this store. `place` names the target, for whoever tries to later.
     pub(crate) async fn migrate(&self, target: &Self, place: String) -> Result<Migrated> {
-        let turn = target.pruning_turn().await?;
+        let turn = target.lock_pruning().await?;
         let identity = self.identity().await?;
         let is_begun = matches!(target.seal().await?, Some(Seal::Incomplete { from }) if from == identity);
         let is_copied = is_begun && matches!(self.seal().await?, Some(Seal::Retired { to }) if to == place);
@@ -125,7 +125,7 @@ impl Journal {
     }
 
     async fn verify_all(&self) -> Result<Migrated> {
-        let (mut counted, mut faults) = (Migrated::default(), self.verify_books().await?);
+        let (mut counted, mut faults) = (Migrated::default(), self.verify_global_records().await?);
         for lane in self.lanes_by_any_record().await? {
             let verified = self.verify(&lane).await?;
             (counted.lanes, counted.events) = (counted.lanes + 1, counted.events + verified.events);

@@ -15,7 +15,7 @@ mod notices;
 mod reader;
 mod retention;
 mod salvage;
-mod turns;
+mod scopes;
 mod verify;
 mod writer;
 
@@ -37,7 +37,7 @@ pub(crate) use self::reader::EventReader;
 pub(crate) use self::retention::Pruning;
 pub use self::retention::{Pruned, Retention};
 pub(crate) use self::salvage::Salvaged;
-use self::turns::Turns;
+use self::scopes::ScopeLocks;
 pub(crate) use self::verify::Verified;
 pub(crate) use self::writer::LaneWriter;
 use crate::error::{Error, Rejection, Result};
@@ -68,7 +68,7 @@ pub(crate) struct ScratchRecord {
 
 /// A call in doubt, for the other lanes of its family to find.
 #[derive(Serialize, Deserialize)]
-struct DoubtRecord {
+struct InDoubtRecord {
     lane: String,
     call: CallId,
     fingerprints: Vec<String>,
@@ -132,7 +132,7 @@ pub(crate) enum Lanes {
 #[derive(Clone)]
 pub(crate) struct Journal {
     store: Arc<dyn Store>,
-    turns: Arc<Turns>,
+    scopes: Arc<ScopeLocks>,
     wide_commits: Arc<lookup::WideCommits>,
     /// Held while a heavy lane is read, so that a restart does not read many at once.
     loading_heavy: Arc<tokio::sync::Mutex<()>>,
@@ -155,7 +155,7 @@ impl Journal {
     }
 
     fn on(store: Arc<dyn Store>) -> Self {
-        Self { store, turns: Arc::default(), wide_commits: Arc::default(), loading_heavy: Arc::default() }
+        Self { store, scopes: Arc::default(), wide_commits: Arc::default(), loading_heavy: Arc::default() }
     }
 
     pub(crate) fn cluster(&self) -> Option<&dyn Cluster> {
@@ -198,7 +198,7 @@ impl Journal {
             tail.lighten_beyond(memory::for_all().saturating_sub(state.weight()));
             for event in tail.next_commit().await?.unwrap_or_default() {
                 let damaged =
-                    |misfit| StoreError::Damaged(format!("event {} of lane {lane}: {misfit}", event.seq));
+                    |invalid| StoreError::Damaged(format!("event {} of lane {lane}: {invalid}", event.seq));
                 state.apply(&event).map_err(damaged)?;
             }
             // Nothing more can be left out of such a lane.
@@ -232,21 +232,21 @@ impl Journal {
     }
 
     /// The newest call in doubt with one of these fingerprints, in any other lane of the family.
-    pub(crate) async fn twin_among_kin(
+    pub(crate) async fn duplicate_in_family(
         &self,
         lane: &LaneName,
         fingerprints: &[String],
     ) -> Result<Option<CallId>> {
-        let mut twin = None;
+        let mut duplicate = None;
         for (_, value) in self.scan_all(Scan::prefix(keys::doubts_in_family(lane))).await? {
-            let doubt: DoubtRecord = codec::decode(&value, format_args!("a doubt near lane {lane}"))?;
+            let doubt: InDoubtRecord = codec::decode(&value, format_args!("a doubt near lane {lane}"))?;
             if doubt.lane != lane.as_str()
                 && doubt.fingerprints.iter().any(|theirs| fingerprints.contains(theirs))
             {
-                twin = Some(doubt.call);
+                duplicate = Some(doubt.call);
             }
         }
-        Ok(twin)
+        Ok(duplicate)
     }
 
     /// The memos and checkpoints of the lane's unfinished calls.

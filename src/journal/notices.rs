@@ -23,7 +23,7 @@ impl Journal {
     }
 
     pub(crate) async fn forget_notice(&self, lane: &LaneName, seq: u64) -> Result<()> {
-        self.chore("notices", async |commit| {
+        self.commit_in_scope("notices", async |commit| {
             commit.delete(keys::notice(lane, seq));
             Ok(())
         })

@@ -109,8 +109,8 @@ impl Journal {
             }
             pruning.writes.push((key, None));
             for event in events {
-                base.state.apply(&event).map_err(|misfit| {
-                    StoreError::Damaged(format!("event {} of lane {lane}: {misfit}", event.seq))
+                base.state.apply(&event).map_err(|invalid| {
+                    StoreError::Damaged(format!("event {} of lane {lane}: {invalid}", event.seq))
                 })?;
                 pruning.writes.extend(index_of(lane, &event, last).map(|key| (key, None)));
                 match event.kind {

@@ -39,7 +39,7 @@ impl Journal {
             let seq = copy.last_seq();
             let held = copy.decide(|machine| {
                 if all_are_suspect || fault.is_some() {
-                    machine.disown_open_work(Reason::Salvaged);
+                    machine.end_open_work_for_copy(Reason::Salvaged);
                     suspect_families.insert(lane.root());
                 }
                 if suspect_families.contains(&lane.root()) {
@@ -79,14 +79,14 @@ impl Journal {
     }
 
     /// Copies the accounts, the ledger and the notices. Gives whether all of them could be read.
-    pub(crate) async fn salvage_books(&self, target: &Self) -> Result<bool> {
+    pub(crate) async fn salvage_global_records(&self, target: &Self) -> Result<bool> {
         let mut whole = true;
-        for kind in keys::BOOKS {
+        for kind in keys::GLOBAL_KINDS {
             let Ok(entries) = self.scan_all(Scan::prefix(kind)).await.inspect_err(|_| whole = false) else {
                 continue;
             };
             target
-                .chore("salvage", async |commit| {
+                .commit_in_scope("salvage", async |commit| {
                     for (key, value) in entries {
                         match codec::decode::<serde::de::IgnoredAny>(&value, "a record") {
                             Ok(_) => commit.put(key, value),

@@ -58,7 +58,7 @@ pub(super) fn apply(state: &mut LaneState, event: &Event) -> Result<(), String> 
         }
         _ => {}
     }
-    state.apply(event).map_err(|misfit| misfit.to_string())
+    state.apply(event).map_err(|invalid| invalid.to_string())
 }
 
 struct Check<'a> {
@@ -102,7 +102,7 @@ impl Journal {
     }
 
     /// The records that belong to no lane's journal.
-    pub(crate) async fn verify_books(&self) -> Result<Vec<Fault>> {
+    pub(crate) async fn verify_global_records(&self) -> Result<Vec<Fault>> {
         let read = async {
             self.usage(b"", |_, _| {}).await?;
             for account in self.accounts().await? {

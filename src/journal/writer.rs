@@ -5,7 +5,7 @@ use relane_storage::cluster::Lease;
 use relane_storage::{Commit, Fence, Result, Store, StoreError};
 
 use super::{
-    CommitRecord, DecisionRecord, DoubtRecord, Journal, LaneCopy, Pruning, ScratchRecord, UsageRow, keys,
+    CommitRecord, DecisionRecord, InDoubtRecord, Journal, LaneCopy, Pruning, ScratchRecord, UsageRow, keys,
 };
 use crate::machine::state::{Call, LaneState, Stage};
 use crate::machine::{Changes, KeyUse};
@@ -190,7 +190,7 @@ impl LaneWriter {
         match state.doubts.fingerprints_of(call).filter(|_| state.doubts.is_unknown(call) || is_unsafe()) {
             Some(fingerprints) => {
                 let record =
-                    DoubtRecord { lane: self.lane.to_string(), call, fingerprints: fingerprints.into() };
+                    InDoubtRecord { lane: self.lane.to_string(), call, fingerprints: fingerprints.into() };
                 commit.put(keys::doubt(&self.lane, call), codec::encode(&record));
                 self.shared_doubts.insert(call);
             }

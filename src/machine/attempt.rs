@@ -30,7 +30,7 @@ impl Machine {
             let stale: Vec<Slot> =
                 steps.map(|name| Slot::Step(name.into())).chain([Slot::Checkpoint]).collect();
             stale.into_iter().for_each(|slot| self.forget(id, slot));
-            self.schedule().twin_settled();
+            self.schedule().duplicate_settled();
         }
         let live = self.schedule().live_mut(index);
         (live.swept, live.delayed, live.closing) = (None, false, false);

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::moves::Move;
-use super::recovery::{self, Step};
+use super::recovery::{self, Recovery};
 use super::state::Stage;
 use super::{Drive, Machine};
 use crate::policy::AGENT;
@@ -52,15 +52,15 @@ impl Machine {
             let Stage::Interrupted(interruption) = &situation.call.stage else { continue };
             let (step, ground) = recovery::recover(&situation, interruption);
             let action = match step {
-                Step::Replay => Action::Replay,
-                Step::Probe(_) => Action::Probe,
-                Step::Hold | Step::Wait | Step::Sweep => Action::Hold,
-                Step::Resolved(_) => Action::Resolved,
-                Step::Fail => Action::Error,
-                Step::Unknown => Action::Unknown,
+                Recovery::Replay => Action::Replay,
+                Recovery::Probe(_) => Action::Probe,
+                Recovery::Hold | Recovery::Wait | Recovery::Sweep => Action::Hold,
+                Recovery::Resolved(_) => Action::Resolved,
+                Recovery::Fail => Action::Error,
+                Recovery::Unknown => Action::Unknown,
             };
             let proviso = if action == Action::Replay
-                && (situation.call.leans_on_others() || situation.call.tool == AGENT)
+                && (situation.call.waits_for_others() || situation.call.tool == AGENT)
             {
                 ", unless a call that it made ends as unknown"
             } else {
@@ -74,7 +74,7 @@ impl Machine {
                 (situation.call.caller_id.clone(), situation.call.tool.clone(), interruption.reason);
             forecasts.push(Forecast { lane: lane.into(), run, call, id, tool, reason, action, ground, why });
             if let Move::Finish(result) = recovery::next_move(&situation, interruption) {
-                self.disown_nested(call, Reason::Forked);
+                self.end_nested_for_copy(call, Reason::Forked);
                 self.store_result(call, result);
             }
         }

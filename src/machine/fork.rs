@@ -9,14 +9,14 @@ use crate::record::{CallId, Discard, Ending, EventKind, Reason};
 impl Machine {
     /// Ends every unfinished call without running it: the original has run it since, or still may. Only an
     /// agent's run that had started is left to go on. The `reason` is a fork or a salvage.
-    pub(crate) fn disown_open_work(&mut self, reason: Reason) {
-        self.abandon_thought(Discard::Cancel);
+    pub(crate) fn end_open_work_for_copy(&mut self, reason: Reason) {
+        self.abandon_model_job(Discard::Cancel);
         for run in Vec::from_iter(self.state.runs.iter().map(|run| run.id)) {
             if let Some(batch) = self.state.run(run).and_then(|run| run.batch.as_ref()) {
                 let unplaced =
                     Vec::from_iter(batch.calls.keys().copied().take(batch.width).skip(batch.placed));
                 for call in unplaced {
-                    self.disown(call, reason);
+                    self.end_for_copy(call, reason);
                     self.emit(EventKind::CallPlaced { call });
                 }
                 self.emit(EventKind::BatchEnded { run, terminate: false });
@@ -28,20 +28,20 @@ impl Machine {
     }
 
     /// Makes the copy's account pay for what its unfinished runs go on to spend.
-    pub(crate) fn adopt_runs(&mut self, funds: &Funds) -> Result<(), Rejection> {
+    pub(crate) fn charge_runs_to_copy(&mut self, funds: &Funds) -> Result<(), Rejection> {
         for run in Vec::from_iter(self.state.runs.iter().filter(|run| run.depth() == 0).map(|run| run.id)) {
             self.emit(EventKind::RunCopied { run, prepaid: funds.is_prepaid()? });
         }
         Ok(())
     }
 
-    pub(super) fn disown_nested(&mut self, call: CallId, reason: Reason) {
+    pub(super) fn end_nested_for_copy(&mut self, call: CallId, reason: Reason) {
         let nested = self.state.call(call).map(|(_, call)| Vec::from_iter(call.nested.calls()));
-        nested.into_iter().flatten().for_each(|nested| self.disown(nested, reason));
+        nested.into_iter().flatten().for_each(|nested| self.end_for_copy(nested, reason));
     }
 
-    fn disown(&mut self, id: CallId, reason: Reason) {
-        self.disown_nested(id, reason);
+    fn end_for_copy(&mut self, id: CallId, reason: Reason) {
+        self.end_nested_for_copy(id, reason);
         match self.state.call(id).map(|(_, call)| &call.stage) {
             Some(Stage::Running { .. }) => self.interrupt(id, reason, None),
             Some(Stage::Planned | Stage::AwaitingApproval { .. }) if reason == Reason::Salvaged => {
@@ -53,7 +53,7 @@ impl Machine {
         let result = match &call.stage {
             Stage::Finished { .. } => return,
             Stage::Interrupted(interruption) => {
-                CallResult::unknown(id, call, interruption, None, Remains::Work)
+                CallResult::unknown(id, call, interruption, None, Remains::SubmissionKind)
             }
             Stage::Denied(decision) => CallResult::denied(decision),
             _ => CallResult::never_started(reason),

@@ -20,11 +20,11 @@ pub(crate) struct Submission {
     pub(crate) key: Option<(String, String)>,
     pub(crate) preapproved: bool,
     pub(crate) capability: Capability,
-    pub(crate) work: Work,
+    pub(crate) work: SubmissionKind,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) enum Work {
+pub(crate) enum SubmissionKind {
     Batch {
         mode: Mode,
         truncated: bool,
@@ -111,15 +111,15 @@ impl Machine {
             self.state.runs.iter().find(|run| run.turns.is_some() && !run.is_cut_short() && !run.stopping);
         let (origin, steerable) = (self.rules.origin.clone(), steerable.map(|run| (run.id, run.capability)));
         match (work, steerable) {
-            (Work::Prompt { steer: true, .. }, Some((steered, its))) if capability < its => {
+            (SubmissionKind::Prompt { steer: true, .. }, Some((steered, its))) if capability < its => {
                 return Err(Rejection::Conflict(format!(
                     "run {steered} has the capability {its}, which steering cannot narrow"
                 )));
             }
-            (Work::Prompt { task, steer: true }, Some((steered, _))) => {
+            (SubmissionKind::Prompt { task, steer: true }, Some((steered, _))) => {
                 return self.steer(steered, task.prompt, key);
             }
-            (Work::Prompt { mut task, .. }, _) => {
+            (SubmissionKind::Prompt { mut task, .. }, _) => {
                 let prepaid = self.admit_a_run(if task.depth > 0 { Funds::Unlimited } else { funds })?;
                 let agent = self.rules.usable_agent(&task.agent)?;
                 let bounds = if task.depth > 0 {
@@ -139,7 +139,7 @@ impl Machine {
                     task: Some(task),
                 });
             }
-            (Work::Batch { mode, truncated, calls }, _) => {
+            (SubmissionKind::Batch { mode, truncated, calls }, _) => {
                 let prepaid = self.admit_a_run(funds)?;
                 let (key, digest) = key.unzip();
                 self.emit(EventKind::RunSubmitted {
@@ -163,12 +163,12 @@ impl Machine {
     }
 
     /// An idle lane takes whatever is within the limits of one request.
-    fn check_room_for(&self, work: &Work) -> Result<(), Rejection> {
+    fn check_room_for(&self, work: &SubmissionKind) -> Result<(), Rejection> {
         let weight = match work {
-            Work::Batch { calls, .. } => {
+            SubmissionKind::Batch { calls, .. } => {
                 calls.iter().map(|planned| weight::CALL + weight::of(&planned.args)).sum()
             }
-            Work::Prompt { task, .. } => task.prompt.len(),
+            SubmissionKind::Prompt { task, .. } => task.prompt.len(),
         };
         let (taken, most) = (self.state.weight(), self.rules.lane_weight);
         if weight > limits::LATE_RESULT_BYTES && !self.state.runs.is_empty() && taken + weight > most {

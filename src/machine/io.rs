@@ -33,17 +33,17 @@ pub(crate) enum Effect {
     Release(CallId),
     /// The batch is over, and so is its tool context.
     ForgetContext,
-    /// A run has one thought at a time. It ends in a [`Conclusion`] other than `Text`, unless it is stopped.
-    Think {
+    /// A run has one thought at a time. It ends in a [`ModelReport`] other than `Text`, unless it is stopped.
+    StartModelJob {
         number: u64,
         run: RunId,
         agent: String,
         model: String,
-        thought: Thought,
+        job: ModelJob,
     },
-    StopThinking,
+    AbortModelJob,
     /// Answers the request for nested calls that an attempt made at this position.
-    Answer {
+    AnswerNested {
         ticket: Ticket,
         position: u32,
         results: NestedResults,
@@ -52,7 +52,7 @@ pub(crate) enum Effect {
 
 /// Work between batches. None of it has an effect, so it can be dropped or repeated.
 #[derive(Debug)]
-pub(crate) enum Thought {
+pub(crate) enum ModelJob {
     /// Read what the run is to add to the system prompt.
     ReadInstructions,
     Sample(Request),
@@ -69,7 +69,7 @@ pub(crate) enum Thought {
 }
 
 #[derive(Debug)]
-pub(crate) enum Conclusion {
+pub(crate) enum ModelReport {
     Instructions(Result<String, ModelError>),
     /// More of the response's text.
     Text(String),
@@ -103,9 +103,9 @@ pub(crate) enum Job {
     Delay(Duration),
     Probe,
     /// Look for a call in doubt with these arguments in the other lanes of the family.
-    AskKin,
+    CheckFamilyForRepeat,
     /// Cancel the call's subagent, and wait for its end.
-    Recall,
+    CancelSubagent,
 }
 
 /// Tells one job of a call from its earlier and later ones.
@@ -123,7 +123,7 @@ pub(crate) struct Target {
     pub(crate) tool: String,
     pub(crate) args: Arc<Value>,
     pub(crate) attempt: u32,
-    /// For [`Job::AskKin`].
+    /// For [`Job::CheckFamilyForRepeat`].
     pub(crate) fingerprints: Vec<String>,
     /// For a call that runs a subagent.
     pub(crate) grant: Option<Arc<Grant>>,
@@ -151,9 +151,9 @@ pub(crate) struct Refusal {
 #[derive(Debug)]
 pub(crate) enum Report {
     /// The newest twin.
-    Kin(Option<CallId>),
+    FamilyChecked(Option<CallId>),
     /// With what the subagent has spent.
-    Recalled(Usage),
+    SubagentCancelled(Usage),
     Prepared(Preparation),
     /// `None` leaves the question to a person.
     Consulted(Option<Decision>),

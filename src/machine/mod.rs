@@ -46,18 +46,18 @@ use std::sync::Arc;
 
 pub(crate) use self::decisions::judge_late_decision;
 pub(crate) use self::forecast::Forecast;
-pub(crate) use self::intake::{Funds, KeyUse, Submission, Work};
+pub(crate) use self::intake::{Funds, KeyUse, Submission, SubmissionKind};
 pub use self::io::Finding;
 pub(crate) use self::io::{
-    AttemptEnd, Changes, Conclusion, Effect, Grant, Job, NestedResults, Preparation, Report, Target, Thought,
-    Ticket,
+    AttemptEnd, Changes, Effect, Grant, Job, ModelJob, ModelReport, NestedResults, Preparation, Report,
+    Target, Ticket,
 };
 pub(crate) use self::memos::MemoRequest;
 pub(crate) use self::notices::Notice;
 use self::schedule::Schedule;
 use self::state::LaneState;
 pub(crate) use self::transcript::Transcript;
-use self::turn::{Mind, Preamble};
+use self::turn::{ModelState, Preamble};
 use crate::policy::Rules;
 use crate::record::{CallId, Discard, Event, EventKind, RunId, Scratch, Subject, Timestamp};
 
@@ -82,7 +82,7 @@ pub(crate) struct Machine {
     /// Loaded only once an agent's run needs it.
     transcript: Option<Transcript>,
     preamble: Preamble,
-    mind: Mind,
+    model_state: ModelState,
     /// The runs that were read without some of their values, for want of memory.
     partial_runs: Vec<RunId>,
     tickets: u64,
@@ -101,7 +101,7 @@ impl Machine {
             schedule: None,
             transcript: None,
             preamble: Preamble::default(),
-            mind: Mind::default(),
+            model_state: ModelState::default(),
             partial_runs: Vec::new(),
             tickets: 0,
             now,
@@ -146,7 +146,7 @@ impl Machine {
     }
 
     /// Takes the fold of the stored events since the last boundary.
-    pub(crate) fn adopt(&mut self, mut transcript: Transcript) {
+    pub(crate) fn set_transcript(&mut self, mut transcript: Transcript) {
         self.changes.events.iter().for_each(|event| transcript.apply(event));
         self.transcript = Some(transcript);
     }
@@ -188,7 +188,7 @@ impl Machine {
     /// Whether a report or a retry is outstanding. If none is, only a command or a deadline moves the lane.
     pub(crate) fn is_busy(&self) -> bool {
         self.schedule.as_ref().is_some_and(Schedule::is_busy)
-            || self.mind.is_thinking()
+            || self.model_state.has_job()
             || self.retry_at().is_some()
     }
 
@@ -206,7 +206,7 @@ impl Machine {
                 self.release_idle_parents();
                 self.end_batch_if_placed()
             } else {
-                self.converse()
+                self.advance_turn()
             };
             if !moved_on {
                 break;
@@ -231,9 +231,9 @@ impl Machine {
             }
         };
         let event = Event { seq: self.state.seq + 1, at: self.now, kind, recovery };
-        if let Err(misfit) = self.state.apply(&event) {
+        if let Err(invalid) = self.state.apply(&event) {
             // A bug of ours. Stopping keeps it out of the store.
-            panic!("the machine made event {} of the wrong kind: {misfit}", event.seq);
+            panic!("the machine made event {} of the wrong kind: {invalid}", event.seq);
         }
         self.transcript.iter_mut().for_each(|transcript| transcript.apply(&event));
         if self.state.context_from.is_none() && matches!(event.kind, EventKind::RunEnded { .. }) {

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::results::CallResult;
-use super::schedule::{Live, Schedule};
-use super::state::{Batch, Call, Doubts, Run, Stage};
+use super::schedule::{CallProgress, Schedule};
+use super::state::{Batch, Call, InDoubtCalls, Run, Stage};
 use super::{Drive, Effect, Job, Machine, Report, Target, Ticket, nesting, recovery, screening, subagents};
 use crate::policy::{KnownTool, LUA, Rules};
 use crate::record::{CallId, EventKind, Mode, Scratch, Timestamp};
@@ -13,7 +13,7 @@ use crate::record::{CallId, EventKind, Mode, Scratch, Timestamp};
 #[derive(Debug)]
 pub(super) enum Move {
     Wait,
-    WaitForTwin,
+    WaitForDuplicate,
     RequestApproval {
         repeats: Option<CallId>,
     },
@@ -29,26 +29,26 @@ pub(super) enum Move {
 }
 
 /// All that a call's next step depends on.
-pub(super) struct Situation<'a> {
+pub(super) struct CallContext<'a> {
     pub(super) rules: &'a Rules,
     pub(super) run: &'a Run,
     pub(super) batch: &'a Batch,
     pub(super) id: CallId,
     pub(super) call: &'a Call,
-    pub(super) live: &'a Live,
+    pub(super) live: &'a CallProgress,
     pub(super) scratch: Option<&'a Scratch>,
-    pub(super) doubts: &'a Doubts,
+    pub(super) doubts: &'a InDoubtCalls,
     pub(super) added_tools: &'a BTreeSet<String>,
     pub(super) behind_exclusive: bool,
     pub(super) now: Timestamp,
     /// What this process knows of the call that made it.
-    pub(super) parent: Option<&'a Live>,
+    pub(super) parent: Option<&'a CallProgress>,
     /// Whether the lane has subagents, or is one.
-    pub(super) has_kin: bool,
+    pub(super) has_family: bool,
     pub(super) lane_is_held: bool,
 }
 
-impl Situation<'_> {
+impl CallContext<'_> {
     /// The call's tool, if this lane has it.
     pub(super) fn tool(&self) -> Option<&KnownTool> {
         let agent = self.run.agent().and_then(|agent| self.rules.agents.get(agent));
@@ -79,7 +79,7 @@ impl Situation<'_> {
             Stage::Denied(decision) => Move::Finish(CallResult::denied(decision)),
             Stage::Interrupted(interruption) => nesting::after_its_calls(
                 self,
-                subagents::after_recall(self, recovery::next_move(self, interruption)),
+                subagents::after_subagent_cancel(self, recovery::next_move(self, interruption)),
             ),
             Stage::Running { .. } if self.live.returned.is_some() && self.call.nested.unfinished == 0 => {
                 Move::Return
@@ -90,11 +90,11 @@ impl Situation<'_> {
 }
 
 impl Machine {
-    pub(super) fn situation(&self, index: usize) -> Option<(CallId, Situation<'_>)> {
+    pub(super) fn situation(&self, index: usize) -> Option<(CallId, CallContext<'_>)> {
         let (run, schedule) = (self.state.current()?, self.schedule.as_ref()?);
         let batch = run.batch.as_ref()?;
         let (&id, call) = batch.calls.get_index(index)?;
-        let situation = Situation {
+        let situation = CallContext {
             rules: &self.rules,
             run,
             batch,
@@ -109,7 +109,7 @@ impl Machine {
             parent: call
                 .parent
                 .and_then(|(parent, _)| Some(schedule.live(batch.calls.get_index_of(&parent)?))),
-            has_kin: self.state.has_subagents || run.depth() > 0,
+            has_family: self.state.has_subagents || run.depth() > 0,
             lane_is_held: self.state.held,
         };
         Some((id, situation))
@@ -152,13 +152,13 @@ impl Machine {
             _ => Move::Wait,
         };
         match next {
-            Move::Run(job @ (Job::Consult | Job::Recall)) => {
-                self.vacate(index, call);
+            Move::Run(job @ (Job::Consult | Job::CancelSubagent)) => {
+                self.release_slot_and_permits(index, call);
                 self.begin_job(index, job);
             }
             Move::Close => {
                 self.close_nested(index);
-                self.vacate(index, call);
+                self.release_slot_and_permits(index, call);
             }
             Move::Return => self.returned_late(index),
             Move::Start | Move::Run(_) if !has_slot => {
@@ -171,26 +171,26 @@ impl Machine {
             Move::RequestApproval { repeats } => {
                 self.emit(EventKind::ApprovalRequested { call, repeats });
                 // The wait may be long, so the family is asked again after it.
-                self.schedule().live_mut(index).kin_twin = None;
+                self.schedule().live_mut(index).family_duplicate = None;
                 self.schedule().reconsider(index);
             }
             Move::Hold => {
                 self.emit(EventKind::CallHeld { call, ground: self.ground(call) });
-                self.vacate(index, call);
+                self.release_slot_and_permits(index, call);
             }
-            Move::WaitForTwin => {
-                self.schedule().wait_for_twin(index);
-                self.vacate(index, call);
+            Move::WaitForDuplicate => {
+                self.schedule().wait_for_duplicate(index);
+                self.release_slot_and_permits(index, call);
             }
             Move::Wait => {
-                self.schedule().live_mut(index).kin_twin = None;
-                self.vacate(index, call);
+                self.schedule().live_mut(index).family_duplicate = None;
+                self.release_slot_and_permits(index, call);
             }
         }
     }
 
     /// Gives up the call's slot and permits.
-    pub(super) fn vacate(&mut self, index: usize, call: CallId) {
+    pub(super) fn release_slot_and_permits(&mut self, index: usize, call: CallId) {
         self.schedule().free_slot(index);
         self.release_permits(index, call);
     }
@@ -204,7 +204,7 @@ impl Machine {
     pub(super) fn begin_job(&mut self, index: usize, job: Job) {
         self.tickets += 1;
         let Some((id, situation)) = self.situation(index) else { return };
-        let Situation { run, call, .. } = situation;
+        let CallContext { run, call, .. } = situation;
         let incidental = situation.tool().map_or(&[][..], |tool| &tool.spec.incidental_args);
         let ticket = Ticket { call: id, number: self.tickets };
         let target = Target {
@@ -213,7 +213,7 @@ impl Machine {
             tool: call.tool.clone(),
             args: call.args().clone(),
             attempt: call.attempts,
-            fingerprints: if job == Job::AskKin {
+            fingerprints: if job == Job::CheckFamilyForRepeat {
                 call.fingerprints(incidental).collect()
             } else {
                 Vec::new()
@@ -249,15 +249,17 @@ impl Machine {
                 self.schedule().context_ready = true;
                 // The wait may have been long, so the family is asked again.
                 let live = self.schedule().live_mut(index);
-                (live.admitted, live.kin_twin) = (true, None);
+                (live.admitted, live.family_duplicate) = (true, None);
             }
             Report::Admitted(Err(error)) => self.schedule().live_mut(index).context_error = Some(error),
             Report::Executed(end) => self.attempt_ended(index, end),
             Report::Swept { sure } => self.schedule().live_mut(index).swept = Some(sure),
             Report::Delayed => self.schedule().live_mut(index).delayed = true,
             Report::Probed(finding) => self.probed(index, finding),
-            Report::Kin(twin) => self.schedule().live_mut(index).kin_twin = Some(twin),
-            Report::Recalled(usage) => self.schedule().live_mut(index).recalled = Some(usage),
+            Report::FamilyChecked(duplicate) => {
+                self.schedule().live_mut(index).family_duplicate = Some(duplicate)
+            }
+            Report::SubagentCancelled(usage) => self.schedule().live_mut(index).subagent_usage = Some(usage),
             Report::Aborted => {}
         }
     }

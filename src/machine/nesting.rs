@@ -4,7 +4,7 @@
 //! ends before its nested calls have.
 
 use super::io::Refusal;
-use super::moves::{Move, Situation};
+use super::moves::{CallContext, Move};
 use super::results::CallResult;
 use super::state::{Call, Stage};
 use super::{AttemptEnd, Drive, Effect, Job, Machine, Ticket};
@@ -16,7 +16,7 @@ const LISTED: usize = 50;
 const LISTED_CHARS: usize = 120;
 
 /// For a call that has not started: `None` if it is free to go on.
-pub(super) fn as_its_parent_allows(situation: &Situation) -> Option<Move> {
+pub(super) fn as_its_parent_allows(situation: &CallContext) -> Option<Move> {
     let parent = situation.parent.filter(|_| !situation.run.is_cut_short())?;
     let is_wanted =
         situation.live.claimed.is_some_and(|claimed| parent.job() == Some((Job::Execute, claimed)));
@@ -28,7 +28,7 @@ pub(super) fn as_its_parent_allows(situation: &Situation) -> Option<Move> {
 }
 
 /// For an interrupted call, whose `next` move by the recovery table must wait for its nested calls.
-pub(super) fn after_its_calls(situation: &Situation, next: Move) -> Move {
+pub(super) fn after_its_calls(situation: &CallContext, next: Move) -> Move {
     let nested = || situation.call.nested.calls().map(|call| &situation.batch.calls[&call]);
     match next {
         _ if situation.call.nested.unfinished == 0 => next,
@@ -52,8 +52,8 @@ fn unknown() -> Refusal {
 }
 
 /// Whether the request is new.
-fn check_request(situation: &Situation, position: u32, calls: &[PlannedCall]) -> Result<bool, Refusal> {
-    let Situation { rules, run, batch, call, live, .. } = *situation;
+fn check_request(situation: &CallContext, position: u32, calls: &[PlannedCall]) -> Result<bool, Refusal> {
+    let CallContext { rules, run, batch, call, live, .. } = *situation;
     live.barred.clone().map_or(Ok(()), Err)?;
     if let Some(stored) = call.nested.requests.get(&position) {
         let same = stored.len() == calls.len()
@@ -94,21 +94,25 @@ fn check_request(situation: &Situation, position: u32, calls: &[PlannedCall]) ->
 }
 
 impl Machine {
-    /// The request is answered by an [`Effect::Answer`], unless the attempt ends first.
+    /// The request is answered by an [`Effect::AnswerNested`], unless the attempt ends first.
     pub(crate) fn nest(&mut self, ticket: Ticket, position: u32, calls: Vec<PlannedCall>) {
         let attempt = self.job_of(ticket).filter(|&(_, job)| job == Job::Execute);
         let Some((index, (call, situation))) =
             attempt.and_then(|(index, _)| Some((index, self.situation(index)?)))
         else {
             let results = Err(refusal("only a running attempt can make calls"));
-            return self.changes.effects.push(Effect::Answer { ticket, position, results });
+            return self.changes.effects.push(Effect::AnswerNested { ticket, position, results });
         };
         match check_request(&situation, position, &calls) {
             Ok(true) => self.plan_nested(call, position, calls),
             Ok(false) => {}
             Err(refusal) => {
                 self.schedule().live_mut(index).barred = Some(refusal.clone());
-                return self.changes.effects.push(Effect::Answer { ticket, position, results: Err(refusal) });
+                return self.changes.effects.push(Effect::AnswerNested {
+                    ticket,
+                    position,
+                    results: Err(refusal),
+                });
             }
         }
         let unfinished: Vec<usize> = self.unfinished_nested(index, Some(position));
@@ -118,7 +122,7 @@ impl Machine {
         }
         self.schedule().live_mut(index).awaited.insert(position, unfinished.len());
         // Its calls may need the very permits that it has.
-        self.vacate(index, call);
+        self.release_slot_and_permits(index, call);
         self.answer_if_finished(index, position);
     }
 
@@ -135,13 +139,13 @@ impl Machine {
                 run: run.id,
                 ending: Ending::Bounded(Bound::ToolCalls(bound)),
             });
-            self.wind_up();
+            self.abort_current_run();
         }
     }
 
     /// The positions in the batch of the unfinished calls of one of its requests, or of all.
     fn unfinished_nested(&self, index: usize, position: Option<u32>) -> Vec<usize> {
-        let Some((_, Situation { batch, call, .. })) = self.situation(index) else { return Vec::new() };
+        let Some((_, CallContext { batch, call, .. })) = self.situation(index) else { return Vec::new() };
         let requests = call.nested.requests.range(position.unwrap_or(0)..=position.unwrap_or(u32::MAX));
         let nested = requests.flat_map(|(_, calls)| calls).filter_map(|id| batch.calls.get_full(id));
         nested.filter(|(_, _, call)| !call.is_finished()).map(|(index, ..)| index).collect()
@@ -169,7 +173,7 @@ impl Machine {
     }
 
     fn answer_if_finished(&mut self, index: usize, position: u32) {
-        let Some((_, Situation { run, batch, call, live, .. })) = self.situation(index) else { return };
+        let Some((_, CallContext { run, batch, call, live, .. })) = self.situation(index) else { return };
         if let (Some(0), Some((_, ticket))) = (live.awaited.get(&position), live.job()) {
             let results =
                 call.nested.requests[&position].iter().map(|id| match &batch.calls[id].kept_result {
@@ -178,7 +182,7 @@ impl Machine {
                     _ => Err(unknown()),
                 });
             let results = results.collect();
-            self.changes.effects.push(Effect::Answer { ticket, position, results });
+            self.changes.effects.push(Effect::AnswerNested { ticket, position, results });
             self.schedule().live_mut(index).awaited.remove(&position);
         }
         let is_blocked = !self.schedule().live(index).awaited.is_empty();

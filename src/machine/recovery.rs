@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::moves::{Move, Situation};
+use super::moves::{CallContext, Move};
 use super::results::{CallResult, Remains, brief};
 use super::state::{Interruption, Stage};
 use super::{Finding, Job, Machine};
@@ -11,18 +11,18 @@ use crate::policy::{Access, OnUnknown, ToolSpec};
 use crate::record::{CallId, Decision, EventKind, Ground, Reason, Replay, Scratch, Verdict};
 
 /// The recovery table of `docs/guarantees.md`. The first row that fits applies.
-pub(super) fn recover(situation: &Situation, interruption: &Interruption) -> (Step, Option<Ground>) {
-    let Situation { rules, run, call, live, scratch, .. } = *situation;
+pub(super) fn recover(situation: &CallContext, interruption: &Interruption) -> (Recovery, Option<Ground>) {
+    let CallContext { rules, run, call, live, scratch, .. } = *situation;
     let retry_ordered = match &interruption.resolution {
         Some(decision) if decision.verdict != Verdict::Retry => {
-            return (Step::Resolved(decision.clone()), Some(Ground::Resolved));
+            return (Recovery::Resolved(decision.clone()), Some(Ground::Resolved));
         }
-        None if interruption.held && !run.is_cut_short() => return (Step::Wait, None),
+        None if interruption.held && !run.is_cut_short() => return (Recovery::Wait, None),
         resolution => resolution.is_some(),
     };
     // The processes of a copy's call are its original's, which a cancel of the copy must leave alone.
     if interruption.spawns && live.swept.is_none() && !situation.lane_is_held {
-        return (Step::Sweep, None);
+        return (Recovery::Sweep, None);
     }
     let tool = situation.tool().filter(|tool| situation.permits(tool) && live.context_error.is_none());
     let tool = tool.map(|tool| &tool.spec);
@@ -47,19 +47,20 @@ pub(super) fn recover(situation: &Situation, interruption: &Interruption) -> (St
         || (call.attempts >= limits::ATTEMPTS && !tool.is_some_and(|tool| tool.only_waits));
     let had_effects = scratch.is_some_and(Scratch::has_steps) || call.nested.had_effects;
     let (step, ground) = match tool {
-        _ if safe && !accidental && !had_effects => (Step::Fail, Ground::WouldFailAgain),
-        _ if run.is_cut_short() => (Step::Unknown, Ground::RunCutShort),
+        _ if safe && !accidental && !had_effects => (Recovery::Fail, Ground::WouldFailAgain),
+        _ if run.is_cut_short() => (Recovery::Unknown, Ground::RunCutShort),
         // It is the nested call that a probe or a person must settle, and that had its chance.
-        _ if has_unknown_nested => (Step::Unknown, Ground::NestedUnknown),
-        Some(_) if retry_ordered => (Step::Replay, Ground::RetryOrdered),
-        None if retry_ordered => (Step::Unknown, Ground::ToolMissing),
-        Some(_) if may_restart && exhausted => (Step::Unknown, Ground::TooManyAttempts),
-        Some(_) if may_restart => {
-            (Step::Replay, if interruption.proven_undone { Ground::ProbeSaysUndone } else { Ground::Safe })
-        }
+        _ if has_unknown_nested => (Recovery::Unknown, Ground::NestedUnknown),
+        Some(_) if retry_ordered => (Recovery::Replay, Ground::RetryOrdered),
+        None if retry_ordered => (Recovery::Unknown, Ground::ToolMissing),
+        Some(_) if may_restart && exhausted => (Recovery::Unknown, Ground::TooManyAttempts),
+        Some(_) if may_restart => (
+            Recovery::Replay,
+            if interruption.proven_undone { Ground::ProbeSaysUndone } else { Ground::Safe },
+        ),
         Some(tool) if may_probe(tool, interruption) => {
             let delay = interruption.at.plus(tool.probe_delay).since(situation.now).min(tool.probe_delay);
-            (Step::Probe(Some(delay).filter(|delay| !delay.is_zero() && !live.delayed)), Ground::HasProbe)
+            (Recovery::Probe(Some(delay).filter(|delay| !delay.is_zero() && !live.delayed)), Ground::HasProbe)
         }
         _ => {
             let policy =
@@ -72,14 +73,14 @@ pub(super) fn recover(situation: &Situation, interruption: &Interruption) -> (St
             } else {
                 unsafe_because.unwrap_or(Ground::HadEffects)
             };
-            (if policy == OnUnknown::Hold { Step::Hold } else { Step::Unknown }, ground)
+            (if policy == OnUnknown::Hold { Recovery::Hold } else { Recovery::Unknown }, ground)
         }
     };
     (step, Some(ground))
 }
 
 #[derive(Debug)]
-pub(super) enum Step {
+pub(super) enum Recovery {
     Wait,
     Sweep,
     Replay,
@@ -91,19 +92,19 @@ pub(super) enum Step {
     Unknown,
 }
 
-pub(super) fn next_move(situation: &Situation, interruption: &Interruption) -> Move {
-    let Situation { id, call, scratch, .. } = *situation;
+pub(super) fn next_move(situation: &CallContext, interruption: &Interruption) -> Move {
+    let CallContext { id, call, scratch, .. } = *situation;
     match recover(situation, interruption).0 {
-        Step::Wait => Move::Wait,
-        Step::Sweep => Move::Run(Job::Sweep),
-        Step::Replay => Move::Start,
-        Step::Probe(delay) => Move::Run(delay.map_or(Job::Probe, Job::Delay)),
-        Step::Hold => Move::Hold,
-        Step::Resolved(decision) => Move::Finish(CallResult::resolved(&decision)),
-        Step::Fail => {
+        Recovery::Wait => Move::Wait,
+        Recovery::Sweep => Move::Run(Job::Sweep),
+        Recovery::Replay => Move::Start,
+        Recovery::Probe(delay) => Move::Run(delay.map_or(Job::Probe, Job::Delay)),
+        Recovery::Hold => Move::Hold,
+        Recovery::Resolved(decision) => Move::Finish(CallResult::resolved(&decision)),
+        Recovery::Fail => {
             Move::Finish(CallResult::cut_short(interruption, scratch, remains(situation, interruption)))
         }
-        Step::Unknown => Move::Finish(CallResult::unknown(
+        Recovery::Unknown => Move::Finish(CallResult::unknown(
             id,
             call,
             interruption,
@@ -113,8 +114,8 @@ pub(super) fn next_move(situation: &Situation, interruption: &Interruption) -> M
     }
 }
 
-fn remains(situation: &Situation, interruption: &Interruption) -> Remains {
-    let Situation { rules, call, live, .. } = *situation;
+fn remains(situation: &CallContext, interruption: &Interruption) -> Remains {
+    let CallContext { rules, call, live, .. } = *situation;
     let only_reads = interruption.replay == Replay::Safe
         && situation.tool().is_some_and(|tool| tool.spec.access == Access::Read);
     let has_steps = situation.scratch.is_some_and(Scratch::has_steps);
@@ -125,7 +126,7 @@ fn remains(situation: &Situation, interruption: &Interruption) -> Remains {
     } else if live.swept == Some(true) && ran_here && !call.nested.has_unknown {
         Remains::Requests
     } else {
-        Remains::Work
+        Remains::SubmissionKind
     }
 }
 

@@ -29,7 +29,7 @@ pub(super) enum Remains {
     /// Its processes are known to have ended, but not what they had asked of others.
     Requests,
     /// The work itself, which a server or another node may be carrying on.
-    Work,
+    SubmissionKind,
 }
 
 impl Remains {
@@ -39,7 +39,7 @@ impl Remains {
             Self::Requests => {
                 " Its processes have ended, but a request that they sent may still take effect later."
             }
-            Self::Work => {
+            Self::SubmissionKind => {
                 " The work may still be under way, so a check made now can miss an effect that lands later."
             }
         }
@@ -194,11 +194,11 @@ impl Machine {
         let was_in_doubt =
             self.state.call(call).is_some_and(|(_, call)| matches!(call.stage, Stage::Interrupted(_)));
         self.store_result(call, result);
-        self.vacate(index, call);
+        self.release_slot_and_permits(index, call);
         self.schedule().finished(index);
         self.tell_parent(index);
         if was_in_doubt {
-            self.schedule().twin_settled();
+            self.schedule().duplicate_settled();
         }
         while let Some(batch) = self.state.current().and_then(|run| run.batch.as_ref()) {
             let (next, sequential) = (batch.placed, batch.mode == Mode::Sequential);

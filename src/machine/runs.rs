@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::results::CallResult;
 use super::schedule::Schedule;
 use super::state::{Run, Stage};
-use super::turn::Mind;
+use super::turn::ModelState;
 use super::{Drive, Effect, Job, Machine};
 use crate::error::Rejection;
 use crate::limits;
@@ -65,9 +65,11 @@ impl Machine {
     /// Starts nothing more. Running calls and requests go on, unless `interrupt` is set.
     pub(crate) fn drain(&mut self, interrupt: bool) {
         self.drive = Drive::Draining;
-        self.abort_jobs(|job| !matches!(job, Job::Sweep | Job::Recall) && (interrupt || job != Job::Execute));
-        if interrupt && self.mind.is_thinking() {
-            self.abandon_thought(Discard::Shutdown);
+        self.abort_jobs(|job| {
+            !matches!(job, Job::Sweep | Job::CancelSubagent) && (interrupt || job != Job::Execute)
+        });
+        if interrupt && self.model_state.has_job() {
+            self.abandon_model_job(Discard::Shutdown);
         }
     }
 
@@ -77,7 +79,7 @@ impl Machine {
         let (id, started) = (run.id, run.started);
         if !run.is_cut_short() {
             self.emit(EventKind::CancelRequested { run: id });
-            if started { self.wind_up() } else { self.withdraw(id, Ending::Cancelled) }
+            if started { self.abort_current_run() } else { self.withdraw(id, Ending::Cancelled) }
         }
         Some(id)
     }
@@ -113,9 +115,9 @@ impl Machine {
     }
 
     /// Stops all that the current run has under way, now that it is cut short.
-    pub(super) fn wind_up(&mut self) {
-        if self.mind.is_thinking() {
-            self.abandon_thought(Discard::Cancel);
+    pub(super) fn abort_current_run(&mut self) {
+        if self.model_state.has_job() {
+            self.abandon_model_job(Discard::Cancel);
         }
         self.abort_jobs(|job| job != Job::Sweep);
         self.reconsider_all();
@@ -192,7 +194,7 @@ impl Machine {
     }
 
     pub(super) fn end_run(&mut self, run: RunId, ending: Ending, output: Option<Value>) {
-        self.mind = Mind::default();
+        self.model_state = ModelState::default();
         // A subagent's tokens are charged with the run that started it.
         let charge = self.state.run(run).filter(|run| run.depth() == 0).and_then(|run| {
             let usage = Some(run.usage.since(run.usage_when_copied)).filter(|usage| usage.total() > 0)?;

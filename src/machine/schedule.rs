@@ -12,13 +12,13 @@ use crate::record::{CallId, Output, Usage};
 
 #[derive(Debug)]
 pub(super) struct Schedule {
-    calls: Vec<Live>,
+    calls: Vec<CallProgress>,
     /// Something has changed for these, so their next move must be worked out again.
     stale: BTreeSet<usize>,
     /// These need a slot. Calls that have run before go first, as their processes may be alive.
     queue: BTreeSet<(bool, usize)>,
     /// These wait for the fate of an identical call.
-    behind_twin: BTreeSet<usize>,
+    behind_duplicate: BTreeSet<usize>,
     /// By their parent, since only siblings keep an order. A nested call must not wait for what waits for it.
     unfinished_exclusive: BTreeSet<(Option<CallId>, usize)>,
     free_slots: usize,
@@ -31,7 +31,7 @@ pub(super) struct Schedule {
 
 /// What this process knows of a call beyond its stored state.
 #[derive(Debug, Default)]
-pub(super) struct Live {
+pub(super) struct CallProgress {
     job: Option<(Job, Ticket)>,
     exclusive: bool,
     slots: usize,
@@ -57,11 +57,11 @@ pub(super) struct Live {
     pub(super) closing: bool,
     pub(super) returned: Option<Output>,
     /// Set once the other lanes of the family were asked: the twin that one of them has.
-    pub(super) kin_twin: Option<Option<CallId>>,
-    pub(super) recalled: Option<Usage>,
+    pub(super) family_duplicate: Option<Option<CallId>>,
+    pub(super) subagent_usage: Option<Usage>,
 }
 
-impl Live {
+impl CallProgress {
     pub(super) fn job(&self) -> Option<(Job, Ticket)> {
         self.job
     }
@@ -73,13 +73,13 @@ impl Live {
 
 impl Schedule {
     pub(super) fn new(batch: &Batch, rules: &Rules) -> Self {
-        let (calls, stale, queue, behind_twin, unfinished_exclusive, blocked) = Default::default();
+        let (calls, stale, queue, behind_duplicate, unfinished_exclusive, blocked) = Default::default();
         let (slots, context_ready) = (rules.lane_concurrency, !rules.has_context);
         let mut schedule = Self {
             calls,
             stale,
             queue,
-            behind_twin,
+            behind_duplicate,
             unfinished_exclusive,
             blocked,
             free_slots: slots,
@@ -99,7 +99,7 @@ impl Schedule {
                 rules.tools.get(&call.tool).is_some_and(|tool| tool.spec.exclusive),
                 call.parent.map(|(parent, _)| parent),
             );
-            self.calls.push(Live { exclusive, parent, ..Live::default() });
+            self.calls.push(CallProgress { exclusive, parent, ..CallProgress::default() });
             if !call.is_finished() {
                 self.stale.insert(index);
                 self.unfinished_exclusive.extend(exclusive.then_some((parent, index)));
@@ -115,11 +115,11 @@ impl Schedule {
         }
     }
 
-    pub(super) fn live(&self, index: usize) -> &Live {
+    pub(super) fn live(&self, index: usize) -> &CallProgress {
         &self.calls[index]
     }
 
-    pub(super) fn live_mut(&mut self, index: usize) -> &mut Live {
+    pub(super) fn live_mut(&mut self, index: usize) -> &mut CallProgress {
         &mut self.calls[index]
     }
 
@@ -132,7 +132,7 @@ impl Schedule {
     }
 
     pub(super) fn jobs(&self) -> impl Iterator<Item = (Job, Ticket)> {
-        self.calls.iter().filter_map(Live::job)
+        self.calls.iter().filter_map(CallProgress::job)
     }
 
     pub(super) fn reconsider(&mut self, index: usize) {
@@ -169,13 +169,13 @@ impl Schedule {
         self.free_slots += std::mem::take(&mut self.calls[index].slots);
     }
 
-    pub(super) fn wait_for_twin(&mut self, index: usize) {
-        self.behind_twin.insert(index);
+    pub(super) fn wait_for_duplicate(&mut self, index: usize) {
+        self.behind_duplicate.insert(index);
     }
 
     /// An interrupted call has an outcome or a new attempt.
-    pub(super) fn twin_settled(&mut self) {
-        self.stale.extend(std::mem::take(&mut self.behind_twin));
+    pub(super) fn duplicate_settled(&mut self) {
+        self.stale.extend(std::mem::take(&mut self.behind_duplicate));
     }
 
     pub(super) fn is_behind_exclusive(&self, index: usize) -> bool {

@@ -1,16 +1,16 @@
 //! What stands between a planned call and its intent.
 
-use super::moves::{Move, Situation};
+use super::moves::{CallContext, Move};
 use super::results::CallResult;
-use super::state::Twin;
+use super::state::DuplicateOf;
 use super::{Job, Machine, Preparation, subagents};
 use crate::limits;
 use crate::policy::{OnRepeat, ToolSpec};
 use crate::record::{CallId, EventKind, Reason, json, weight};
 
 /// Asked again just before the intent, since a twin may have become unknown while the call queued.
-pub(super) fn screen(situation: &Situation) -> Move {
-    let Situation { rules, run, batch, call, live, .. } = *situation;
+pub(super) fn screen(situation: &CallContext) -> Move {
+    let CallContext { rules, run, batch, call, live, .. } = *situation;
     let not_run = |reason, why: String| Move::Finish(CallResult::not_run(reason, &why));
     if let Some(reason) = run.cut_reason() {
         return Move::Finish(CallResult::never_started(reason));
@@ -47,27 +47,30 @@ pub(super) fn screen(situation: &Situation) -> Move {
     if situation.behind_exclusive { Move::Wait } else { Move::Start }
 }
 
-fn guard_against_repeat(situation: &Situation, tool: &ToolSpec) -> Option<Move> {
+fn guard_against_repeat(situation: &CallContext, tool: &ToolSpec) -> Option<Move> {
     let policy = tool.on_repeat.unwrap_or(situation.rules.on_repeat);
-    let Situation { call, live, .. } = *situation;
-    let twin = match situation.doubts.twin_of(call, &tool.incidental_args) {
+    let CallContext { call, live, .. } = *situation;
+    let duplicate = match situation.doubts.duplicate_of(call, &tool.incidental_args) {
         _ if policy == OnRepeat::Allow => return None,
-        Some(Twin::Unsettled(_)) => return Some(Move::WaitForTwin),
-        Some(Twin::Unknown { since, call: twin }) if since > call.repeat_approved_up_to => twin,
-        _ if !situation.has_kin => return None,
-        _ => match live.kin_twin {
-            None => return Some(Move::Run(Job::AskKin)),
-            Some(twin) => twin.filter(|&twin| Some(twin) != call.repeat_approved_of)?,
+        Some(DuplicateOf::Unsettled(_)) => return Some(Move::WaitForDuplicate),
+        Some(DuplicateOf::Unknown { since, call: duplicate }) if since > call.repeat_approved_up_to => {
+            duplicate
+        }
+        _ if !situation.has_family => return None,
+        _ => match live.family_duplicate {
+            None => return Some(Move::Run(Job::CheckFamilyForRepeat)),
+            Some(duplicate) => duplicate.filter(|&duplicate| Some(duplicate) != call.repeat_approved_of)?,
         },
     };
     if policy == OnRepeat::Ask {
-        return Some(Move::RequestApproval { repeats: Some(twin) });
+        return Some(Move::RequestApproval { repeats: Some(duplicate) });
     }
-    let why = format!("it repeats call {twin}, whose outcome is unknown. A person must resolve that first");
+    let why =
+        format!("it repeats call {duplicate}, whose outcome is unknown. A person must resolve that first");
     Some(Move::Finish(CallResult::not_run(Reason::Repeat, &why)))
 }
 
-pub(super) fn await_approval(situation: &Situation, repeats: Option<CallId>) -> Move {
+pub(super) fn await_approval(situation: &CallContext, repeats: Option<CallId>) -> Move {
     if let Some(reason) = situation.run.cut_reason() {
         Move::Finish(CallResult::never_started(reason))
     } else if situation.rules.has_approver && !situation.live.consulted && repeats.is_none() {

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::moves::{Move, Situation};
+use super::moves::{CallContext, Move};
 use super::{Grant, Job, Machine};
 use crate::limits;
 use crate::policy::AGENT;
 use crate::record::{Bounds, CallId, EventKind};
 
-pub(super) fn past_a_limit(situation: &Situation) -> Option<String> {
+pub(super) fn past_a_limit(situation: &CallContext) -> Option<String> {
     match situation.run {
         _ if situation.call.tool != AGENT => None,
         run if run.depth() >= limits::SUBAGENT_DEPTH => {
@@ -21,7 +21,7 @@ pub(super) fn past_a_limit(situation: &Situation) -> Option<String> {
     }
 }
 
-pub(super) fn grant(situation: &Situation) -> Option<Arc<Grant>> {
+pub(super) fn grant(situation: &CallContext) -> Option<Arc<Grant>> {
     let run = Some(situation.run).filter(|_| situation.call.tool == AGENT)?;
     let (mut within, mut bounds) = (Vec::new(), Bounds::default());
     if let Some(turns) = &run.turns {
@@ -41,10 +41,10 @@ pub(super) fn grant(situation: &Situation) -> Option<Arc<Grant>> {
 
 /// An interrupted call that will not go back to its subagent cancels it first. The stored intent is all that
 /// this needs, so it works after a crash too.
-pub(super) fn after_recall(situation: &Situation, next: Move) -> Move {
-    match (next, situation.live.recalled) {
+pub(super) fn after_subagent_cancel(situation: &CallContext, next: Move) -> Move {
+    match (next, situation.live.subagent_usage) {
         (next, _) if situation.call.tool != AGENT => next,
-        (Move::Finish(_) | Move::Hold, None) => Move::Run(Job::Recall),
+        (Move::Finish(_) | Move::Hold, None) => Move::Run(Job::CancelSubagent),
         (Move::Finish(result), Some(usage)) => Move::Finish(result.with_usage(usage)),
         (next, _) => next,
     }
@@ -60,7 +60,7 @@ impl Machine {
         {
             self.emit(EventKind::SubagentWaiting { call, waiting });
             if let Some(index) = self.position(call) {
-                self.vacate(index, call);
+                self.release_slot_and_permits(index, call);
                 self.schedule().set_blocked(index, waiting);
             }
         }

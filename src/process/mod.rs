@@ -4,7 +4,7 @@
 //! inherits two marks that follow from the call's id and attempt alone.
 
 #[cfg(feature = "mcp")]
-mod keeper;
+mod restarter;
 mod secrets;
 mod session;
 mod sweep;
@@ -16,7 +16,7 @@ use std::ffi::OsStr;
 use tokio::process::Command;
 
 #[cfg(feature = "mcp")]
-pub(crate) use self::keeper::{Keeper, Pipes, Resident};
+pub(crate) use self::restarter::{Pipes, Restarter, RunningProgram};
 #[cfg(feature = "mcp")]
 pub(crate) use self::secrets::is_secret;
 pub(crate) use self::sweep::sweep;

@@ -47,7 +47,7 @@ pub(crate) fn with_embedded_json(text: &str) -> usize {
 pub(crate) fn up_to_any_mistake<'de>(source: impl Deserializer<'de>) -> usize {
     let mut total = 0;
     // Whoever parses it next reports the mistake.
-    let _ = Scale(&mut total).deserialize(source);
+    let _ = WeightVisitor(&mut total).deserialize(source);
     total
 }
 
@@ -57,16 +57,16 @@ pub(crate) fn too_heavy(limit: usize) -> String {
 }
 
 /// Adds what it is shown to a total.
-struct Scale<'a>(&'a mut usize);
+struct WeightVisitor<'a>(&'a mut usize);
 
-impl Scale<'_> {
+impl WeightVisitor<'_> {
     fn add<E>(self, bytes: usize) -> Result<(), E> {
         *self.0 += VALUE + bytes;
         Ok(())
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Scale<'_> {
+impl<'de> DeserializeSeed<'de> for WeightVisitor<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, source: D) -> Result<(), D::Error> {
@@ -74,7 +74,7 @@ impl<'de> DeserializeSeed<'de> for Scale<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Scale<'_> {
+impl<'de> Visitor<'de> for WeightVisitor<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -111,7 +111,7 @@ impl<'de> Visitor<'de> for Scale<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
         let mut room = 0;
-        while items.next_element_seed(Scale(self.0))?.is_some() {
+        while items.next_element_seed(WeightVisitor(self.0))?.is_some() {
             room = LIST;
         }
         self.add(room)
@@ -119,8 +119,8 @@ impl<'de> Visitor<'de> for Scale<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
         let mut room = 0;
-        while fields.next_key_seed(Scale(self.0))?.is_some() {
-            fields.next_value_seed(Scale(self.0))?;
+        while fields.next_key_seed(WeightVisitor(self.0))?.is_some() {
+            fields.next_value_seed(WeightVisitor(self.0))?;
             room = OBJECT;
         }
         self.add(room)

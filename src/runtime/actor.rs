@@ -11,14 +11,14 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::command::{Command, Receipt};
 use super::jobs::Jobs;
-use super::mailbox::{Letter, Reply, Status};
+use super::mailbox::{Envelope, Reply, Status};
 use super::parking;
 use super::routing::through_outages;
 use super::shared::{Phase, Shared};
 use super::telemetry;
 use crate::error::{Error, Rejection, Result};
 use crate::journal::LaneWriter;
-use crate::machine::{Conclusion, Machine, Report, Submission, Ticket};
+use crate::machine::{Machine, ModelReport, Report, Submission, Ticket};
 use crate::memory::Share;
 use crate::record::{LaneName, RunId, Timestamp};
 use crate::tool::Message;
@@ -29,11 +29,11 @@ const MEMOS_IN_MAILBOX: usize = 64;
 pub(super) async fn run(
     shared: Arc<Shared>,
     lane: LaneName,
-    inbox: mpsc::UnboundedReceiver<Letter>,
+    inbox: mpsc::UnboundedReceiver<Envelope>,
     status: Arc<Status>,
 ) {
-    let mut post = Post { inbox, answers: Vec::new(), waiters: Vec::new() };
-    let served = AssertUnwindSafe(serve(&shared, &lane, &mut post, &status)).catch_unwind().await;
+    let mut pending = PendingReplies { inbox, answers: Vec::new(), waiters: Vec::new() };
+    let served = AssertUnwindSafe(serve(&shared, &lane, &mut pending, &status)).catch_unwind().await;
     let failure = match served {
         Ok(Ok(())) => return,
         Ok(Err(error)) => error,
@@ -42,30 +42,30 @@ pub(super) async fn run(
     if failure != Error::ShuttingDown {
         tracing::debug!(%lane, error = %failure, "dropped a lane");
     }
-    // Callers read this once their replies are dropped, so `post` must outlive it.
+    // Callers read this once their replies are dropped, so `pending` must outlive it.
     let _ = status.failure.set(failure);
     shared.mailboxes.close_if(&lane, &status, || true);
 }
 
 /// Everyone who waits for an answer from the lane.
-struct Post {
-    inbox: mpsc::UnboundedReceiver<Letter>,
+struct PendingReplies {
+    inbox: mpsc::UnboundedReceiver<Envelope>,
     /// To be given once the next commit is stored.
     answers: Vec<Box<dyn FnOnce() + Send>>,
     waiters: Vec<(RunId, Reply)>,
 }
 
-impl Post {
+impl PendingReplies {
     fn answer_later<T: Send + 'static>(&mut self, reply: oneshot::Sender<Result<T>>, answer: Result<T>) {
         self.answers.push(Box::new(move || drop(reply.send(answer))));
     }
 }
 
 enum Input {
-    Letter(Letter),
+    Envelope(Envelope),
     Attempt(Message),
     Report(Ticket, Report),
-    Conclusion(u64, Conclusion),
+    ModelReport(u64, ModelReport),
     Alarm,
     PhaseChanged,
 }
@@ -73,18 +73,23 @@ enum Input {
 struct Actor<'a> {
     shared: &'a Arc<Shared>,
     lane: &'a LaneName,
-    post: &'a mut Post,
+    pending: &'a mut PendingReplies,
     machine: Machine,
     writer: LaneWriter,
     jobs: Jobs,
     memos: mpsc::Receiver<Message>,
-    conclusions: mpsc::Receiver<(u64, Conclusion)>,
+    model_reports: mpsc::Receiver<(u64, ModelReport)>,
     phase: watch::Receiver<Phase>,
     draining: bool,
     memory: Share,
 }
 
-async fn serve(shared: &Arc<Shared>, lane: &LaneName, post: &mut Post, status: &Arc<Status>) -> Result<()> {
+async fn serve(
+    shared: &Arc<Shared>,
+    lane: &LaneName,
+    pending: &mut PendingReplies,
+    status: &Arc<Status>,
+) -> Result<()> {
     // Its fence must outlast the new one's making, or another node could take the lane in between.
     let parked = shared.parked.take(lane);
     status.engaged.store(parked.is_some(), Ordering::Relaxed);
@@ -94,18 +99,18 @@ async fn serve(shared: &Arc<Shared>, lane: &LaneName, post: &mut Post, status: &
     let scratch = writer.unless_damaged(scratch).await?;
     let lease = writer.lease().cloned();
     let (memo_sender, memos) = mpsc::channel(MEMOS_IN_MAILBOX);
-    let (conclusion_sender, conclusions) = mpsc::channel(1);
+    let (model_report_sender, model_reports) = mpsc::channel(1);
     let mut actor = Actor {
-        conclusions,
+        model_reports,
         machine: Machine::restore(shared.rules.clone(), state, scratch)
             .with_partial_runs(writer.partial_runs().into()),
         memory: Share::default(),
-        jobs: Jobs::new(shared.clone(), lane.clone(), lease.clone(), memo_sender, conclusion_sender),
+        jobs: Jobs::new(shared.clone(), lane.clone(), lease.clone(), memo_sender, model_report_sender),
         phase: shared.phase.subscribe(),
         draining: false,
         shared,
         lane,
-        post,
+        pending,
         writer,
         memos,
     };
@@ -149,7 +154,7 @@ impl Actor<'_> {
 
     /// Gives whether it may, and then parks a lane that waits. No command can come in between.
     fn retire(&self) -> bool {
-        let is_unwanted = self.post.inbox.is_empty();
+        let is_unwanted = self.pending.inbox.is_empty();
         if is_unwanted && self.machine.is_engaged() {
             self.shared.park(self.lane, self.writer.fence().clone(), self.machine.wake_at());
         }
@@ -159,7 +164,7 @@ impl Actor<'_> {
     /// `None` when it is time to retire.
     async fn next_input(&mut self) -> Option<Input> {
         let idle = !self.machine.is_engaged();
-        if idle && self.draining && self.post.inbox.is_empty() {
+        if idle && self.draining && self.pending.inbox.is_empty() {
             return None;
         }
         let wake_at = self.machine.wake_at();
@@ -170,10 +175,10 @@ impl Actor<'_> {
         tokio::select! {
             biased;
             Ok(()) = self.phase.changed() => Some(Input::PhaseChanged),
-            Some(letter) = self.post.inbox.recv() => Some(Input::Letter(letter)),
+            Some(envelope) = self.pending.inbox.recv() => Some(Input::Envelope(envelope)),
             Some(message) = self.memos.recv() => Some(Input::Attempt(message)),
             Some((ticket, report)) = self.jobs.next_report() => Some(Input::Report(ticket, report)),
-            Some((number, conclusion)) = self.conclusions.recv() => Some(Input::Conclusion(number, conclusion)),
+            Some((number, report)) = self.model_reports.recv() => Some(Input::ModelReport(number, report)),
             () = async { clock::sleep_until(wake_at.unwrap_or_default()).await }, if wake_at.is_some() => Some(Input::Alarm),
             true = has_lingered, if !self.machine.has_work_under_way() => None,
         }
@@ -185,8 +190,8 @@ impl Actor<'_> {
         self.take(first).await?;
         // Bounded, so that a stream of requests cannot put the commit off.
         for _ in 0..2 * limits::COMMANDS_IN_MAILBOX {
-            let Ok(letter) = self.post.inbox.try_recv() else { break };
-            self.take(Input::Letter(letter)).await?;
+            let Ok(envelope) = self.pending.inbox.try_recv() else { break };
+            self.take(Input::Envelope(envelope)).await?;
         }
         for _ in 0..MEMOS_IN_MAILBOX {
             let Ok(message) = self.memos.try_recv() else { break };
@@ -209,22 +214,22 @@ impl Actor<'_> {
         match input {
             Input::PhaseChanged => self.follow_phase()?,
             Input::Alarm => {}
-            Input::Conclusion(number, conclusion) => self.machine.conclude(number, conclusion),
+            Input::ModelReport(number, report) => self.machine.model_report(number, report),
             Input::Report(ticket, report) => self.machine.report(ticket, report),
             Input::Attempt(Message::Nest { ticket, position, calls, reply }) => {
                 self.jobs.await_nested(ticket, position, reply);
                 self.machine.nest(ticket, position, calls);
             }
             Input::Attempt(Message::Memo { ticket, request, reply }) => {
-                self.post.answer_later(reply, self.machine.memo(ticket, request).map_err(Error::from));
+                self.pending.answer_later(reply, self.machine.memo(ticket, request).map_err(Error::from));
             }
-            Input::Letter(Letter { command, reply, .. }) => self.obey(command, reply).await?,
+            Input::Envelope(Envelope { command, reply, .. }) => self.handle_command(command, reply).await?,
         }
         Ok(())
     }
 
     /// An error ends the actor. One that concerns only the command goes to `reply`.
-    async fn obey(&mut self, command: Command, reply: Reply) -> Result<()> {
+    async fn handle_command(&mut self, command: Command, reply: Reply) -> Result<()> {
         let mut answer = Ok(Receipt::default());
         match command {
             command if self.draining && command.starts_work() => answer = Err(Error::ShuttingDown),
@@ -259,11 +264,11 @@ impl Actor<'_> {
             },
             Command::Follow(_) if let Err(error) = self.resume() => answer = Err(error),
             Command::Wait(run) | Command::Follow(run) => {
-                self.post.waiters.push((run, reply));
+                self.pending.waiters.push((run, reply));
                 return Ok(());
             }
         }
-        self.post.answer_later(reply, answer);
+        self.pending.answer_later(reply, answer);
         Ok(())
     }
 
@@ -303,7 +308,7 @@ impl Actor<'_> {
         }
         if self.machine.wants_transcript() {
             let (journal, lane, from) = (&self.shared.journal, self.lane, self.machine.state().context_from);
-            self.machine.adopt(through_outages(|| journal.transcript(lane, from)).await?);
+            self.machine.set_transcript(through_outages(|| journal.transcript(lane, from)).await?);
         }
         let changes = self.machine.advance();
         status.engaged.store(self.machine.is_engaged(), Ordering::Relaxed);
@@ -321,7 +326,7 @@ impl Actor<'_> {
         self.jobs.close_spans(&changes.events);
         self.shared.feed.publish_events(self.lane, changes.events);
         changes.effects.into_iter().for_each(|effect| self.jobs.perform(effect));
-        self.post.answers.drain(..).for_each(|answer| answer());
+        self.pending.answers.drain(..).for_each(|answer| answer());
         self.answer_waiters();
         Ok(())
     }
@@ -339,7 +344,7 @@ impl Actor<'_> {
         let (state, stalled) = (self.machine.state(), !self.machine.is_busy());
         let settled =
             |(run, reply): &mut (RunId, Reply)| stalled || state.run(*run).is_none() || reply.is_closed();
-        for (run, reply) in self.post.waiters.extract_if(.., settled) {
+        for (run, reply) in self.pending.waiters.extract_if(.., settled) {
             let abandoned = self.draining && state.run(run).is_some();
             let _ = reply.send(if abandoned {
                 Err(Error::ShuttingDown)

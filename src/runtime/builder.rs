@@ -13,7 +13,7 @@ use super::hooks::Hooks;
 use super::read_result::read_result;
 use super::shared::{Phase, Shared};
 use super::subagent::Subagents;
-use super::{Approver, BeforeTool, Lifecycle, Relane, Role, RunInfo};
+use super::{Approver, BeforeTool, Lifecycle, NodeMode, Relane, RunInfo};
 use crate::agent::{self, Agent};
 use crate::error::{Rejection, Result};
 use crate::journal::Journal;
@@ -35,7 +35,7 @@ pub struct Builder {
     toolsets: Vec<Box<dyn Toolset>>,
     secrets: Vec<String>,
     max_processes: usize,
-    role: Role,
+    node_mode: NodeMode,
 }
 
 impl Builder {
@@ -50,7 +50,7 @@ impl Builder {
             toolsets: Vec::new(),
             secrets: Vec::new(),
             max_processes: 128,
-            role: Role::default(),
+            node_mode: NodeMode::default(),
         }
     }
 
@@ -161,8 +161,8 @@ impl Builder {
         self
     }
 
-    pub(crate) fn role(mut self, role: Role) -> Self {
-        self.role = role;
+    pub(crate) fn node_mode(mut self, node_mode: NodeMode) -> Self {
+        self.node_mode = node_mode;
         self
     }
 
@@ -258,7 +258,7 @@ impl Builder {
             toolsets,
             secrets,
             max_processes,
-            role,
+            node_mode,
         } = self;
         let adjusted = |mut spec: ToolSpec| {
             if let Some(adjust) = adjustments.get(&spec.name) {
@@ -330,7 +330,7 @@ impl Builder {
             processes: Arc::new(Semaphore::new(max_processes)),
             quarantine: Arc::new(Semaphore::new(1)),
             feed: Default::default(),
-            role,
+            node_mode,
             serving: Default::default(),
             mailboxes: Default::default(),
             parked: Default::default(),

@@ -13,15 +13,15 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span, info_span};
 
+use super::model_runner::ModelRunner;
 use super::shared::Shared;
-use super::thinking::Thinker;
 use super::{attempt, subagent};
-use crate::machine::{AttemptEnd, Conclusion, Effect, Job, NestedResults, Report, Target, Ticket};
+use crate::machine::{AttemptEnd, Effect, Job, ModelReport, NestedResults, Report, Target, Ticket};
 use crate::record::{CallId, Event, EventKind, LaneName, RunId, Timestamp};
 use crate::tool::{CallInfo, Context, Invocation, Link, Message, Tool};
 use crate::{clock, process};
 
-const ABORT_PATIENCE: Duration = Duration::from_millis(100);
+const ABORT_TIMEOUT: Duration = Duration::from_millis(100);
 
 type Permits = Vec<OwnedSemaphorePermit>;
 /// Resolved by the first call of a batch that is about to run. A failure holds for the whole batch.
@@ -39,8 +39,8 @@ pub(super) struct Jobs {
     programs: HashMap<CallId, u32>,
     awaiting: HashMap<Ticket, HashMap<u32, oneshot::Sender<NestedResults>>>,
     context: BatchContext,
-    conclusions: mpsc::Sender<(u64, Conclusion)>,
-    thought: Option<AbortOnDropHandle<()>>,
+    model_reports: mpsc::Sender<(u64, ModelReport)>,
+    model_job: Option<AbortOnDropHandle<()>>,
     run_span: Option<(RunId, Span)>,
     batch_span: Option<(RunId, Span)>,
 }
@@ -51,9 +51,9 @@ impl Jobs {
         lane: LaneName,
         lease: Option<Lease>,
         memos: mpsc::Sender<Message>,
-        conclusions: mpsc::Sender<(u64, Conclusion)>,
+        model_reports: mpsc::Sender<(u64, ModelReport)>,
     ) -> Self {
-        let (awaiting, tasks, aborts, permits, context, thought, run_span, batch_span) = Default::default();
+        let (awaiting, tasks, aborts, permits, context, model_job, run_span, batch_span) = Default::default();
         Self {
             shared,
             lane,
@@ -65,8 +65,8 @@ impl Jobs {
             aborts,
             permits,
             context,
-            conclusions,
-            thought,
+            model_reports,
+            model_job,
             run_span,
             batch_span,
         }
@@ -85,12 +85,12 @@ impl Jobs {
 
     /// Ends every job, and every process that they have started.
     pub(super) async fn abandon(&mut self) {
-        self.thought = None;
+        self.model_job = None;
         // First in the way that lets a tool pass it on, as to an MCP server.
         self.aborts.values().for_each(CancellationToken::cancel);
-        let _ = timeout(ABORT_PATIENCE, async { while self.tasks.join_next().await.is_some() {} }).await;
+        let _ = timeout(ABORT_TIMEOUT, async { while self.tasks.join_next().await.is_some() {} }).await;
         // A tool that blocks its thread is not waited for.
-        let _ = timeout(ABORT_PATIENCE, self.tasks.shutdown()).await;
+        let _ = timeout(ABORT_TIMEOUT, self.tasks.shutdown()).await;
         join_all(self.programs.drain().map(|(call, attempt)| process::sweep(call, attempt))).await;
     }
 
@@ -116,22 +116,21 @@ impl Jobs {
             Effect::Abort(call) => self.aborts.get(&call).into_iter().for_each(CancellationToken::cancel),
             Effect::Release(call) => drop(self.permits.remove(&call)),
             Effect::ForgetContext => self.context = BatchContext::default(),
-            Effect::Think { number, run, agent, model, thought } => {
-                let (shared, lane, conclusions) =
-                    (self.shared.clone(), self.lane.clone(), self.conclusions.clone());
-                let thinking =
-                    Thinker { shared, lane, run, agent, model, number, conclusions }.think(thought);
-                self.thought =
-                    Some(AbortOnDropHandle::new(tokio::spawn(thinking.instrument(self.run_span(run)))));
+            Effect::StartModelJob { number, run, agent, model, job } => {
+                let (shared, lane, model_reports) =
+                    (self.shared.clone(), self.lane.clone(), self.model_reports.clone());
+                let running = ModelRunner { shared, lane, run, agent, model, number, model_reports }.run(job);
+                self.model_job =
+                    Some(AbortOnDropHandle::new(tokio::spawn(running.instrument(self.run_span(run)))));
             }
-            Effect::Answer { ticket, position, results } => {
+            Effect::AnswerNested { ticket, position, results } => {
                 let reply = self.awaiting.get_mut(&ticket).and_then(|requests| requests.remove(&position));
                 if self.awaiting.get(&ticket).is_some_and(HashMap::is_empty) {
                     self.awaiting.remove(&ticket);
                 }
                 let _ = reply.map(|reply| reply.send(results));
             }
-            Effect::StopThinking => self.thought = None,
+            Effect::AbortModelJob => self.model_job = None,
         }
     }
 
@@ -151,7 +150,7 @@ impl Jobs {
         if self.lease.is_some() && matches!(job, Job::Execute | Job::Probe) && spawns() {
             self.programs.insert(ticket.call, target.attempt);
         }
-        let work = Work {
+        let work = JobContext {
             lease: self.lease.clone(),
             shared: self.shared.clone(),
             call: CallInfo { lane: self.lane.clone(), target },
@@ -201,7 +200,7 @@ impl Jobs {
 }
 
 /// What one job has to work with.
-pub(super) struct Work {
+pub(super) struct JobContext {
     pub(super) shared: Arc<Shared>,
     pub(super) call: CallInfo,
     pub(super) abort: CancellationToken,
@@ -210,7 +209,7 @@ pub(super) struct Work {
     context: BatchContext,
 }
 
-impl Work {
+impl JobContext {
     async fn run(&self, job: Job, permits: &mut Permits) -> Report {
         // We may have been frozen since the intent was stored. The actor is then about to drop this job.
         if self.lease.as_ref().is_some_and(|lease| !lease.is_held()) {
@@ -220,10 +219,16 @@ impl Work {
         match job {
             Job::Execute => Report::Executed(attempt::execute(self).await),
             Job::Sweep => Report::Swept { sure: process::sweep(self.call.id(), self.call.attempt()).await },
-            Job::AskKin => {
-                self.unless_aborted(Box::pin(subagent::ask_kin(&self.shared, &self.call)), Report::Kin).await
+            Job::CheckFamilyForRepeat => {
+                self.unless_aborted(
+                    Box::pin(subagent::check_family_for_repeat(&self.shared, &self.call)),
+                    Report::FamilyChecked,
+                )
+                .await
             }
-            Job::Recall => Report::Recalled(Box::pin(subagent::recall(&self.shared, &self.call)).await),
+            Job::CancelSubagent => {
+                Report::SubagentCancelled(Box::pin(subagent::cancel_subagent(&self.shared, &self.call)).await)
+            }
             Job::Prepare => self.unless_aborted(hooks.prepare(self.call.clone()), Report::Prepared).await,
             Job::Consult => self.unless_aborted(hooks.consult(&self.call), Report::Consulted).await,
             Job::Admit { process, suspect } => {

@@ -18,7 +18,7 @@ use crate::sync::Lock;
 pub(super) type Reply = oneshot::Sender<Result<Receipt>>;
 
 /// A command, and the room that it takes until it is read.
-pub(super) struct Letter {
+pub(super) struct Envelope {
     pub(super) command: Command,
     pub(super) reply: Reply,
     _room: OwnedSemaphorePermit,
@@ -34,7 +34,7 @@ pub(super) struct Status {
 }
 
 struct Mailbox {
-    letters: mpsc::UnboundedSender<Letter>,
+    envelopes: mpsc::UnboundedSender<Envelope>,
     room: Arc<Semaphore>,
     status: Arc<Status>,
 }
@@ -110,15 +110,15 @@ impl Shared {
         }
         let mut open = self.mailboxes.open.lock();
         let mailbox = open.entry(lane.clone()).or_insert_with(|| {
-            let ((letters, inbox), status) = (mpsc::unbounded_channel(), Arc::<Status>::default());
+            let ((envelopes, inbox), status) = (mpsc::unbounded_channel(), Arc::<Status>::default());
             self.mailboxes.actors.spawn(actor::run(self.clone(), lane.clone(), inbox, status.clone()));
-            Mailbox { letters, room: Arc::new(Semaphore::new(limits::COMMANDS_IN_MAILBOX)), status }
+            Mailbox { envelopes, room: Arc::new(Semaphore::new(limits::COMMANDS_IN_MAILBOX)), status }
         });
         let room = reserved.or_else(|| mailbox.room.clone().try_acquire_owned().ok());
         let room =
             room.ok_or_else(|| Rejection::Busy(format!("lane {lane} has too many requests waiting")))?;
         // If the actor is gone, the reply is dropped here, and the caller learns why from the status.
-        let _ = mailbox.letters.send(Letter { command, reply, _room: room });
+        let _ = mailbox.envelopes.send(Envelope { command, reply, _room: room });
         Ok(mailbox.status.clone())
     }
 }

@@ -1,7 +1,6 @@
 //! Carries out what the machine decides: an actor for each busy lane, its jobs, and the public handles.
 
 mod actor;
-mod adoption;
 mod attempt;
 mod builder;
 mod command;
@@ -10,16 +9,17 @@ mod hooks;
 mod jobs;
 mod lane;
 mod mailbox;
+mod model_runner;
 mod parking;
 mod read_result;
 mod relane;
 mod routing;
 mod shared;
 mod subagent;
+mod takeover;
 mod telemetry;
 #[cfg(test)]
 mod tests;
-mod thinking;
 
 pub use self::builder::Builder;
 pub use self::feed::{Subscription, Update};
@@ -27,6 +27,6 @@ pub use self::hooks::{Approver, BeforeTool, RunInfo};
 pub use self::lane::Lane;
 pub(crate) use self::relane::Backlog;
 pub use self::relane::Relane;
-pub(crate) use self::routing::Role;
+pub(crate) use self::routing::NodeMode;
 pub use self::telemetry::Lifecycle;
 pub(crate) use self::telemetry::announce_metrics;

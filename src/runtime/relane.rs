@@ -188,7 +188,7 @@ impl Relane {
     /// left as it is.
     pub async fn prune(&self, retention: Retention) -> Result<Pruned> {
         const LANES_PER_PAGE: usize = 500;
-        let turn = self.journal().pruning_turn().await?;
+        let turn = self.journal().lock_pruning().await?;
 
         let (now, mut pruned, mut after) = (Timestamp::now(), Pruned::default(), String::new());
         loop {

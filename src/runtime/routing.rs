@@ -16,7 +16,7 @@ use crate::record::SentRejection;
 use crate::record::{LaneName, RunId};
 
 /// How long a lane may be between nodes before a request fails.
-const PATIENCE: Duration = Duration::from_secs(30);
+const ROUTE_TIMEOUT: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(50);
 /// The longest that we wait on behalf of another node, which may have stopped caring.
 const PROXY_WAIT: Duration = Duration::from_secs(10);
@@ -24,18 +24,18 @@ const OUTAGE_PAUSE: Duration = Duration::from_millis(250);
 
 /// Which lanes of a shared store this process takes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Role {
+pub(crate) enum NodeMode {
     /// Those that it is asked about while no node serves, and its share once it serves itself.
     #[default]
     Worker,
     /// The same, but it has no tools, so it does nothing for other nodes.
-    Clerk,
+    NoTools,
     /// None.
-    Guest,
+    ForwardOnly,
 }
 
 #[derive(Serialize, Deserialize)]
-enum Answer {
+enum RoutedReply {
     Done(Receipt),
     Rejected(#[serde(with = "SentRejection")] Rejection),
     Damaged(String),
@@ -46,7 +46,7 @@ enum Answer {
     StillWaiting,
 }
 
-impl From<Result<Receipt>> for Answer {
+impl From<Result<Receipt>> for RoutedReply {
     fn from(result: Result<Receipt>) -> Self {
         match result {
             Ok(receipt) => Self::Done(receipt),
@@ -89,22 +89,22 @@ impl Shared {
         let mut trying_since = None;
         loop {
             let why = match self.try_once(cluster, lane, &command).await? {
-                Answer::Done(receipt) => return Ok(receipt),
-                Answer::Rejected(rejection) => return Err(rejection.into()),
-                Answer::Damaged(why) => return Err(StoreError::Damaged(why).into()),
-                Answer::Unsure(why) if !command.is_repeatable() => {
+                RoutedReply::Done(receipt) => return Ok(receipt),
+                RoutedReply::Rejected(rejection) => return Err(rejection.into()),
+                RoutedReply::Damaged(why) => return Err(StoreError::Damaged(why).into()),
+                RoutedReply::Unsure(why) if !command.is_repeatable() => {
                     return Err(
                         StoreError::Unavailable(format!("{why}; the request may have been stored")).into()
                     );
                 }
-                Answer::Unsure(why) => why,
-                Answer::NotHere => "the lane is moving between nodes".into(),
-                Answer::StillWaiting => {
+                RoutedReply::Unsure(why) => why,
+                RoutedReply::NotHere => "the lane is moving between nodes".into(),
+                RoutedReply::StillWaiting => {
                     trying_since = None;
                     continue;
                 }
             };
-            if trying_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+            if trying_since.get_or_insert_with(Instant::now).elapsed() > ROUTE_TIMEOUT {
                 return Err(StoreError::Unavailable(why).into());
             }
             sleep(PAUSE).await;
@@ -116,7 +116,7 @@ impl Shared {
         cluster: &dyn Cluster,
         lane: &LaneName,
         command: &Command,
-    ) -> Result<Answer> {
+    ) -> Result<RoutedReply> {
         if self.is_closing() && command.starts_work() {
             return Err(Error::ShuttingDown);
         }
@@ -129,7 +129,7 @@ impl Shared {
         };
         match node.filter(|&node| node != us) {
             Some(node) => Ok(forward(cluster, node, lane, command).await),
-            None if self.role == Role::Guest => {
+            None if self.node_mode == NodeMode::ForwardOnly => {
                 Err(StoreError::Unavailable("no daemon serves it".into()).into())
             }
             None => match self.ask_here(lane, command.clone()).await {
@@ -148,27 +148,27 @@ impl Shared {
             let (shared, Question { body, lease, reply }) = (self.clone(), question);
             tokio::spawn(async move {
                 // If we were frozen since it came, its asker has long given up.
-                let answer = if lease.is_held() { shared.answer(&body).await } else { Answer::NotHere };
+                let answer = if lease.is_held() { shared.answer(&body).await } else { RoutedReply::NotHere };
                 let _ = rmp_serde::to_vec_named(&answer).map(|answer| reply.send(answer));
             });
         }
     }
 
-    async fn answer(self: &Arc<Self>, question: &[u8]) -> Answer {
+    async fn answer(self: &Arc<Self>, question: &[u8]) -> RoutedReply {
         let understood = rmp_serde::from_slice::<(String, Command)>(question).ok();
         let Some((Ok(lane), command)) = understood.map(|(lane, command)| (LaneName::new(&lane), command))
         else {
-            return Answer::Rejected(Rejection::Conflict(
+            return RoutedReply::Rejected(Rejection::Conflict(
                 "the lane's node runs another version of relane".into(),
             ));
         };
-        let is_ours = self.serves() || (self.role == Role::Worker && self.has(&lane));
+        let is_ours = self.serves() || (self.node_mode == NodeMode::Worker && self.has(&lane));
         if !is_ours || (self.is_closing() && command.starts_work()) {
-            Answer::NotHere
+            RoutedReply::NotHere
         } else if matches!(command, Command::Wait(_)) {
             timeout(PROXY_WAIT, self.ask_here(&lane, command))
                 .await
-                .map_or(Answer::StillWaiting, Answer::from)
+                .map_or(RoutedReply::StillWaiting, RoutedReply::from)
         } else {
             self.ask_here(&lane, command).await.into()
         }
@@ -184,17 +184,17 @@ impl Shared {
     }
 }
 
-async fn forward(cluster: &dyn Cluster, node: NodeId, lane: &LaneName, command: &Command) -> Answer {
+async fn forward(cluster: &dyn Cluster, node: NodeId, lane: &LaneName, command: &Command) -> RoutedReply {
     let question = match rmp_serde::to_vec_named(&(lane.as_str(), command)) {
         Ok(question) => question,
-        Err(error) => return Answer::Rejected(Rejection::Invalid(error.to_string())),
+        Err(error) => return RoutedReply::Rejected(Rejection::Invalid(error.to_string())),
     };
     match cluster.ask(node, question).await {
         Ok(answer) => {
-            rmp_serde::from_slice(&answer).unwrap_or_else(|error| Answer::Unsure(error.to_string()))
+            rmp_serde::from_slice(&answer).unwrap_or_else(|error| RoutedReply::Unsure(error.to_string()))
         }
-        Err(Silence::Undelivered) => Answer::NotHere,
-        Err(Silence::Unanswered) => Answer::Unsure("the lane's node fell silent".into()),
+        Err(Silence::Undelivered) => RoutedReply::NotHere,
+        Err(Silence::Unanswered) => RoutedReply::Unsure("the lane's node fell silent".into()),
     }
 }
 

@@ -10,7 +10,7 @@ use super::feed::Feed;
 use super::hooks::Hooks;
 use super::mailbox::Mailboxes;
 use super::parking::ParkedLanes;
-use super::routing::Role;
+use super::routing::NodeMode;
 use crate::agent::Agent;
 use crate::error::Error;
 use crate::journal::Journal;
@@ -35,7 +35,7 @@ pub(super) struct Shared {
     pub(super) mailboxes: Mailboxes,
     pub(super) parked: ParkedLanes,
     pub(super) phase: watch::Sender<Phase>,
-    pub(super) role: Role,
+    pub(super) node_mode: NodeMode,
     pub(super) serving: AtomicBool,
 }
 

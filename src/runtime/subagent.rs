@@ -16,7 +16,7 @@ use super::shared::Shared;
 use crate::agent::{self, Agent, Prompt};
 use crate::error::{Error, Result};
 use crate::inspect::{self, RunReport, RunStatus};
-use crate::machine::{Grant, Work};
+use crate::machine::{Grant, SubmissionKind};
 use crate::policy::{AGENT, ToolSpec};
 use crate::record::{CallId, LaneName, Output, Reason, Replay, RunId, Timestamp, Usage};
 use crate::tool::{CallInfo, Invocation, Tool, ToolError};
@@ -82,7 +82,7 @@ impl Tool for Subagents {
             // Refused before it ever started, so nothing has happened.
             Err(Error::Rejected(refusal)) if call.attempt() == 1 => return Err(refusal.into()),
             Err(error) => Err(error),
-            Ok(run) => through_outages(|| see_through(&shared, &call, &lane, run)).await,
+            Ok(run) => through_outages(|| wait_for_subagent(&shared, &call, &lane, run)).await,
         };
         match ended {
             Ok((report, false)) => Ok(result(&lane, report)),
@@ -102,14 +102,14 @@ async fn start(shared: &Arc<Shared>, lane: &LaneName, prompt: Prompt, grant: &Gr
     // Without a digest of the grant, which shrinks between attempts.
     submission.key = Some((KEY.into(), String::new()));
     (submission.capability, submission.preapproved) = (grant.capability, grant.preapproved);
-    if let Work::Prompt { task, .. } = &mut submission.work {
+    if let SubmissionKind::Prompt { task, .. } = &mut submission.work {
         (task.depth, task.within, task.bounds) = (grant.depth, grant.within.clone(), grant.bounds);
     }
     Ok(shared.submit(lane, submission).await?.0)
 }
 
 /// Gives the subagent's ended run, and whether it has left an unknown.
-async fn see_through(
+async fn wait_for_subagent(
     shared: &Arc<Shared>,
     call: &Invocation,
     lane: &LaneName,
@@ -161,26 +161,26 @@ fn result(lane: &LaneName, report: RunReport) -> Output {
 }
 
 /// Cancels the call's subagent, if it has one, and gives what that has spent.
-pub(super) async fn recall(shared: &Arc<Shared>, call: &CallInfo) -> Usage {
+pub(super) async fn cancel_subagent(shared: &Arc<Shared>, call: &CallInfo) -> Usage {
     let lane = call.lane.child(call.id());
     // Its lane has only one run, so the cancel can be repeated.
-    let recall = || async {
+    let cancel_subagent = || async {
         if let Some(run) = shared.ask(&lane, Command::Cancel(None)).await?.run() {
             shared.ask(&lane, Command::Wait(run)).await?;
         }
         Ok(shared.journal.load(&lane).await?.state.usage)
     };
-    through_outages(recall)
+    through_outages(cancel_subagent)
         .await
         .inspect_err(|error| tracing::warn!(%lane, %error, "a subagent could not be cancelled"))
         .unwrap_or_default()
 }
 
 /// Without an answer the call must not start, so this keeps asking.
-pub(super) async fn ask_kin(shared: &Shared, call: &CallInfo) -> Option<CallId> {
+pub(super) async fn check_family_for_repeat(shared: &Shared, call: &CallInfo) -> Option<CallId> {
     loop {
-        match shared.journal.twin_among_kin(&call.lane, &call.target.fingerprints).await {
-            Ok(twin) => return twin,
+        match shared.journal.duplicate_in_family(&call.lane, &call.target.fingerprints).await {
+            Ok(duplicate) => return duplicate,
             Err(error) => {
                 tracing::warn!(lane = %call.lane, %error, "cannot tell whether a call repeats an unknown one")
             }

@@ -16,9 +16,9 @@ use super::Problem;
 use crate::service::LaneView;
 use crate::{CallId, Error, Subscription, Update};
 
-const TURNS: usize = 4;
+const MAX_ENCODING: usize = 4;
 /// How long a turn lasts while all are taken.
-const TURN: Duration = Duration::from_millis(100);
+const TIME_SLICE: Duration = Duration::from_millis(100);
 /// How long a reader may take nothing before its stream gives up a turn that nobody needs.
 const STALL: Duration = Duration::from_secs(2);
 const PIECE_BYTES: usize = 16 << 10;
@@ -46,12 +46,12 @@ struct CallOutput {
 
 impl Default for Streams {
     fn default() -> Self {
-        Self(Arc::new(Semaphore::new(TURNS)))
+        Self(Arc::new(Semaphore::new(MAX_ENCODING)))
     }
 }
 
 impl Streams {
-    pub(super) async fn in_turn<T>(&self, work: impl Future<Output = T>) -> T {
+    pub(super) async fn with_permit<T>(&self, work: impl Future<Output = T>) -> T {
         let _turn = self.0.acquire().await;
         work.await
     }
@@ -103,7 +103,7 @@ impl Sender {
                 None => Ok(Ok(())),
             };
             let turn = match waited {
-                Ok(Ok(())) => self.turns.clone().in_turn(self.take_turn()).await,
+                Ok(Ok(())) => self.turns.clone().with_permit(self.send_available()).await,
                 Ok(Err(error)) => Err(error),
                 Err(_) => {
                     self.pieces.send(COMMENT).await.ok()?;
@@ -127,7 +127,7 @@ impl Sender {
     }
 
     /// Sends what is at hand, or as much of it as the reader takes in time.
-    async fn take_turn(&mut self) -> Result<(), Error> {
+    async fn send_available(&mut self) -> Result<(), Error> {
         let mut updates = match self.updates.take() {
             Some(updates) => updates,
             None => self.stream.lane.subscribe(self.stream.after).await?,
@@ -164,7 +164,7 @@ impl Sender {
             if self.must_yield(began) || last_taken.elapsed() > STALL {
                 return false;
             }
-            if let Ok(room) = timeout(TURN, self.pieces.reserve()).await {
+            if let Ok(room) = timeout(TIME_SLICE, self.pieces.reserve()).await {
                 let Ok(room) = room else { return false };
                 let piece = &frame[self.sent..frame.len().min(self.sent + PIECE_BYTES)];
                 room.send(Bytes::copy_from_slice(piece));
@@ -175,7 +175,7 @@ impl Sender {
     }
 
     fn must_yield(&self, began: Instant) -> bool {
-        began.elapsed() >= TURN && self.turns.0.available_permits() == 0
+        began.elapsed() >= TIME_SLICE && self.turns.0.available_permits() == 0
     }
 }
 

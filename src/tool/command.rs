@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use tokio::process::Command;
 
-use super::program::{DEFAULT_TIMEOUT, Program, Stderr, Surroundings};
+use super::program::{DEFAULT_TIMEOUT, Program, ProgramSettings, Stderr};
 use super::{Invocation, Tool, ToolError};
 use crate::machine::Finding;
 use crate::policy::ToolSpec;
@@ -36,7 +36,7 @@ pub struct CommandTool {
     spec: ToolSpec,
     command: Vec<String>,
     probe: Vec<String>,
-    surroundings: Surroundings,
+    program_settings: ProgramSettings,
     setup: Option<Setup>,
 }
 
@@ -45,12 +45,12 @@ impl CommandTool {
     pub fn new(mut spec: ToolSpec, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
         spec.spawns = true;
         spec.timeout.get_or_insert(DEFAULT_TIMEOUT);
-        let surroundings = Surroundings { directory: ".".into(), ..Surroundings::default() };
+        let program_settings = ProgramSettings { directory: ".".into(), ..ProgramSettings::default() };
         Self {
             spec,
             command: command.into_iter().map(Into::into).collect(),
             probe: Vec::new(),
-            surroundings,
+            program_settings,
             setup: None,
         }
     }
@@ -65,19 +65,19 @@ impl CommandTool {
 
     /// Sets the working directory.
     pub fn in_directory(mut self, directory: impl Into<PathBuf>) -> Self {
-        self.surroundings.directory = directory.into();
+        self.program_settings.directory = directory.into();
         self
     }
 
     /// Sets where output that is too long for a result is kept. Otherwise only its head and tail are.
     pub fn with_output_folder(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.surroundings.output_folder = Some(folder.into());
+        self.program_settings.output_folder = Some(folder.into());
         self
     }
 
     /// Passes these variables on, although their names or values look like secrets.
     pub fn passing_env(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.surroundings.pass_env.extend(names.into_iter().map(Into::into));
+        self.program_settings.pass_env.extend(names.into_iter().map(Into::into));
         self
     }
 
@@ -96,7 +96,7 @@ impl CommandTool {
         let (program, arguments) =
             words.split_first().ok_or_else(|| ToolError::new("the tool's command is empty"))?;
         let run = || async {
-            let mut command = self.surroundings.command(program, call);
+            let mut command = self.program_settings.command(program, call);
             command.args(arguments);
             let _held_while_it_runs = self.setup.as_ref().map(|setup| setup(call, &mut command));
             let input = format!("{}\n", call.args());
@@ -119,7 +119,7 @@ impl Tool for CommandTool {
     }
 
     async fn call(&self, call: Invocation) -> Result<Output, ToolError> {
-        self.run(&self.command, &call, self.surroundings.overflow_of(&call)).await
+        self.run(&self.command, &call, self.program_settings.overflow_of(&call)).await
     }
 
     async fn probe(&self, call: Invocation) -> Finding {

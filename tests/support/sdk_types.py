@@ -73,7 +73,7 @@ def check_model_names() -> None:
     starters = set(re.findall(pattern, (root / "fixtures/init/relane.toml").read_text()))
     if not starters or not starters <= current - set(DEPRECATED_MODELS):
         sys.exit(f"not all of {starters} are current")
-    for doc in [root / "README.md", *root.glob("docs/*.md")]:
+    for doc in [root / "README.md", *root.glob("docs/**/*.md")]:
         if others := set(re.findall(pattern, doc.read_text())) - starters:
             sys.exit(f"{doc.name} names {others}, which init does not")
 

@@ -16,10 +16,10 @@ use crate::{CallReport, Outcome, RunReport};
 
 const CONFIG: &str = include_str!("../../../fixtures/demo/relane.toml");
 const BATCH: &str = include_str!("../../../fixtures/demo/batch.json");
-const PATIENCE: Duration = Duration::from_secs(30);
+const DEMO_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) async fn demo(out: &Out) -> Ended {
-    let played = timeout(PATIENCE, kill_and_resume()).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+    let played = timeout(DEMO_TIMEOUT, kill_and_resume()).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
     let (run, ledger) =
         played.map_err(|error| Failure::new(Exit::Failed, format_args!("the demo failed: {error}")))?;
     let starts = |call: &CallReport| ledger.lines().filter(|line| *line == call.tool).count();
@@ -28,7 +28,12 @@ pub(super) async fn demo(out: &Out) -> Ended {
     json["starts"] = run.results.iter().map(|call| (call.tool.clone(), starts(call))).collect();
     out.print(&json, || {
         let row = |call: &CallReport| {
-            [call.tool.clone(), starts(call).to_string(), view::runs::standing(call), story(call).into()]
+            [
+                call.tool.clone(),
+                starts(call).to_string(),
+                view::runs::status_text(call),
+                what_happened(call).into(),
+            ]
         };
         let table =
             view::tables::table(["TOOL", "STARTS", "OUTCOME", "WHAT HAPPENED"], run.results.iter().map(row));
@@ -39,7 +44,7 @@ pub(super) async fn demo(out: &Out) -> Ended {
     Ok(Exit::Ok)
 }
 
-fn story(call: &CallReport) -> &'static str {
+fn what_happened(call: &CallReport) -> &'static str {
     match call.outcome {
         Some(Outcome::Ok) if call.settled_by.is_some() => "settled: its probe found that it had taken effect",
         Some(Outcome::Ok) if call.attempts > 1 => "replayed: it is declared safe",

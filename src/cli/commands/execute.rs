@@ -10,7 +10,7 @@ use super::follow::{Follower, print_run};
 use super::{Ended, new_client};
 use crate::cli::args::{Ask, Global, Run, Submitting};
 use crate::cli::exit::{Exit, Failure};
-use crate::cli::view::prompt::Keyboard;
+use crate::cli::view::prompt::Prompter;
 use crate::cli::view::{self, Out};
 use crate::config::Config;
 use crate::error::check_name;
@@ -50,7 +50,7 @@ pub(super) async fn run(global: &Global, out: &Out, Run { file, submitting }: Ru
     let batch = BatchJson::checked(text)
         .map_err(|rejection| Failure::bad_input(text_file::name_of(&file), rejection))?;
     let start = Start::submit(submitting, key, RunInput::Batch(batch));
-    execute(&client, out, start, Keyboard::find(file == Path::new("-"))).await
+    execute(&client, out, start, Prompter::find(file == Path::new("-"))).await
 }
 
 pub(super) async fn ask(global: &Global, out: &Out, ask: Ask) -> Ended {
@@ -72,7 +72,7 @@ pub(super) async fn ask(global: &Global, out: &Out, ask: Ask) -> Ended {
         &client,
         out,
         Start::submit(submitting, key, RunInput::Prompt(prompt)),
-        Keyboard::find(from_stdin),
+        Prompter::find(from_stdin),
     )
     .await
 }
@@ -130,7 +130,7 @@ pub(super) async fn forecast(global: &Global, out: &Out, lane: Option<String>) -
 }
 
 pub(super) async fn resume(global: &Global, out: &Out, lane: Option<String>) -> Ended {
-    execute(&open(global)?, out, Start::Resume(Resume { lane }), Keyboard::find(false)).await
+    execute(&open(global)?, out, Start::Resume(Resume { lane }), Prompter::find(false)).await
 }
 
 /// With `--url`, only the daemon's settings count, and a file is read only if it is named.
@@ -145,9 +145,9 @@ fn open(global: &Global) -> Result<Client, Failure> {
     Ok(client)
 }
 
-async fn execute(client: &Client, out: &Out, start: Start, keyboard: Option<Keyboard>) -> Ended {
+async fn execute(client: &Client, out: &Out, start: Start, prompter: Option<Prompter>) -> Ended {
     let mut signals = Signals::listen()?;
-    let ended = carry_out(client, out, start, keyboard, &mut signals).await;
+    let ended = carry_out(client, out, start, prompter, &mut signals).await;
     let signal = match ended {
         Ok(signal @ (Exit::Terminated | Exit::Interrupted)) => signal,
         _ => tokio::select! {
@@ -180,7 +180,7 @@ async fn carry_out(
     client: &Client,
     out: &Out,
     start: Start,
-    keyboard: Option<Keyboard>,
+    prompter: Option<Prompter>,
     signals: &mut Signals,
 ) -> Ended {
     let narrate = matches!(start, Start::Submit(Submit { input: RunInput::Prompt(_), .. })) && !out.json;
@@ -196,7 +196,7 @@ async fn carry_out(
     if runs.is_empty() && failure.is_none() {
         view::note("There is nothing to resume.");
     }
-    let mut follower = Follower::new(client, out, keyboard, runs, narrate);
+    let mut follower = Follower::new(client, out, prompter, runs, narrate);
     let signal = match early_signal {
         Some(signal) => signal,
         None => tokio::select! {

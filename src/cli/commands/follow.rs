@@ -12,7 +12,7 @@ use super::{Ended, decide};
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::view::narration::Narrator;
 use crate::cli::view::progress::Progress;
-use crate::cli::view::prompt::{Choice, Keyboard};
+use crate::cli::view::prompt::{Choice, Prompter};
 use crate::cli::view::{self, Out};
 use crate::host::{Client, HostError, Piece};
 use crate::service::operations::LaneRun;
@@ -39,21 +39,21 @@ pub(super) struct Follower<'a> {
 struct Watcher<'a> {
     client: &'a Client,
     screen: MultiProgress,
-    keyboard: Option<Keyboard>,
+    prompter: Option<Prompter>,
     /// An answer that holds for all further questions. Its lock is the turn to ask one.
-    standing_choice: Mutex<Option<Choice>>,
+    remembered_choice: Mutex<Option<Choice>>,
 }
 
 impl<'a> Follower<'a> {
     pub(super) fn new(
         client: &'a Client,
         out: &'a Out,
-        keyboard: Option<Keyboard>,
+        prompter: Option<Prompter>,
         runs: Vec<LaneRun>,
         narrate: bool,
     ) -> Self {
         let watcher =
-            Watcher { client, screen: MultiProgress::new(), keyboard, standing_choice: Mutex::default() };
+            Watcher { client, screen: MultiProgress::new(), prompter, remembered_choice: Mutex::default() };
         Self { watcher, out, unprinted: runs.into(), exit: Exit::Ok, narrate }
     }
 
@@ -142,19 +142,19 @@ impl Watcher<'_> {
 
     /// Puts the lane's requests for approval to the person, and gives whether any was answered.
     async fn ask(&self, lane: &str) -> Result<bool, Failure> {
-        let (mut standing, mut decided) = (self.standing_choice.lock().await, false);
-        let Some(keyboard) = self.keyboard.as_ref().filter(|_| *standing != Some(Choice::Later)) else {
+        let (mut status_text, mut decided) = (self.remembered_choice.lock().await, false);
+        let Some(prompter) = self.prompter.as_ref().filter(|_| *status_text != Some(Choice::Later)) else {
             return Ok(false);
         };
         let waiting = self.waiting_calls(lane).await?;
         for call in waiting.iter().filter(|call| call.needs == Need::Approval) {
-            let choice = match *standing {
+            let choice = match *status_text {
                 Some(Choice::All) if call.repeats.is_none() => Choice::Yes,
                 _ => {
                     let _ = self.screen.clear();
                     self.screen.set_draw_target(ProgressDrawTarget::hidden());
                     let choice = tokio::select! {
-                        choice = keyboard.ask(call) => Some(choice),
+                        choice = prompter.ask(call) => Some(choice),
                         settled = self.settled_elsewhere(lane, call.call) => settled.map(|()| None)?,
                     };
                     self.screen.set_draw_target(ProgressDrawTarget::stderr());
@@ -166,7 +166,7 @@ impl Watcher<'_> {
                 }
             };
             if matches!(choice, Choice::All | Choice::Later) {
-                *standing = Some(choice);
+                *status_text = Some(choice);
             }
             let verdict = match choice {
                 Choice::Yes | Choice::All => Verdict::Approve,

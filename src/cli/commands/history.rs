@@ -12,7 +12,7 @@ use crate::cli::view::timeline::Timeline;
 use crate::cli::view::{self, Out};
 use crate::config::Config;
 use crate::host::Client;
-use crate::inspect::{Recorder, Sampled};
+use crate::inspect::{ModelRequest, Recorder};
 use crate::journal::{Line, parse_export};
 use crate::service::operations::copy::{Export, Import};
 use crate::service::operations::events::ListCommits;
@@ -23,7 +23,7 @@ use crate::{LaneStatus, LaneSummary, limits, text_file};
 #[derive(Serialize)]
 struct RequestLine {
     #[serde(flatten)]
-    sampled: Sampled,
+    sampled: ModelRequest,
     /// As the provider got it.
     body: Option<Value>,
 }
@@ -39,7 +39,7 @@ pub(super) async fn replay(
         _ if request => print_request(global, out, client.call(GetModelRequest { lane, at }).await?),
         Some(at) => {
             let lane = client.call(GetLaneAt { lane, at }).await?;
-            out.print(&lane, || view::timeline::moment(&lane))
+            out.print(&lane, || view::timeline::lane_at(&lane))
         }
         None => print_timeline(client, out, lane).await,
     })
@@ -58,7 +58,7 @@ async fn print_timeline(client: &Client, out: &Out, lane: String) -> Result<(), 
     Ok(())
 }
 
-fn print_request(global: &Global, out: &Out, sampled: Sampled) -> Result<(), Failure> {
+fn print_request(global: &Global, out: &Out, sampled: ModelRequest) -> Result<(), Failure> {
     // Only the settings know the provider. Without them there is still the request itself.
     let config = (global.url.is_none() || global.config.is_some()).then(|| {
         let config = Config::load(global.config.as_deref());

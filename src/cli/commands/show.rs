@@ -27,13 +27,13 @@ pub(super) async fn show(client: &Client, out: &Out, Show { subject, filter }: S
     let Some(subject) = subject.clone().filter(|_| filter == Filter::default()) else {
         let Filter { tool, outcome, since, until } = filter;
         let list = ListCalls { lane: subject, tool, outcome, since, until };
-        return calls(client, out, list, view::story::call_in_a_line).await;
+        return calls(client, out, list, view::transcript::call_in_a_line).await;
     };
     match client.call(GetLane { lane: subject.clone() }).await {
         // Every id starts with a 0 until the year 3084.
         Err(HostError::Executor(Error::Rejected(_))) if subject.starts_with('0') => {
             let call = complete(client, &subject, IdKind::Call).await?;
-            calls(client, out, FindCall { call }, view::story::call_in_full).await
+            calls(client, out, FindCall { call }, view::transcript::call_in_full).await
         }
         summary => lane(client, out, summary?).await,
     }
@@ -80,7 +80,7 @@ async fn lane(client: &Client, out: &Out, summary: LaneSummary) -> Result<(), Fa
         while !out.is_closed()
             && let Some(nested) = transcript.next_item().await?
         {
-            out.print(&(), || view::story::passage(nested.depth, &nested.item))?;
+            out.print(&(), || view::transcript::item(nested.depth, &nested.item))?;
         }
     }
     let (relane, lane) = (&out.relane, view::shell_word(&lane));

@@ -5,10 +5,10 @@ pub(crate) mod narration;
 pub(crate) mod progress;
 pub(crate) mod prompt;
 pub(crate) mod runs;
-pub(crate) mod story;
 pub(crate) mod tables;
 mod text;
 pub(crate) mod timeline;
+pub(crate) mod transcript;
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};

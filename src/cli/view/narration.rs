@@ -73,7 +73,7 @@ impl<'a> Narrator<'a> {
                 if let EventKind::CallFinished { call, .. } = kind
                     && let Some(call) = self.calls.get(*call)
                 {
-                    note(format_args!("· {} → {}", runs::use_of_tool(call), runs::standing(call)));
+                    note(format_args!("· {} → {}", runs::use_of_tool(call), runs::status_text(call)));
                 }
             }
         }

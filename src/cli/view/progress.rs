@@ -81,7 +81,7 @@ impl<'a> Progress<'a> {
         if finished {
             self.total.inc(1);
             self.total.set_message(text::one_line(
-                &format!("{}: {}", call.tool, runs::standing(call)),
+                &format!("{}: {}", call.tool, runs::status_text(call)),
                 OUTPUT_WIDTH,
             ));
         }

@@ -21,23 +21,23 @@ pub(in crate::cli) enum Choice {
     Later,
 }
 
-pub(in crate::cli) struct Keyboard {
+pub(in crate::cli) struct Prompter {
     terminal: Arc<File>,
     /// A read cannot be called off, so the next question takes over that of one which was dropped.
     reading: Mutex<Option<JoinHandle<Option<String>>>>,
 }
 
-impl Keyboard {
+impl Prompter {
     /// The person's keyboard, if there is a person. If standard input `was_used_up` for the command's input,
     /// it says nothing about that.
     pub(in crate::cli) fn find(was_used_up: bool) -> Option<Self> {
-        let keyboard = match io::stdin() {
+        let prompter = match io::stdin() {
             _ if !io::stderr().is_terminal() => return None,
             stdin if stdin.is_terminal() => stdin.as_fd().try_clone_to_owned().map(File::from),
             _ if was_used_up => File::open("/dev/tty"),
             _ => return None,
         };
-        keyboard.ok().map(|keyboard| Self { terminal: Arc::new(keyboard), reading: Mutex::default() })
+        prompter.ok().map(|prompter| Self { terminal: Arc::new(prompter), reading: Mutex::default() })
     }
 
     pub(in crate::cli) async fn ask(&self, call: &Pending) -> Choice {

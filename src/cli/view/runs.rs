@@ -23,7 +23,7 @@ pub(in crate::cli) fn run(run: &RunReport) -> String {
             call.call.to_string(),
             id,
             format!("{}{}", "└ ".repeat(depth), call.tool),
-            standing(call),
+            status_text(call),
             call.attempts.to_string(),
             took.unwrap_or_else(|| "-".into()),
         ]
@@ -68,20 +68,20 @@ pub(super) fn use_of_tool(call: &CallReport) -> String {
 }
 
 /// A call's outcome and its reason, or else where it stands.
-pub(in crate::cli) fn standing(call: &CallReport) -> String {
-    let standing = match (call.outcome, call.needs) {
+pub(in crate::cli) fn status_text(call: &CallReport) -> String {
+    let status_text = match (call.outcome, call.needs) {
         (Some(outcome), _) => outcome.to_string(),
         (None, Some(Need::Resolution)) => "held".into(),
         (None, _) if call.subagent_waits => "its subagent waits".into(),
         (None, _) => call.state.to_string(),
     };
     match (call.settled_by, call.reason) {
-        (Some(by), _) => format!("{standing} (by {by})"),
+        (Some(by), _) => format!("{status_text} (by {by})"),
         (None, _) if call.outcome == Some(Outcome::Unknown) && !call.is_unresolved() => {
-            format!("{standing} (resolved)")
+            format!("{status_text} (resolved)")
         }
-        (None, Some(reason)) => format!("{standing} ({reason})"),
-        (None, None) => standing,
+        (None, Some(reason)) => format!("{status_text} ({reason})"),
+        (None, None) => status_text,
     }
 }
 
@@ -118,7 +118,7 @@ pub(super) fn memos(memos: &BTreeMap<String, Value>) -> String {
 
 /// The commands that would settle what the run has left open.
 pub(in crate::cli) fn next_steps(run: &RunReport, relane: &str) -> Vec<String> {
-    const MOST: usize = 10;
+    const MAX_CALLS: usize = 10;
     let step = |call: &CallReport| {
         let (id, tool, attempt) = (call.call, &call.tool, call.attempts);
         Some(match (call.needs, call.repeats) {
@@ -147,8 +147,8 @@ pub(in crate::cli) fn next_steps(run: &RunReport, relane: &str) -> Vec<String> {
     };
     let mut steps: Vec<String> =
         run.results.iter().flat_map(CallReport::with_nested).filter_map(step).collect();
-    if steps.len() > MOST {
-        let more = steps.drain(MOST..).len();
+    if steps.len() > MAX_CALLS {
+        let more = steps.drain(MAX_CALLS..).len();
         steps.push(format!("There are {more} more like these."));
     }
     if run.held {

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{events, runs, text};
-use crate::inspect::Moment;
+use crate::inspect::LaneAt;
 use crate::{CallId, Discard, Event, EventKind, Ground, Timestamp};
 
 #[derive(Default)]
@@ -89,7 +89,7 @@ impl fmt::Display for Commit {
     }
 }
 
-pub(in crate::cli) fn moment(Moment { summary, unfinished }: &Moment) -> String {
+pub(in crate::cli) fn lane_at(LaneAt { summary, unfinished }: &LaneAt) -> String {
     let runs: String = unfinished.iter().map(|run| format!("\n\n{}", runs::run(run))).collect();
     format!(
         "After event {}, at {}, lane {} was {}, with {} waiting for a person and {} unknown.{runs}",

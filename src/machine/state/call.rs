@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Misfit;
+use super::InvalidTransition;
 use crate::record::json::Fingerprint;
 use crate::record::{
     CallId, Decision, Event, EventKind, Outcome, Output, PlannedCall, Reason, Replay, Timestamp, Verdict,
@@ -146,7 +146,7 @@ impl Call {
     }
 
     /// Whether it only waits for other calls, which say for themselves where they stand.
-    pub(crate) fn leans_on_others(&self) -> bool {
+    pub(crate) fn waits_for_others(&self) -> bool {
         self.nested.unfinished > 0 || self.subagent_waits
     }
 
@@ -195,7 +195,7 @@ impl Call {
         self.recovered |= self.attempts > 0 || self.is_finished();
     }
 
-    pub(crate) fn apply(&mut self, event: &Event) -> Result<(), Misfit> {
+    pub(crate) fn apply(&mut self, event: &Event) -> Result<(), InvalidTransition> {
         match (&mut self.stage, &event.kind) {
             (Stage::Planned, EventKind::CallPrepared { args, .. }) if !self.prepared => {
                 self.prepared = true;
@@ -261,7 +261,7 @@ impl Call {
             {
                 interruption.resolution = Some(decision.clone());
             }
-            (Stage::Finished { .. }, _) => return Err(Misfit("its call already has an outcome")),
+            (Stage::Finished { .. }, _) => return Err(InvalidTransition("its call already has an outcome")),
             (Stage::Running { .. }, EventKind::NestedPlanned { position, calls, .. })
                 if !self.nested.requests.contains_key(position) =>
             {
@@ -275,7 +275,7 @@ impl Call {
                 self.stage =
                     Stage::Finished { added_tools: output.added_tools.clone(), terminate: output.terminate };
             }
-            _ => return Err(Misfit("its call is not in a state where that can happen")),
+            _ => return Err(InvalidTransition("its call is not in a state where that can happen")),
         }
         Ok(())
     }

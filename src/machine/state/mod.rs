@@ -1,7 +1,7 @@
 //! A lane's state, which changes only by applying events. It is stored, so the names here are format.
 
 mod call;
-mod doubts;
+mod in_doubt;
 mod run;
 mod turns;
 
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::call::{Call, Interruption, Stage};
-pub(crate) use self::doubts::{Doubts, Twin};
+pub(crate) use self::in_doubt::{DuplicateOf, InDoubtCalls};
 pub(crate) use self::run::{Batch, Run};
 pub(crate) use self::turns::{Phase, Turns};
 use crate::limits;
@@ -23,7 +23,7 @@ use crate::record::{
 /// An event that cannot follow the ones before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct Misfit(&'static str);
+pub(crate) struct InvalidTransition(&'static str);
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -35,7 +35,7 @@ pub(crate) struct LaneState {
     pub(crate) runs: VecDeque<Run>,
     pub(crate) ended_runs: u64,
     pub(crate) last_ending: Option<Ending>,
-    pub(crate) doubts: Doubts,
+    pub(crate) doubts: InDoubtCalls,
     pub(crate) added_tools: BTreeSet<String>,
     pub(crate) usage: Usage,
     /// What enters the transcript before the next request.
@@ -115,9 +115,9 @@ impl LaneState {
             .min()
     }
 
-    pub(crate) fn apply(&mut self, event: &Event) -> Result<(), Misfit> {
+    pub(crate) fn apply(&mut self, event: &Event) -> Result<(), InvalidTransition> {
         if event.seq != self.seq + 1 {
-            return Err(Misfit("it does not follow the event before it"));
+            return Err(InvalidTransition("it does not follow the event before it"));
         }
         match event.kind.subject() {
             Subject::Run(run) => self.apply_to_run(run, event)?,
@@ -132,12 +132,13 @@ impl LaneState {
         Ok(())
     }
 
-    fn apply_to_run(&mut self, id: RunId, event: &Event) -> Result<(), Misfit> {
+    fn apply_to_run(&mut self, id: RunId, event: &Event) -> Result<(), InvalidTransition> {
         if let Some(run) = Run::submitted_by(event) {
             self.runs.push_back(run);
             return Ok(());
         }
-        let position = self.runs.iter().position(|run| run.id == id).ok_or(Misfit("its run is not open"))?;
+        let position =
+            self.runs.iter().position(|run| run.id == id).ok_or(InvalidTransition("its run is not open"))?;
         self.runs[position].apply(event, position == 0)?;
         match &event.kind {
             EventKind::SteerReceived { text, .. } => {
@@ -146,7 +147,7 @@ impl LaneState {
             EventKind::MessageAdded { source, .. } => {
                 self.context_from.get_or_insert(event.seq);
                 if matches!(source, Source::Steer | Source::Note) {
-                    self.inbox.pop_front().ok_or(Misfit("the inbox is empty"))?;
+                    self.inbox.pop_front().ok_or(InvalidTransition("the inbox is empty"))?;
                 }
             }
             EventKind::ContextSet { digest, .. } => self.context_digest.clone_from(digest),
@@ -178,7 +179,7 @@ impl LaneState {
         self.runs[position].usage += usage.without_reasoning();
     }
 
-    fn apply_to_call(&mut self, id: CallId, event: &Event) -> Result<(), Misfit> {
+    fn apply_to_call(&mut self, id: CallId, event: &Event) -> Result<(), InvalidTransition> {
         // These may come long after the call's batch has ended.
         match &event.kind {
             EventKind::NoteAdded { text, .. } => {
@@ -190,7 +191,9 @@ impl LaneState {
             }
             EventKind::CallDecided { decision, .. } if self.doubts.is_unknown(id) => {
                 if !matches!(decision.verdict, Verdict::Succeeded | Verdict::Failed) {
-                    return Err(Misfit("an unknown outcome can only be resolved as succeeded or failed"));
+                    return Err(InvalidTransition(
+                        "an unknown outcome can only be resolved as succeeded or failed",
+                    ));
                 }
                 self.doubts.lift(id);
                 return Ok(());
@@ -204,7 +207,7 @@ impl LaneState {
             Run { batch: Some(batch), turns, cut_short, usage: spent, first_seq, subagents, .. },
         )) = found
         else {
-            return Err(Misfit("its call is not in an open batch"));
+            return Err(InvalidTransition("its call is not in an open batch"));
         };
         let call = &mut batch.calls[index];
         if let Some(turns) = turns {
@@ -212,7 +215,7 @@ impl LaneState {
         }
         match (&event.kind, &call.stage) {
             (EventKind::CallStarted { .. }, _) if cut_short.is_some() || self.held => {
-                return Err(Misfit("its run was cancelled, or its lane held"));
+                return Err(InvalidTransition("its run was cancelled, or its lane held"));
             }
             (&EventKind::UsageRecorded { usage, .. }, Stage::Finished { .. }) => {
                 self.usage += usage.without_reasoning();

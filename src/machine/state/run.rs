@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Misfit, Phase, Stage, Turns};
+use super::{Call, InvalidTransition, Phase, Stage, Turns};
 use crate::policy::{LUA, READ_RESULT, is_among};
 use crate::record::{
     CallId, Capability, Ending, Event, EventKind, FailureCause, Mode, Optional, Outcome, Reason, Replay,
@@ -150,8 +150,8 @@ impl Run {
         self.turns.as_ref().map(|turns| turns.task.agent.as_str())
     }
 
-    pub(super) fn apply(&mut self, event: &Event, is_first: bool) -> Result<(), Misfit> {
-        let misfit = Misfit("its run is not in a state where that can happen");
+    pub(super) fn apply(&mut self, event: &Event, is_first: bool) -> Result<(), InvalidTransition> {
+        let invalid = InvalidTransition("its run is not in a state where that can happen");
         match (&event.kind, &mut self.batch, &mut self.turns) {
             (EventKind::RunStarted { .. }, _, turns) if is_first && !self.started => {
                 self.started = true;
@@ -194,9 +194,9 @@ impl Run {
                 self.batch = None;
                 turns.iter_mut().filter(|_| terminate).for_each(|turns| turns.phase = Phase::Terminated);
             }
-            (EventKind::SampleStarted { .. }, ..) if self.cut_short.is_some() => return Err(misfit),
+            (EventKind::SampleStarted { .. }, ..) if self.cut_short.is_some() => return Err(invalid),
             (_, None, Some(turns)) if self.started => turns.apply(event)?,
-            _ => return Err(misfit),
+            _ => return Err(invalid),
         }
         Ok(())
     }

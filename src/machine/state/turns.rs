@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Misfit;
+use super::InvalidTransition;
 use crate::record::json::Fingerprint;
 use crate::record::{
     Discard, Event, EventKind, Finish, Optional, Outcome, PlannedCall, Reason, Source, Task, Timestamp,
@@ -25,7 +25,7 @@ pub(crate) struct Turns {
     /// Which of the agent's models is asked.
     pub(crate) model: usize,
     /// Since the last response.
-    pub(crate) setbacks: Setbacks,
+    pub(crate) setbacks: RetryState,
     pub(crate) withheld: BTreeSet<String>,
     pub(crate) succeeded_tools: BTreeSet<String>,
     pub(crate) output_reminders: u32,
@@ -53,7 +53,7 @@ pub(crate) enum Phase {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Setbacks {
+pub(crate) struct RetryState {
     pub(crate) errors: u32,
     pub(crate) crashes: u32,
     pub(crate) retry_at: Option<Timestamp>,
@@ -104,7 +104,7 @@ impl Turns {
             tool_calls: 0,
 
             model: 0,
-            setbacks: Setbacks::default(),
+            setbacks: RetryState::default(),
             withheld: BTreeSet::new(),
             succeeded_tools: BTreeSet::new(),
             output_reminders: 0,
@@ -116,7 +116,7 @@ impl Turns {
     }
 
     /// For the events that come only between batches.
-    pub(super) fn apply(&mut self, event: &Event) -> Result<(), Misfit> {
+    pub(super) fn apply(&mut self, event: &Event) -> Result<(), InvalidTransition> {
         match (self.phase, &event.kind) {
             (Phase::Opening, EventKind::MessageAdded { source: Source::Prompt, instructions, .. }) => {
                 (self.phase, self.instructions) = (Phase::Ready, Optional(instructions.clone()))
@@ -150,7 +150,7 @@ impl Turns {
             (Phase::Sampling, &EventKind::SampleDiscarded { why, retry_at, fallback, .. }) => {
                 (self.phase, self.setbacks.retry_at) = (Phase::Ready, retry_at);
                 match why {
-                    _ if fallback => (self.model, self.setbacks) = (self.model + 1, Setbacks::default()),
+                    _ if fallback => (self.model, self.setbacks) = (self.model + 1, RetryState::default()),
                     Discard::Error => self.setbacks.errors += 1,
                     Discard::Overflow => (self.setbacks.overflowed, self.setbacks.compacted) = (true, false),
                     Discard::Crash => self.setbacks.crashes += 1,
@@ -158,7 +158,7 @@ impl Turns {
                 }
             }
             (Phase::Sampling, &EventKind::ResponseStored { finish, .. }) => {
-                (self.phase, self.setbacks) = (Phase::Answered(finish), Setbacks::default());
+                (self.phase, self.setbacks) = (Phase::Answered(finish), RetryState::default());
                 self.steps += 1;
             }
             (Phase::Answered(_), EventKind::BatchPlanned { calls, .. }) => {
@@ -166,7 +166,7 @@ impl Turns {
                 self.tool_calls += calls.len() as u64;
                 self.repetition.observe(calls);
             }
-            _ => return Err(Misfit("its run is not at a point where that can happen")),
+            _ => return Err(InvalidTransition("its run is not at a point where that can happen")),
         }
         Ok(())
     }

@@ -57,7 +57,7 @@ fn a_fork_runs_none_of_its_originals_calls_and_a_salvage_doubts_even_the_planned
         lane.ask(Prompt::new("later")).unwrap();
         lane.reopen();
         lane.decide("deploy2", Verdict::Deny).unwrap();
-        lane.act(|machine| machine.disown_open_work(reason));
+        lane.act(|machine| machine.end_open_work_for_copy(reason));
 
         assert!(lane.machine.state.runs.is_empty());
         assert_eq!(lane.ending("pay"), Some((Outcome::Unknown, Some(ground))));
@@ -75,11 +75,11 @@ fn a_forked_agent_goes_on_at_its_new_accounts_cost_but_a_forked_subagent_ends() 
         lane.delegate(depth, crate::Bounds::default(), Funds::Unlimited).unwrap();
         lane.model_calls(&["pay"]);
         lane.reopen();
-        let adopted = lane.machine.adopt_runs(&Funds::Exhausted("acme".into()));
+        let adopted = lane.machine.charge_runs_to_copy(&Funds::Exhausted("acme".into()));
         assert_eq!(adopted.is_err(), depth == 0);
 
-        lane.act(|machine| machine.disown_open_work(Reason::Forked));
+        lane.act(|machine| machine.end_open_work_for_copy(Reason::Forked));
         lane.crash();
-        assert_eq!((lane.starts("pay"), lane.thought.is_some()), (1, depth == 0));
+        assert_eq!((lane.starts("pay"), lane.job.is_some()), (1, depth == 0));
     }
 }

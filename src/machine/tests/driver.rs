@@ -13,7 +13,7 @@ pub(super) struct Driver {
     pub(super) events: Vec<Event>,
     pub(super) notices: Vec<Notice>,
     pub(super) answers: Vec<NestedResults>,
-    pub(super) thought: Option<(u64, Thought)>,
+    pub(super) job: Option<(u64, ModelJob)>,
     jobs: BTreeMap<CallId, (Job, Ticket)>,
     aborted: BTreeSet<CallId>,
 }
@@ -49,9 +49,9 @@ fn rules(change: impl FnOnce(&mut Rules)) -> Arc<Rules> {
 
 impl Driver {
     pub(super) fn new(change: impl FnOnce(&mut Rules)) -> Self {
-        let (events, notices, answers, thought, jobs, aborted) = Default::default();
+        let (events, notices, answers, job, jobs, aborted) = Default::default();
         let machine = Machine::restore(rules(change), LaneState::default(), BTreeMap::new());
-        Self { machine, events, notices, answers, thought, jobs, aborted }
+        Self { machine, events, notices, answers, job, jobs, aborted }
     }
 
     pub(super) fn running(labels: &[&str], change: impl FnOnce(&mut Rules)) -> Self {
@@ -82,7 +82,7 @@ impl Driver {
         funds: Funds,
     ) -> Result<RunId, Rejection> {
         let mut submission = Prompt::new("go").with_bounds(bounds).into_submission(self.machine.now)?;
-        if let Work::Prompt { task, .. } = &mut submission.work {
+        if let SubmissionKind::Prompt { task, .. } = &mut submission.work {
             task.depth = depth;
         }
         self.act(|machine| machine.submit(submission, None, funds))
@@ -100,7 +100,7 @@ impl Driver {
         if self.machine.wants_transcript() {
             let mut transcript = Transcript::default();
             self.events.iter().for_each(|event| transcript.apply(event));
-            self.machine.adopt(transcript);
+            self.machine.set_transcript(transcript);
         }
         let changes = self.machine.advance();
         assert!(!self.machine.has_steps_left());
@@ -112,15 +112,15 @@ impl Driver {
                     self.machine.report(target.ticket, Report::Admitted(Ok(())));
                     self.advance();
                 }
-                Effect::Start(Job::AskKin, target) => {
-                    self.machine.report(target.ticket, Report::Kin(None));
+                Effect::Start(Job::CheckFamilyForRepeat, target) => {
+                    self.machine.report(target.ticket, Report::FamilyChecked(None));
                     self.advance();
                 }
                 Effect::Start(job, Target { ticket, .. }) => _ = self.jobs.insert(ticket.call, (job, ticket)),
                 Effect::Abort(call) => _ = self.aborted.insert(call),
-                Effect::Answer { results, .. } => self.answers.push(results),
-                Effect::Think { number, thought, .. } => self.thought = Some((number, thought)),
-                Effect::StopThinking => self.thought = None,
+                Effect::AnswerNested { results, .. } => self.answers.push(results),
+                Effect::StartModelJob { number, job, .. } => self.job = Some((number, job)),
+                Effect::AbortModelJob => self.job = None,
                 Effect::Release(_) | Effect::ForgetContext => {}
             }
         }
@@ -128,7 +128,7 @@ impl Driver {
 
     fn restore(&mut self, rules: Arc<Rules>) {
         self.machine = Machine::restore(rules, self.machine.state.clone(), self.machine.scratch.clone());
-        (self.jobs, self.aborted, self.thought) = Default::default();
+        (self.jobs, self.aborted, self.job) = Default::default();
     }
 
     /// A new process has the lane, and has not resumed it.
@@ -203,16 +203,16 @@ impl Driver {
     }
 
     #[track_caller]
-    pub(super) fn conclude(&mut self, conclusion: Conclusion) {
-        let (number, _) = self.thought.take().unwrap();
-        self.act(|machine| machine.conclude(number, conclusion));
+    pub(super) fn model_report(&mut self, report: ModelReport) {
+        let (number, _) = self.job.take().unwrap();
+        self.act(|machine| machine.model_report(number, report));
     }
 
     #[track_caller]
     pub(super) fn respond(&mut self, response: Response) {
         let ids =
             response.parts.iter().filter_map(Part::as_call).map(|_| CallId::mint(self.machine.now)).collect();
-        self.conclude(Conclusion::Responded(response, ids));
+        self.model_report(ModelReport::Responded(response, ids));
     }
 
     #[track_caller]
@@ -224,7 +224,7 @@ impl Driver {
 
     #[track_caller]
     pub(super) fn request(&self) -> &Request {
-        let Some((_, Thought::Sample(request))) = &self.thought else { panic!("{:?}", self.thought) };
+        let Some((_, ModelJob::Sample(request))) = &self.job else { panic!("{:?}", self.job) };
         request
     }
 

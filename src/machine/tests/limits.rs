@@ -64,9 +64,9 @@ fn nested_calls_are_limited_in_number_depth_and_size() {
 fn a_response_is_limited_in_size_and_in_calls() {
     let is_stored = |parts: Vec<Part>| {
         let mut lane = Driver::asked(unchanged);
-        let (number, _) = lane.thought.take().unwrap();
+        let (number, _) = lane.job.take().unwrap();
         let ids = parts.iter().map(|_| CallId::mint(lane.machine.now)).collect();
-        lane.machine.conclude(number, Conclusion::Responded(Response::new(parts), ids));
+        lane.machine.model_report(number, ModelReport::Responded(Response::new(parts), ids));
         lane.machine.changes.events.iter().any(|event| matches!(event.kind, EventKind::ResponseStored { .. }))
     };
     let call = Part::Call(ToolCall::new("fetch", json!({})));

@@ -2,8 +2,8 @@
 
 mod copies;
 mod driver;
+mod invalid_transitions;
 mod limits;
-mod misfits;
 mod nesting;
 mod recovery;
 mod runs;

@@ -30,7 +30,7 @@ fn compacting_past(messages: usize) -> impl FnOnce(&mut Rules) {
 }
 
 fn cut(lane: &mut Driver, cut: Cut) {
-    lane.conclude(Conclusion::Compacted { cut: Ok(cut), forced: false });
+    lane.model_report(ModelReport::Compacted { cut: Ok(cut), forced: false });
 }
 
 #[test]
@@ -55,10 +55,12 @@ fn a_lanes_first_prompt_is_sent_as_soon_as_the_run_ahead_of_it_ends() {
 #[test]
 fn the_answer_to_a_cancelled_request_is_not_taken_for_the_next_ones() {
     let mut lane = Driver::asked(unchanged);
-    let (cancelled, _) = lane.thought.take().unwrap();
+    let (cancelled, _) = lane.job.take().unwrap();
     lane.act(|machine| machine.cancel(None));
     lane.ask(Prompt::new("again")).unwrap();
-    lane.act(|machine| machine.conclude(cancelled, Conclusion::Responded(Response::default(), Vec::new())));
+    lane.act(|machine| {
+        machine.model_report(cancelled, ModelReport::Responded(Response::default(), Vec::new()))
+    });
     assert_eq!(lane.machine.state.runs.len(), 1);
 }
 
@@ -144,7 +146,7 @@ fn an_error_stays_one_when_it_is_cut_to_fit_or_loses_its_pictures() {
     assert_eq!(fitted.content.len(), 2, "text, and the one picture that half of the room holds");
     assert!((17_900..18_300).contains(&fitted.to_text().len()));
 
-    lane.conclude(Conclusion::Failed(ModelError::image_refused("no")));
+    lane.model_report(ModelReport::Failed(ModelError::image_refused("no")));
     let [bare, untouched] = &results(&lane)[..] else { panic!() };
     assert!(bare.is_error && bare.content.len() == 1);
     assert_eq!(untouched.to_text(), "fetch2");
@@ -158,7 +160,7 @@ fn a_refusal_that_nothing_can_cure_ends_the_run() {
         ModelError::context_overflow("there is only the prompt"),
     ] {
         let mut lane = Driver::asked(unchanged);
-        lane.conclude(Conclusion::Failed(error));
+        lane.model_report(ModelReport::Failed(error));
         assert!(matches!(lane.machine.state.last_ending, Some(Ending::Failed(_))));
     }
 }
@@ -170,8 +172,8 @@ fn only_a_long_pause_is_left_for_a_fallback() {
             let models = &mut rules.agents.get_mut("default").unwrap().models;
             models.push(models[0].clone());
         });
-        lane.conclude(Conclusion::Failed(ModelError::retry_after("busy", Duration::from_secs(seconds))));
-        assert_eq!(lane.thought.is_some(), falls_back);
+        lane.model_report(ModelReport::Failed(ModelError::retry_after("busy", Duration::from_secs(seconds))));
+        assert_eq!(lane.job.is_some(), falls_back);
     }
 }
 
@@ -180,10 +182,10 @@ fn a_forced_compaction_that_fails_ends_the_run_with_its_cause() {
     let mut lane = Driver::asked(unchanged);
     lane.model_calls(&["fetch"]);
     lane.succeeds("fetch");
-    lane.conclude(Conclusion::Failed(ModelError::context_overflow("too long")));
-    assert!(matches!(lane.thought, Some((_, Thought::Compact { target_tokens: Some(2..), .. }))));
+    lane.model_report(ModelReport::Failed(ModelError::context_overflow("too long")));
+    assert!(matches!(lane.job, Some((_, ModelJob::Compact { target_tokens: Some(2..), .. }))));
 
-    lane.conclude(Conclusion::Compacted { cut: Err(ModelError::terminal("no summary")), forced: true });
+    lane.model_report(ModelReport::Compacted { cut: Err(ModelError::terminal("no summary")), forced: true });
     assert!(
         matches!(&lane.machine.state.last_ending, Some(Ending::Failed(failure)) if failure.message.contains("no summary"))
     );

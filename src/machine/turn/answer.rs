@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Scene, Step};
+use super::{TurnContext, TurnStep};
 use crate::limits;
 use crate::machine::results::brief;
 use crate::policy::complaint;
@@ -10,34 +10,37 @@ use crate::record::FailureKind::{Degraded, Terminal};
 use crate::record::weight;
 use crate::record::{Ending, FailureCause, Finish, Source, json};
 
-pub(super) fn judge(scene: &Scene, finish: Finish) -> Step {
-    let Scene { agent, turns, mind, .. } = *scene;
+pub(super) fn judge(context: &TurnContext, finish: Finish) -> TurnStep {
+    let TurnContext { agent, turns, model_state, .. } = *context;
     match finish {
         Finish::Complete => {}
         Finish::Truncated => {
-            return Step::fail(
+            return TurnStep::fail(
                 Degraded,
                 FailureCause::Truncated,
                 "the answer reached a token limit, and is incomplete",
             );
         }
         Finish::Refused => {
-            return Step::fail(Terminal, FailureCause::Refusal, "the model declined to answer");
+            return TurnStep::fail(Terminal, FailureCause::Refusal, "the model declined to answer");
         }
     }
-    if scene.transcript.newest_text().trim().is_empty() {
+    if context.transcript.newest_text().trim().is_empty() {
         return if turns.output_reminders < limits::OUTPUT_RETRIES {
-            Step::Add(Source::OutputReminder, "[Your reply was empty. Go on, or give your answer.]".into())
+            TurnStep::Add(
+                Source::OutputReminder,
+                "[Your reply was empty. Go on, or give your answer.]".into(),
+            )
         } else {
             let message =
                 format!("after {} reminders, the model's reply is still empty", limits::OUTPUT_RETRIES);
-            Step::fail(Degraded, FailureCause::Output, message)
+            TurnStep::fail(Degraded, FailureCause::Output, message)
         };
     }
     let output = match agent
         .output
         .as_ref()
-        .map(|schema| structured(schema, scene.transcript.newest_text()))
+        .map(|schema| structured(schema, context.transcript.newest_text()))
         .transpose()
     {
         Ok(output) => output,
@@ -45,27 +48,31 @@ pub(super) fn judge(scene: &Scene, finish: Finish) -> Step {
             let reminder = format!(
                 "[That answer cannot be used: {why}. Answer again, with only JSON that fits the schema.]"
             );
-            return Step::Add(Source::OutputReminder, reminder.into());
+            return TurnStep::Add(Source::OutputReminder, reminder.into());
         }
         Err(why) => {
             let message =
                 format!("after {} reminders, the answer still cannot be used: {why}", limits::OUTPUT_RETRIES);
-            return Step::fail(Degraded, FailureCause::Output, message);
+            return TurnStep::fail(Degraded, FailureCause::Output, message);
         }
     };
     let uncalled = agent.must_call.iter().find(|(tool, _)| !turns.succeeded_tools.contains(tool));
-    let reminder = match (uncalled, &mind.review) {
+    let reminder = match (uncalled, &model_state.review) {
         (Some((_, reminder)), _) | (None, Some(Err(reminder))) => reminder,
-        (None, None) if agent.has_gates => return Step::Review,
-        (None, _) => return Step::End(Ending::Completed, output),
+        (None, None) if agent.has_gates => return TurnStep::Review,
+        (None, _) => return TurnStep::End(Ending::Completed, output),
     };
     let reminder = Some(brief(reminder))
         .filter(|text| !text.is_empty())
         .unwrap_or_else(|| "The task is not finished.".into());
     if turns.gate_reminders < agent.gate_retries {
-        Step::Add(Source::GateReminder, reminder.into())
+        TurnStep::Add(Source::GateReminder, reminder.into())
     } else {
-        Step::fail(Degraded, FailureCause::Gate, format!("a stop gate still refuses the answer: {reminder}"))
+        TurnStep::fail(
+            Degraded,
+            FailureCause::Gate,
+            format!("a stop gate still refuses the answer: {reminder}"),
+        )
     }
 }
 

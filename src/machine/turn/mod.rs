@@ -1,27 +1,27 @@
 //! An agent's run between its batches: what happens next, and what a model's response leads to.
 
 mod answer;
+mod failure;
 mod next;
 mod preamble;
 mod response;
-mod setback;
 mod signature;
 mod trial;
 
-use self::next::{Scene, Step};
+use self::next::{TurnContext, TurnStep};
 pub(super) use self::preamble::Preamble;
 use self::trial::Trial;
 use super::state::{Phase, Run};
-use super::{Conclusion, Drive, Effect, Machine, Thought};
+use super::{Drive, Effect, Machine, ModelJob, ModelReport};
 use crate::model::{ModelError, Request};
 use crate::policy::Cut;
 use crate::record::{Bound, Discard, Ending, EventKind, RunId, Source, Timestamp};
 
 /// What this process knows of the current run beyond its stored state.
 #[derive(Debug, Default)]
-pub(super) struct Mind {
+pub(super) struct ModelState {
     /// The number of the thought under way.
-    thought: Option<u64>,
+    job: Option<u64>,
     /// What the stop gates made of the answer: the reminder, if one refused it.
     review: Option<Result<(), String>>,
     /// A forced compaction since the last request changed nothing, and why.
@@ -34,9 +34,9 @@ pub(super) struct Mind {
     has_warned: bool,
 }
 
-impl Mind {
-    pub(super) fn is_thinking(&self) -> bool {
-        self.thought.is_some()
+impl ModelState {
+    pub(super) fn has_job(&self) -> bool {
+        self.job.is_some()
     }
 }
 
@@ -45,15 +45,15 @@ fn withdraws_prompt(ending: &Ending) -> bool {
 }
 
 impl Machine {
-    fn scene(&self) -> Option<Scene<'_>> {
+    fn context(&self) -> Option<TurnContext<'_>> {
         let run = self.state.current()?;
         let (turns, transcript) = (run.turns.as_deref()?, self.transcript.as_ref()?);
-        Some(Scene {
+        Some(TurnContext {
             agent: self.rules.usable_agent(&turns.task.agent).ok()?,
             run,
             turns,
             transcript,
-            mind: &self.mind,
+            model_state: &self.model_state,
             unread: self.state.inbox.front().map(|unread| (unread.run, &unread.text)),
             is_steered: self.state.inbox.iter().any(|unread| unread.run == Some(run.id)),
             preamble_tokens: self.preamble.tokens,
@@ -63,14 +63,14 @@ impl Machine {
     }
 
     /// Takes the next step of a current run that has no open batch. Gives whether there was one.
-    pub(super) fn converse(&mut self) -> bool {
+    pub(super) fn advance_turn(&mut self) -> bool {
         let Some(run) = self.state.current() else { return false };
         let (id, cut_short, stopping) = (run.id, run.cut_short.clone(), run.stopping);
-        if self.mind.is_thinking() {
+        if self.model_state.has_job() {
             return false;
         }
         // No request of this process is under way, so this one was another's.
-        self.abandon_thought(Discard::Crash);
+        self.abandon_model_job(Discard::Crash);
         if let Some(ending) = cut_short {
             if self
                 .state
@@ -93,51 +93,55 @@ impl Machine {
             return true;
         }
         self.refresh_preamble();
-        let step = match (self.drive, self.scene().map(|scene| scene.next_step())) {
-            (Drive::Active, Some(step)) | (_, Some(step @ Step::End(..))) => step,
-            _ if stopping => Step::End(Ending::Stopped, None),
-            _ => Step::Wait,
+        let step = match (self.drive, self.context().map(|context| context.next_step())) {
+            (Drive::Active, Some(step)) | (_, Some(step @ TurnStep::End(..))) => step,
+            _ if stopping => TurnStep::End(Ending::Stopped, None),
+            _ => TurnStep::Wait,
         };
         match step {
-            Step::Wait => return false,
-            Step::Add(source, text) => {
-                self.mind.review = None;
-                let read = self.mind.instructions.take_if(|_| source == Source::Prompt).and_then(Result::ok);
+            TurnStep::Wait => return false,
+            TurnStep::Add(source, text) => {
+                self.model_state.review = None;
+                let read =
+                    self.model_state.instructions.take_if(|_| source == Source::Prompt).and_then(Result::ok);
                 let instructions = read.filter(|text| !text.is_empty()).map(Into::into);
                 self.emit(EventKind::MessageAdded { run: id, source, text, instructions });
             }
-            Step::ReadInstructions => self.think(|_, _| Thought::ReadInstructions),
-            Step::End(ending, output) => self.end_run(id, ending, output),
-            Step::Compact { forced } => self.think(|scene, request| Thought::Compact {
+            TurnStep::ReadInstructions => self.start_model_job(|_, _| ModelJob::ReadInstructions),
+            TurnStep::End(ending, output) => self.end_run(id, ending, output),
+            TurnStep::Compact { forced } => self.start_model_job(|context, request| ModelJob::Compact {
                 request,
-                target_tokens: forced.then(|| scene.forced_target()),
+                target_tokens: forced.then(|| context.forced_target()),
             }),
-            Step::Review => self.think(|scene, request| Thought::Review {
+            TurnStep::Review => self.start_model_job(|context, request| ModelJob::Review {
                 request,
-                answer: scene.transcript.newest_text().into(),
+                answer: context.transcript.newest_text().into(),
             }),
-            Step::Sample => {
+            TurnStep::Sample => {
                 if self.preamble.digest != self.state.context_digest {
                     self.emit(self.preamble.event(id));
                 }
                 self.start_sample(id);
-                self.think(|_, request| Thought::Sample(request));
+                self.start_model_job(|_, request| ModelJob::Sample(request));
             }
         }
         true
     }
 
     fn start_sample(&mut self, run: RunId) {
-        let Some(model) = self.scene().map(|scene| scene.agent.model(scene.turns.model).name.clone()) else {
+        let Some(model) = self.context().map(|context| context.agent.model(context.turns.model).name.clone())
+        else {
             return;
         };
-        self.mind.stuck = None;
+        self.model_state.stuck = None;
         self.emit(EventKind::SampleStarted { run, model });
     }
 
-    fn think(&mut self, thought: impl FnOnce(&Scene, Request) -> Thought) {
+    fn start_model_job(&mut self, job: impl FnOnce(&TurnContext, Request) -> ModelJob) {
         self.tickets += 1;
-        let Some(scene @ Scene { agent, run, turns, transcript, .. }) = self.scene() else { return };
+        let Some(context @ TurnContext { agent, run, turns, transcript, .. }) = self.context() else {
+            return;
+        };
         let request = Request {
             system: self.preamble.system.clone(),
             tools: self.preamble.tools.clone(),
@@ -146,22 +150,22 @@ impl Machine {
             step: turns.steps,
         };
         let (agent, model) = (turns.task.agent.clone(), agent.model(turns.model).name.clone());
-        let effect = Effect::Think {
+        let effect = Effect::StartModelJob {
             number: self.tickets,
             run: run.id,
             agent,
             model,
-            thought: thought(&scene, request),
+            job: job(&context, request),
         };
         self.changes.effects.push(effect);
-        self.mind.thought = Some(self.tickets);
+        self.model_state.job = Some(self.tickets);
     }
 
     /// Drops the request, compaction or review under way. None of them has an effect to wait for.
-    pub(super) fn abandon_thought(&mut self, why: Discard) {
-        let spent = self.mind.trial.take().map(|trial| trial.spent).unwrap_or_default();
-        if self.mind.thought.take().is_some() {
-            self.changes.effects.push(Effect::StopThinking);
+    pub(super) fn abandon_model_job(&mut self, why: Discard) {
+        let spent = self.model_state.trial.take().map(|trial| trial.spent).unwrap_or_default();
+        if self.model_state.job.take().is_some() {
+            self.changes.effects.push(Effect::AbortModelJob);
         }
         let sampling = |run: &&Run| run.turns.as_ref().is_some_and(|turns| turns.phase == Phase::Sampling);
         if let Some(run) = self.state.current().filter(sampling).map(|run| run.id) {
@@ -171,49 +175,52 @@ impl Machine {
     }
 
     /// Takes in what the thought with this number has come to, unless it was abandoned.
-    pub(crate) fn conclude(&mut self, number: u64, conclusion: Conclusion) {
-        let Some(run) = self.state.current().filter(|_| self.mind.thought == Some(number)).map(|run| run.id)
+    pub(crate) fn model_report(&mut self, number: u64, report: ModelReport) {
+        let Some(run) =
+            self.state.current().filter(|_| self.model_state.job == Some(number)).map(|run| run.id)
         else {
             return;
         };
-        if !matches!(conclusion, Conclusion::Text(_)) {
-            self.mind.thought = None;
+        if !matches!(report, ModelReport::Text(_)) {
+            self.model_state.job = None;
         }
-        match (conclusion, self.mind.trial.take()) {
-            (Conclusion::Instructions(read), _) => self.mind.instructions = Some(read),
-            (Conclusion::Text(text), None) => self.emit(EventKind::TextDelta { run, text }),
+        match (report, self.model_state.trial.take()) {
+            (ModelReport::Instructions(read), _) => self.model_state.instructions = Some(read),
+            (ModelReport::Text(text), None) => self.emit(EventKind::TextDelta { run, text }),
             // The response has it too.
-            (Conclusion::Text(_), trial) => self.mind.trial = trial,
-            (Conclusion::Responded(response, ids), trial) => {
+            (ModelReport::Text(_), trial) => self.model_state.trial = trial,
+            (ModelReport::Responded(response, ids), trial) => {
                 trial.into_iter().for_each(|trial| self.trial_succeeded(run, trial));
                 self.responded(run, response, ids)
             }
-            (Conclusion::Failed(error), None) => self.sample_failed(run, error),
-            (Conclusion::Failed(error), Some(trial)) => self.trial_failed(run, trial, error),
-            (Conclusion::Reviewed(review), _) => self.mind.review = Some(review),
-            (Conclusion::Compacted { cut, forced }, None) => self.compacted(run, cut, forced),
-            (Conclusion::Compacted { cut, .. }, Some(trial)) => self.try_cut(run, trial, cut),
+            (ModelReport::Failed(error), None) => self.sample_failed(run, error),
+            (ModelReport::Failed(error), Some(trial)) => self.trial_failed(run, trial, error),
+            (ModelReport::Reviewed(review), _) => self.model_state.review = Some(review),
+            (ModelReport::Compacted { cut, forced }, None) => self.compacted(run, cut, forced),
+            (ModelReport::Compacted { cut, .. }, Some(trial)) => self.try_cut(run, trial, cut),
         }
     }
 
     fn compacted(&mut self, run: RunId, cut: Result<Cut, ModelError>, forced: bool) {
-        let Some(scene) = self.scene() else { return };
-        match cut.map(|cut| scene.transcript.boundary(run, &scene.turns.task.prompt, cut, forced)) {
+        let Some(context) = self.context() else { return };
+        match cut.map(|cut| context.transcript.boundary(run, &context.turns.task.prompt, cut, forced)) {
             Ok(Some(boundary)) => self.emit(boundary),
-            unchanged if forced => self.mind.stuck = Some(unchanged.err()),
+            unchanged if forced => self.model_state.stuck = Some(unchanged.err()),
             _ => {}
         }
-        self.mind.incompressible = self.scene().and_then(|scene| scene.size_over_trigger()).unwrap_or(0);
+        self.model_state.incompressible =
+            self.context().and_then(|context| context.size_over_trigger()).unwrap_or(0);
     }
 
     /// When the current run next has something to do by itself.
     pub(crate) fn wake_at(&self) -> Option<Timestamp> {
-        let scene = self.scene().filter(|scene| self.drive == Drive::Active && !scene.run.is_cut_short())?;
-        scene.turns.deadline().map(|(at, _)| at).into_iter().chain(self.retry_at()).min()
+        let context =
+            self.context().filter(|context| self.drive == Drive::Active && !context.run.is_cut_short())?;
+        context.turns.deadline().map(|(at, _)| at).into_iter().chain(self.retry_at()).min()
     }
 
     pub(super) fn retry_at(&self) -> Option<Timestamp> {
-        self.scene()
+        self.context()
             .filter(|_| self.drive == Drive::Active)?
             .turns
             .setbacks
@@ -233,7 +240,7 @@ impl Machine {
                 run: run.id,
                 ending: Ending::Bounded(Bound::Deadline(after)),
             });
-            self.wind_up();
+            self.abort_current_run();
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Mind, answer, setback};
+use super::{ModelState, answer, failure};
 use crate::limits;
 use crate::machine::results::brief;
 use crate::machine::state::{Phase, Run, Turns};
@@ -15,7 +15,7 @@ use crate::record::{Bound, Ending, FailureCause, FailureKind, RunId, Source, Tim
 
 /// The run's next step.
 #[derive(Debug)]
-pub(super) enum Step {
+pub(super) enum TurnStep {
     Wait,
     ReadInstructions,
     Add(Source, Arc<str>),
@@ -25,7 +25,7 @@ pub(super) enum Step {
     End(Ending, Option<Value>),
 }
 
-impl Step {
+impl TurnStep {
     pub(super) fn fail(kind: FailureKind, cause: FailureCause, message: impl Into<String>) -> Self {
         Self::End(Ending::failed(kind, cause, message), None)
     }
@@ -33,12 +33,12 @@ impl Step {
 
 /// All that the next step depends on.
 #[derive(Clone, Copy)]
-pub(super) struct Scene<'a> {
+pub(super) struct TurnContext<'a> {
     pub(super) agent: &'a AgentRules,
     pub(super) run: &'a Run,
     pub(super) turns: &'a Turns,
     pub(super) transcript: &'a Transcript,
-    pub(super) mind: &'a Mind,
+    pub(super) model_state: &'a ModelState,
     /// The oldest message in the inbox, and the run that it is for.
     pub(super) unread: Option<(Option<RunId>, &'a Arc<str>)>,
     pub(super) is_steered: bool,
@@ -47,52 +47,52 @@ pub(super) struct Scene<'a> {
     pub(super) now: Timestamp,
 }
 
-impl Scene<'_> {
-    pub(super) fn next_step(&self) -> Step {
+impl TurnContext<'_> {
+    pub(super) fn next_step(&self) -> TurnStep {
         match (self.turns.phase, self.unread) {
             // What was left over from earlier runs came before this prompt.
             (Phase::Opening, Some((meant_for, _))) if meant_for != Some(self.run.id) => self.read_inbox(),
             (Phase::Opening, _) => self.open(),
             (Phase::Answered(_) | Phase::Terminated, _) if self.is_steered => {
-                self.ending().map_or_else(|| self.read_inbox(), |ending| Step::End(ending, None))
+                self.ending().map_or_else(|| self.read_inbox(), |ending| TurnStep::End(ending, None))
             }
             (Phase::Answered(finish), _) => answer::judge(self, finish),
-            (Phase::Terminated, _) => Step::End(Ending::Completed, None),
-            (Phase::Sampling, _) => Step::Wait,
+            (Phase::Terminated, _) => TurnStep::End(Ending::Completed, None),
+            (Phase::Sampling, _) => TurnStep::Wait,
             (Phase::Ready, _) => {
-                self.ending().map_or_else(|| self.prepare_request(), |ending| Step::End(ending, None))
+                self.ending().map_or_else(|| self.prepare_request(), |ending| TurnStep::End(ending, None))
             }
         }
     }
 
-    fn read_inbox(&self) -> Step {
-        self.unread.map_or(Step::Wait, |(run, text)| {
-            Step::Add(run.map_or(Source::Note, |_| Source::Steer), text.clone())
+    fn read_inbox(&self) -> TurnStep {
+        self.unread.map_or(TurnStep::Wait, |(run, text)| {
+            TurnStep::Add(run.map_or(Source::Note, |_| Source::Steer), text.clone())
         })
     }
 
     /// A prompt that can never fit stays out of the transcript, where it would push out all before it.
-    fn open(&self) -> Step {
+    fn open(&self) -> TurnStep {
         let (prompt, limit) = (&self.turns.task.prompt, self.agent.model(0).token_limit());
-        let instructions = match &self.mind.instructions {
-            None if self.agent.has_instructions => return Step::ReadInstructions,
+        let instructions = match &self.model_state.instructions {
+            None if self.agent.has_instructions => return TurnStep::ReadInstructions,
             None => "",
             Some(Ok(text)) => text,
             Some(Err(error)) => {
                 let is_huge = error.is_context_overflow();
                 let cause = if is_huge { FailureCause::ContextOverflow } else { FailureCause::Model };
-                return Step::fail(FailureKind::Terminal, cause, brief(&error.message));
+                return TurnStep::fail(FailureKind::Terminal, cause, brief(&error.message));
             }
         };
         let (own, preamble) = (tokens_in(prompt.len()), self.preamble_tokens + tokens_in(instructions.len()));
         if own + preamble <= limit || self.agent.continue_on_overflow {
-            return Step::Add(Source::Prompt, prompt.clone());
+            return TurnStep::Add(Source::Prompt, prompt.clone());
         }
         let named = instructions.lines().next().map(|heading| format!(" ({heading})")).unwrap_or_default();
         let message = format!(
             "the prompt has about {own} tokens, and the system prompt{named} and tools {preamble}, where {limit} fit"
         );
-        Step::fail(FailureKind::Terminal, FailureCause::ContextOverflow, message)
+        TurnStep::fail(FailureKind::Terminal, FailureCause::ContextOverflow, message)
     }
 
     /// Why no further request may be made.
@@ -116,13 +116,13 @@ impl Scene<'_> {
         }
     }
 
-    fn prepare_request(&self) -> Step {
+    fn prepare_request(&self) -> TurnStep {
         let Turns { setbacks, repetition, .. } = self.turns;
         let limit = self.agent.model(self.turns.model).token_limit();
         let too_long = self.request_tokens > limit;
         let looped = repetition.batches();
         if setbacks.retry_at.is_some_and(|retry_at| self.now < retry_at) {
-            Step::Wait
+            TurnStep::Wait
         } else if self.agent.loop_limit > 0
             && looped > 0
             && looped >= self.agent.loop_limit / 2
@@ -133,37 +133,38 @@ impl Scene<'_> {
                  you have. The run ends if that reaches {}.]",
                 self.agent.loop_limit
             );
-            Step::Add(Source::LoopReminder, reminder.into())
+            TurnStep::Add(Source::LoopReminder, reminder.into())
         } else if self.unread.is_some() {
             self.read_inbox()
         } else if (too_long || setbacks.overflowed)
             && !setbacks.compacted
-            && self.mind.stuck.is_none()
+            && self.model_state.stuck.is_none()
             && self.transcript.can_be_cut()
         {
-            Step::Compact { forced: true }
+            TurnStep::Compact { forced: true }
         } else if (too_long && !self.agent.continue_on_overflow)
             || (setbacks.overflowed && !setbacks.compacted)
         {
             self.overflow(limit)
-        } else if self.size_over_trigger().is_some_and(|size| size > self.mind.incompressible * 5 / 4) {
-            Step::Compact { forced: false }
+        } else if self.size_over_trigger().is_some_and(|size| size > self.model_state.incompressible * 5 / 4)
+        {
+            TurnStep::Compact { forced: false }
         } else {
-            Step::Sample
+            TurnStep::Sample
         }
     }
 
-    fn overflow(&self, limit: u64) -> Step {
+    fn overflow(&self, limit: u64) -> TurnStep {
         let size = match self.turns.setbacks.overflowed {
             true => "the model says that the request is too long".into(),
             false => format!("the request has about {} tokens, where {limit} fit", self.request_tokens),
         };
-        match &self.mind.stuck {
+        match &self.model_state.stuck {
             Some(Some(error)) => {
                 let message = format!("{size}, and compaction failed: {}", brief(&error.message));
-                Step::fail(setback::kind_of(error), FailureCause::ContextOverflow, message)
+                TurnStep::fail(failure::kind_of(error), FailureCause::ContextOverflow, message)
             }
-            _ => Step::fail(
+            _ => TurnStep::fail(
                 FailureKind::Terminal,
                 FailureCause::ContextOverflow,
                 format!("{size}, even after compaction"),

@@ -32,12 +32,12 @@ impl Preamble {
 
 impl Machine {
     pub(super) fn refresh_preamble(&mut self) {
-        let Some(scene) = self.scene() else { return };
+        let Some(context) = self.context() else { return };
         let (added, withheld, has_cuts) =
-            (&self.state.added_tools, &scene.turns.withheld, scene.transcript.has_cut_results());
-        let instructions = scene.turns.instructions.0.as_deref();
+            (&self.state.added_tools, &context.turns.withheld, context.transcript.has_cut_results());
+        let instructions = context.turns.instructions.0.as_deref();
         let sizes = [added.len(), withheld.len(), instructions.map_or(0, str::len)];
-        let made_for = Some((scene.run.id, sizes, has_cuts));
+        let made_for = Some((context.run.id, sizes, has_cuts));
         if self.preamble.made_for == made_for {
             return;
         }
@@ -46,12 +46,13 @@ impl Machine {
             description: tool.description.clone(),
             parameters: tool.parameters.clone(),
         };
-        let usable = (self.rules.offered(scene.run.capability, added, Some(scene.agent))).filter(|tool| {
-            !withheld.contains(&tool.name)
-                && (has_cuts || tool.name != READ_RESULT)
-                && scene.run.inherits(&tool.name)
-        });
-        let (hidden, shown): (Vec<_>, Vec<_>) = usable.partition(|tool| match &scene.agent.hidden {
+        let usable =
+            (self.rules.offered(context.run.capability, added, Some(context.agent))).filter(|tool| {
+                !withheld.contains(&tool.name)
+                    && (has_cuts || tool.name != READ_RESULT)
+                    && context.run.inherits(&tool.name)
+            });
+        let (hidden, shown): (Vec<_>, Vec<_>) = usable.partition(|tool| match &context.agent.hidden {
             _ if [LUA, READ_RESULT].contains(&tool.name.as_str()) => false,
             Hidden::Nothing => false,
             Hidden::Ungated => !self.rules.needs_approval(tool),
@@ -64,8 +65,8 @@ impl Machine {
         }
         let tools: Arc<[OfferedTool]> = tools.into();
         let system: Arc<str> = match instructions {
-            Some(text) => format!("{}\n\n{text}", scene.agent.system).trim_start().into(),
-            None => scene.agent.system.clone(),
+            Some(text) => format!("{}\n\n{text}", context.agent.system).trim_start().into(),
+            None => context.agent.system.clone(),
         };
         let (mut digest, mut bytes) = (Fingerprint::default(), system.len());
         digest.text(&system);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::next::Scene;
+use super::next::TurnContext;
 use crate::limits;
 use crate::machine::Machine;
 use crate::model::tokens::{text_tokens_in, tokens_in, weight_of_part};
@@ -21,7 +21,7 @@ const WIRE_ID_BYTES: usize = 40;
 impl Machine {
     /// `ids` has a fresh one for each call.
     pub(super) fn responded(&mut self, run: RunId, response: Response, ids: Vec<CallId>) {
-        let Some(scene) = self.scene() else { return };
+        let Some(context) = self.context() else { return };
         let text = response.text();
         let limit = self.rules.batch_weight.min(limits::MESSAGE_WEIGHT);
         let calls = response.parts.iter().filter_map(Part::as_call);
@@ -33,7 +33,7 @@ impl Machine {
         }
         let args =
             Vec::from_iter(response.parts.iter().filter_map(Part::as_call).map(|call| call.args.to_value()));
-        let rest = match (check_size(&response, &args), text.strip_prefix(scene.transcript.newest_text())) {
+        let rest = match (check_size(&response, &args), text.strip_prefix(context.transcript.newest_text())) {
             (Ok(()), Some(rest)) => rest.to_owned(),
             (Err(why), _) => return self.sample_failed(run, ModelError::terminal(why)),
             (_, None) => {
@@ -44,7 +44,8 @@ impl Machine {
             }
         };
         let Response { parts, finish, usage } = response;
-        let estimate = || Usage::new(scene.request_tokens, tokens_in(parts.iter().map(weight_of_part).sum()));
+        let estimate =
+            || Usage::new(context.request_tokens, tokens_in(parts.iter().map(weight_of_part).sum()));
         let (estimated, usage) = (usage.is_none(), usage.unwrap_or_else(estimate));
         let (mut planned, mut calls, mut taken) = (ids.into_iter().zip(args), Vec::new(), BTreeSet::new());
         let store = |part| match part {
@@ -52,7 +53,7 @@ impl Machine {
             Part::Opaque(opaque) => Some(StoredPart::Opaque(opaque)),
             Part::Call(_) if finish == Finish::Refused => None,
             Part::Call(ToolCall { id, tool, extra, .. }) => {
-                let renamed = !is_legal(&id) || scene.transcript.has_id(&id) || !taken.insert(id.clone());
+                let renamed = !is_legal(&id) || context.transcript.has_id(&id) || !taken.insert(id.clone());
                 let id = Some(as_name(id)).filter(|id| !id.is_empty());
                 let (call, args) = planned.next()?;
                 calls.push(PlannedCall { call, id, tool: as_name(tool), args: args.into() });
@@ -61,9 +62,9 @@ impl Machine {
         };
         let parts = parts.into_iter().filter_map(store).collect();
         let result_bytes =
-            if calls.is_empty() { 0 } else { scene.agent.model(scene.turns.model).result_bytes() };
-        let (mode, warning) = (scene.agent.mode, unread_input(&scene, usage.input_tokens));
-        self.mind.has_warned |= warning.is_some();
+            if calls.is_empty() { 0 } else { context.agent.model(context.turns.model).result_bytes() };
+        let (mode, warning) = (context.agent.mode, unread_input(&context, usage.input_tokens));
+        self.model_state.has_warned |= warning.is_some();
         if !rest.is_empty() {
             self.emit(EventKind::TextDelta { run, text: rest });
         }
@@ -78,8 +79,8 @@ impl Machine {
 
     /// Such a batch is planned all the same, so that each of its calls gets a result.
     fn reason_not_to_start(&self) -> Option<Ending> {
-        let scene = self.scene()?;
-        let (turns, limit) = (scene.turns, scene.agent.loop_limit);
+        let context = self.context()?;
+        let (turns, limit) = (context.turns, context.agent.loop_limit);
         if let Some(bound) = turns.task.bounds.tool_calls.filter(|&bound| turns.tool_calls > bound) {
             return Some(Ending::Bounded(Bound::ToolCalls(bound)));
         }
@@ -94,16 +95,17 @@ impl Machine {
 }
 
 /// A warning, if the server has counted so few tokens that it must have cut the request.
-fn unread_input(scene: &Scene, counted: u64) -> Option<String> {
+fn unread_input(context: &TurnContext, counted: u64) -> Option<String> {
     // No server has so small a window. It does not really count.
-    const LEAST: u64 = 128;
+    const MIN_COUNTED_TOKENS: u64 = 128;
     // No tokenizer gets eight bytes of ordinary text into a token.
     let is_far_less = |sent: u64| counted < sent / 2;
-    if scene.mind.has_warned || counted < LEAST || !is_far_less(scene.request_tokens) {
+    if context.model_state.has_warned || counted < MIN_COUNTED_TOKENS || !is_far_less(context.request_tokens)
+    {
         return None;
     }
-    let sent = scene.preamble_tokens + text_tokens_in(scene.transcript.messages());
-    let model = &scene.agent.model(scene.turns.model).name;
+    let sent = context.preamble_tokens + text_tokens_in(context.transcript.messages());
+    let model = &context.agent.model(context.turns.model).name;
     is_far_less(sent).then(|| {
         format!(
             "The server counted {counted} tokens of about {sent} that were sent, so it has probably dropped the rest. \

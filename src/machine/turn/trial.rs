@@ -3,8 +3,8 @@
 //! The refused request stays open meanwhile, and nothing is stored until the trial ends. So a compaction that does not
 //! help is never kept, and a crash in a trial is like a crash in that request.
 
-use super::next::Scene;
-use crate::machine::{Machine, Thought};
+use super::next::TurnContext;
+use crate::machine::{Machine, ModelJob};
 use crate::model::{ModelError, Request};
 use crate::policy::Cut;
 use crate::record::{Discard, Ending, EventKind, FailureCause, RunId, Usage};
@@ -22,7 +22,7 @@ pub(super) struct Trial {
     pub(super) spent: Usage,
 }
 
-impl Scene<'_> {
+impl TurnContext<'_> {
     /// If the run before this one failed too, the server may have changed since it accepted a size.
     fn size_that_works(&self, last_ending: Option<&Ending>) -> u64 {
         match last_ending {
@@ -35,46 +35,50 @@ impl Scene<'_> {
 impl Machine {
     /// Gives whether there is anything to try.
     pub(super) fn begin_trial(&mut self, refusal: &ModelError) -> bool {
-        let Some(scene) = self.scene() else { return false };
+        let Some(context) = self.context() else { return false };
         let (tokens, enough) =
-            (scene.transcript.message_tokens(), scene.size_that_works(self.state.last_ending.as_ref()));
-        let is_worth_it = refusal.may_be_overflow && tokens > enough && scene.transcript.can_be_cut();
+            (context.transcript.message_tokens(), context.size_that_works(self.state.last_ending.as_ref()));
+        let is_worth_it = refusal.may_be_overflow && tokens > enough && context.transcript.can_be_cut();
         if is_worth_it {
             let (refusal, spent) = (refusal.clone(), Usage::default());
-            self.mind.trial = Some(Trial { refusal, tokens, enough, boundary: None, spent });
+            self.model_state.trial = Some(Trial { refusal, tokens, enough, boundary: None, spent });
             self.compact_to(tokens / 2);
         }
         is_worth_it
     }
 
     fn compact_to(&mut self, tokens: u64) {
-        self.think(|_, request| Thought::Compact { request, target_tokens: Some(tokens) });
+        self.start_model_job(|_, request| ModelJob::Compact { request, target_tokens: Some(tokens) });
     }
 
     pub(super) fn try_cut(&mut self, run: RunId, mut trial: Trial, cut: Result<Cut, ModelError>) {
-        let Some(scene) = self.scene() else { return };
+        let Some(context) = self.context() else { return };
         let cut = match cut {
             Ok(cut) => cut,
             Err(error) => return self.end_trial(run, trial, error),
         };
         trial.spent += cut.usage;
         let cut = Cut { usage: trial.spent, ..cut };
-        let (boundary, mut smaller) =
-            (scene.transcript.boundary(run, &scene.turns.task.prompt, cut, true), scene.transcript.clone());
+        let (boundary, mut smaller) = (
+            context.transcript.boundary(run, &context.turns.task.prompt, cut, true),
+            context.transcript.clone(),
+        );
         boundary.iter().for_each(|boundary| smaller.compact(boundary));
         let tokens = smaller.message_tokens();
         if tokens >= trial.tokens {
             let refusal = trial.refusal.clone();
             return self.end_trial(run, trial, refusal);
         }
-        self.mind.trial = Some(Trial { tokens, boundary, ..trial });
-        self.think(|_, request| Thought::Sample(Request { messages: smaller.messages().clone(), ..request }));
+        self.model_state.trial = Some(Trial { tokens, boundary, ..trial });
+        self.start_model_job(|_, request| {
+            ModelJob::Sample(Request { messages: smaller.messages().clone(), ..request })
+        });
     }
 
     pub(super) fn trial_failed(&mut self, run: RunId, trial: Trial, error: ModelError) {
         if (error.may_be_overflow || error.is_context_overflow()) && trial.tokens > trial.enough {
             let target = trial.tokens / 4;
-            self.mind.trial = Some(trial);
+            self.model_state.trial = Some(trial);
             self.compact_to(target);
         } else {
             self.end_trial(run, trial, error);

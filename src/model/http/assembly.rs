@@ -52,7 +52,7 @@ const OF_TEXT: &str = "#text";
 
 /// What an event did for its response.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Step {
+pub(super) enum EventProgress {
     Idle,
     Grew,
     Ended,
@@ -61,7 +61,7 @@ pub(super) enum Step {
 /// A response in the making.
 pub(super) trait Assembly: Default + Send {
     /// Takes the data of one event of a stream.
-    fn event(&mut self, data: &str, context: &Context) -> Result<Step, Failure>;
+    fn event(&mut self, data: &str, context: &Context) -> Result<EventProgress, Failure>;
 
     /// Takes a body that was not streamed.
     fn whole(&mut self, body: &str, context: &Context) -> Result<(), Failure>;

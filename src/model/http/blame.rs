@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::assembly::{self, Assembly, Context, Step};
+use super::assembly::{self, Assembly, Context, EventProgress};
 use super::failure::Failure;
 use crate::model::{OfferedTool, Request, Response};
 
@@ -12,7 +12,7 @@ pub(super) fn is_about_tools(refusal: &str) -> bool {
 }
 
 /// The first tool that is refused by itself. `is_refused` makes one request.
-pub(super) async fn guilty_tool<F: Future<Output = Result<bool, Failure>>>(
+pub(super) async fn refused_tool_of<F: Future<Output = Result<bool, Failure>>>(
     mut suspects: &[OfferedTool],
     is_refused: impl Fn(Request) -> F,
 ) -> Result<Option<String>, Failure> {
@@ -38,8 +38,8 @@ pub(super) async fn guilty_tool<F: Future<Output = Result<bool, Failure>>>(
 pub(super) struct Acceptance;
 
 impl Assembly for Acceptance {
-    fn event(&mut self, data: &str, context: &Context) -> Result<Step, Failure> {
-        self.whole(data, context).map(|()| Step::Ended)
+    fn event(&mut self, data: &str, context: &Context) -> Result<EventProgress, Failure> {
+        self.whole(data, context).map(|()| EventProgress::Ended)
     }
 
     fn whole(&mut self, body: &str, context: &Context) -> Result<(), Failure> {

@@ -155,7 +155,7 @@ impl Client {
                 answered => Ok(answered.is_err()),
             }
         };
-        match blame::guilty_tool(&request.tools, is_refused).await {
+        match blame::refused_tool_of(&request.tools, is_refused).await {
             Ok(Some(tool)) => Failure { fault: Fault::ToolRefused(tool), ..failure },
             Err(passing @ Failure { fault: Fault::Retryable { .. }, .. }) => passing,
             _ => failure,

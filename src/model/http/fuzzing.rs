@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::assembly::{Assembly, Context, Step};
+use super::assembly::{Assembly, Context, EventProgress};
 use super::{anthropic, openai, responses};
 use crate::model::{Request, TextStream};
 use crate::sync::Lock;
@@ -23,7 +23,10 @@ fn assemble_as<A: Assembly>(text: &str, streamed: bool) {
     let context = Context { text: stream, ..Context::new("us", &Request::default()) };
     let read = if streamed {
         let mut steps = text.lines().map(|data| assembly.event(data, &context));
-        steps.find(|step| !matches!(step, Ok(Step::Idle | Step::Grew))).transpose().map(drop)
+        steps
+            .find(|step| !matches!(step, Ok(EventProgress::Idle | EventProgress::Grew)))
+            .transpose()
+            .map(drop)
     } else {
         assembly.whole(text, &context)
     };

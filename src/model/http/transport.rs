@@ -10,7 +10,7 @@ use reqwest::{RequestBuilder, Url};
 use sse_stream::SseByteStream;
 use tokio::time::{Instant, timeout};
 
-use super::assembly::{Assembly, Context, Step};
+use super::assembly::{Assembly, Context, EventProgress};
 use super::failure::{Advice, Failure};
 use super::{Endpoint, target};
 
@@ -163,9 +163,9 @@ async fn follow<B: AsRef<[u8]>>(
             Some("ping") => {}
             _ if data.is_empty() => {}
             _ => match assembly.event(data, context)? {
-                Step::Idle => {}
-                Step::Grew => grew = Instant::now(),
-                Step::Ended => return Ok(()),
+                EventProgress::Idle => {}
+                EventProgress::Grew => grew = Instant::now(),
+                EventProgress::Ended => return Ok(()),
             },
         }
     }

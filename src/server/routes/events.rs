@@ -73,7 +73,7 @@ pub(super) async fn stream_events(
     Query(cursor): Query<Cursor>,
 ) -> Result<EventStream, Problem> {
     let opening = session.call(OpenEventFeed { lane, after: last_seen.or(cursor.after) });
-    let EventFeed { lane, after, last } = state.streams.in_turn(opening).await?;
+    let EventFeed { lane, after, last } = state.streams.with_permit(opening).await?;
     let until = if cursor.follow == Some(false) { last } else { u64::MAX };
     let permit = session.wait_permit()?;
     let mut pieces = state.streams.start(Stream { lane, after, until, with_progress: cursor.progress });

@@ -1,6 +1,6 @@
 //! One lane, to look at.
 
-use crate::inspect::{self, Moment, RunReader, Sampled, Story};
+use crate::inspect::{self, LaneAt, ModelRequest, RunReader, TranscriptReader};
 use crate::journal::{EventReader, Exporter, Journal, Lanes, UsageRow};
 use crate::machine::Forecast;
 use crate::record::LaneName;
@@ -157,20 +157,20 @@ impl LaneView {
         self.lane.subscribe(after).await
     }
 
-    pub(crate) async fn transcript(&self) -> Result<Story> {
-        Story::of(self.journal(), self.stored_name()).await
+    pub(crate) async fn transcript(&self) -> Result<TranscriptReader> {
+        TranscriptReader::of(self.journal(), self.stored_name()).await
     }
 
     /// The lane as it was after event `seq`.
-    pub(crate) async fn at(&self, seq: u64) -> Result<Moment> {
-        let mut lane = inspect::moment(self.journal(), self.stored_name(), seq).await?;
+    pub(crate) async fn at(&self, seq: u64) -> Result<LaneAt> {
+        let mut lane = inspect::lane_at(self.journal(), self.stored_name(), seq).await?;
         lane.summary = self.strip_account_prefix(lane.summary);
         lane.unfinished = self.strip_each(lane.unfinished);
         Ok(lane)
     }
 
     /// The last request to the model, as of event `seq`.
-    pub(crate) async fn request_at(&self, seq: u64) -> Result<Sampled> {
+    pub(crate) async fn request_at(&self, seq: u64) -> Result<ModelRequest> {
         inspect::request_at(self.journal(), self.stored_name(), seq).await
     }
 

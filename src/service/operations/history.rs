@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::{Items, LaneView, Operation, Reader, Result};
-use crate::inspect::{Moment, Passage, Sampled};
+use crate::inspect::{LaneAt, ModelRequest, TranscriptItem};
 use crate::journal::Lanes;
 use crate::policy::AGENT;
 use crate::service::Sink;
@@ -21,7 +21,7 @@ pub(crate) struct ReadTranscript {
 pub(crate) struct NestedItem {
     /// How many subagents deep it is.
     pub(crate) depth: usize,
-    pub(crate) item: Passage,
+    pub(crate) item: TranscriptItem,
 }
 
 impl Operation for ReadTranscript {
@@ -43,7 +43,7 @@ impl Operation for ReadTranscript {
 async fn send_transcript(lane: LaneView, depth: usize, items: &mut dyn Sink<NestedItem>) -> Result<()> {
     let mut transcript = lane.transcript().await?;
     while let Some(item) = transcript.next().await? {
-        let calls = if let Passage::Batch { calls, .. } = &item { &calls[..] } else { &[] };
+        let calls = if let TranscriptItem::Batch { calls, .. } = &item { &calls[..] } else { &[] };
         let delegating = calls
             .iter()
             .flat_map(CallReport::with_nested)
@@ -51,7 +51,7 @@ async fn send_transcript(lane: LaneView, depth: usize, items: &mut dyn Sink<Nest
         let subagents = Vec::from_iter(delegating.map(|call| lane.child(call.call)));
         items.send(NestedItem { depth, item }).await?;
         for subagent in subagents {
-            let heading = Passage::Aside(format!("The subagent in lane {}:", subagent.name()));
+            let heading = TranscriptItem::Aside(format!("The subagent in lane {}:", subagent.name()));
             items.send(NestedItem { depth: depth + 1, item: heading }).await?;
             Box::pin(send_transcript(subagent, depth + 1, items)).await?;
         }
@@ -141,7 +141,7 @@ impl ListCalls {
     async fn send_calls(&self, lane: &LaneView, items: Items<'_, Self>) -> Result<()> {
         let mut transcript = lane.transcript().await?;
         while let Some(item) = transcript.next().await? {
-            let Passage::Batch { calls, .. } = item else { continue };
+            let TranscriptItem::Batch { calls, .. } = item else { continue };
             let matching = calls.iter().flat_map(CallReport::with_nested).filter(|call| self.matches(call));
             let matching =
                 matching.map(|call| LaneCall { lane: lane.name().into(), call: call.clone() }).collect();
@@ -169,13 +169,13 @@ pub(crate) struct GetLaneAt {
 impl Operation for GetLaneAt {
     type Access = Reader;
     type Item = ();
-    type Output = Moment;
+    type Output = LaneAt;
 
     fn is_repeatable(&self) -> bool {
         true
     }
 
-    async fn run(self, reader: Reader, _: Items<'_, Self>) -> Result<Moment> {
+    async fn run(self, reader: Reader, _: Items<'_, Self>) -> Result<LaneAt> {
         Ok(reader.existing_lane(&self.lane).await?.at(self.at).await?)
     }
 }
@@ -190,13 +190,13 @@ pub(crate) struct GetModelRequest {
 impl Operation for GetModelRequest {
     type Access = Reader;
     type Item = ();
-    type Output = Sampled;
+    type Output = ModelRequest;
 
     fn is_repeatable(&self) -> bool {
         true
     }
 
-    async fn run(self, reader: Reader, _: Items<'_, Self>) -> Result<Sampled> {
+    async fn run(self, reader: Reader, _: Items<'_, Self>) -> Result<ModelRequest> {
         let lane = reader.existing_lane(&self.lane).await?;
         let at = self.at.unwrap_or(lane.summary().await?.seq);
         Ok(lane.request_at(at).await?)

@@ -32,12 +32,12 @@ impl Operation for Verify {
     async fn run(self, operator: Operator, items: Items<'_, Self>) -> Result<Verified> {
         let journal = operator.relane.journal();
         for lane in journal.lanes_by_any_record().await? {
-            let turn = journal.pruning_turn().await?;
+            let turn = journal.lock_pruning().await?;
             let verified = journal.verify(&lane).await?;
             turn.end().await?;
             items.send(verified).await?;
         }
-        Ok(Verified { events: 0, faults: journal.verify_books().await? })
+        Ok(Verified { events: 0, faults: journal.verify_global_records().await? })
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::policy::ToolSpec;
 use crate::record::Output;
 use crate::tool::function::schema_of;
-use crate::tool::program::{DEFAULT_TIMEOUT, Program, Stderr, Surroundings};
+use crate::tool::program::{DEFAULT_TIMEOUT, Program, ProgramSettings, Stderr};
 use crate::tool::{Invocation, Tool, ToolError};
 
 /// Linux refuses a longer argument, so a longer command goes through standard input.
@@ -15,7 +15,7 @@ const ARGUMENT_BYTES: usize = 100 << 10;
 /// It runs nothing before the closing zero byte, or a crash could leave it with half a command.
 const READ_AND_RUN: &str = r#"IFS= read -r -d '' relane_command && eval "$relane_command""#;
 
-pub(super) struct Bash(pub(super) Surroundings);
+pub(super) struct Bash(pub(super) ProgramSettings);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use self::paths::Root;
-use super::program::Surroundings;
+use super::program::ProgramSettings;
 use super::{FnTool, Tool, ToolError};
 
 /// A folder to work in, from which the built-in tools are made: `bash`, `read`, `list`, `search`, `write`,
@@ -74,7 +74,7 @@ impl Workspace {
     /// The tools, for [`Builder::tools`](crate::Builder::tools).
     pub fn tools(self) -> Vec<Arc<dyn Tool>> {
         let Self { root, pass_env } = self;
-        let shell = Surroundings {
+        let shell = ProgramSettings {
             directory: root.path.clone(),
             output_folder: root.output_folder.clone(),
             pass_env,

@@ -12,12 +12,12 @@ const PARSED_BYTES: usize = 2 << 20;
 const DEPTH: usize = 100;
 
 /// What is left of the limits on one value.
-struct Room {
+struct Budget {
     bytes: usize,
     weight: usize,
 }
 
-impl Room {
+impl Budget {
     fn take(&mut self, bytes: usize, weight: usize) -> mlua::Result<()> {
         let left = self.bytes.checked_sub(bytes).zip(self.weight.checked_sub(weight));
         (self.bytes, self.weight) =
@@ -90,10 +90,14 @@ impl Json {
     }
 
     pub(super) fn of_lua(&self, value: &mlua::Value) -> mlua::Result<Value> {
-        self.within(value, DEPTH, &mut Room { bytes: limits::REQUEST_BYTES, weight: limits::MESSAGE_WEIGHT })
+        self.within(
+            value,
+            DEPTH,
+            &mut Budget { bytes: limits::REQUEST_BYTES, weight: limits::MESSAGE_WEIGHT },
+        )
     }
 
-    fn within(&self, value: &mlua::Value, depth: usize, room: &mut Room) -> mlua::Result<Value> {
+    fn within(&self, value: &mlua::Value, depth: usize, room: &mut Budget) -> mlua::Result<Value> {
         let refuse = |what: &str| mlua::Error::runtime(format!("{what} cannot be JSON"));
         let text = value.as_string().map(|text| text.as_bytes().len());
         room.take(

@@ -54,9 +54,9 @@ struct Ended {
 }
 
 /// Stops the script when its call's task is dropped.
-struct Leash(Arc<AtomicBool>);
+struct StopOnDrop(Arc<AtomicBool>);
 
-impl Drop for Leash {
+impl Drop for StopOnDrop {
     fn drop(&mut self) {
         self.0.store(true, Ordering::Relaxed);
     }
@@ -73,7 +73,7 @@ async fn run(Args { script }: Args, call: Invocation) -> Result<Output, ToolErro
         return Err(ToolError::shortage(format!("beside the work under way, the script {}", memory::lack())));
     }
     let ((needs, mut needed), (end, ended)) = (mpsc::channel(1), oneshot::channel());
-    let (leash, seed) = (Leash(Arc::default()), u128::from_be_bytes(call.id().to_bytes()) as i64);
+    let (leash, seed) = (StopOnDrop(Arc::default()), u128::from_be_bytes(call.id().to_bytes()) as i64);
     let stop = leash.0.clone();
     let thread = std::thread::Builder::new().name("relane-lua".into()).stack_size(STACK_BYTES);
     let started = thread.spawn(move || drop(end.send(sandbox::run(&script, seed, needs, stop, memory))));

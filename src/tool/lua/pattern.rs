@@ -16,7 +16,7 @@ pub(super) enum Capture {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum How {
+pub(super) enum MatchMode {
     /// At the first place where it matches. A `^` at the start ties it to the first.
     Search,
     /// The same, where `^` is an ordinary character, as in `gmatch`.
@@ -24,7 +24,7 @@ pub(super) enum How {
     Plain,
 }
 
-impl From<u8> for How {
+impl From<u8> for MatchMode {
     fn from(code: u8) -> Self {
         [Self::Search, Self::Unanchored].get(usize::from(code)).copied().unwrap_or(Self::Plain)
     }
@@ -35,16 +35,16 @@ pub(super) fn scan(
     subject: &[u8],
     pattern: &[u8],
     from: usize,
-    how: How,
+    how: MatchMode,
     fuel: &mut u64,
 ) -> Matched<(Range<usize>, Vec<Capture>)> {
-    let anchored = how == How::Search && pattern.starts_with(b"^");
+    let anchored = how == MatchMode::Search && pattern.starts_with(b"^");
     let mut matcher = Matcher { subject, pattern, fuel, captures: Vec::new() };
     for start in (from..=subject.len()).take(if anchored { 1 } else { usize::MAX }) {
         let end = match how {
             // Only a place that starts right costs anything.
-            How::Plain if !pattern.is_empty() && subject.get(start) != pattern.first() => None,
-            How::Plain => matcher.literal(start, pattern)?,
+            MatchMode::Plain if !pattern.is_empty() && subject.get(start) != pattern.first() => None,
+            MatchMode::Plain => matcher.literal(start, pattern)?,
             _ => matcher.rest(start, usize::from(anchored), DEPTH)?,
         };
         if let Some(end) = end {
@@ -64,13 +64,13 @@ struct Matcher<'a> {
 }
 
 impl Matcher<'_> {
-    fn burn(&mut self, bytes: usize) -> Result<(), &'static str> {
+    fn spend_steps(&mut self, bytes: usize) -> Result<(), &'static str> {
         *self.fuel = self.fuel.saturating_sub(1 + (bytes / BYTES_PER_STEP) as u64);
         if *self.fuel == 0 { Err("the pattern takes too long") } else { Ok(()) }
     }
 
     fn literal(&mut self, at: usize, text: &[u8]) -> Matched<usize> {
-        self.burn(text.len())?;
+        self.spend_steps(text.len())?;
         Ok(self.subject[at..].starts_with(text).then_some(at + text.len()))
     }
 
@@ -78,7 +78,7 @@ impl Matcher<'_> {
     fn rest(&mut self, mut at: usize, mut next: usize, depth: usize) -> Matched<usize> {
         let (subject, depth) = (self.subject, depth.checked_sub(1).ok_or("pattern too complex")?);
         loop {
-            self.burn(0)?;
+            self.spend_steps(0)?;
             let step = match self.pattern[next..] {
                 [] => return Ok(Some(at)),
                 [b'$'] => return Ok((at == subject.len()).then_some(at)),
@@ -170,7 +170,7 @@ impl Matcher<'_> {
     fn balanced(&mut self, at: usize, open: u8, close: u8) -> Matched<usize> {
         let mut unclosed = usize::from(self.subject.get(at) == Some(&open));
         for end in (at + 1..self.subject.len()).take(unclosed * self.subject.len()) {
-            self.burn(0)?;
+            self.spend_steps(0)?;
             match self.subject[end] {
                 byte if byte == close && unclosed == 1 => return Ok(Some(end + 1)),
                 byte if byte == close => unclosed -= 1,
@@ -190,7 +190,7 @@ impl Matcher<'_> {
         };
         // A set's first character is never its end.
         loop {
-            self.burn(0)?;
+            self.spend_steps(0)?;
             end += 1 + usize::from(self.pattern.get(end) == Some(&b'%'));
             match self.pattern.get(end) {
                 Some(b']') => return Ok(end + 1),
@@ -205,7 +205,7 @@ impl Matcher<'_> {
     }
 
     fn holds(&mut self, class: &Range<usize>, byte: u8) -> Result<bool, &'static str> {
-        self.burn(class.len())?;
+        self.spend_steps(class.len())?;
         Ok(match &self.pattern[class.clone()] {
             [b'.'] => true,
             [b'%', name] => is_of_class(byte, *name),

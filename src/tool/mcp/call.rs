@@ -8,10 +8,10 @@ use tokio::time::timeout;
 
 use super::connection::Connection;
 use super::content;
+use super::failure::RequestFailure;
 use super::inbox::Listener;
-use super::setback::Setback;
-use super::supply::Supply;
-use super::task::{Standing, Task};
+use super::reconnector::Reconnector;
+use super::task::{Task, TaskStatus};
 use crate::machine::Finding;
 use crate::policy::ToolSpec;
 use crate::record::{Output, Replay};
@@ -22,39 +22,39 @@ const TASK_MEMO: &str = "task";
 /// The id of the task that we have asked the server to cancel.
 const CANCELLED_MEMO: &str = "cancelled_task";
 /// Within the minute that a probe has.
-const PATIENCE: Duration = Duration::from_secs(50);
-const PATIENCE_AFTER_CANCEL: Duration = Duration::from_secs(2);
+const TASK_PROBE_TIMEOUT: Duration = Duration::from_secs(50);
+const TASK_CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct McpTool {
     pub(super) spec: ToolSpec,
     /// What the server calls it.
     pub(super) name: String,
-    pub(super) supply: Arc<Supply>,
+    pub(super) reconnector: Arc<Reconnector>,
 }
 
 impl McpTool {
-    async fn attempt(&self, call: &Invocation) -> Result<Output, Setback> {
+    async fn attempt(&self, call: &Invocation) -> Result<Output, RequestFailure> {
         let connection = tokio::select! {
             biased;
             () = call.cancelled() => Err("it was not ready in time".into()),
-            connection = self.supply.connection() => connection,
+            connection = self.reconnector.connection() => connection,
         };
-        let connection = connection.map_err(Setback::Undelivered)?;
+        let connection = connection.map_err(RequestFailure::Undelivered)?;
         // A new attempt is allowed to send the call again, but need not while the last one's task lives.
         if call.attempt() > 1
             && let Some(id) = call.memo(TASK_MEMO).await.map_err(unstored)?
         {
             let task = Task { connection: &connection, call, id };
             match task.look().await? {
-                Standing::Working(_) => return follow(task).await,
-                Standing::Ended(output) => return Ok(output),
-                Standing::Abandoned(_) => {}
+                TaskStatus::Working(_) => return follow(task).await,
+                TaskStatus::Ended(output) => return Ok(output),
+                TaskStatus::Abandoned(_) => {}
             }
         }
         self.send(&connection, call).await
     }
 
-    async fn send(&self, connection: &Connection, call: &Invocation) -> Result<Output, Setback> {
+    async fn send(&self, connection: &Connection, call: &Invocation) -> Result<Output, RequestFailure> {
         let mut params = CallToolRequestParams::new(self.name.clone());
         params.arguments = call.args().as_object().cloned();
         let mut request = ClientRequest::CallToolRequest(CallToolRequest::new(params));
@@ -71,50 +71,52 @@ impl McpTool {
             }
             // With a state to go on from, it may have done a part of the work.
             (Some("input_required"), _) if answer["requestState"].is_string() => {
-                Err(Setback::Unclear("it stopped halfway for input, which relane cannot give".into()))
+                Err(RequestFailure::Unclear("it stopped halfway for input, which relane cannot give".into()))
             }
             (Some("input_required"), _) => {
-                Err(Setback::Refused("it needs input, which relane cannot give".into()))
+                Err(RequestFailure::Refused("it needs input, which relane cannot give".into()))
             }
-            _ => Err(Setback::Unclear("its answer is no tool result".into())),
+            _ => Err(RequestFailure::Unclear("its answer is no tool result".into())),
         }
     }
 
-    async fn fetch(&self, call: &Invocation) -> Result<Option<Output>, Setback> {
+    async fn fetch(&self, call: &Invocation) -> Result<Option<Output>, RequestFailure> {
         // Without an id nothing is proven: the request may have been served, and its answer lost.
         let Some(id) = call.memo::<String>(TASK_MEMO).await.map_err(unstored)? else { return Ok(None) };
         let cancelled = call.memo::<String>(CANCELLED_MEMO).await.map_err(unstored)?;
-        let patience = if cancelled.as_ref() == Some(&id) { PATIENCE_AFTER_CANCEL } else { PATIENCE };
-        let connection = self.supply.connection().await.map_err(Setback::Lost)?;
+        let limit = if cancelled.as_ref() == Some(&id) { TASK_CANCEL_TIMEOUT } else { TASK_PROBE_TIMEOUT };
+        let connection = self.reconnector.connection().await.map_err(RequestFailure::Lost)?;
         let task = Task { connection: &connection, call, id };
-        let outcome = timeout(patience, task.outcome()).await;
-        outcome.map_err(|_| Setback::Unclear(format!("task {:?} has not ended", task.id)))?.map(Some)
+        let outcome = timeout(limit, task.outcome()).await;
+        outcome.map_err(|_| RequestFailure::Unclear(format!("task {:?} has not ended", task.id)))?.map(Some)
     }
 
-    fn conclude(&self, call: &Invocation, setback: Setback) -> Result<Output, ToolError> {
-        let message = self.describe(&setback);
+    fn conclude(&self, call: &Invocation, failure: RequestFailure) -> Result<Output, ToolError> {
+        let message = self.describe(&failure);
         // An `Ok`, since only that still counts after a timeout or a cancel.
-        match setback {
-            Setback::Undelivered(_) if call.attempt() > 1 => {
+        match failure {
+            RequestFailure::Undelivered(_) if call.attempt() > 1 => {
                 Ok(Output::error(format!("The call was interrupted, and could not be sent again. {message}")))
             }
-            Setback::Undelivered(_) => Ok(Output::error(format!("The call was not delivered. {message}"))),
-            Setback::Shortage(_) => Err(ToolError::shortage(message)),
-            Setback::Refused(_) => Ok(Output::error(message)),
-            Setback::Unclear(_) if self.spec.replay == Replay::Safe => Err(ToolError::new(message)),
-            Setback::Unclear(_) | Setback::Lost(_) | Setback::Dropped(_) => {
+            RequestFailure::Undelivered(_) => {
+                Ok(Output::error(format!("The call was not delivered. {message}")))
+            }
+            RequestFailure::Shortage(_) => Err(ToolError::shortage(message)),
+            RequestFailure::Refused(_) => Ok(Output::error(message)),
+            RequestFailure::Unclear(_) if self.spec.replay == Replay::Safe => Err(ToolError::new(message)),
+            RequestFailure::Unclear(_) | RequestFailure::Lost(_) | RequestFailure::Dropped(_) => {
                 Err(ToolError::lost_connection(message))
             }
         }
     }
 
-    fn describe(&self, setback: &Setback) -> String {
-        let settings = self.supply.settings();
-        format!("MCP server {:?}: {}", settings.name, settings.quote(&setback.to_string()))
+    fn describe(&self, failure: &RequestFailure) -> String {
+        let settings = self.reconnector.settings();
+        format!("MCP server {:?}: {}", settings.name, settings.quote(&failure.to_string()))
     }
 }
 
-async fn follow(task: Task<'_>) -> Result<Output, Setback> {
+async fn follow(task: Task<'_>) -> Result<Output, RequestFailure> {
     tokio::select! {
         biased;
         outcome = task.outcome() => outcome,
@@ -126,8 +128,8 @@ async fn follow(task: Task<'_>) -> Result<Output, Setback> {
     }
 }
 
-fn unstored(error: crate::Error) -> Setback {
-    Setback::Lost(format!("its task's id cannot be kept: {error}"))
+fn unstored(error: crate::Error) -> RequestFailure {
+    RequestFailure::Lost(format!("its task's id cannot be kept: {error}"))
 }
 
 #[async_trait::async_trait]
@@ -138,7 +140,7 @@ impl Tool for McpTool {
 
     async fn call(&self, call: Invocation) -> Result<Output, ToolError> {
         call.wait_out_shortage(|| async {
-            self.attempt(&call).await.or_else(|setback| self.conclude(&call, setback))
+            self.attempt(&call).await.or_else(|failure| self.conclude(&call, failure))
         })
         .await
     }
@@ -148,7 +150,7 @@ impl Tool for McpTool {
         match self.fetch(&call).await {
             Ok(Some(output)) => Finding::Happened(output),
             Ok(None) => Finding::CannotTell,
-            Err(setback) => Finding::Failed(self.describe(&setback)),
+            Err(failure) => Finding::Failed(self.describe(&failure)),
         }
     }
 }

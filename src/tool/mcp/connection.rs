@@ -17,16 +17,16 @@ use rmcp::{Peer, RoleClient};
 use serde_json::Value;
 use tokio::time::timeout;
 
+use super::failure::RequestFailure;
 use super::inbox::Inbox;
-use super::setback::Setback;
-use super::settings::{Place, Settings};
+use super::settings::{ServerAddress, Settings};
 use super::stdio::Program;
 use super::{http, listing};
-use crate::process::Keeper;
+use crate::process::Restarter;
 use crate::sync::Lock;
 
 /// For a server to wind up, once it is told that we are leaving.
-const FAREWELL: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Service = RunningService<RoleClient, ClientConfig>;
@@ -56,17 +56,17 @@ pub(super) enum NotOpened {
 impl Connection {
     pub(super) async fn open(
         settings: &Arc<Settings>,
-        keeper: &Keeper,
+        restarter: &Restarter,
         handshake: Handshake,
     ) -> Result<Self, NotOpened> {
         let limit = settings.startup_timeout;
-        let (program, greeted) = match &settings.place {
-            Place::Program(words) => {
-                let started = Program::start(words, settings, keeper).await;
+        let (program, greeted) = match &settings.address {
+            ServerAddress::Program(words) => {
+                let started = Program::start(words, settings, restarter).await;
                 let (program, transport) = started.map_err(NotOpened::Unstarted)?;
                 (Some(program), timeout(limit, greet(transport, handshake)).await)
             }
-            Place::Url(url) => {
+            ServerAddress::Url(url) => {
                 let transport = http::transport(url, &settings.headers).map_err(NotOpened::Unstarted)?;
                 (None, timeout(limit, greet(transport, handshake)).await)
             }
@@ -76,14 +76,14 @@ impl Connection {
                 let (peer, service) = (service.peer().clone(), Some(service).into());
                 return Ok(Self { peer, service, program, tools, left_unanswered: false.into() });
             }
-            Ok(Err(setback)) => (NotOpened::Failed, setback.to_string()),
+            Ok(Err(failure)) => (NotOpened::Failed, failure.to_string()),
             Err(_) => {
                 let limit = humantime::format_duration(limit);
                 (NotOpened::TimedOut, format!("it was not ready after {limit} (startup_timeout)"))
             }
         };
         Err(kind(match program {
-            Some(program) => program.bury(&why).await,
+            Some(program) => program.reap(&why).await,
             None => why,
         }))
     }
@@ -128,21 +128,23 @@ impl Connection {
         &self,
         request: ClientRequest,
         stop: impl Future<Output = ()>,
-    ) -> Result<Value, Setback> {
+    ) -> Result<Value, RequestFailure> {
         let queued = self.peer.send_cancellable_request(request, PeerRequestOptions::no_options()).await;
-        let setback = match queued {
+        let failure = match queued {
             Ok(handle) => match self.await_answer(handle, stop).await {
                 Some(Ok(result)) => return Ok(as_json(&result)),
-                Some(Err(setback)) => setback,
-                None => return Err(Setback::Lost("it was told to cancel the request".into())),
+                Some(Err(failure)) => failure,
+                None => return Err(RequestFailure::Lost("it was told to cancel the request".into())),
             },
-            Err(_) => Setback::Undelivered("the connection closed".into()),
+            Err(_) => RequestFailure::Undelivered("the connection closed".into()),
         };
         // A call is settled only once nothing of its server can act any more.
-        Err(match (&self.program, setback) {
-            (Some(program), Setback::Lost(why)) => Setback::Lost(program.bury(&why).await),
-            (Some(program), Setback::Undelivered(why)) => Setback::Undelivered(program.bury(&why).await),
-            (_, setback) => setback,
+        Err(match (&self.program, failure) {
+            (Some(program), RequestFailure::Lost(why)) => RequestFailure::Lost(program.reap(&why).await),
+            (Some(program), RequestFailure::Undelivered(why)) => {
+                RequestFailure::Undelivered(program.reap(&why).await)
+            }
+            (_, failure) => failure,
         })
     }
 
@@ -150,10 +152,10 @@ impl Connection {
         &self,
         mut handle: RequestHandle<RoleClient>,
         stop: impl Future<Output = ()>,
-    ) -> Option<Result<ServerResult, Setback>> {
+    ) -> Option<Result<ServerResult, RequestFailure>> {
         tokio::select! {
             biased;
-            answer = &mut handle.rx => Some(answer.map_or(Err(Setback::closed()), |it| it.map_err(Setback::of))),
+            answer = &mut handle.rx => Some(answer.map_or(Err(RequestFailure::closed()), |it| it.map_err(RequestFailure::of))),
             () = stop => {
                 self.left_unanswered.store(true, Ordering::Relaxed);
                 let _ = handle.cancel(None).await;
@@ -165,10 +167,10 @@ impl Connection {
     pub(super) async fn close(&self) {
         let service = self.service.lock().take();
         if let Some(mut service) = service {
-            let _ = timeout(FAREWELL, service.close()).await;
+            let _ = timeout(CLOSE_TIMEOUT, service.close()).await;
         }
         if let Some(program) = &self.program {
-            program.process.end(FAREWELL).await;
+            program.process.end(CLOSE_TIMEOUT).await;
         }
     }
 }
@@ -181,7 +183,7 @@ pub(super) fn as_json(result: &ServerResult) -> Value {
 async fn greet(
     transport: impl Transport<RoleClient> + 'static,
     handshake: Handshake,
-) -> Result<(Service, Vec<Tool>), Setback> {
+) -> Result<(Service, Vec<Tool>), RequestFailure> {
     let mut us = ClientConfig::default();
     us.client_info = Implementation::new("relane", env!("CARGO_PKG_VERSION"));
     us.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
@@ -194,7 +196,7 @@ async fn greet(
         Handshake::Initialize => ClientLifecycleMode::Initialize,
     };
     let service = serve_client_with_lifecycle(us, Inbox::new(transport), mode).await;
-    let service = service.map_err(Setback::of_handshake)?;
+    let service = service.map_err(RequestFailure::of_handshake)?;
     // Also after a restart: rmcp learns from the list which arguments go into HTTP headers.
     let tools = listing::fetch(service.peer()).await?;
     Ok((service, tools))

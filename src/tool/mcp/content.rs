@@ -4,14 +4,14 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::setback::Setback;
+use super::failure::RequestFailure;
 use crate::record::{Content, Output};
 
-pub(super) fn output(mut result: Value) -> Result<Output, Setback> {
+pub(super) fn output(mut result: Value) -> Result<Output, RequestFailure> {
     let parts = match result.get_mut("content").map(Value::take) {
         Some(Value::Array(parts)) => parts,
         None | Some(Value::Null) if result.is_object() => Vec::new(),
-        _ => return Err(Setback::Unclear("its answer is no tool result".into())),
+        _ => return Err(RequestFailure::Unclear("its answer is no tool result".into())),
     };
     let mut output = Output {
         content: parts.iter().map(part).collect(),

@@ -15,8 +15,8 @@ use rmcp::transport::streamable_http_client::{StreamableHttpClient, StreamableHt
 use rmcp_sse::{Sse, SseStream};
 use serde::Deserialize;
 
-use super::mending::stand_in_if_heavy;
-use super::setback::{HttpError, Setback};
+use super::failure::{HttpError, RequestFailure};
+use super::utf8_repair::stand_in_if_heavy;
 use crate::limits;
 
 const SESSION: &str = "mcp-session-id";
@@ -53,7 +53,8 @@ impl StreamableHttpClient for Client {
         match response.status() {
             StatusCode::NOT_FOUND if session.is_some() => Err(HttpError::SessionExpired),
             status if !status.is_success() => {
-                Err(io::Error::other(Setback::of_status(status, error_in(response).await.as_ref())).into())
+                Err(io::Error::other(RequestFailure::of_status(status, error_in(response).await.as_ref()))
+                    .into())
             }
             // The answer is to come on another stream.
             StatusCode::ACCEPTED | StatusCode::NO_CONTENT => Ok(StreamableHttpPostResponse::Accepted),

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::connection::as_json;
-use super::setback::Setback;
+use super::failure::RequestFailure;
 use crate::limits;
 use crate::policy::{Access, ToolSpec};
 use crate::record::{Replay, json};
@@ -17,19 +17,19 @@ pub(super) fn request(cursor: Option<String>) -> ClientRequest {
     ClientRequest::ListToolsRequest(ListToolsRequest::with_param(page))
 }
 
-pub(super) async fn fetch(peer: &Peer<RoleClient>) -> Result<Vec<Tool>, Setback> {
+pub(super) async fn fetch(peer: &Peer<RoleClient>) -> Result<Vec<Tool>, RequestFailure> {
     let (mut tools, mut cursor, mut room) = (Vec::new(), None, limits::RESULT_BYTES);
     loop {
-        let page = as_json(&peer.send_request(request(cursor)).await.map_err(Setback::of)?);
+        let page = as_json(&peer.send_request(request(cursor)).await.map_err(RequestFailure::of)?);
         room = json::size(&page).and_then(|bytes| room.checked_sub(bytes)).ok_or_else(|| {
-            Setback::Unclear(format!(
+            RequestFailure::Unclear(format!(
                 "its list of tools is over {} MiB, or has {}",
                 limits::RESULT_BYTES >> 20,
                 json::flaw()
             ))
         })?;
         let listed = page["tools"].as_array();
-        for tool in listed.ok_or_else(|| Setback::Unclear("its list of tools is malformed".into()))? {
+        for tool in listed.ok_or_else(|| RequestFailure::Unclear("its list of tools is malformed".into()))? {
             match Tool::deserialize(tool) {
                 Ok(tool) => tools.push(tool),
                 Err(_) => tracing::warn!(

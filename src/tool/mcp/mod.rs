@@ -4,15 +4,15 @@ mod call;
 mod connection;
 mod content;
 mod exchange;
+mod failure;
 mod http;
 mod inbox;
 mod listing;
-mod mending;
-mod setback;
+mod reconnector;
 mod settings;
 mod stdio;
-mod supply;
 mod task;
+mod utf8_repair;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -21,8 +21,8 @@ use std::time::Duration;
 
 use self::call::McpTool;
 pub(crate) use self::http::check as check_address;
-use self::settings::{Place, Settings};
-use self::supply::Supply;
+use self::reconnector::Reconnector;
+use self::settings::{ServerAddress, Settings};
 use super::{Opening, Tool, Toolset};
 use crate::error::suggestion;
 use crate::policy::ToolSpec;
@@ -53,28 +53,28 @@ pub struct McpServer {
     trusted: bool,
     timeout: Duration,
     adjustments: BTreeMap<String, Adjustment>,
-    supply: OnceLock<Arc<Supply>>,
+    reconnector: OnceLock<Arc<Reconnector>>,
 }
 
 impl McpServer {
     /// A program and its arguments. It inherits no variable that looks like a secret, and neither it nor its
     /// descendants outlive this process.
     pub fn stdio(name: impl Into<String>, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self::new(name.into(), Place::Program(command.into_iter().map(Into::into).collect()))
+        Self::new(name.into(), ServerAddress::Program(command.into_iter().map(Into::into).collect()))
     }
 
     /// A server that speaks streamable HTTP.
     pub fn http(name: impl Into<String>, url: impl Into<String>) -> Self {
-        Self::new(name.into(), Place::Url(url.into()))
+        Self::new(name.into(), ServerAddress::Url(url.into()))
     }
 
-    fn new(name: String, place: Place) -> Self {
+    fn new(name: String, address: ServerAddress) -> Self {
         Self {
-            settings: Settings::new(name, place),
+            settings: Settings::new(name, address),
             trusted: false,
             timeout: Duration::from_secs(600),
             adjustments: BTreeMap::new(),
-            supply: OnceLock::new(),
+            reconnector: OnceLock::new(),
         }
     }
 
@@ -140,8 +140,8 @@ impl Toolset for McpServer {
 
     async fn tools(&self, opening: &Opening) -> Vec<Arc<dyn Tool>> {
         let settings = Settings { hidden: opening.hidden_env().into(), ..self.settings.clone() };
-        let supply = self.supply.get_or_init(|| Arc::new(Supply::new(settings)));
-        let connection = match supply.connection().await {
+        let reconnector = self.reconnector.get_or_init(|| Arc::new(Reconnector::new(settings)));
+        let connection = match reconnector.connection().await {
             Ok(connection) => connection,
             Err(why) => {
                 warn_of_absence(&self.settings.name, &why);
@@ -154,7 +154,11 @@ impl Toolset for McpServer {
             (spec.timeout, spec.has_probe) = (Some(self.timeout), connection.may_make_tasks());
             names.push(spec.name.clone());
             self.adjustments.get(&spec.name).into_iter().for_each(|adjust| adjust(&mut spec));
-            tools.push(Arc::new(McpTool { spec, name: listed.name.to_string(), supply: supply.clone() }));
+            tools.push(Arc::new(McpTool {
+                spec,
+                name: listed.name.to_string(),
+                reconnector: reconnector.clone(),
+            }));
         }
         for name in self.adjustments.keys().filter(|name| !names.contains(name)) {
             let hint = self.settings.quote(&suggestion(name, names.iter().map(String::as_str)));
@@ -164,8 +168,8 @@ impl Toolset for McpServer {
     }
 
     async fn close(&self) {
-        if let Some(supply) = self.supply.get() {
-            supply.close().await;
+        if let Some(reconnector) = self.reconnector.get() {
+            reconnector.close().await;
         }
     }
 }

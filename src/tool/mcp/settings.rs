@@ -10,7 +10,7 @@ use crate::{limits, process};
 const SHORTEST_SECRET: usize = 6;
 
 #[derive(Clone)]
-pub(super) enum Place {
+pub(super) enum ServerAddress {
     Program(Vec<String>),
     Url(String),
 }
@@ -18,7 +18,7 @@ pub(super) enum Place {
 #[derive(Clone)]
 pub(super) struct Settings {
     pub(super) name: String,
-    pub(super) place: Place,
+    pub(super) address: ServerAddress,
     pub(super) startup_timeout: Duration,
     pub(super) headers: BTreeMap<String, String>,
     pub(super) env: BTreeMap<String, String>,
@@ -28,10 +28,10 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub(super) fn new(name: String, place: Place) -> Self {
+    pub(super) fn new(name: String, address: ServerAddress) -> Self {
         let (headers, env, hidden, tracking) = Default::default();
         let (startup_timeout, directory) = (Duration::from_secs(30), ".".into());
-        Self { name, place, startup_timeout, headers, env, hidden, directory, tracking }
+        Self { name, address, startup_timeout, headers, env, hidden, directory, tracking }
     }
 
     /// Text from or about the server, fit for a log: one short line, with no secret and nothing invisible.

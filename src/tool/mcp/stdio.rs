@@ -10,18 +10,18 @@ use tokio::process::{ChildStderr, ChildStdin, Command};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::mending::mended;
 use super::settings::Settings;
+use super::utf8_repair::repaired;
 use crate::limits;
-use crate::process::{Keeper, Pipes, Resident};
+use crate::process::{Pipes, Restarter, RunningProgram};
 use crate::sync::Lock;
 
 const STDERR_BYTES: usize = 1024;
 /// A dying process closes its pipes a moment before it can be reaped, and a moment before they are read.
-const MOMENT: Duration = Duration::from_millis(200);
+const EXIT_DELAY: Duration = Duration::from_millis(200);
 
 pub(super) struct Program {
-    pub(super) process: Resident,
+    pub(super) process: RunningProgram,
     stderr: Arc<Stderr>,
 }
 
@@ -36,27 +36,27 @@ impl Program {
     pub(super) async fn start(
         words: &[String],
         settings: &Arc<Settings>,
-        keeper: &Keeper,
+        restarter: &Restarter,
     ) -> Result<(Self, AsyncRwTransport<RoleClient, DuplexStream, ChildStdin>), String> {
         let (program, arguments) = words.split_first().ok_or("its command is empty")?;
         let prepare = |command: &mut Command| {
             settings.hidden.iter().for_each(|name| _ = command.env_remove(name));
             command.args(arguments).envs(&settings.env).current_dir(&settings.directory);
         };
-        let started = keeper.start(program, prepare).await;
+        let started = restarter.start(program, prepare).await;
         let (process, Pipes { stdin, stdout, stderr: pipe }) = started
             .map_err(|error| format!("{program:?} cannot be started in {:?}: {error}", settings.directory))?;
         let stderr = Arc::<Stderr>::default();
         tokio::spawn(stderr.clone().read(pipe, settings.clone()));
         let transport =
-            AsyncRwTransport::new(mended(stdout), stdin).with_max_line_length(limits::RESULT_BYTES);
+            AsyncRwTransport::new(repaired(stdout), stdin).with_max_line_length(limits::RESULT_BYTES);
         Ok((Self { process, stderr }, transport))
     }
 
     /// Ends it and its descendants, and adds what is known of its end to `why`.
-    pub(super) async fn bury(&self, why: &str) -> String {
-        let status = self.process.end(MOMENT).await;
-        let _ = timeout(MOMENT, self.stderr.closed.cancelled()).await;
+    pub(super) async fn reap(&self, why: &str) -> String {
+        let status = self.process.end(EXIT_DELAY).await;
+        let _ = timeout(EXIT_DELAY, self.stderr.closed.cancelled()).await;
         let why = status.map_or_else(|| why.into(), |status| format!("{why}; it ended with {status}"));
         match String::from_utf8_lossy(&self.stderr.tail.lock()).trim() {
             "" => why,

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::connection::Connection;
 use super::content;
-use super::setback::Setback;
+use super::failure::RequestFailure;
 use crate::record::Output;
 use crate::tool::Invocation;
 
@@ -26,7 +26,7 @@ pub(super) struct Task<'a> {
     pub(super) id: String,
 }
 
-pub(super) enum Standing {
+pub(super) enum TaskStatus {
     /// With the pause that the server asks for.
     Working(Duration),
     Ended(Output),
@@ -35,16 +35,18 @@ pub(super) enum Standing {
 }
 
 impl Task<'_> {
-    pub(super) async fn look(&self) -> Result<Standing, Setback> {
+    pub(super) async fn look(&self) -> Result<TaskStatus, RequestFailure> {
         let request = ClientRequest::GetTaskRequest(GetTaskRequest::new(GetTaskParams::new(&self.id)));
         let mut task = match self.connection.ask(request, pending()).await {
             Ok(task) => task,
-            Err(Setback::Refused(why)) => {
-                return Ok(Standing::Abandoned(format!("cannot be fetched: {why}")));
+            Err(RequestFailure::Refused(why)) => {
+                return Ok(TaskStatus::Abandoned(format!("cannot be fetched: {why}")));
             }
             // It is the question that was not delivered. The call was.
-            Err(Setback::Undelivered(why) | Setback::Shortage(why)) => return Err(Setback::Lost(why)),
-            Err(setback) => return Err(setback),
+            Err(RequestFailure::Undelivered(why) | RequestFailure::Shortage(why)) => {
+                return Err(RequestFailure::Lost(why));
+            }
+            Err(failure) => return Err(failure),
         };
         let result = task.get_mut("result").map(Value::take).unwrap_or_default();
         Ok(match task["status"].as_str() {
@@ -54,34 +56,36 @@ impl Task<'_> {
                     .into_iter()
                     .for_each(|text| self.call.progress(Output::text(text)));
                 let pause = task["pollIntervalMs"].as_u64().unwrap_or(USUAL_PAUSE_MS);
-                Standing::Working(Duration::from_millis(pause.clamp(SHORTEST_PAUSE_MS, LONGEST_PAUSE_MS)))
+                TaskStatus::Working(Duration::from_millis(pause.clamp(SHORTEST_PAUSE_MS, LONGEST_PAUSE_MS)))
             }
-            Some("completed") => Standing::Ended(content::output(result)?),
+            Some("completed") => TaskStatus::Ended(content::output(result)?),
             // The task has ended, unless it only stood for work elsewhere, and has lost touch with that.
             Some("failed") => {
-                match ErrorData::deserialize(&task["error"]).map(|error| Setback::of_error(&error)) {
-                    Ok(Setback::Dropped(why)) => Standing::Abandoned(format!("lost its work: {why}")),
-                    _ => Standing::Ended(Output::error(
+                match ErrorData::deserialize(&task["error"]).map(|error| RequestFailure::of_error(&error)) {
+                    Ok(RequestFailure::Dropped(why)) => {
+                        TaskStatus::Abandoned(format!("lost its work: {why}"))
+                    }
+                    _ => TaskStatus::Ended(Output::error(
                         task["error"]["message"].as_str().unwrap_or("The task failed."),
                     )),
                 }
             }
-            Some("cancelled") => Standing::Abandoned("was cancelled".into()),
+            Some("cancelled") => TaskStatus::Abandoned("was cancelled".into()),
             Some("input_required") => {
                 self.cancel().await;
-                Standing::Abandoned("asked for input, which relane cannot give".into())
+                TaskStatus::Abandoned("asked for input, which relane cannot give".into())
             }
-            _ => return Err(Setback::Unclear(format!("task {:?} has no known status", self.id))),
+            _ => return Err(RequestFailure::Unclear(format!("task {:?} has no known status", self.id))),
         })
     }
 
-    pub(super) async fn outcome(&self) -> Result<Output, Setback> {
+    pub(super) async fn outcome(&self) -> Result<Output, RequestFailure> {
         loop {
             match self.look().await? {
-                Standing::Working(pause) => sleep(pause).await,
-                Standing::Ended(output) => return Ok(output),
-                Standing::Abandoned(why) => {
-                    return Err(Setback::Unclear(format!("task {:?} {why}", self.id)));
+                TaskStatus::Working(pause) => sleep(pause).await,
+                TaskStatus::Ended(output) => return Ok(output),
+                TaskStatus::Abandoned(why) => {
+                    return Err(RequestFailure::Unclear(format!("task {:?} {why}", self.id)));
                 }
             }
         }

@@ -31,7 +31,7 @@ pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 
 /// What programs have in common, besides their command.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Surroundings {
+pub(super) struct ProgramSettings {
     pub(super) directory: PathBuf,
     /// Where output that is too long for a result goes.
     pub(super) output_folder: Option<PathBuf>,
@@ -39,7 +39,7 @@ pub(super) struct Surroundings {
     pub(super) pass_env: Vec<String>,
 }
 
-impl Surroundings {
+impl ProgramSettings {
     pub(super) fn command(&self, program: &str, call: &Invocation) -> Command {
         let mut command = call.command(program);
         command.envs(self.pass_env.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
@@ -128,8 +128,8 @@ impl Program {
         ToolError::new("stopped")
     }
 
-    async fn drain(&mut self, patience: Duration) {
-        let deadline = Instant::now() + patience;
+    async fn drain(&mut self, limit: Duration) {
+        let deadline = Instant::now() + limit;
         // Past the deadline, so that a stall of ours loses nothing that the program left in its pipes.
         let mut late_reads = 0;
         while late_reads < 32 {

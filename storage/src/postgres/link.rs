@@ -37,9 +37,9 @@ impl Link {
     }
 }
 
-pub(super) async fn within<T>(patience: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
     let late = |_| Err(StoreError::Unavailable("the database does not answer".into()));
-    tokio::time::timeout(patience, work).await.unwrap_or_else(late)
+    tokio::time::timeout(limit, work).await.unwrap_or_else(late)
 }
 
 // Hidden, so that sqlx is no part of the interface.

@@ -9,7 +9,7 @@ use super::changes::Changes;
 use super::link::within;
 use super::mail::Mail;
 use super::membership::{Membership, TICK};
-use super::reads::PATIENCE;
+use super::reads::READ_TIMEOUT;
 use crate::Result;
 use crate::cluster::NodeId;
 
@@ -24,7 +24,7 @@ impl Notifier {
         let payload =
             buckets.into_iter().fold(format!("changed {node}"), |words, bucket| format!("{words} {bucket}"));
         let notify = query("SELECT pg_notify($1, $2)").bind(&self.channel).bind(payload);
-        within(PATIENCE, async { Ok(notify.execute(&self.pool).await.map(drop)?) }).await
+        within(READ_TIMEOUT, async { Ok(notify.execute(&self.pool).await.map(drop)?) }).await
     }
 
     pub(super) async fn keep_listening(&self, membership: &Membership, changes: &Changes, mail: &Mail) {
@@ -36,13 +36,13 @@ impl Notifier {
 
     async fn listen(&self, membership: &Membership, changes: &Changes, mail: &Mail) -> Result<()> {
         let mut listener = PgListener::connect_with(&self.pool).await?;
-        within(PATIENCE, async { Ok(listener.listen(&self.channel).await?) }).await?;
+        within(READ_TIMEOUT, async { Ok(listener.listen(&self.channel).await?) }).await?;
         changes.wake_all();
         mail.arrived.notify_one();
         loop {
-            let Ok(heard) = timeout(PATIENCE, listener.try_recv()).await else {
+            let Ok(heard) = timeout(READ_TIMEOUT, listener.try_recv()).await else {
                 // A connection that the network has dropped is as quiet as an idle one.
-                within(PATIENCE, async { Ok(query("SELECT").execute(&mut listener).await?) }).await?;
+                within(READ_TIMEOUT, async { Ok(query("SELECT").execute(&mut listener).await?) }).await?;
                 continue;
             };
             let Some(notification) = heard? else { return Ok(()) };

@@ -12,12 +12,12 @@ use tokio::time::{sleep, timeout};
 use super::link::within;
 use super::listener::Notifier;
 use super::membership::{Membership, TICK};
-use super::reads::PATIENCE;
+use super::reads::READ_TIMEOUT;
 use crate::Result;
 use crate::cluster::{Lease, NodeId, Question, Silence};
 
 /// A question that is not read within this time is taken back.
-const PICK_UP: Duration = Duration::from_secs(1);
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(1);
 const MESSAGES_AT_ONCE: usize = 64;
 
 /// The asker, and its number for the question.
@@ -63,12 +63,12 @@ impl Mail {
         let _awaiting = Awaiting(self, thread.1);
         self.send(node, thread, false, &body).await.map_err(|_| Silence::Unanswered)?;
         let silence = async {
-            sleep(PICK_UP).await;
+            sleep(DELIVERY_TIMEOUT).await;
             if self.take_back(node, thread).await == Ok(true) {
                 return Silence::Undelivered;
             }
             let mut nodes = self.membership.nodes.subscribe();
-            let _ = timeout(PATIENCE, nodes.wait_for(|nodes| nodes.iter().all(|live| live.id != node)))
+            let _ = timeout(READ_TIMEOUT, nodes.wait_for(|nodes| nodes.iter().all(|live| live.id != node)))
                 .await
                 .map(drop);
             // Its last words may still be on their way.
@@ -99,7 +99,7 @@ impl Mail {
             .bind(is_answer)
             .bind(body)
             .bind(&self.notifier.channel);
-        within(PATIENCE, async { Ok(send.execute(&self.notifier.pool).await.map(drop)?) }).await
+        within(READ_TIMEOUT, async { Ok(send.execute(&self.notifier.pool).await.map(drop)?) }).await
     }
 
     async fn take_back(&self, recipient: NodeId, (asker, number): Thread) -> Result<bool> {
@@ -108,13 +108,14 @@ impl Mail {
             FOR UPDATE SKIP LOCKED
         )";
         let delete = query(delete).bind(recipient).bind(asker).bind(number);
-        within(PATIENCE, async { Ok(delete.execute(&self.notifier.pool).await?.rows_affected() == 1) }).await
+        within(READ_TIMEOUT, async { Ok(delete.execute(&self.notifier.pool).await?.rows_affected() == 1) })
+            .await
     }
 
     pub(super) async fn keep_reading(self: &Arc<Self>, questions: &mpsc::Sender<Question>) {
         loop {
             // It also looks unprompted, in case the listener's connection is down.
-            let _ = timeout(PICK_UP / 2, self.arrived.notified()).await;
+            let _ = timeout(DELIVERY_TIMEOUT / 2, self.arrived.notified()).await;
             if let Ok(lease) = self.membership.held_lease() {
                 let _: Result<()> = self.read(lease, questions).await;
             }
@@ -129,7 +130,7 @@ impl Mail {
             RETURNING asker, number, is_answer, body";
         let take = query_as(take).bind(lease.node()).bind(MESSAGES_AT_ONCE as i64);
         let messages: Vec<(NodeId, i64, bool, Vec<u8>)> =
-            within(PATIENCE, async { Ok(take.fetch_all(&self.notifier.pool).await?) }).await?;
+            within(READ_TIMEOUT, async { Ok(take.fetch_all(&self.notifier.pool).await?) }).await?;
         if messages.len() == MESSAGES_AT_ONCE {
             self.arrived.notify_one();
         }

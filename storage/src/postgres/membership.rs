@@ -19,7 +19,7 @@ pub(super) const TICK: Duration = Duration::from_millis(250);
 const RENEWALS_PER_LEASE: u32 = 5;
 /// We stop this far into a lease. The rest is for ending our tools, and for clocks that run at different rates.
 const TRUSTED_PART: f64 = 0.7;
-const SURVEY_PATIENCE: Duration = Duration::from_secs(5);
+const SURVEY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A node's last group of writes. A server that has it has all that the node has written or read about its scopes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -169,7 +169,7 @@ impl Membership {
         let surveying = async {
             loop {
                 sleep(TICK).await;
-                let outage = match within(SURVEY_PATIENCE, survey(&mut link)).await {
+                let outage = match within(SURVEY_TIMEOUT, survey(&mut link)).await {
                     Ok(nodes) => {
                         self.nodes.send_if_modified(|known| std::mem::replace(known, nodes) != *known);
                         None

@@ -31,8 +31,8 @@ use crate::admin::{Admin, Reclaimed, embedded};
 use crate::cluster::{Cluster, Lease, Node, NodeId, Question, Silence};
 use crate::{Commit, Fence, Page, Result, Scan, Store};
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(15);
-const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 const QUESTIONS_WAITING: usize = 1024;
 
 /// A store in a PostgreSQL database, for any number of processes at once.
@@ -71,7 +71,7 @@ impl PostgresStore {
             link.put_back(connection);
             Membership::join(&options, &mut link).await
         };
-        let (membership, changes) = (within(CONNECT_PATIENCE, joining).await?, Arc::new(Changes::new()));
+        let (membership, changes) = (within(CONNECT_TIMEOUT, joining).await?, Arc::new(Changes::new()));
         let reads = Reads::new(&options, membership.clone());
         let notifier = Notifier { pool: reads.pool.clone(), channel: options.schema.clone() };
         let (mail, (asked, questions)) =
@@ -102,10 +102,10 @@ impl PostgresStore {
     pub async fn copy_to(&self, target: &dyn Store) -> Result<()> {
         let (fence, mut scan) = (target.acquire("").await?, Scan::prefix([]));
         let written = self.membership.written();
-        let mut connection = within(CONNECT_PATIENCE, self.options.connection()).await?;
+        let mut connection = within(CONNECT_TIMEOUT, self.options.connection()).await?;
         let mut snapshot = connection.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
         loop {
-            let page = within(reads::PATIENCE, reads::page(&mut snapshot, &scan, written)).await?;
+            let page = within(reads::READ_TIMEOUT, reads::page(&mut snapshot, &scan, written)).await?;
             let page = page.ok_or_else(reads::out_of_date)?;
             let Some((last, _)) = page.entries.last() else { break };
             scan = scan.after(last);
@@ -121,7 +121,8 @@ impl PostgresStore {
     #[doc(hidden)]
     pub async fn bytes(&self) -> Result<u64> {
         let size = query_scalar::<_, i64>("SELECT pg_total_relation_size('entries')");
-        within(reads::PATIENCE, async { Ok(size.fetch_one(&self.reads.pool).await?.cast_unsigned()) }).await
+        within(reads::READ_TIMEOUT, async { Ok(size.fetch_one(&self.reads.pool).await?.cast_unsigned()) })
+            .await
     }
 
     /// Closes the store, and drops its schema with all that is in it.
@@ -163,7 +164,7 @@ impl Store for PostgresStore {
             self.reads.pool.close().await;
             Ok(())
         };
-        let _ = within(CLOSE_PATIENCE, leaving).await;
+        let _ = within(CLOSE_TIMEOUT, leaving).await;
     }
 
     fn cluster(&self) -> Option<&dyn Cluster> {
@@ -186,7 +187,7 @@ impl Cluster for PostgresStore {
             "SELECT NOT EXISTS (SELECT FROM nodes WHERE id <> $1 AND expires > clock_timestamp())",
         );
         let alone = alone.bind(self.lease()?.node()).fetch_one(&self.reads.pool);
-        within(reads::PATIENCE, async { Ok(alone.await?) }).await
+        within(reads::READ_TIMEOUT, async { Ok(alone.await?) }).await
     }
 
     fn set_serving(&self, serves: bool) {

@@ -20,7 +20,7 @@ use crate::{MAX_KEY_BYTES, Page, Result, Scan, StoreError};
 const CONNECTIONS: u32 = 8;
 const PAGE_ENTRIES: usize = 1000;
 const WAIT_FOR_CONNECTION: Duration = Duration::from_secs(5);
-pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub(super) struct Reads {
@@ -47,7 +47,7 @@ impl Reads {
     where
         F: Future<Output = Result<T>>,
     {
-        let reading = within(PATIENCE, async {
+        let reading = within(READ_TIMEOUT, async {
             let mut tries = 0;
             loop {
                 match read(self.pool.acquire().await?).await {

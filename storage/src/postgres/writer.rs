@@ -17,9 +17,9 @@ use crate::cluster::Lease;
 use crate::fence::{Tenure, next_epoch};
 use crate::{Commit, Fence, Result, StoreError};
 
-const GROUP_STEPS: usize = 1024;
+const GROUP_REQUESTS: usize = 1024;
 const GROUP_BYTES: usize = 16 << 20;
-const PATIENCE: Duration = Duration::from_secs(60);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,7 +32,7 @@ enum Kind {
 }
 
 /// All but a [`Kind::Commit`] have an empty commit, for its fence.
-struct Step {
+struct WriteRequest {
     kind: Kind,
     commit: Commit,
     lease: Lease,
@@ -58,7 +58,7 @@ const WRITE_GROUP: &str = "
 
 #[derive(Clone)]
 pub(super) struct Writer {
-    steps: mpsc::UnboundedSender<Step>,
+    steps: mpsc::UnboundedSender<WriteRequest>,
     membership: Arc<Membership>,
 }
 
@@ -114,7 +114,7 @@ impl Writer {
     fn send(&self, kind: Kind, commit: Commit, lease: Lease) -> oneshot::Receiver<Result<bool>> {
         let (reply, answer) = oneshot::channel();
         // If the task is gone, so is the reply.
-        let _ = self.steps.send(Step { kind, commit, lease, reply });
+        let _ = self.steps.send(WriteRequest { kind, commit, lease, reply });
         answer
     }
 }
@@ -146,13 +146,13 @@ struct Task {
 }
 
 impl Task {
-    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Step>) {
+    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<WriteRequest>) {
         let (mut waiting, closed) = (Vec::new(), self.membership.closed.clone());
         while !closed.is_cancelled() {
             if waiting.is_empty() {
                 waiting.extend(closed.run_until_cancelled(inbox.recv()).await.flatten());
             }
-            let room = GROUP_STEPS - waiting.len();
+            let room = GROUP_REQUESTS - waiting.len();
             waiting.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(room));
             let Some(lease) = waiting.first().map(|step| step.lease.clone()) else { continue };
             let group = Vec::from_iter(waiting.drain(..group_length(&waiting)));
@@ -177,11 +177,15 @@ impl Task {
         self.link.close().await;
     }
 
-    async fn write_until_settled(&mut self, lease: &Lease, group: &[Step]) -> Option<Vec<Result<bool>>> {
+    async fn write_until_settled(
+        &mut self,
+        lease: &Lease,
+        group: &[WriteRequest],
+    ) -> Option<Vec<Result<bool>>> {
         self.number += 1;
         let mut failing_since = None;
         loop {
-            match within(PATIENCE, self.write(lease, group)).await {
+            match within(WRITE_TIMEOUT, self.write(lease, group)).await {
                 Ok(granted) => return granted,
                 Err(error)
                     if failing_since.get_or_insert_with(Instant::now).elapsed() > self.lease_length =>
@@ -194,7 +198,7 @@ impl Task {
         }
     }
 
-    async fn write(&mut self, lease: &Lease, group: &[Step]) -> Result<Option<Vec<Result<bool>>>> {
+    async fn write(&mut self, lease: &Lease, group: &[WriteRequest]) -> Result<Option<Vec<Result<bool>>>> {
         let kinds = group.iter().map(|step| match step.kind {
             Kind::Acquire => "acquire",
             Kind::Commit => "commit",
@@ -239,7 +243,7 @@ impl Task {
 }
 
 /// How many of the first steps can go together: those of one lease, among which order does not matter.
-fn group_length(steps: &[Step]) -> usize {
+fn group_length(steps: &[WriteRequest]) -> usize {
     let (mut scopes, mut keys, mut bytes) = (HashSet::new(), HashSet::new(), 0);
     let fitting = steps.iter().take_while(|&step| {
         let had_room = bytes < GROUP_BYTES;

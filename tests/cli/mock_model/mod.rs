@@ -120,9 +120,9 @@ impl MockModel {
 
     /// Blocks until so many requests have come.
     pub fn wait_for_requests(&self, count: usize) -> Vec<Received> {
-        let (log, patience) = (self.shared.0.lock().unwrap(), Duration::from_secs(30));
+        let (log, limit) = (self.shared.0.lock().unwrap(), Duration::from_secs(30));
         let (log, wait) =
-            self.shared.1.wait_timeout_while(log, patience, |log| log.requests.len() < count).unwrap();
+            self.shared.1.wait_timeout_while(log, limit, |log| log.requests.len() < count).unwrap();
         assert!(!wait.timed_out(), "{} of {count} requests came", log.requests.len());
         log.requests.clone()
     }

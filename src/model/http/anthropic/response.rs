@@ -1,7 +1,7 @@
 use serde_json::{Map, Value};
 
 use crate::limits;
-use crate::model::http::assembly::{self, Assembly, Context, Step, items_of, text_of};
+use crate::model::http::assembly::{self, Assembly, Context, EventProgress, items_of, text_of};
 use crate::model::http::failure::Failure;
 use crate::model::http::fragments;
 use crate::model::{Finish, Opaque, Part, Response, ToolCall, ends};
@@ -29,7 +29,12 @@ struct Block {
 }
 
 impl Blocks {
-    fn open(&mut self, index: Option<u64>, block: &Value, context: &Context) -> Result<Step, Failure> {
+    fn open(
+        &mut self,
+        index: Option<u64>,
+        block: &Value,
+        context: &Context,
+    ) -> Result<EventProgress, Failure> {
         let fields =
             block.as_object().cloned().ok_or_else(|| Failure::retryable("a block is not an object"))?;
         if self.blocks.len() >= BLOCKS {
@@ -39,10 +44,15 @@ impl Blocks {
             context.text.push(text_of(&block["text"]));
         }
         self.blocks.push(Block { index, fields, input: String::new() });
-        Ok(Step::Grew)
+        Ok(EventProgress::Grew)
     }
 
-    fn extend(&mut self, index: Option<u64>, delta: &Value, context: &Context) -> Result<Step, Failure> {
+    fn extend(
+        &mut self,
+        index: Option<u64>,
+        delta: &Value,
+        context: &Context,
+    ) -> Result<EventProgress, Failure> {
         let field = match text_of(&delta["type"]) {
             "text_delta" => "text",
             "thinking_delta" => "thinking",
@@ -52,7 +62,7 @@ impl Blocks {
         };
         let piece = text_of(&delta[field]);
         if piece.is_empty() {
-            return Ok(Step::Idle);
+            return Ok(EventProgress::Idle);
         }
         // Text goes to the latest text block whatever its index, so that it stays in the order shown.
         let fits = |block: &&mut Block| {
@@ -69,13 +79,13 @@ impl Blocks {
         if field == "text" {
             context.text.push(piece);
         }
-        Ok(Step::Grew)
+        Ok(EventProgress::Grew)
     }
 
     /// A citation, a compaction's summary, or a kind of delta that is newer than this code.
-    fn extend_otherwise(&mut self, index: Option<u64>, delta: &Value) -> Step {
+    fn extend_otherwise(&mut self, index: Option<u64>, delta: &Value) -> EventProgress {
         let Some(block) = self.blocks.iter_mut().rfind(|block| block.index == index) else {
-            return Step::Idle;
+            return EventProgress::Idle;
         };
         for (name, piece) in delta.as_object().into_iter().flatten() {
             match name.as_str() {
@@ -84,7 +94,7 @@ impl Blocks {
                 _ => fragments::join(&mut block.fields, name, piece),
             }
         }
-        Step::Grew
+        EventProgress::Grew
     }
 
     /// Counts are totals so far, so a later one replaces an earlier.
@@ -115,9 +125,9 @@ impl Blocks {
 }
 
 impl Assembly for Blocks {
-    fn event(&mut self, data: &str, context: &Context) -> Result<Step, Failure> {
+    fn event(&mut self, data: &str, context: &Context) -> Result<EventProgress, Failure> {
         if data == "[DONE]" {
-            return Ok(Step::Ended);
+            return Ok(EventProgress::Ended);
         }
         let event = assembly::payload(data, context)?;
         let index = event["index"].as_u64();
@@ -128,10 +138,10 @@ impl Assembly for Blocks {
             "content_block_start" => return self.open(index, &event["content_block"], context),
             "content_block_delta" => return self.extend(index, &event["delta"], context),
             "message_delta" => self.stop(&event["delta"]["stop_reason"], &event["usage"]),
-            "message_stop" => return Ok(Step::Ended),
+            "message_stop" => return Ok(EventProgress::Ended),
             _ => {}
         }
-        Ok(Step::Idle)
+        Ok(EventProgress::Idle)
     }
 
     fn whole(&mut self, body: &str, context: &Context) -> Result<(), Failure> {

@@ -1,7 +1,7 @@
 use serde_json::{Map, Value};
 
 use super::calls::Calls;
-use crate::model::http::assembly::{self, Assembly, Context, Step, items_of, text_of};
+use crate::model::http::assembly::{self, Assembly, Context, EventProgress, items_of, text_of};
 use crate::model::http::failure::Failure;
 use crate::model::http::fragments;
 use crate::model::{Finish, Opaque, Part, Response, ends};
@@ -72,9 +72,9 @@ impl Completion {
 }
 
 impl Assembly for Completion {
-    fn event(&mut self, data: &str, context: &Context) -> Result<Step, Failure> {
+    fn event(&mut self, data: &str, context: &Context) -> Result<EventProgress, Failure> {
         if data == "[DONE]" {
-            return Ok(Step::Ended);
+            return Ok(EventProgress::Ended);
         }
         let payload = assembly::payload(data, context)?;
         let delta = &self.open(&payload, context)?["delta"];
@@ -82,7 +82,7 @@ impl Assembly for Completion {
         for fragment in items_of(&delta["tool_calls"]) {
             grew |= self.calls.merge(fragment)?;
         }
-        Ok(if grew { Step::Grew } else { Step::Idle })
+        Ok(if grew { EventProgress::Grew } else { EventProgress::Idle })
     }
 
     fn whole(&mut self, body: &str, context: &Context) -> Result<(), Failure> {

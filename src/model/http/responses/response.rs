@@ -1,7 +1,7 @@
 use serde_json::{Map, Value, json};
 
 use super::output::{Output, is_call};
-use crate::model::http::assembly::{self, Assembly, Context, Step, items_of, text_of};
+use crate::model::http::assembly::{self, Assembly, Context, EventProgress, items_of, text_of};
 use crate::model::http::failure::Failure;
 use crate::model::{Finish, Opaque, Part, Response, ToolCall, ends};
 use crate::record::Usage;
@@ -15,12 +15,12 @@ pub(in crate::model::http) struct Items {
 }
 
 impl Assembly for Items {
-    fn event(&mut self, data: &str, context: &Context) -> Result<Step, Failure> {
+    fn event(&mut self, data: &str, context: &Context) -> Result<EventProgress, Failure> {
         if data == "[DONE]" {
-            return Ok(Step::Ended);
+            return Ok(EventProgress::Ended);
         }
         let Value::Object(mut event) = assembly::payload_without_arguments(data, context)? else {
-            return Ok(Step::Idle);
+            return Ok(EventProgress::Idle);
         };
         let mut take = |name| event.remove(name).unwrap_or_default();
         match text_of(&take("type")).strip_prefix("response.").unwrap_or_default() {
@@ -48,12 +48,12 @@ impl Assembly for Items {
                     response.insert("status".into(), status.into());
                 }
                 self.last = Some(response.into());
-                return Ok(Step::Ended);
+                return Ok(EventProgress::Ended);
             }
             other if other.ends_with(".delta") => {}
-            _ => return Ok(Step::Idle),
+            _ => return Ok(EventProgress::Idle),
         }
-        Ok(Step::Grew)
+        Ok(EventProgress::Grew)
     }
 
     fn whole(&mut self, body: &str, context: &Context) -> Result<(), Failure> {

@@ -10,7 +10,7 @@ use relane_storage::{Fault, MemoryStore};
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::scenario::{LANES, Scenario, Submission, Work};
+use super::scenario::{LANES, Scenario, Submission, SubmissionKind};
 use super::{invariants, tools};
 use crate::journal::{Journal, Lanes};
 use crate::record::LaneName;
@@ -281,8 +281,8 @@ impl Life {
         sleep(Duration::from_millis(number as u64)).await;
         let lane = relane.lane(submission.lane)?;
         let run = match &submission.work {
-            Work::Batch(batch) => lane.submit(batch.clone()).await?,
-            Work::Prompt(prompt) => lane.send(prompt.clone()).await?,
+            SubmissionKind::Batch(batch) => lane.submit(batch.clone()).await?,
+            SubmissionKind::Prompt(prompt) => lane.send(prompt.clone()).await?,
         };
         if self.ledger().acknowledged_runs.insert(number, run).is_some_and(|earlier| earlier != run) {
             self.ledger()

@@ -25,13 +25,13 @@ pub(super) struct Scenario {
 pub(super) struct Submission {
     pub(super) lane: &'static str,
     /// It has a key, so the client submits it again in every life.
-    pub(super) work: Work,
+    pub(super) work: SubmissionKind,
     pub(super) cancel_after: Option<u64>,
     pub(super) stop_after: Option<u64>,
 }
 
 #[derive(Debug)]
-pub(super) enum Work {
+pub(super) enum SubmissionKind {
     Batch(Batch),
     Prompt(Prompt),
 }
@@ -49,7 +49,7 @@ impl Scenario {
                 if rng.bool() { batch.preapproved() } else { batch }.with_key(format!("batch {number}"));
             Submission {
                 lane: LANES[rng.usize(..3) / 2],
-                work: Work::Batch(batch),
+                work: SubmissionKind::Batch(batch),
                 stop_after: None,
                 cancel_after: (rng.u8(..5) == 0).then(|| rng.u64(..25)),
             }
@@ -81,7 +81,7 @@ impl Scenario {
                 }
             });
             let batch = Batch::parallel(Vec::from_iter(calls)).with_key(format!("batch {number}"));
-            submission.work = Work::Batch(if rng.bool() { batch.preapproved() } else { batch });
+            submission.work = SubmissionKind::Batch(if rng.bool() { batch.preapproved() } else { batch });
         }
         // The hook's stamp is no argument of the `agent` tool.
         Self { hooks: false, ..scenario }
@@ -99,7 +99,8 @@ impl Scenario {
             let prompt =
                 Prompt::new(rng.u32(..).to_string()).with_key(format!("prompt {number}")).with_bounds(bounds);
             let prompt = if rng.bool() { prompt.preapproved() } else { prompt };
-            submission.work = Work::Prompt(if rng.u8(..3) == 0 { prompt.steering() } else { prompt });
+            submission.work =
+                SubmissionKind::Prompt(if rng.u8(..3) == 0 { prompt.steering() } else { prompt });
             submission.stop_after = (rng.u8(..5) == 0).then(|| rng.u64(..25));
         }
         scenario

@@ -13,7 +13,7 @@ use crate::record::weight;
 
 const ESCAPE_BYTES: usize = r"\u0000".len();
 
-pub(super) fn mended(output: ChildStdout) -> DuplexStream {
+pub(super) fn repaired(output: ChildStdout) -> DuplexStream {
     let (mut ours, theirs) = duplex(64 << 10);
     tokio::spawn(async move {
         let mut output = BufReader::new(output);
@@ -21,7 +21,7 @@ pub(super) fn mended(output: ChildStdout) -> DuplexStream {
             // A longer line goes on in pieces, and is refused as a whole.
             let (mut piece, mut line) = ((&mut output).take(limits::RESULT_BYTES as u64), Vec::new());
             let Ok(1..) = piece.read_until(b'\n', &mut line).await else { return };
-            let line = mend(&line);
+            let line = repair(&line);
             let stand_in = line.ends_with(b"\n").then(|| stand_in_if_heavy(&line)).flatten();
             if ours.write_all(&stand_in.map_or(line, String::into_bytes)).await.is_err() {
                 return;
@@ -34,18 +34,18 @@ pub(super) fn mended(output: ChildStdout) -> DuplexStream {
 /// A line that answers the same request with an error, which says nothing of how the call ended.
 pub(super) fn stand_in_if_heavy(message: &[u8]) -> Option<String> {
     #[derive(Deserialize)]
-    struct Answer {
+    struct ResponseHead {
         id: RequestId,
     }
     weight::text_is_over(message, limits::MESSAGE_WEIGHT).then(|| {
-        let id = serde_json::from_slice(message).ok().map(|answer: Answer| answer.id);
+        let id = serde_json::from_slice(message).ok().map(|answer: ResponseHead| answer.id);
         let why = format!("its answer {}", weight::too_heavy(limits::MESSAGE_WEIGHT));
         let error = json!({"code": ErrorCode::INTERNAL_ERROR, "message": why});
         format!("{}\n", json!({"jsonrpc": "2.0", "id": id, "error": error}))
     })
 }
 
-fn mend(line: &[u8]) -> Vec<u8> {
+fn repair(line: &[u8]) -> Vec<u8> {
     let (mut line, mut at) = (String::from_utf8_lossy(line).into_owned().into_bytes(), 0);
     while let Some(&byte) = line.get(at) {
         at += match (escaped_unit(&line, at), escaped_unit(&line, at + ESCAPE_BYTES)) {

@@ -12,7 +12,7 @@ use super::hooks::catch_panic;
 use super::shared::Shared;
 use super::telemetry;
 use crate::agent::{Agent, Answer, Compaction, History, KeepTokens};
-use crate::machine::{Conclusion, Thought};
+use crate::machine::{ModelJob, ModelReport};
 use crate::model::{Model, ModelError, Part, Request, TextStream};
 use crate::record::{CallId, LaneName, RunId, Timestamp};
 use crate::sync::Lock;
@@ -22,14 +22,14 @@ use crate::{limits, shortage};
 const FIRST_TEXT: Duration = Duration::from_millis(100);
 const LATER_TEXT: Duration = Duration::from_millis(250);
 
-pub(super) struct Thinker {
+pub(super) struct ModelRunner {
     pub(super) shared: Arc<Shared>,
     pub(super) lane: LaneName,
     pub(super) run: RunId,
     pub(super) agent: String,
     pub(super) model: String,
     pub(super) number: u64,
-    pub(super) conclusions: mpsc::Sender<(u64, Conclusion)>,
+    pub(super) model_reports: mpsc::Sender<(u64, ModelReport)>,
 }
 
 #[derive(Default)]
@@ -39,17 +39,17 @@ struct Gathered {
     arrived: Notify,
 }
 
-impl Thinker {
-    pub(super) async fn think(self, thought: Thought) {
+impl ModelRunner {
+    pub(super) async fn run(self, job: ModelJob) {
         // The machine names only what its rules list, and both come from one registry.
         let (agent, model) = (&self.shared.agents[&self.agent], &self.shared.models[&self.model]);
-        let conclusion = match thought {
-            Thought::ReadInstructions => Conclusion::Instructions(read_instructions(agent).await),
-            Thought::Sample(request) => {
+        let report = match job {
+            ModelJob::ReadInstructions => ModelReport::Instructions(read_instructions(agent).await),
+            ModelJob::Sample(request) => {
                 let span = tracing::info_span!("sample", model = self.model, step = request.step + 1);
                 self.sample(&**model, request).instrument(span).await
             }
-            Thought::Compact { request, target_tokens } => {
+            ModelJob::Compact { request, target_tokens } => {
                 let only_to_fit = KeepTokens::new(u64::MAX);
                 let strategy: &dyn Compaction = agent.compaction.as_deref().unwrap_or(&only_to_fit);
                 let history = History { messages: request.messages, target_tokens, model: model.clone() };
@@ -58,9 +58,9 @@ impl Thinker {
                 if let Err(error) = &cut {
                     tracing::warn!(lane = %self.lane, %error, "compaction failed");
                 }
-                Conclusion::Compacted { cut, forced: target_tokens.is_some() }
+                ModelReport::Compacted { cut, forced: target_tokens.is_some() }
             }
-            Thought::Review { request, answer } => {
+            ModelJob::Review { request, answer } => {
                 let answer = Answer {
                     lane: self.lane.to_string(),
                     run: self.run,
@@ -73,17 +73,17 @@ impl Thinker {
                     }
                     Ok(())
                 };
-                Conclusion::Reviewed(
+                ModelReport::Reviewed(
                     catch_panic(review)
                         .await
                         .unwrap_or_else(|panic| Err(format!("A stop gate panicked: {panic}"))),
                 )
             }
         };
-        self.send(conclusion).await;
+        self.send(report).await;
     }
 
-    async fn sample(&self, model: &dyn Model, request: Request) -> Conclusion {
+    async fn sample(&self, model: &dyn Model, request: Request) -> ModelReport {
         let (gathered, started) = (Arc::<Gathered>::default(), Instant::now());
         let stream = TextStream::new({
             let gathered = gathered.clone();
@@ -100,9 +100,9 @@ impl Thinker {
                 let now = Timestamp::now();
                 let ids =
                     response.parts.iter().filter_map(Part::as_call).map(|_| CallId::mint(now)).collect();
-                Conclusion::Responded(response, ids)
+                ModelReport::Responded(response, ids)
             }
-            Err(error) => Conclusion::Failed(error),
+            Err(error) => ModelReport::Failed(error),
         }
     }
 
@@ -122,13 +122,13 @@ impl Thinker {
                     limits::RESPONSE_BYTES
                 ));
             } else if !text.is_empty() {
-                self.send(Conclusion::Text(text)).await;
+                self.send(ModelReport::Text(text)).await;
             }
         }
     }
 
-    async fn send(&self, conclusion: Conclusion) {
-        let _ = self.conclusions.send((self.number, conclusion)).await;
+    async fn send(&self, report: ModelReport) {
+        let _ = self.model_reports.send((self.number, report)).await;
     }
 }
 

@@ -15,19 +15,19 @@ const PAUSE: Duration = Duration::from_millis(20);
 
 /// Without these we would fence ourselves.
 #[derive(Default)]
-pub(super) struct Turns {
-    chores: Mutex<()>,
+pub(super) struct ScopeLocks {
+    others: Mutex<()>,
     pruning: Mutex<()>,
 }
 
 /// The ownership of a scope that is no lane's.
-pub(crate) struct Turn<'a> {
+pub(crate) struct ScopeGuard<'a> {
     journal: &'a Journal,
     fence: Fence,
     _ours: MutexGuard<'a, ()>,
 }
 
-impl Turn<'_> {
+impl ScopeGuard<'_> {
     pub(crate) async fn end(self) -> Result<()> {
         Ok(self.journal.store.release(&self.fence).await?)
     }
@@ -48,32 +48,32 @@ impl Turn<'_> {
 
 impl Journal {
     /// Two prunings at once would fold the same events twice, and one beside a check would look like damage.
-    pub(crate) async fn pruning_turn(&self) -> Result<Turn<'_>> {
-        self.await_turn(&self.turns.pruning, "pruning").await
+    pub(crate) async fn lock_pruning(&self) -> Result<ScopeGuard<'_>> {
+        self.lock_scope(&self.scopes.pruning, "pruning").await
     }
 
     /// Commits what `write` adds, as the only owner of `scope` from before it reads.
-    pub(super) async fn chore(
+    pub(super) async fn commit_in_scope(
         &self,
         scope: &str,
         write: impl AsyncFnOnce(&mut Commit) -> Result<()>,
     ) -> Result<()> {
-        self.await_turn(&self.turns.chores, scope).await?.write(write).await
+        self.lock_scope(&self.scopes.others, scope).await?.write(write).await
     }
 
     /// The same, but it fails if another node is at it.
-    pub(super) async fn try_chore(
+    pub(super) async fn try_commit_in_scope(
         &self,
         scope: &str,
         write: impl AsyncFnOnce(&mut Commit) -> Result<()>,
     ) -> Result<()> {
-        self.try_turn(&self.turns.chores, scope).await?.write(write).await
+        self.try_lock_scope(&self.scopes.others, scope).await?.write(write).await
     }
 
     /// Sets or removes one record that is about the store as a whole.
     pub(super) async fn put_alone(&self, key: &[u8], value: Option<&impl Serialize>) -> Result<()> {
         let value = value.map(codec::encode);
-        self.chore("store", async |commit| {
+        self.commit_in_scope("store", async |commit| {
             match value {
                 Some(value) => commit.put(key, value),
                 None => commit.delete(key),
@@ -83,9 +83,9 @@ impl Journal {
         .await
     }
 
-    async fn await_turn<'a>(&'a self, ours: &'a Mutex<()>, scope: &str) -> Result<Turn<'a>> {
+    async fn lock_scope<'a>(&'a self, ours: &'a Mutex<()>, scope: &str) -> Result<ScopeGuard<'a>> {
         loop {
-            match self.try_turn(ours, scope).await {
+            match self.try_lock_scope(ours, scope).await {
                 Err(Error::Store(StoreError::Owned(_))) => {}
                 turn => return turn,
             }
@@ -93,9 +93,9 @@ impl Journal {
         }
     }
 
-    async fn try_turn<'a>(&'a self, ours: &'a Mutex<()>, scope: &str) -> Result<Turn<'a>> {
+    async fn try_lock_scope<'a>(&'a self, ours: &'a Mutex<()>, scope: &str) -> Result<ScopeGuard<'a>> {
         let _ours = ours.lock().await;
         // No lane's name has a control character.
-        Ok(Turn { journal: self, fence: self.store.acquire(&format!("\n{scope}")).await?, _ours })
+        Ok(ScopeGuard { journal: self, fence: self.store.acquire(&format!("\n{scope}")).await?, _ours })
     }
 }

@@ -1,24 +1,26 @@
 //! A lane's transcript for people, with each batch as a tree.
 
 use super::{runs, text};
-use crate::inspect::Passage;
+use crate::inspect::TranscriptItem;
 use crate::{CallReport, Ending, RunStatus, Usage};
 
 /// In a lane, an output shows only its last lines. `show CALL` has all of it.
 const LINES: usize = 8;
 const WIDTH: usize = 200;
 
-pub(in crate::cli) fn passage(depth: usize, passage: &Passage) -> String {
-    let said = match passage {
-        Passage::Started { run, at } => format!("Run {run} started at {at}"),
-        Passage::Message { source, text } => format!("{source}{}", text::indented(text)),
-        Passage::Response { text, usage } => format!("model{}{}", tokens(*usage), text::indented(text)),
-        Passage::Aside(aside) => format!("[{}]", text::one_line(aside, usize::MAX)),
-        Passage::Batch { run, calls, is_open } => {
+pub(in crate::cli) fn item(depth: usize, item: &TranscriptItem) -> String {
+    let said = match item {
+        TranscriptItem::Started { run, at } => format!("Run {run} started at {at}"),
+        TranscriptItem::Message { source, text } => format!("{source}{}", text::indented(text)),
+        TranscriptItem::Response { text, usage } => {
+            format!("model{}{}", tokens(*usage), text::indented(text))
+        }
+        TranscriptItem::Aside(aside) => format!("[{}]", text::one_line(aside, usize::MAX)),
+        TranscriptItem::Batch { run, calls, is_open } => {
             let heading = if *is_open { format!("unfinished batch of run {run}") } else { "batch".into() };
             heading + &branches(calls, "", false)
         }
-        Passage::Ended { run, ending } => {
+        TranscriptItem::Ended { run, ending } => {
             let why = match ending {
                 Ending::Bounded(bound) => format!(" by its {bound}"),
                 Ending::Failed(failure) => format!(": {}", text::one_line(&failure.message, usize::MAX)),
@@ -32,9 +34,9 @@ pub(in crate::cli) fn passage(depth: usize, passage: &Passage) -> String {
 }
 
 pub(in crate::cli) fn call_in_a_line(lane: &str, call: &CallReport) -> String {
-    let (planned_at, standing) = (call.call.minted_at(), runs::standing(call));
+    let (planned_at, status_text) = (call.call.minted_at(), runs::status_text(call));
     format!(
-        "{}  {planned_at}  {}  {standing}  {}",
+        "{}  {planned_at}  {}  {status_text}  {}",
         call.call,
         text::one_line(lane, WIDTH),
         runs::use_of_tool(call)
@@ -80,7 +82,7 @@ fn heading(call: &CallReport) -> String {
     format!(
         "{} {name}: {}{attempts}{}{}",
         call.call,
-        runs::standing(call),
+        runs::status_text(call),
         took.unwrap_or_default(),
         tokens(call.usage)
     )

@@ -26,11 +26,11 @@ const NEVER_RAN: [i32; 9] = [-32700, -32600, -32601, -32002, -32602, -32020, -32
 /// JSON-RPC keeps these codes for itself. Any other is the tool's own word.
 const RESERVED: RangeInclusive<i32> = -32768..=-32000;
 /// These turn a request away before it is served. Others in the 400s, such as 408 and 499, can come after.
-const TURNED_AWAY: [u16; 20] =
+const REFUSED_UNSERVED: [u16; 20] =
     [301, 302, 307, 308, 400, 401, 402, 403, 404, 405, 406, 407, 410, 411, 413, 414, 415, 422, 429, 431];
 
 #[derive(Debug)]
-pub(super) enum Setback {
+pub(super) enum RequestFailure {
     /// The request did not reach the server, or was turned away at its door.
     Undelivered(String),
     /// The same, since we are short of descriptors.
@@ -45,7 +45,7 @@ pub(super) enum Setback {
     Unclear(String),
 }
 
-impl Setback {
+impl RequestFailure {
     pub(super) fn of(error: ServiceError) -> Self {
         match error {
             ServiceError::McpError(error) if error.message == LOST_WITH_SESSION => Self::expired(),
@@ -70,7 +70,7 @@ impl Setback {
     pub(super) fn of_status(status: StatusCode, error: Option<&ErrorData>) -> Self {
         let why = error.map_or(format!("HTTP {status}"), |error| format!("HTTP {status}: {}", quote(error)));
         match error {
-            _ if !TURNED_AWAY.contains(&status.as_u16()) => Self::Dropped(why),
+            _ if !REFUSED_UNSERVED.contains(&status.as_u16()) => Self::Dropped(why),
             Some(_) if matches!(status.as_u16(), 400 | 404) => Self::Refused(why),
             _ => Self::Undelivered(why),
         }
@@ -131,7 +131,7 @@ impl Setback {
     }
 }
 
-impl fmt::Display for Setback {
+impl fmt::Display for RequestFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Self::Undelivered(why)
         | Self::Shortage(why)
@@ -143,7 +143,7 @@ impl fmt::Display for Setback {
     }
 }
 
-impl Error for Setback {}
+impl Error for RequestFailure {}
 
 fn quote(error: &ErrorData) -> String {
     format!("{} (error {})", error.message, error.code.0)

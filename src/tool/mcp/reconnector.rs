@@ -10,15 +10,15 @@ use tokio_util::sync::CancellationToken;
 
 use super::connection::{Connection, Handshake, NotOpened};
 use super::settings::Settings;
-use crate::process::Keeper;
+use crate::process::Restarter;
 use crate::sync::Lock;
 
 /// `rmcp` waits ten seconds for an answer to `server/discover`. A limit below this leaves no time after that.
-const ROOM_FOR_SILENCE: Duration = Duration::from_secs(15);
+const MIN_DISCOVERY_TIMEOUT: Duration = Duration::from_secs(15);
 
 type Opening = Shared<BoxFuture<'static, Result<Arc<Connection>, String>>>;
 
-pub(super) struct Supply {
+pub(super) struct Reconnector {
     opener: Arc<Opener>,
     current: Lock<Option<Opening>>,
     closing: CancellationToken,
@@ -26,15 +26,15 @@ pub(super) struct Supply {
 
 struct Opener {
     settings: Arc<Settings>,
-    keeper: Keeper,
+    restarter: Restarter,
     /// Spares a restart the discovery, which may cost ten seconds or a process.
     was_old: AtomicBool,
 }
 
-impl Supply {
+impl Reconnector {
     pub(super) fn new(settings: Settings) -> Self {
         let opener = Opener {
-            keeper: Keeper::new(settings.tracking.clone()),
+            restarter: Restarter::new(settings.tracking.clone()),
             settings: Arc::new(settings),
             was_old: false.into(),
         };
@@ -98,13 +98,13 @@ impl Opener {
 
     async fn open(&self) -> Result<Connection, NotOpened> {
         if !self.was_old.load(Ordering::Relaxed) {
-            match Connection::open(&self.settings, &self.keeper, Handshake::Either).await {
+            match Connection::open(&self.settings, &self.restarter, Handshake::Either).await {
                 // Some old servers exit when they are asked anything before `initialize`.
                 Err(NotOpened::Failed(_)) => {}
-                Err(NotOpened::TimedOut(_)) if self.settings.startup_timeout < ROOM_FOR_SILENCE => {}
+                Err(NotOpened::TimedOut(_)) if self.settings.startup_timeout < MIN_DISCOVERY_TIMEOUT => {}
                 opened => return opened,
             }
         }
-        Connection::open(&self.settings, &self.keeper, Handshake::Initialize).await
+        Connection::open(&self.settings, &self.restarter, Handshake::Initialize).await
     }
 }

@@ -13,7 +13,7 @@ use crate::journal::{EventReader, Journal};
 use crate::record::{Ending, Event, EventKind, LaneName, RunId, Source, Timestamp, Usage};
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Passage {
+pub(crate) enum TranscriptItem {
     Started {
         run: RunId,
         at: Timestamp,
@@ -39,20 +39,20 @@ pub(crate) enum Passage {
     },
 }
 
-pub(crate) struct Story {
+pub(crate) struct TranscriptReader {
     journal: Journal,
     lane: LaneName,
     events: EventReader,
     open: IndexMap<RunId, CallTree>,
     text: String,
-    ready: VecDeque<Passage>,
+    ready: VecDeque<TranscriptItem>,
 }
 
-impl Story {
+impl TranscriptReader {
     pub(crate) async fn of(journal: &Journal, lane: &LaneName) -> Result<Self> {
         let pruned = journal.base(lane).await?.state.seq;
         let ready = (pruned > 0)
-            .then(|| Passage::Aside(format!("The first {pruned} events were pruned.")))
+            .then(|| TranscriptItem::Aside(format!("The first {pruned} events were pruned.")))
             .into_iter()
             .collect();
         Ok(Self {
@@ -65,7 +65,7 @@ impl Story {
         })
     }
 
-    pub(crate) async fn next(&mut self) -> Result<Option<Passage>> {
+    pub(crate) async fn next(&mut self) -> Result<Option<TranscriptItem>> {
         while self.ready.is_empty() {
             if self.open.is_empty() {
                 self.events.begin_view();
@@ -75,8 +75,8 @@ impl Story {
                     self.open.shift_remove_entry(&run).map(|batch| (batch, false))
                 }
                 Some(event) => {
-                    let passage = self.read(event);
-                    self.ready.extend(passage);
+                    let item = self.read(event);
+                    self.ready.extend(item);
                     None
                 }
                 None if self.open.is_empty() => return Ok(None),
@@ -86,38 +86,40 @@ impl Story {
                 // It is handed on, which makes room.
                 self.events.begin_view();
                 calls.bring_up_to_date(&self.journal, &self.lane).await?;
-                self.ready.push_back(Passage::Batch { run, calls: calls.finish(), is_open });
+                self.ready.push_back(TranscriptItem::Batch { run, calls: calls.finish(), is_open });
             }
         }
         Ok(self.ready.pop_front())
     }
 
-    fn read(&mut self, event: Event) -> Option<Passage> {
-        self.ready.extend(event.kind.warning().map(Passage::Aside));
+    fn read(&mut self, event: Event) -> Option<TranscriptItem> {
+        self.ready.extend(event.kind.warning().map(TranscriptItem::Aside));
         match event.kind {
-            EventKind::RunStarted { run } => return Some(Passage::Started { run, at: event.at }),
-            EventKind::RunEnded { run, ending, .. } => return Some(Passage::Ended { run, ending }),
-            EventKind::MessageAdded { source, text, .. } => return Some(Passage::Message { source, text }),
+            EventKind::RunStarted { run } => return Some(TranscriptItem::Started { run, at: event.at }),
+            EventKind::RunEnded { run, ending, .. } => return Some(TranscriptItem::Ended { run, ending }),
+            EventKind::MessageAdded { source, text, .. } => {
+                return Some(TranscriptItem::Message { source, text });
+            }
             EventKind::ResponseStored { usage, .. } => {
-                return Some(Passage::Response { text: std::mem::take(&mut self.text), usage });
+                return Some(TranscriptItem::Response { text: std::mem::take(&mut self.text), usage });
             }
             EventKind::SampleDiscarded { why, error, .. } => {
                 self.text.clear();
-                return Some(Passage::Aside(format!(
+                return Some(TranscriptItem::Aside(format!(
                     "A request had no response: {}.",
                     error.unwrap_or(why.to_string())
                 )));
             }
             EventKind::Compacted { keep_from, .. } => {
-                return Some(Passage::Aside(format!(
+                return Some(TranscriptItem::Aside(format!(
                     "The context was compacted, and starts at event {keep_from}."
                 )));
             }
             EventKind::LaneHeld { why, .. } => {
-                return Some(Passage::Aside(format!("The lane is held: {why}.")));
+                return Some(TranscriptItem::Aside(format!("The lane is held: {why}.")));
             }
             EventKind::LaneReleased { by } => {
-                return Some(Passage::Aside(format!("The lane was released by {by}.")));
+                return Some(TranscriptItem::Aside(format!("The lane was released by {by}.")));
             }
             EventKind::TextDelta { text, .. } => self.text += &text,
             EventKind::BatchPlanned { run, .. } => self.open.entry(run).or_default().apply(event),

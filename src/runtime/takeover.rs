@@ -19,7 +19,7 @@ use crate::record::LaneName;
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 const LANES_AT_ONCE: usize = 128;
 /// How long a lane that could not be resumed is left alone.
-const SHUN: Duration = Duration::from_secs(60);
+const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
 impl Relane {
     /// Makes this process a daemon of a store that several share, until it shuts down. It gets its share of new
@@ -34,13 +34,13 @@ impl Relane {
         cluster.set_serving(true);
         tokio::select! {
             () = closing => {}
-            _ = async { tokio::join!(self.resume_unowned(cluster), self.keep_adopting(cluster)) } => {}
+            _ = async { tokio::join!(self.resume_unowned(cluster), self.keep_taking_over(cluster)) } => {}
         }
     }
 
     /// Whether this is the one daemon that does the named chore. For a moment there may be two, or none.
-    pub(crate) fn is_chosen_for(&self, chore: &str) -> bool {
-        self.journal().cluster().is_none_or(|cluster| is_ours(cluster, chore))
+    pub(crate) fn is_chosen_for(&self, duty: &str) -> bool {
+        self.journal().cluster().is_none_or(|cluster| is_ours(cluster, duty))
     }
 
     /// These need not be orphans: they may have been migrated, or have been in a format that we can now read.
@@ -59,21 +59,21 @@ impl Relane {
             .await;
     }
 
-    async fn keep_adopting(&self, cluster: &dyn Cluster) {
-        let mut shunned = HashMap::new();
+    async fn keep_taking_over(&self, cluster: &dyn Cluster) {
+        let mut failed_lanes = HashMap::new();
         loop {
-            shunned.retain(|_, since: &mut Instant| since.elapsed() < SHUN);
-            if let Err(error) = self.adopt_orphans(cluster, &mut shunned).await {
+            failed_lanes.retain(|_, since: &mut Instant| since.elapsed() < RETRY_AFTER_FAILURE);
+            if let Err(error) = self.take_over_orphans(cluster, &mut failed_lanes).await {
                 tracing::debug!(%error, "could not look for orphaned lanes");
             }
             sleep(LOOK_EVERY).await;
         }
     }
 
-    async fn adopt_orphans(
+    async fn take_over_orphans(
         &self,
         cluster: &dyn Cluster,
-        shunned: &mut HashMap<LaneName, Instant>,
+        failed_lanes: &mut HashMap<LaneName, Instant>,
     ) -> Result<()> {
         let mut after = None;
         loop {
@@ -84,14 +84,14 @@ impl Relane {
             for scope in orphans.into_iter().filter(|scope| is_ours(cluster, scope)) {
                 // A subagent is resumed by its parent, and a chore's scope is no lane.
                 match LaneName::new(&scope).ok().filter(|lane| lane.parent().is_none()) {
-                    Some(lane) => lanes.extend(Some(lane).filter(|lane| !shunned.contains_key(lane))),
+                    Some(lane) => lanes.extend(Some(lane).filter(|lane| !failed_lanes.contains_key(lane))),
                     None => others.push(scope),
                 }
             }
-            let mut adopting =
-                stream::iter(lanes).map(|lane| self.adopt(lane)).buffer_unordered(LANES_AT_ONCE);
-            while let Some(failed) = adopting.next().await {
-                shunned.extend(failed.map(|lane| (lane, Instant::now())));
+            let mut taking_over =
+                stream::iter(lanes).map(|lane| self.take_over(lane)).buffer_unordered(LANES_AT_ONCE);
+            while let Some(failed) = taking_over.next().await {
+                failed_lanes.extend(failed.map(|lane| (lane, Instant::now())));
             }
             if !others.is_empty() {
                 cluster.forget(&others).await?;
@@ -100,7 +100,7 @@ impl Relane {
     }
 
     /// Gives the lane back if trying again would not help.
-    async fn adopt(&self, lane: LaneName) -> Option<LaneName> {
+    async fn take_over(&self, lane: LaneName) -> Option<LaneName> {
         let resumed = self.shared().ask_here(&lane, Command::Resume).await;
         log_resumption(&lane, &resumed);
         resumed.is_err_and(|error| !may_pass(&error)).then_some(lane)

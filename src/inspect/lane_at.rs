@@ -13,7 +13,7 @@ use crate::model::Request;
 use crate::record::{Event, EventKind, LaneName};
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Moment {
+pub(crate) struct LaneAt {
     #[serde(flatten)]
     pub(crate) summary: LaneSummary,
     /// The runs that had not ended.
@@ -21,7 +21,7 @@ pub(crate) struct Moment {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Sampled {
+pub(crate) struct ModelRequest {
     /// Its `sample_started` event.
     pub(crate) seq: u64,
     pub(crate) model: String,
@@ -46,25 +46,25 @@ async fn fold_to(
             .next()
             .await?
             .ok_or_else(|| Rejection::Invalid(format!("the lane ends at event {}", state.seq)))?;
-        state
-            .apply(&event)
-            .map_err(|misfit| StoreError::Damaged(format!("event {} of lane {lane}: {misfit}", event.seq)))?;
+        state.apply(&event).map_err(|invalid| {
+            StoreError::Damaged(format!("event {} of lane {lane}: {invalid}", event.seq))
+        })?;
         crate::journal::check_weight(lane, &state)?;
         visit(event, &state);
     }
     Ok(state)
 }
 
-pub(crate) async fn moment(journal: &Journal, lane: &LaneName, at: u64) -> Result<Moment> {
+pub(crate) async fn lane_at(journal: &Journal, lane: &LaneName, at: u64) -> Result<LaneAt> {
     let (state, mut unfinished) = (fold_to(journal, lane, at, |_, _| {}).await?, Vec::new());
     for run in &state.runs {
         unfinished.push(fold_run(journal, lane, run.id, run.first_seq..=at, false).await?);
     }
-    Ok(Moment { summary: summarize(lane, &state, true), unfinished })
+    Ok(LaneAt { summary: summarize(lane, &state, true), unfinished })
 }
 
 /// The last request that was made by event `at`, from the same fold that the machine made it from.
-pub(crate) async fn request_at(journal: &Journal, lane: &LaneName, at: u64) -> Result<Sampled> {
+pub(crate) async fn request_at(journal: &Journal, lane: &LaneName, at: u64) -> Result<ModelRequest> {
     let (mut preamble, mut last) = (Request::default(), None);
     fold_to(journal, lane, at, |event, state| {
         match (event.kind, state.current().and_then(|run| run.turns.as_ref())) {
@@ -74,7 +74,8 @@ pub(crate) async fn request_at(journal: &Journal, lane: &LaneName, at: u64) -> R
             (EventKind::SampleStarted { model, .. }, Some(turns)) => {
                 let request =
                     Request { prompt: turns.task.prompt.clone(), step: turns.steps, ..preamble.clone() };
-                last = Some((Sampled { seq: event.seq, model, request }, state.context_from.unwrap_or(1)));
+                last =
+                    Some((ModelRequest { seq: event.seq, model, request }, state.context_from.unwrap_or(1)));
             }
             _ => {}
         }

@@ -21,7 +21,7 @@ use crate::sync::Lock;
 const AFTER_SIGTERM: Duration = Duration::from_secs(1);
 
 /// Starts one program again and again, each time only once nothing is left of the time before.
-pub(crate) struct Keeper {
+pub(crate) struct Restarter {
     /// Holds a [`Claim`] for each start, by which a later process finds what this one left.
     folder: Option<PathBuf>,
     previous: Lock<Option<CallId>>,
@@ -34,13 +34,13 @@ pub(crate) struct Pipes {
 }
 
 /// A started program. Its descendants end with it, and it ends with this.
-pub(crate) struct Resident {
+pub(crate) struct RunningProgram {
     stop: CancellationToken,
     ended: Shared<BoxFuture<'static, Option<ExitStatus>>>,
     _stop_when_dropped: DropGuard,
 }
 
-impl Keeper {
+impl Restarter {
     pub(crate) fn new(folder: Option<PathBuf>) -> Self {
         Self { folder, previous: Lock::default() }
     }
@@ -49,7 +49,7 @@ impl Keeper {
         &self,
         program: &str,
         prepare: impl Fn(&mut Command),
-    ) -> io::Result<(Resident, Pipes)> {
+    ) -> io::Result<(RunningProgram, Pipes)> {
         shortage::wait_out(|| self.start_once(program, &prepare)).await
     }
 
@@ -57,7 +57,7 @@ impl Keeper {
         &self,
         program: &str,
         prepare: impl Fn(&mut Command),
-    ) -> io::Result<(Resident, Pipes)> {
+    ) -> io::Result<(RunningProgram, Pipes)> {
         self.end_leftovers().await?;
         let id = CallId::mint(Timestamp::now());
         *self.previous.lock() = Some(id);
@@ -78,7 +78,7 @@ impl Keeper {
         let stop = CancellationToken::new();
         let attending = tokio::spawn(attend(child, id, stop.clone(), watchdog, claim));
         let ended = attending.map(|joined| joined.ok().flatten()).boxed().shared();
-        let resident = Resident { _stop_when_dropped: stop.clone().drop_guard(), stop, ended };
+        let resident = RunningProgram { _stop_when_dropped: stop.clone().drop_guard(), stop, ended };
         Ok((resident, Pipes { stdin, stdout, stderr }))
     }
 
@@ -100,7 +100,7 @@ impl Keeper {
     }
 }
 
-impl Resident {
+impl RunningProgram {
     pub(crate) fn is_ending(&self) -> bool {
         self.stop.is_cancelled()
     }

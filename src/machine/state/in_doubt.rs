@@ -8,14 +8,14 @@ use super::Call;
 use crate::record::{CallId, Event, EventKind, Optional, Outcome};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "BTreeMap<CallId, Doubt>", into = "BTreeMap<CallId, Doubt>")]
-pub(crate) struct Doubts {
-    by_call: BTreeMap<CallId, Doubt>,
-    by_fingerprint: BTreeMap<String, BTreeSet<Twin>>,
+#[serde(from = "BTreeMap<CallId, InDoubtCall>", into = "BTreeMap<CallId, InDoubtCall>")]
+pub(crate) struct InDoubtCalls {
+    by_call: BTreeMap<CallId, InDoubtCall>,
+    by_fingerprint: BTreeMap<String, BTreeSet<DuplicateOf>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct Doubt {
+struct InDoubtCall {
     tool: String,
     fingerprints: Vec<String>,
     /// The first event of its run.
@@ -28,18 +28,18 @@ struct Doubt {
 
 /// A call in doubt that looks like another. The greatest is the one that matters most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Twin {
+pub(crate) enum DuplicateOf {
     Unknown { since: u64, call: CallId },
     Unsettled(CallId),
 }
 
-impl Doubt {
-    fn as_twin(&self, call: CallId) -> Twin {
-        self.unknown_since.map_or(Twin::Unsettled(call), |since| Twin::Unknown { since, call })
+impl InDoubtCall {
+    fn as_duplicate(&self, call: CallId) -> DuplicateOf {
+        self.unknown_since.map_or(DuplicateOf::Unsettled(call), |since| DuplicateOf::Unknown { since, call })
     }
 }
 
-impl Doubts {
+impl InDoubtCalls {
     pub(crate) fn len(&self) -> usize {
         self.by_call.len()
     }
@@ -82,7 +82,7 @@ impl Doubts {
         self.by_call.values().map(|doubt| doubt.run_seq).min()
     }
 
-    pub(crate) fn twin_of(&self, call: &Call, incidental: &[String]) -> Option<Twin> {
+    pub(crate) fn duplicate_of(&self, call: &Call, incidental: &[String]) -> Option<DuplicateOf> {
         // The usual case, in which nothing needs hashing.
         if self.by_call.is_empty() {
             return None;
@@ -100,7 +100,7 @@ impl Doubts {
                 let fingerprints = call.fingerprints(&call.incidental_args).collect();
                 self.insert(
                     id,
-                    Doubt {
+                    InDoubtCall {
                         tool: call.tool.clone(),
                         fingerprints,
                         run_seq,
@@ -111,7 +111,7 @@ impl Doubts {
             }
             EventKind::CallFinished { outcome: Outcome::Unknown, .. } => {
                 if let Some(doubt) = self.remove(id) {
-                    self.insert(id, Doubt { unknown_since: Some(event.seq), ..doubt });
+                    self.insert(id, InDoubtCall { unknown_since: Some(event.seq), ..doubt });
                 }
             }
             EventKind::CallFinished { .. } | EventKind::CallStarted { .. } => self.lift(id),
@@ -123,19 +123,19 @@ impl Doubts {
         self.remove(id);
     }
 
-    fn insert(&mut self, id: CallId, doubt: Doubt) {
+    fn insert(&mut self, id: CallId, doubt: InDoubtCall) {
         for fingerprint in &doubt.fingerprints {
-            self.by_fingerprint.entry(fingerprint.clone()).or_default().insert(doubt.as_twin(id));
+            self.by_fingerprint.entry(fingerprint.clone()).or_default().insert(doubt.as_duplicate(id));
         }
         self.by_call.insert(id, doubt);
     }
 
-    fn remove(&mut self, id: CallId) -> Option<Doubt> {
+    fn remove(&mut self, id: CallId) -> Option<InDoubtCall> {
         let doubt = self.by_call.remove(&id)?;
         for fingerprint in &doubt.fingerprints {
-            if let Some(twins) = self.by_fingerprint.get_mut(fingerprint) {
-                twins.remove(&doubt.as_twin(id));
-                if twins.is_empty() {
+            if let Some(duplicates) = self.by_fingerprint.get_mut(fingerprint) {
+                duplicates.remove(&doubt.as_duplicate(id));
+                if duplicates.is_empty() {
                     self.by_fingerprint.remove(fingerprint);
                 }
             }
@@ -144,16 +144,16 @@ impl Doubts {
     }
 }
 
-impl From<BTreeMap<CallId, Doubt>> for Doubts {
-    fn from(stored: BTreeMap<CallId, Doubt>) -> Self {
+impl From<BTreeMap<CallId, InDoubtCall>> for InDoubtCalls {
+    fn from(stored: BTreeMap<CallId, InDoubtCall>) -> Self {
         let mut doubts = Self::default();
         stored.into_iter().for_each(|(id, doubt)| doubts.insert(id, doubt));
         doubts
     }
 }
 
-impl From<Doubts> for BTreeMap<CallId, Doubt> {
-    fn from(doubts: Doubts) -> Self {
+impl From<InDoubtCalls> for BTreeMap<CallId, InDoubtCall> {
+    fn from(doubts: InDoubtCalls) -> Self {
         doubts.by_call
     }
 }

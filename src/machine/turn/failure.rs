@@ -44,12 +44,12 @@ impl Machine {
     }
 
     fn after(&self, run: RunId, error: &ModelError) -> Option<Next> {
-        let scene = self.scene()?;
-        let (agent, setbacks) = (scene.agent, &scene.turns.setbacks);
-        let has_fallback = scene.turns.model + 1 < agent.models.len();
+        let context = self.context()?;
+        let (agent, setbacks) = (context.agent, &context.turns.setbacks);
+        let has_fallback = context.turns.model + 1 < agent.models.len();
         Some(match &error.fault {
-            Fault::Overflow if !setbacks.overflowed && scene.transcript.can_be_cut() => Next::Compact,
-            Fault::ImageRefused if scene.transcript.has_images() => Next::DropImages,
+            Fault::Overflow if !setbacks.overflowed && context.transcript.can_be_cut() => Next::Compact,
+            Fault::ImageRefused if context.transcript.has_images() => Next::DropImages,
             Fault::ToolRefused(tool) if self.preamble.tools.iter().any(|offered| offered.name == *tool) => {
                 Next::Withhold(tool.clone())
             }
@@ -59,14 +59,14 @@ impl Machine {
             ),
             _ if has_fallback => Next::FallBack,
             // A limit on bytes can be passed by one picture in the newest turn.
-            Fault::Overflow if scene.transcript.has_images() => Next::DropImages,
+            Fault::Overflow if context.transcript.has_images() => Next::DropImages,
             Fault::Overflow => Next::Fail(FailureCause::ContextOverflow),
             _ => Next::Fail(FailureCause::Model),
         })
     }
 
     pub(super) fn describe(&self, error: &ModelError) -> String {
-        let model = self.scene().map(|scene| scene.agent.model(scene.turns.model).name.as_str());
+        let model = self.context().map(|context| context.agent.model(context.turns.model).name.as_str());
         brief(&format!("model {:?}: {error}", model.unwrap_or_default()))
     }
 
