@@ -12,7 +12,7 @@ use crate::machine::Finding;
 use crate::policy::ToolSpec;
 use crate::record::Output;
 
-/// Adds to a command before it starts. What it gives back is dropped when the program has ended.
+/// Adjusts a command before it starts. The returned guard is dropped when the program has ended.
 pub(crate) type Setup = Arc<dyn Fn(&Invocation, &mut Command) -> Box<dyn Send> + Send + Sync>;
 
 /// A tool that runs a program. The arguments come as one line of JSON on its standard input, and its

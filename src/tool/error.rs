@@ -1,3 +1,5 @@
+//! `ToolError`, which says why a tool has no result and whether its effect is in doubt.
+
 use std::{fmt, io};
 
 use crate::record::Reason;
@@ -5,14 +7,14 @@ use crate::shortage::Shortage;
 
 /// Why a tool has no result. `?` makes one from any error that is `Send` and `Sync`, boxed or not, or from text.
 ///
-/// An ordinary one gives the outcome `error`, which tells the model that the call is over. If a request
-/// went out and its answer never came, use [`lost_connection`](Self::lost_connection) instead.
+/// An ordinary error gives the outcome `error`, which tells the model that the call is over. If a request went out and
+/// its answer never came, use [`lost_connection`](Self::lost_connection) instead.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ToolError {
     pub(crate) message: String,
     /// Set if the tool does not know whether its effect happened.
     pub(crate) cut_short: Option<Reason>,
-    /// Set if it did nothing, for want of descriptors, processes or memory.
+    /// Set if the tool did nothing, because descriptors, processes or memory ran short.
     pub(crate) is_shortage: bool,
 }
 

@@ -1,3 +1,5 @@
+//! Tools made from closures.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -51,7 +53,7 @@ where
     }
 }
 
-/// Without references or titles, which some providers refuse and no model needs.
+/// The JSON Schema of `A`, without references or a title, which some providers refuse and no model needs.
 pub(super) fn schema_of<A: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft2020_12().with(|settings| {
         settings.inline_subschemas = true;
@@ -95,7 +97,7 @@ impl FnTool {
         self.with_spec(|spec| spec.has_probe = true)
     }
 
-    /// For a tool of ours, whose shortages come before any effect.
+    /// Retries the tool during a resource shortage. Only for our own tools, whose shortages come before any effect.
     pub(crate) fn waiting_out_shortage(self) -> Self {
         let run = Arc::new(self.run);
         let waiting = move |call: Invocation| {
@@ -105,7 +107,7 @@ impl FnTool {
         Self { run: Box::new(waiting), ..self }
     }
 
-    /// Declares anything else.
+    /// Changes any other field of the tool's spec.
     pub fn with_spec(mut self, declare: impl FnOnce(&mut ToolSpec)) -> Self {
         declare(&mut self.spec);
         self

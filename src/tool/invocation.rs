@@ -1,3 +1,5 @@
+//! A running tool's handle on its call: its identity, progress, checkpoints and cancellation.
+
 use std::any::Any;
 use std::ffi::OsStr;
 use std::ops::Deref;
@@ -74,7 +76,7 @@ impl CallInfo {
 #[derive(Clone)]
 pub struct Invocation(pub(super) Arc<Attempt>);
 
-/// The ways from an attempt back to its lane.
+/// The channels between an attempt and its lane.
 pub(crate) struct Link {
     pub(crate) memos: mpsc::Sender<Message>,
     pub(crate) publish: Box<dyn Fn(Arc<Output>) + Send + Sync>,
@@ -129,8 +131,8 @@ impl Invocation {
 
     /// Completes when the attempt is told to stop: by a cancel, a timeout or a shutdown.
     ///
-    /// A tool that has awaited this gets two more seconds; any other is dropped at once. An `Ok` that it
-    /// returns in that time counts as its own word on how it ended. An `Err` does not.
+    /// A tool that has awaited this gets two more seconds; any other is dropped at once. An `Ok` that it returns in
+    /// that time is taken as the call's result. An `Err` does not.
     pub async fn cancelled(&self) {
         self.0.progress.lock().listens_for_stop = true;
         self.0.link.stop.cancelled().await;
@@ -181,7 +183,7 @@ impl Invocation {
         self.0.progress.lock().listens_for_stop
     }
 
-    /// Makes every clone useless, and gives the last output that the tool showed.
+    /// Ends the attempt for every clone, and returns the last output that the tool showed.
     pub(crate) fn end(&self) -> Option<Arc<Output>> {
         let mut progress = self.0.progress.lock();
         progress.ended = true;

@@ -72,7 +72,7 @@ impl Invocation {
             let outcome = effect.await.and_then(|value| Ok(serde_json::to_value(value)?));
             let result = match outcome {
                 Ok(value) => StepResult::Value(value),
-                // An effect that lost its connection or was told to stop has no result, so it stays started.
+                // An effect that lost its connection or was told to stop has no result, so the step stays "started".
                 Err(error) if error.cut_short.is_some() || self.0.link.stop.is_cancelled() => {
                     return Err(error);
                 }

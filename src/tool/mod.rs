@@ -111,7 +111,7 @@ pub trait Tool: Send + Sync + 'static {
     }
 }
 
-/// In UTF-8. It also serves for bytes that may be no text, or only a piece of one.
+/// Whether `byte` can start a UTF-8 character, that is, is no continuation byte. Needs no valid text around it.
 #[cfg(feature = "tools")]
 fn starts_a_character(byte: u8) -> bool {
     byte & 0xc0 != 0x80

@@ -26,9 +26,9 @@ impl Invocation {
         async { Ok(results.await?.pop().unwrap_or_default()) }
     }
 
-    /// The same for calls that run side by side. It gives their outputs in order, once all have ended.
+    /// Like [`call`](Self::call), for calls that run in parallel. Returns their outputs in order, once all have ended.
     pub fn call_all(&self, calls: Vec<Call>) -> impl Future<Output = Result<Vec<Output>, ToolError>> + use<> {
-        // Taken now and not at the first poll, whose order may differ in a replay.
+        // The position is taken now, not at the first poll: a replay may poll the futures in another order.
         let position = self.0.requests.fetch_add(1, Ordering::Relaxed);
         let (attempt, now) = (self.clone(), Timestamp::now());
         async move {

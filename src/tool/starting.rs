@@ -1,6 +1,7 @@
 //! Starting one of our own tools while relane is short of descriptors, processes or memory.
 //!
-//! The tool waits, and not the runtime: an embedder's tool may have had an effect before it called ours.
+//! The retry is in the tool, not in the runtime, because an embedder's tool may have had an effect before it called
+//! ours.
 
 use tokio::time::Instant;
 
@@ -29,7 +30,7 @@ impl Invocation {
             if !may_try_again {
                 let why = format!("since relane is short of resources: {shortage}");
                 return match self.attempt() {
-                    // An `Ok`, since only that still counts after a cancel.
+                    // An `Ok`, because an `Err` is not taken as the call's result after a cancel.
                     1 => Ok(Output::error(format!("It was not started, {why}"))),
                     // An earlier attempt may have had effects.
                     _ => Err(ToolError::lost_connection(format!("it could not be started again, {why}"))),

@@ -1,3 +1,5 @@
+//! The `bash` tool, which runs a command in the workspace.
+
 use std::time::Duration;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -12,7 +14,8 @@ use crate::tool::{Invocation, Tool, ToolError};
 
 /// Linux refuses a longer argument, so a longer command goes through standard input.
 const ARGUMENT_BYTES: usize = 100 << 10;
-/// It runs nothing before the closing zero byte, or a crash could leave it with half a command.
+/// Reads a command from standard input, and runs it only if its closing zero byte arrives. Otherwise a crash of relane
+/// could make bash run half a command.
 const READ_AND_RUN: &str = r#"IFS= read -r -d '' relane_command && eval "$relane_command""#;
 
 pub(super) struct Bash(pub(super) ProgramSettings);

@@ -119,7 +119,8 @@ struct Plan {
 
 struct Files {
     root: Arc<Root>,
-    /// Being exclusive orders the changes of one lane. These keep two lanes from undoing each other's.
+    /// Locks by hash of the path, so that two lanes do not undo each other's changes to a file. Within one lane the
+    /// tools are exclusive, which already orders the changes.
     locks: [Arc<Mutex<()>>; 32],
     hasher: RandomState,
 }
@@ -152,7 +153,7 @@ impl Files {
             applied = &mut applying => applied,
             () = call.cancelled() => applying.await,
         };
-        // Only an `Ok` still counts after a cancel.
+        // An ordinary error becomes an error output, because only an `Ok` is taken as the result after a cancel.
         applied.or_else(|error| match error {
             ToolError { message, cut_short: None, is_shortage: false } => Ok(Output::error(message)),
             error => Err(error),
@@ -177,12 +178,12 @@ impl Files {
 
         let root = self.root.clone();
         let replacing = move || {
-            // Held here, since this goes on even if the call is dropped, and its probe must wait for it.
+            // The closure holds the lock: it runs on even if the call is dropped, and the probe must wait for it.
             let _lock = lock;
             replace(&root, &plan.file, &content, id)?;
             Ok(sync_folders(&root, &plan.file).map(|()| Output::text(plan.summary)))
         };
-        // The file has changed by then. An ordinary error would invite the same edit again.
+        // If only the sync fails, the file has already changed. An ordinary error would invite the same edit again.
         on_disk(&path, replacing).await?.map_err(|error| {
             ToolError::lost_connection(format!("{path} was changed, but its folder was not synced: {error}"))
         })

@@ -34,7 +34,8 @@ fn write(root: &Root, draft: &Path, original: &Path, content: &[u8]) -> io::Resu
     file.sync_all()
 }
 
-/// A rename needs only the right to change the folder, so it would succeed where an editor stops.
+/// Gives the draft the original's owner, attributes and permissions. Refuses a read-only or hard-linked original, which
+/// the rename itself would replace, as it needs only the right to change the folder.
 fn make_alike(draft: &File, original: &File) -> io::Result<()> {
     let (theirs, ours) = (original.metadata()?, draft.metadata()?);
     if theirs.mode() & 0o200 == 0 {
@@ -50,7 +51,8 @@ fn make_alike(draft: &File, original: &File) -> io::Result<()> {
     draft.set_permissions(theirs.permissions())
 }
 
-/// Such as access lists. Many file systems have none, and some attributes only the system may set.
+/// Copies extended attributes, such as access lists. Errors are ignored: many file systems have no attributes, and some
+/// attributes only the system may set.
 fn copy_attributes(draft: &File, original: &File) {
     let (mut names, mut value) = (vec![0; ATTRIBUTE_BYTES], vec![0; ATTRIBUTE_BYTES]);
     let listed = flistxattr(original, &mut names[..]).unwrap_or(0);
@@ -60,7 +62,7 @@ fn copy_attributes(draft: &File, original: &File) {
     }
 }
 
-/// All of them, as any may be new.
+/// Syncs every folder from the file's up to the workspace, since any of them may be new.
 pub(super) fn sync_folders(root: &Root, file: &Path) -> io::Result<()> {
     file.ancestors().skip(1).try_for_each(|folder| root.dir.open(Path::new(".").join(folder))?.sync_all())
 }

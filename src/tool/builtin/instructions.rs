@@ -7,11 +7,11 @@ use super::paths::{Root, open_regular};
 use super::text::TextFile;
 use crate::shortage::explained;
 
-/// Of all the files together.
+/// The size limit for all instruction files together.
 const BYTES: usize = 256 << 10;
 
 impl Workspace {
-    /// Something that reads these files, as `read` would, each under a heading. A missing one is passed over.
+    /// Returns a function that reads `files` as the `read` tool would, each under a heading. It skips missing files.
     pub(crate) fn instructions(
         &self,
         files: Vec<String>,

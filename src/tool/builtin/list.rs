@@ -1,4 +1,4 @@
-//! `list`.
+//! The `list` tool, which lists a folder of the workspace.
 
 use std::collections::BTreeSet;
 use std::io;

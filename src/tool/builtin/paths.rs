@@ -9,7 +9,7 @@ use cap_std::fs::{Dir, File};
 use crate::home;
 
 pub(super) struct Root {
-    /// Every access goes through this handle, so a link that changes after a check still leads nowhere.
+    /// Every access goes through this handle, so a link that changes after a check still cannot leave the workspace.
     pub(super) dir: Dir,
     pub(super) path: PathBuf,
     pub(super) protected: Vec<PathBuf>,
@@ -42,7 +42,7 @@ impl Root {
                 {
                     continue;
                 }
-                // That is how cap-std refuses, and the kernel's own refusals carry a code.
+                // cap-std reports an escape as `PermissionDenied` with no OS error code. The kernel's errors have one.
                 Err(error)
                     if error.kind() == ErrorKind::PermissionDenied && error.raw_os_error().is_none() =>
                 {
@@ -92,7 +92,7 @@ impl Root {
     }
 }
 
-/// Opening a named pipe would block for ever.
+/// Opens only regular files, because opening a named pipe could block for ever.
 pub(super) fn open_regular(dir: &Dir, path: &Path) -> io::Result<File> {
     match dir.metadata(path)? {
         metadata if metadata.is_file() => dir.open(path),

@@ -1,4 +1,4 @@
-//! `read`.
+//! The `read` tool, which reads a text file or a picture.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::record::{Content, Output};
 use crate::tool::{FnTool, Invocation, starts_a_character, tool};
 
 const READ_BYTES: usize = 256 << 10;
-/// In Base64 that stays under the 5 MB that Anthropic accepts.
+/// The largest picture. In Base64 this size stays under the 5 MB that Anthropic accepts.
 const PICTURE_BYTES: usize = 3 << 20;
 
 #[derive(Deserialize, JsonSchema)]
@@ -43,7 +43,8 @@ pub(super) fn read(root: &Arc<Root>) -> FnTool {
 
 fn read_file(root: &Root, args: &Args) -> io::Result<Output> {
     let mut file = BufReader::new(root.open_for_reading(&args.path)?);
-    // By content, since a provider refuses a picture whose stated type is wrong. Text can start like anything.
+    // The type is detected from the content, since a provider refuses a picture whose stated type is wrong. Valid text
+    // is never taken for another type, even if it starts with that type's signature.
     let start = file.fill_buf()?;
     let kind = infer::get(start).filter(|_| first_flaw(whole_characters(start)).is_some());
     match kind.filter(|kind| kind.matcher_type() != infer::MatcherType::Text).map(|kind| kind.mime_type()) {
@@ -110,7 +111,7 @@ fn skip_in_line(file: &mut impl BufRead, bytes: u64) -> io::Result<u64> {
     if bytes == 0 { Ok(0) } else { Err(refusal(format!("that line has only {skipped} bytes"))) }
 }
 
-/// Without a character that was cut at the end.
+/// `bytes` without an incomplete UTF-8 character at the end.
 fn whole_characters(bytes: &[u8]) -> &[u8] {
     match str::from_utf8(bytes) {
         Err(error) if error.error_len().is_none() => &bytes[..error.valid_up_to()],

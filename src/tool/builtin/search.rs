@@ -1,4 +1,4 @@
-//! `search`.
+//! The `search` tool, which finds the lines that match a regular expression.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read};
@@ -64,7 +64,7 @@ enum Gap {
 }
 
 impl Gap {
-    /// Some are so common that they are named only if nothing was found.
+    /// The note that reports this gap. The common kinds are reported only if nothing matched.
     fn note(self, count: usize, has_matches: bool) -> Option<String> {
         let what = match self {
             Self::Unreadable => "Files or folders that could not be read, and were not searched",
@@ -118,7 +118,7 @@ impl Search {
         Ok(self.output())
     }
 
-    /// One unreadable file does not spoil the search, but the result must not pass for a whole one.
+    /// Counts an unreadable file, so that the result says it is incomplete. Only a resource shortage fails the search.
     fn skip(&mut self, error: Option<&io::Error>) -> io::Result<()> {
         self.count(Gap::Unreadable);
         let shortage = error.filter(|error| error.is_shortage());
@@ -154,7 +154,7 @@ impl Search {
 
     fn search_file(&mut self, file: impl Read, path: &Path, is_named: bool) -> io::Result<()> {
         let (mut file, mut line, mut number) = (text::decoded(file), Vec::new(), 0u64);
-        // The decoder hands over the first bytes by themselves.
+        // Read a whole block for the binary check: the decoder's first read returns only the first few bytes.
         let mut start = Vec::new();
         file.by_ref().take(8 << 10).read_to_end(&mut start)?;
         self.searched += 1;

@@ -46,7 +46,7 @@ impl Selection {
         spellings.into_iter().flatten().any(fits) != self.is_negated
     }
 
-    /// The walk only proposes names. Each file must be opened through the workspace's handle.
+    /// Visits the selected paths. The walk is not confined, so open each file through the workspace's handle.
     pub(super) fn walk<T>(
         &self,
         root: &Root,
@@ -56,7 +56,7 @@ impl Selection {
         let start = PathBuf::from_iter(start.components().filter(|part| part.as_os_str() != "."));
         let (mut starts, mut walked) = (BTreeSet::from([start.clone()]), HashSet::new());
         while let Some(next) = starts.pop_first() {
-            // A link may lead outside, or to a folder that it is in.
+            // A link may lead outside the workspace, or back to a folder that contains it.
             let Ok(real) = root.resolve(&next) else {
                 visit(Found::Link)?;
                 continue;
@@ -64,7 +64,7 @@ impl Selection {
             if root.dir.is_dir(&real) && !walked.insert(real.clone()) {
                 continue;
             }
-            // By its real path, since that is how protected files are known.
+            // Walk the real path, because protected files are listed by their real paths.
             let real = PathBuf::from_iter(root.path.join(real).components());
             let mut walk = ignore::WalkBuilder::new(&real);
             for entry in walk.sort_by_file_name(Ord::cmp).build() {
@@ -95,7 +95,7 @@ impl Selection {
         ControlFlow::Continue(())
     }
 
-    /// The walk reports a folder that cannot be read.
+    /// The entries of `folder` that the glob names. Read errors are ignored here, since the walk reports them.
     fn named_in(&self, folder: &Path) -> impl Iterator<Item = std::ffi::OsString> {
         let entries = (!self.named.is_empty()).then(|| folder.read_dir().ok()).flatten();
         let names = entries.into_iter().flatten().flatten().map(|entry| entry.file_name());

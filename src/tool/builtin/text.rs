@@ -48,7 +48,7 @@ impl TextFile {
         }
     }
 
-    /// That of most lines, or else of the first.
+    /// The line ending of most lines, or in a tie that of the first line. `None` if there is no line break.
     fn ending(&self) -> Option<&'static str> {
         let (pairs, feeds) = (self.text.matches("\r\n").count(), self.text.matches('\n').count());
         let first_is_pair = self.text.split_once('\n')?.0.ends_with('\r');
@@ -67,13 +67,14 @@ impl TextFile {
         }
     }
 
-    /// The file with the one occurrence of `old` replaced. Either ending matches the other.
+    /// The file with the one occurrence of `old` replaced. LF and CRLF match each other.
     pub(super) fn edited(&self, old: &str, new: &str) -> io::Result<Vec<u8>> {
         let (old, new) = (self.without_mark(old), self.without_mark(new));
         let [all, plain_old, plain_new] = [&self.text, old, new].map(|text| text.replace("\r\n", "\n"));
         let (range, new) = match only_place(&all, &plain_old) {
             Ok(start) if plain_old != plain_new || old == new => {
-                // What both have at either end keeps its bytes, since those lines may end otherwise than most.
+                // The common prefix and suffix of `old` and `new` keep their bytes, since those lines may have other
+                // endings than most of the file.
                 let head = common_bytes(plain_old.chars(), plain_new.chars());
                 let tail = common_bytes(plain_old[head..].chars().rev(), plain_new[head..].chars().rev());
                 let added = &plain_new[head..plain_new.len() - tail];
@@ -83,7 +84,7 @@ impl TextFile {
                 (from..to, added.replace('\n', ending))
             }
             Err(error) if !old.contains('\r') => return Err(error),
-            // The endings themselves are meant.
+            // The edit is about the line endings themselves, so match `old` exactly.
             _ => {
                 let start = only_place(&self.text, old)?;
                 let splits_an_ending = old.starts_with('\n') && self.text[..start].ends_with('\r');
@@ -93,7 +94,7 @@ impl TextFile {
         Ok(self.encode(&[&self.text[..range.start], &new, &self.text[range.end..]].concat()))
     }
 
-    /// Of a place in the text as it is without the carriage returns of its endings.
+    /// Converts an offset in the text with CRLF read as LF to an offset in the real text.
     fn offset_of(&self, plain: usize) -> usize {
         let pairs = self.text.match_indices("\r\n").enumerate();
         plain + pairs.take_while(|(earlier, (offset, _))| offset - earlier < plain).count()

@@ -1,3 +1,5 @@
+//! The `clock.now` and `sleep` tools.
+
 use std::time::Duration;
 
 use schemars::JsonSchema;

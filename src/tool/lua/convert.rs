@@ -1,4 +1,5 @@
-//! Between Lua values and JSON. A table can hold itself, or another many times, so the way out has a budget.
+//! Converting between Lua values and JSON. A table can contain itself, or another table many times, so the conversion
+//! to JSON has a budget.
 
 use mlua::{IntoLua, Lua, Table};
 use serde_json::{Map, Number, Value};
@@ -6,7 +7,7 @@ use serde_json::{Map, Number, Value};
 use crate::limits;
 use crate::record::weight;
 
-/// What each value counts for against the limit on text, besides its own.
+/// The bytes that each value counts against the size limit, on top of the length of its text.
 const VALUE_BYTES: usize = 16;
 const PARSED_BYTES: usize = 2 << 20;
 const DEPTH: usize = 100;
@@ -42,7 +43,7 @@ impl Json {
     }
 
     pub(super) fn parse(&self, lua: &Lua, text: &[u8]) -> mlua::Result<mlua::Value> {
-        // The tree in between is outside the script's memory, and can be many times the size of its text.
+        // The intermediate JSON tree is outside Lua's memory limit, and can be many times the size of its text.
         if text.len() > PARSED_BYTES {
             return Err(mlua::Error::runtime(format!(
                 "json.decode takes {} MiB at most",
@@ -62,7 +63,7 @@ impl Json {
         )
     }
 
-    /// A null is `nil`, but in a list, where that would leave a hole.
+    /// Converts JSON to Lua. A null becomes `nil`, except in a list, where `nil` would leave a hole.
     pub(super) fn to_lua(&self, lua: &Lua, value: &Value) -> mlua::Result<mlua::Value> {
         match value {
             Value::Null => Ok(mlua::Nil),

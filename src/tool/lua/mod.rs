@@ -21,7 +21,7 @@ use crate::memory::{self, Share};
 use crate::policy::LUA;
 use crate::record::{Output, Timestamp};
 
-/// Lua stops C calls at a depth of 200, and patterns and JSON have limits of the same order.
+/// The script thread's stack. Lua limits C calls to a depth of 200, and our patterns and JSON have similar limits.
 const STACK_BYTES: usize = 8 << 20;
 
 const DESCRIPTION: &str = "Run a Lua 5.4 script, and get what it prints and returns. Use it to chain, loop over or \
@@ -44,7 +44,7 @@ struct Args {
 enum Need {
     Calls(Vec<Call>, oneshot::Sender<Result<Vec<Output>, ToolError>>),
     Time(oneshot::Sender<Result<Timestamp, ToolError>>),
-    /// All that it has printed, whenever there is more and it is about to wait.
+    /// All that the script has printed. Sent before it waits, if it has printed more since the last time.
     Printed(String),
 }
 

@@ -1,4 +1,4 @@
-//! Lua's patterns, with a budget. Its own matcher backtracks in C, where no limit can reach it.
+//! Lua's pattern matching, with a step budget. Lua's own matcher backtracks in C, where no limit can stop it.
 
 use std::ops::Range;
 
@@ -17,9 +17,9 @@ pub(super) enum Capture {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum MatchMode {
-    /// At the first place where it matches. A `^` at the start ties it to the first.
+    /// Finds the first match. A leading `^` anchors the pattern at the starting position.
     Search,
-    /// The same, where `^` is an ordinary character, as in `gmatch`.
+    /// Like `Search`, but `^` is an ordinary character, as in `gmatch`.
     Unanchored,
     Plain,
 }
@@ -30,7 +30,7 @@ impl From<u8> for MatchMode {
     }
 }
 
-/// Each step takes one from `fuel`, and it fails when there is none.
+/// Finds `pattern` in `subject`, starting at `from`. Each step takes one from `fuel`; running out is an error.
 pub(super) fn scan(
     subject: &[u8],
     pattern: &[u8],
@@ -42,7 +42,7 @@ pub(super) fn scan(
     let mut matcher = Matcher { subject, pattern, fuel, captures: Vec::new() };
     for start in (from..=subject.len()).take(if anchored { 1 } else { usize::MAX }) {
         let end = match how {
-            // Only a place that starts right costs anything.
+            // A position whose first byte does not match costs no fuel.
             MatchMode::Plain if !pattern.is_empty() && subject.get(start) != pattern.first() => None,
             MatchMode::Plain => matcher.literal(start, pattern)?,
             _ => matcher.rest(start, usize::from(anchored), DEPTH)?,
@@ -59,7 +59,7 @@ struct Matcher<'a> {
     subject: &'a [u8],
     pattern: &'a [u8],
     fuel: &'a mut u64,
-    /// Each with whether it is closed.
+    /// Each capture, and whether it has been closed.
     captures: Vec<(Capture, bool)>,
 }
 
@@ -188,7 +188,7 @@ impl Matcher<'_> {
             [b'[', ..] => start + 1,
             _ => return Ok(start + 1),
         };
-        // A set's first character is never its end.
+        // A `]` as the first character of a set is a literal, and does not close the set.
         loop {
             self.spend_steps(0)?;
             end += 1 + usize::from(self.pattern.get(end) == Some(&b'%'));
@@ -218,7 +218,7 @@ impl Matcher<'_> {
 
 enum Repeated {
     Done(Option<usize>),
-    /// It matches nothing here, and may.
+    /// The item does not match here, and its suffix allows zero matches.
     Skipped,
 }
 

@@ -78,7 +78,7 @@ impl Host {
             .map_err(|error| self.fail(error))
     }
 
-    /// Calls may take days, and meanwhile the script needs only what it has in use.
+    /// Like `ask`, but releases the script's unused memory reservation while it waits, since calls may take days.
     fn ask_with_less_memory<T>(
         &self,
         lua: &Lua,
@@ -88,7 +88,7 @@ impl Host {
         let (answer, started) = (self.ask(need)?, Instant::now());
         while !self.memory.borrow_mut().try_resize(share_to_compute()) {
             if started.elapsed() > shortage::LONGEST_WAIT {
-                // It has made calls, so this is no error after which it could simply be issued again.
+                // The script has already made calls, so an ordinary error would wrongly invite a second run.
                 return Err(self.fail(ToolError::lost_connection(format!("the script {}", memory::lack()))));
             }
             self.spend(0)?;
@@ -151,7 +151,7 @@ fn interpret(script: &str, seed: i64, host: &Rc<Host>) -> mlua::Result<Value> {
     }
 }
 
-/// Without the traceback, which says nothing to the script's author.
+/// The error's message without the traceback, which says nothing to the script's author.
 fn plain(error: &mlua::Error) -> String {
     match error {
         mlua::Error::CallbackError { cause, .. } => plain(cause),
@@ -189,7 +189,8 @@ fn functions(lua: &Lua, host: &Rc<Host>, json: &Json) -> mlua::Result<Table> {
     add!("decode", |lua, _, json, text: mlua::LuaString| json.parse(lua, &text.as_bytes()));
     add!("caught", |lua, host, _, error: mlua::Value| {
         let error = if let mlua::Value::Error(error) = &error { plain(error).into_lua(lua)? } else { error };
-        // When memory runs out depends on the collector, so a script that went on could not be replayed.
+        // Out of memory is fatal: when it happens depends on the garbage collector, so a script that caught it and went
+        // on could not be replayed.
         if error.as_string().is_some_and(|message| message == "not enough memory") {
             host.fail(ToolError::new(format!(
                 "the script is over its limit of {} MiB of memory",
@@ -220,7 +221,7 @@ fn functions(lua: &Lua, host: &Rc<Host>, json: &Json) -> mlua::Result<Table> {
         }
     );
     add!("call", |lua, host, json, requests: mlua::Value| {
-        // Moved, since deserializing would build each value again.
+        // The arguments are moved out of the JSON, since deserializing would build each value again.
         let malformed = || mlua::Error::runtime("a call needs a tool's name and its arguments");
         let Value::Array(requests) = json.of_lua(&requests)? else { return Err(malformed()) };
         let (mut tools, mut calls) = (Vec::new(), Vec::new());

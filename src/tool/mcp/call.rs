@@ -21,13 +21,13 @@ const KEY_IN_META: &str = "relane/idempotency-key";
 const TASK_MEMO: &str = "task";
 /// The id of the task that we have asked the server to cancel.
 const CANCELLED_MEMO: &str = "cancelled_task";
-/// Within the minute that a probe has.
+/// Shorter than the one minute that a probe may take.
 const TASK_PROBE_TIMEOUT: Duration = Duration::from_secs(50);
 const TASK_CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct McpTool {
     pub(super) spec: ToolSpec,
-    /// What the server calls it.
+    /// The tool's name on the server, without our prefix.
     pub(super) name: String,
     pub(super) reconnector: Arc<Reconnector>,
 }
@@ -40,7 +40,7 @@ impl McpTool {
             connection = self.reconnector.connection() => connection,
         };
         let connection = connection.map_err(RequestFailure::Undelivered)?;
-        // A new attempt is allowed to send the call again, but need not while the last one's task lives.
+        // A later attempt may send the call again, but first tries to pick up the previous attempt's task.
         if call.attempt() > 1
             && let Some(id) = call.memo(TASK_MEMO).await.map_err(unstored)?
         {
@@ -69,7 +69,7 @@ impl McpTool {
                 call.set_memo(TASK_MEMO, id).await.map_err(unstored)?;
                 follow(Task { connection, call, id: id.into() }).await
             }
-            // With a state to go on from, it may have done a part of the work.
+            // A `requestState` to resume from means that the server may have done part of the work.
             (Some("input_required"), _) if answer["requestState"].is_string() => {
                 Err(RequestFailure::Unclear("it stopped halfway for input, which relane cannot give".into()))
             }
@@ -81,7 +81,7 @@ impl McpTool {
     }
 
     async fn fetch(&self, call: &Invocation) -> Result<Option<Output>, RequestFailure> {
-        // Without an id nothing is proven: the request may have been served, and its answer lost.
+        // Without a task id nothing is proven: the request may have been served, and its answer lost.
         let Some(id) = call.memo::<String>(TASK_MEMO).await.map_err(unstored)? else { return Ok(None) };
         let cancelled = call.memo::<String>(CANCELLED_MEMO).await.map_err(unstored)?;
         let limit = if cancelled.as_ref() == Some(&id) { TASK_CANCEL_TIMEOUT } else { TASK_PROBE_TIMEOUT };
@@ -93,7 +93,7 @@ impl McpTool {
 
     fn conclude(&self, call: &Invocation, failure: RequestFailure) -> Result<Output, ToolError> {
         let message = self.describe(&failure);
-        // An `Ok`, since only that still counts after a timeout or a cancel.
+        // A certain failure is an `Ok`, because an `Err` is not taken as the result after a timeout or a cancel.
         match failure {
             RequestFailure::Undelivered(_) if call.attempt() > 1 => {
                 Ok(Output::error(format!("The call was interrupted, and could not be sent again. {message}")))
@@ -122,7 +122,7 @@ async fn follow(task: Task<'_>) -> Result<Output, RequestFailure> {
         outcome = task.outcome() => outcome,
         () = task.call.cancelled() => {
             let _ = tokio::join!(task.call.set_memo(CANCELLED_MEMO, &task.id), task.cancel());
-            // It may have ended first.
+            // The task may have ended before the cancel reached it.
             task.outcome().await
         }
     }

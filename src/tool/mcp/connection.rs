@@ -1,4 +1,4 @@
-//! One life of a server, or one session with it: from the handshake to its end.
+//! One run of a server's program, or one HTTP session: from the handshake to its end.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -102,12 +102,12 @@ impl Connection {
             || self.program.as_ref().is_some_and(|program| program.process.is_ending())
     }
 
-    /// Whether it may be useless without having closed: a program that hangs, or a session that has expired.
+    /// Whether the connection may be dead without having closed: the program may hang, or the session have expired.
     pub(super) fn is_doubtful(&self) -> bool {
         if self.program.is_some() { self.left_unanswered.load(Ordering::Relaxed) } else { self.is_old() }
     }
 
-    /// Asks something harmless, so that it is not a call that finds out.
+    /// Checks with a harmless request that the server answers, so that no real call is lost on a dead connection.
     pub(super) async fn answers(&self) -> bool {
         let request = if self.is_old() {
             ClientRequest::PingRequest(PingRequest::default())
@@ -138,7 +138,7 @@ impl Connection {
             },
             Err(_) => RequestFailure::Undelivered("the connection closed".into()),
         };
-        // A call is settled only once nothing of its server can act any more.
+        // End the server's processes first, so that none of them can still act once the call is settled.
         Err(match (&self.program, failure) {
             (Some(program), RequestFailure::Lost(why)) => RequestFailure::Lost(program.reap(&why).await),
             (Some(program), RequestFailure::Undelivered(why)) => {
@@ -197,7 +197,7 @@ async fn greet(
     };
     let service = serve_client_with_lifecycle(us, Inbox::new(transport), mode).await;
     let service = service.map_err(RequestFailure::of_handshake)?;
-    // Also after a restart: rmcp learns from the list which arguments go into HTTP headers.
+    // The tools are listed after a restart too: rmcp learns from the list which arguments go into HTTP headers.
     let tools = listing::fetch(service.peer()).await?;
     Ok((service, tools))
 }

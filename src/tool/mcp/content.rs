@@ -1,4 +1,4 @@
-//! A tool's result as our output.
+//! Converting an MCP tool's result to an `Output`.
 
 use std::collections::HashSet;
 
@@ -19,9 +19,9 @@ pub(super) fn output(mut result: Value) -> Result<Output, RequestFailure> {
         is_error: result["isError"] == true,
         ..Output::default()
     };
-    // The model reads no details.
+    // The model does not see details, so structured content that the text lacks is added to the text.
     let (Some(details), text) = (&output.details, output.to_text()) else { return Ok(output) };
-    // Python's SDK wraps what is no object under this key.
+    // Python's SDK wraps a value that is not an object in `{"result": …}`.
     let data = details.get("result").filter(|_| details.as_object().is_some_and(|all| all.len() == 1));
     if text.is_empty() {
         output.push_text(details.to_string());

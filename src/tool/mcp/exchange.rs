@@ -1,5 +1,5 @@
-//! The HTTP requests that decide about a call. `rmcp` would hide their status behind the error in the body, and
-//! parse an answer of any weight. The handshake and the notifications are left to it.
+//! The HTTP requests whose answers decide a call's outcome. `rmcp` would hide their status behind the error in the
+//! body, and parse an answer however much memory that takes. The handshake and notifications are left to `rmcp`.
 
 use std::collections::HashMap;
 use std::io;
@@ -112,7 +112,7 @@ async fn body_of(mut response: Response, limit: usize) -> Result<Vec<u8>, HttpEr
     Ok(body)
 }
 
-/// It only adds words to the status, so a body that cannot be read loses nothing.
+/// The JSON-RPC error in the body, if it can be read. The status alone is enough to classify the failure.
 async fn error_in(response: Response) -> Option<ErrorData> {
     #[derive(Deserialize)]
     struct Body {
@@ -121,7 +121,7 @@ async fn error_in(response: Response) -> Option<ErrorData> {
     Some(serde_json::from_slice::<Body>(&body_of(response, ERROR_BYTES).await.ok()?).ok()?.error)
 }
 
-/// The limit lies beneath the parser, which would buffer an endless event.
+/// The response's events. The size limit applies before the parser, which would buffer an endless event.
 fn events(response: Response) -> Events {
     let since_last_event = Arc::new(AtomicUsize::new(0));
     let chunks =

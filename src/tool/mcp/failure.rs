@@ -20,26 +20,26 @@ const LOST_WITH_SESSION: &str = "Session expired (HTTP 404)";
 /// Proxies and the official SDKs send these for a request whose fate they do not know: a closed connection, a
 /// timeout, a cancel, and HTTP's statuses for the same.
 const DROPPED: [i32; 7] = [-32000, -32001, -32800, 408, 502, 503, 504];
-/// A request that cannot be parsed, or names no method, tool or resource; bad arguments, headers, capabilities or
-/// revision; and a sign-in that must come first.
+/// Codes that prove the tool never ran: a request that cannot be parsed, or names no method, tool or resource; bad
+/// arguments, headers, capabilities or revision; and a sign-in that must come first.
 const NEVER_RAN: [i32; 9] = [-32700, -32600, -32601, -32002, -32602, -32020, -32021, -32022, -32042];
-/// JSON-RPC keeps these codes for itself. Any other is the tool's own word.
+/// The codes that JSON-RPC reserves. Any other code is taken to come from the tool itself.
 const RESERVED: RangeInclusive<i32> = -32768..=-32000;
-/// These turn a request away before it is served. Others in the 400s, such as 408 and 499, can come after.
+/// HTTP statuses that reject a request before it is served. Other 4xx, such as 408 and 499, can come afterwards.
 const REFUSED_UNSERVED: [u16; 20] =
     [301, 302, 307, 308, 400, 401, 402, 403, 404, 405, 406, 407, 410, 411, 413, 414, 415, 422, 429, 431];
 
 #[derive(Debug)]
 pub(super) enum RequestFailure {
-    /// The request did not reach the server, or was turned away at its door.
+    /// The request did not reach the server, or was rejected before it was served.
     Undelivered(String),
-    /// The same, since we are short of descriptors.
+    /// The request was not sent, because relane is short of resources such as descriptors.
     Shortage(String),
     /// The server's answer proves that the tool did not run, or has run to its end.
     Refused(String),
     /// No answer came. Another attempt may get one.
     Lost(String),
-    /// The same, on the word of a server that is itself still there.
+    /// Like `Lost`, but reported by a server or proxy that is itself still reachable.
     Dropped(String),
     /// An answer came that does not say how the call ended. Another attempt would get the same.
     Unclear(String),
@@ -66,7 +66,7 @@ impl RequestFailure {
         }
     }
 
-    /// For a status that is no success. It outweighs the code of the `error` in the body.
+    /// Classifies an HTTP error status. The status takes precedence over the code of the `error` in the body.
     pub(super) fn of_status(status: StatusCode, error: Option<&ErrorData>) -> Self {
         let why = error.map_or(format!("HTTP {status}"), |error| format!("HTTP {status}: {}", quote(error)));
         match error {
@@ -121,7 +121,7 @@ impl RequestFailure {
         Self::Lost("the connection closed".into())
     }
 
-    /// A session can also end while its request is being served.
+    /// `Lost`, not `Undelivered`, because a session can also expire while its request is being served.
     fn expired() -> Self {
         Self::Lost("its session expired".into())
     }

@@ -14,11 +14,11 @@ use super::exchange::Client;
 use crate::limits;
 use crate::model::http::connector;
 
-/// The protocol sets these. Settings written for other clients often hold one all the same.
+/// Headers that the protocol sets. Settings written for other clients often have one, which is ignored.
 const RESERVED: [&str; 5] =
     ["accept", "content-type", "last-event-id", "mcp-protocol-version", "mcp-session-id"];
 
-/// Neither the URL nor a header's value is quoted, since either may hold a secret.
+/// Validates a URL and headers. Errors quote neither the URL nor a header's value, since either may hold a secret.
 pub(crate) fn check(
     url: &str,
     headers: &BTreeMap<String, String>,
@@ -44,7 +44,7 @@ pub(super) fn transport(
     headers: &BTreeMap<String, String>,
 ) -> Result<StreamableHttpClientTransport<Client>, String> {
     let (url, mut headers) = check(url, headers)?;
-    // A request on a kept connection that the server is just closing would be in doubt for no reason.
+    // No keep-alive: a request on a connection that the server is just closing would be in doubt for no reason.
     headers.insert(CONNECTION, HeaderValue::from_static("close"));
     // A broken stream is resumed with a GET, which repeats nothing. By default that is tried for ever.
     let mut resuming = FixedInterval::default();
@@ -52,9 +52,9 @@ pub(super) fn transport(
 
     let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
         .custom_headers(headers)
-        // It would send the request again.
+        // rmcp would send the request again in the new session, and the call could run twice.
         .reinit_on_expired_session(false)
-        // A call that waited in rmcp's queue would be past its intent, and so in doubt.
+        // No queue in rmcp: a queued call already has its intent stored, so a crash would leave it in doubt.
         .max_concurrent_requests(usize::MAX)
         .max_sse_event_size(limits::RESULT_BYTES)
         .max_json_response_size(limits::RESULT_BYTES);

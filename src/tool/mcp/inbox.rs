@@ -1,5 +1,5 @@
-//! What a server sends unasked. `rmcp` spawns a task for each such message, which loses their order and has
-//! no limit, so they are dealt with beneath it.
+//! Messages that a server sends unasked. `rmcp` spawns a task for each, which loses their order and has no limit, so
+//! this transport wrapper handles them before `rmcp` does.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -17,7 +17,7 @@ use crate::tool::Invocation;
 
 const UNANSWERED_REQUESTS: usize = 64;
 
-/// Among a request's extensions, this gets the request's progress.
+/// Put in a request's extensions, this names the call that receives the request's progress.
 #[derive(Clone)]
 pub(super) struct Listener(pub(super) Weak<Invocation>);
 
@@ -73,7 +73,7 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Inbox<T> {
                         self.report(progress.params);
                     }
                 }
-                // rmcp would log the id as it is.
+                // Drop a request whose id has control characters, which rmcp would log unescaped.
                 JsonRpcMessage::Request(request) if request.id.to_string().contains(char::is_control) => {}
                 JsonRpcMessage::Request(_) if self.room.forget_permits(1) == 0 => {}
                 message => return Some(message),

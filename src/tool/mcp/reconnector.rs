@@ -1,4 +1,4 @@
-//! Having a connection whenever a call needs one.
+//! Opening a server's connection, and reopening it when a call finds it dead.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,7 +13,8 @@ use super::settings::Settings;
 use crate::process::Restarter;
 use crate::sync::Lock;
 
-/// `rmcp` waits ten seconds for an answer to `server/discover`. A limit below this leaves no time after that.
+/// `rmcp` waits ten seconds for an answer to `server/discover`. A startup timeout below this constant leaves too little
+/// time for `initialize` afterwards.
 const MIN_DISCOVERY_TIMEOUT: Duration = Duration::from_secs(15);
 
 type Opening = Shared<BoxFuture<'static, Result<Arc<Connection>, String>>>;
@@ -27,7 +28,8 @@ pub(super) struct Reconnector {
 struct Opener {
     settings: Arc<Settings>,
     restarter: Restarter,
-    /// Spares a restart the discovery, which may cost ten seconds or a process.
+    /// Whether the server last spoke an old revision. A restart then skips `server/discover`, which may cost ten
+    /// seconds or make the server exit.
     was_old: AtomicBool,
 }
 
@@ -45,14 +47,14 @@ impl Reconnector {
         &self.opener.settings
     }
 
-    /// Calls that come together share one start, and its failure.
+    /// The connection, opened if necessary. Concurrent callers share one opening, and its failure.
     pub(super) fn connection(&self) -> Opening {
         let mut current = self.current.lock();
         let mut last = None;
         if let Some(opening) = &*current {
             match opening.peek() {
                 None => return opening.clone(),
-                // One that other calls are using is not questioned: it may only be busy with them.
+                // A connection that other calls are using is not checked: the server may only be busy with them.
                 Some(Ok(open))
                     if !open.is_closed() && (!open.is_doubtful() || Arc::strong_count(open) > 1) =>
                 {
@@ -64,7 +66,7 @@ impl Reconnector {
         let renewing = self.closing.clone().run_until_cancelled_owned(self.opener.clone().renew(last));
         let opening = renewing.map(|opened| opened.unwrap_or(Err("relane is shutting down".into())));
         let opening = opening.boxed().shared();
-        // It goes on if the call that began it gives up, or a slow server would never come back.
+        // The opening goes on even if the call that began it gives up, or a slow server would never come back.
         tokio::spawn(opening.clone().map(drop));
         current.insert(opening).clone()
     }

@@ -1,4 +1,4 @@
-//! How a server is reached, and what of that no message may show.
+//! A server's settings, and hiding their secrets in messages.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

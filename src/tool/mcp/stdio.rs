@@ -1,4 +1,4 @@
-//! A server that is our child.
+//! An MCP server that runs as a child process, over standard input and output.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use crate::process::{Pipes, Restarter, RunningProgram};
 use crate::sync::Lock;
 
 const STDERR_BYTES: usize = 1024;
-/// A dying process closes its pipes a moment before it can be reaped, and a moment before they are read.
+/// How long to wait for a dying process's exit status and last output, which come a moment after its pipes close.
 const EXIT_DELAY: Duration = Duration::from_millis(200);
 
 pub(super) struct Program {
@@ -25,7 +25,7 @@ pub(super) struct Program {
     stderr: Arc<Stderr>,
 }
 
-/// The end of what it has written there.
+/// The end of what the server has written to standard error.
 #[derive(Default)]
 struct Stderr {
     tail: Lock<Vec<u8>>,
@@ -53,7 +53,7 @@ impl Program {
         Ok((Self { process, stderr }, transport))
     }
 
-    /// Ends it and its descendants, and adds what is known of its end to `why`.
+    /// Ends the server and its descendants. Returns `why` with the exit status and the end of standard error, if any.
     pub(super) async fn reap(&self, why: &str) -> String {
         let status = self.process.end(EXIT_DELAY).await;
         let _ = timeout(EXIT_DELAY, self.stderr.closed.cancelled()).await;

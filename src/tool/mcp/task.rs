@@ -27,10 +27,10 @@ pub(super) struct Task<'a> {
 }
 
 pub(super) enum TaskStatus {
-    /// With the pause that the server asks for.
+    /// The task is still running. Holds the pause before the next poll.
     Working(Duration),
     Ended(Output),
-    /// It will give no result. That is no proof that it did nothing.
+    /// The task will give no result, but may have had effects.
     Abandoned(String),
 }
 
@@ -42,7 +42,7 @@ impl Task<'_> {
             Err(RequestFailure::Refused(why)) => {
                 return Ok(TaskStatus::Abandoned(format!("cannot be fetched: {why}")));
             }
-            // It is the question that was not delivered. The call was.
+            // Only this poll was undelivered. The call itself did reach the server.
             Err(RequestFailure::Undelivered(why) | RequestFailure::Shortage(why)) => {
                 return Err(RequestFailure::Lost(why));
             }
@@ -59,7 +59,7 @@ impl Task<'_> {
                 TaskStatus::Working(Duration::from_millis(pause.clamp(SHORTEST_PAUSE_MS, LONGEST_PAUSE_MS)))
             }
             Some("completed") => TaskStatus::Ended(content::output(result)?),
-            // The task has ended, unless it only stood for work elsewhere, and has lost touch with that.
+            // A failed task has ended, unless its error says that it lost contact with work running elsewhere.
             Some("failed") => {
                 match ErrorData::deserialize(&task["error"]).map(|error| RequestFailure::of_error(&error)) {
                     Ok(RequestFailure::Dropped(why)) => {
@@ -91,7 +91,7 @@ impl Task<'_> {
         }
     }
 
-    /// Only a wish: the task may end in any way after it.
+    /// Asks the server to cancel the task, which may still end in any way.
     pub(super) async fn cancel(&self) {
         let request = CancelTaskRequest::new(CancelTaskParams::new(&self.id));
         let _ = self.connection.ask(ClientRequest::CancelTaskRequest(request), pending()).await;

@@ -1,6 +1,6 @@
-//! Messages that `rmcp` must not get as they are: those that are too heavy to parse, and a program's broken Unicode.
-//! It would drop such a line, and its call would wait for the timeout. A JavaScript server has only to cut a string
-//! in the middle of an emoji.
+//! Repairing messages before `rmcp` reads them: those that need too much memory to parse, and broken Unicode. `rmcp`
+//! would drop a line with broken Unicode, and its call would wait for the timeout. A JavaScript server produces such a
+//! line by cutting a string in the middle of an emoji.
 
 use rmcp::model::{ErrorCode, RequestId};
 use serde::Deserialize;
@@ -18,7 +18,7 @@ pub(super) fn repaired(output: ChildStdout) -> DuplexStream {
     tokio::spawn(async move {
         let mut output = BufReader::new(output);
         loop {
-            // A longer line goes on in pieces, and is refused as a whole.
+            // A line over the limit is passed on in pieces, and the transport then refuses the whole line.
             let (mut piece, mut line) = ((&mut output).take(limits::RESULT_BYTES as u64), Vec::new());
             let Ok(1..) = piece.read_until(b'\n', &mut line).await else { return };
             let line = repair(&line);
@@ -31,7 +31,8 @@ pub(super) fn repaired(output: ChildStdout) -> DuplexStream {
     theirs
 }
 
-/// A line that answers the same request with an error, which says nothing of how the call ended.
+/// If `message` needs too much memory to parse, returns an error response to the same request to use in its place. That
+/// error leaves open how the call ended.
 pub(super) fn stand_in_if_heavy(message: &[u8]) -> Option<String> {
     #[derive(Deserialize)]
     struct ResponseHead {

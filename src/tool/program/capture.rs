@@ -16,7 +16,7 @@ const READ_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
 pub(super) struct Capture {
-    /// `None` once it has ended.
+    /// `None` once the stream has ended.
     pipe: Option<Receiver>,
     kept: Excerpt,
     last_byte: u8,
@@ -42,7 +42,7 @@ impl Capture {
         self.kept.text(&self.whereabouts())
     }
 
-    /// Adds its text as a part, which a model reads as a terminal would show it.
+    /// Adds the stream's text to `output` as a part. A model reads that part as a terminal would show it.
     pub(super) fn add_to(&self, output: &mut Output) {
         output.push_text(self.text());
         self.screen.iter().for_each(|screen| output.show_last_as(screen.text(&self.whereabouts())));
@@ -60,7 +60,7 @@ impl Capture {
 
     /// Takes in the next bytes, or gives `None` at the end. Dropping the future loses nothing.
     async fn read(&mut self) -> Option<()> {
-        // A flood must not keep this thread from other tasks.
+        // Yield now and then, so that a flood of output does not starve this thread's other tasks.
         tokio::task::coop::consume_budget().await;
         loop {
             let pipe = self.pipe.as_ref()?;
@@ -89,7 +89,7 @@ impl Capture {
         self.last_byte = bytes.last().copied().unwrap_or_default();
     }
 
-    /// These writes only reach the page cache, which is quicker than a trip to another thread.
+    /// Writes to the overflow file. Blocking is fine: reaching the page cache is quicker than switching threads.
     fn overflow(&mut self, bytes: &[u8]) -> io::Result<()> {
         let Some(path) = &self.path else { return Ok(()) };
         let file = match &mut self.file {
@@ -109,7 +109,7 @@ fn create(path: &Path) -> io::Result<File> {
     File::create(path)
 }
 
-/// `None` once both have ended.
+/// Reads from whichever stream has output. `None` once both have ended.
 pub(super) async fn read_either(first: &mut Capture, second: &mut Capture) -> Option<()> {
     tokio::select! {
         Some(()) = first.read() => Some(()),

@@ -30,7 +30,7 @@ impl Excerpt {
         self.head.iter().chain(&self.tail).copied().collect()
     }
 
-    /// This without its last bytes, and those. They start a character.
+    /// Splits off up to `bytes` bytes at the end, at a character boundary. Returns the remainder and those bytes.
     pub(super) fn split_off_last(&self, bytes: usize) -> (Self, Vec<u8>) {
         let mut all = self.bytes();
         let from = (all.len().saturating_sub(bytes)..all.len()).find(|&at| starts_a_character(all[at]));
@@ -40,7 +40,7 @@ impl Excerpt {
         (rest, last)
     }
 
-    /// A cut falls between characters, and its mark ends with `whereabouts`.
+    /// The excerpt as text. If the middle was left out, a note that ends with `whereabouts` takes its place.
     pub(super) fn text(&self, whereabouts: &str) -> String {
         let mut bytes = self.bytes();
         if self.total > bytes.len() {

@@ -48,7 +48,7 @@ impl ProgramSettings {
         command
     }
 
-    /// The call's output files, less their extension.
+    /// The path, without extension, of the files for the call's long output.
     pub(super) fn overflow_of(&self, call: &Invocation) -> Option<PathBuf> {
         self.output_folder.as_ref().map(|folder| folder.join(call.id().to_string()))
     }
@@ -86,7 +86,7 @@ impl Program {
             let mut child =
                 command.stdin(if input.is_some() { Stdio::piped() } else { Stdio::null() }).spawn()?;
             if let Some((mut stdin, input)) = child.stdin.take().zip(input) {
-                // It need not read its input, and may print a lot before it does.
+                // Write in the background: the program may never read its input, or print a lot before it does.
                 tokio::spawn(async move { stdin.write_all(input.as_bytes()).await });
             }
             Ok(Self { child, stdout: stdout_capture, stderr: stderr_capture })
@@ -97,7 +97,7 @@ impl Program {
     /// Streams the output to `call` until the program ends or the call is told to stop.
     pub(super) async fn run(mut self, call: &Invocation) -> Result<Output, ToolError> {
         let (mut unshown, mut unsaved) = (false, false);
-        // A program that ends at once never pays for a checkpoint.
+        // The first checkpoint is delayed, so that a program that ends at once costs none.
         let (mut show_at, mut save_at) = (Instant::now(), Instant::now() + PROGRESS_EVERY);
         let status = loop {
             tokio::select! {
@@ -119,7 +119,7 @@ impl Program {
         self.result(status, call)
     }
 
-    /// Its exit status is not its word on how it ended: it may exit with anything on SIGTERM.
+    /// Sends SIGTERM and collects the last output. The exit status is ignored: after SIGTERM it could be anything.
     async fn stop(&mut self, call: &Invocation) -> ToolError {
         call.progress(self.output_so_far());
         self.signal(Signal::TERM);
@@ -130,7 +130,7 @@ impl Program {
 
     async fn drain(&mut self, limit: Duration) {
         let deadline = Instant::now() + limit;
-        // Past the deadline, so that a stall of ours loses nothing that the program left in its pipes.
+        // Allow some reads past the deadline, so that output left in the pipes is not lost if relane itself stalled.
         let mut late_reads = 0;
         while late_reads < 32 {
             tokio::select! {
@@ -173,7 +173,7 @@ impl Program {
         Ok(output)
     }
 
-    /// Until the child is reaped, its pid cannot name anyone else's group.
+    /// Signals the child's process group, unless the child has been reaped: its pid may then have been reused.
     fn signal(&self, signal: Signal) {
         if let Some(group) = self.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
             let _ = kill_process_group(group, signal);
@@ -183,7 +183,7 @@ impl Program {
 
 impl Drop for Program {
     fn drop(&mut self) {
-        // The sweep that follows an interruption finds those that left the group.
+        // Processes that left the group are killed by the sweep that follows an interruption.
         self.signal(Signal::KILL);
     }
 }

@@ -6,9 +6,9 @@ use vte::{Params, Parser, Perform};
 
 use super::excerpt::Excerpt;
 
-/// A program can go back up this far.
+/// How many rows the cursor can move back up.
 const ROWS: usize = 200;
-/// The start of a longer line is final.
+/// The widest row. The start of a longer line can no longer be overwritten.
 const COLUMNS: usize = 4096;
 
 pub(super) struct Screen {
@@ -38,7 +38,7 @@ pub(super) fn has_controls(previous: u8, bytes: &[u8]) -> bool {
 }
 
 impl Screen {
-    /// One that already shows `earlier`, which has no controls.
+    /// A screen that already shows `earlier`, which has no control characters.
     pub(super) fn after(earlier: &Excerpt) -> Self {
         let mut screen =
             Self { parser: Parser::new(), grid: Grid { rows: [Vec::new()].into(), ..Grid::default() } };
@@ -76,7 +76,7 @@ impl Grid {
         self.scroll_to(ROWS);
     }
 
-    /// Keeps that many rows within reach.
+    /// Moves all but the last `rows` rows to `above`, where they can no longer change.
     fn scroll_to(&mut self, rows: usize) {
         for row in self.rows.drain(..self.rows.len().saturating_sub(rows)) {
             self.above.push(String::from_iter(row.into_iter().chain(['\n'])).as_bytes());
@@ -119,7 +119,7 @@ impl Perform for Grid {
             b'\r' => self.column = 0,
             0x08 => self.column = self.column.saturating_sub(1),
             b'\t' => self.print('\t'),
-            // It parts the names that `find -print0` gives.
+            // Keep NUL visible, since it separates the names that `find -print0` prints.
             0 => self.print('␀'),
             _ => {}
         }
