@@ -24,17 +24,18 @@ use crate::record::CallId;
 
 const MARK_PREFIX: &str = "RELANE_MARK_";
 
-/// The low bits of a mark's limit.
+/// How many low bits of a mark's `limit` hold the attempt number.
 const ATTEMPT_BITS: u32 = 16;
 
 #[derive(Debug, Clone)]
 struct Mark {
-    /// An environment variable. The call is in its name, so that the marks of nested relanes add up.
+    /// The name of an environment variable. It contains the call's id, so a nested relane's mark replaces no other.
     variable: String,
     /// A value for `RLIMIT_LOCKS`, which Linux inherits, shows, and has not enforced since 2.4. It finds the
     /// processes that clear or overwrite their environment.
     limit: u64,
-    /// The variable's value, and the end of the limit. A former owner's sweep must spare the new owner's attempt.
+    /// The attempt number: the variable's value, and the low bits of `limit`. It lets the sweep of a lane's former
+    /// owner spare the new owner's later attempt.
     attempt: u64,
 }
 
@@ -52,7 +53,7 @@ impl Mark {
         (self.limit - self.attempt..=self.limit).contains(&limit)
     }
 
-    /// The same for an entry of an environment.
+    /// Whether a `NAME=value` entry is the variable of this attempt or an earlier one.
     fn covers_variable(&self, entry: &[u8]) -> bool {
         let value = entry.strip_prefix(self.variable.as_bytes()).and_then(|rest| rest.strip_prefix(b"="));
         value.is_some_and(|value| {

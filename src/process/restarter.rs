@@ -1,4 +1,4 @@
-//! A program that serves many calls, and so cannot carry the marks of any. It gets marks of its own.
+//! Starting and restarting a program that serves many calls. It carries marks of its own, not those of any call.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -20,9 +20,9 @@ use crate::sync::Lock;
 
 const AFTER_SIGTERM: Duration = Duration::from_secs(1);
 
-/// Starts one program again and again, each time only once nothing is left of the time before.
+/// Starts one program repeatedly, each time only once every process of the previous start is gone.
 pub(crate) struct Restarter {
-    /// Holds a [`Claim`] for each start, by which a later process finds what this one left.
+    /// The folder with a [`Claim`] for each start, by which a later relane process finds what this one left running.
     folder: Option<PathBuf>,
     previous: Lock<Option<CallId>>,
 }
@@ -33,7 +33,7 @@ pub(crate) struct Pipes {
     pub(crate) stderr: ChildStderr,
 }
 
-/// A started program. Its descendants end with it, and it ends with this.
+/// A started program. Dropping this ends the program, and the program's descendants end with it.
 pub(crate) struct RunningProgram {
     stop: CancellationToken,
     ended: Shared<BoxFuture<'static, Option<ExitStatus>>>,
@@ -61,7 +61,7 @@ impl Restarter {
         self.end_leftovers().await?;
         let id = CallId::mint(Timestamp::now());
         *self.previous.lock() = Some(id);
-        // Both come first, so that the program never runs unrecorded or unwatched.
+        // The claim and the watchdog come first, so that the program never runs unrecorded or unwatched.
         let claim = self.folder.as_deref().map(|folder| Claim::new(folder, id)).transpose()?;
         let watchdog = watchdog::start(&Mark::of(id, 1))
             .map_err(|error| shortage::explained(&error, "its watchdog, /bin/sh, does not start"))?;
@@ -105,7 +105,7 @@ impl RunningProgram {
         self.stop.is_cancelled()
     }
 
-    /// Gives it `grace` to exit, and then ends it. Gives its status, if it exited by itself.
+    /// Waits up to `grace` for the program to exit, then ends it. Returns its status, if it exited by itself.
     pub(crate) async fn end(&self, grace: Duration) -> Option<ExitStatus> {
         let _ = timeout(grace, self.ended.clone()).await;
         self.stop.cancel();
@@ -122,12 +122,12 @@ async fn attend(
 ) -> Option<ExitStatus> {
     let status = stop.run_until_cancelled(child.wait()).await.and_then(Result::ok);
     stop.cancel();
-    // It has an id only until it is reaped, so the group is still its own.
+    // `id()` is `None` once the child is reaped, so this pid cannot have been reused.
     if let Some(group) = child.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) {
         let _ = kill_process_group(group, Signal::TERM);
         let _ = timeout(AFTER_SIGTERM, child.wait()).await;
     }
-    // This also closes the pipes, which a descendant may be holding open.
+    // The sweep also closes the pipes, which a descendant may be holding open.
     if sweep(id, 1).await {
         claim.into_iter().for_each(Claim::remove);
         let _ = watchdog.kill().await;
@@ -135,8 +135,8 @@ async fn attend(
     status
 }
 
-/// A file that is named after a start's mark, and locked while the process that made it lives.
-/// It is not synced, since no process survives the machine.
+/// A file that is named after a start's mark, and locked while the process that made it lives. It is not synced, since
+/// no process survives a crash of the machine.
 struct Claim {
     id: CallId,
     path: PathBuf,
@@ -148,7 +148,7 @@ impl Claim {
         let (path, draft) = (folder.join(id.to_string()), folder.join(format!("{id}.new")));
         let create = || {
             fs::create_dir_all(folder)?;
-            // Locked before it has its name, or it could be taken for abandoned.
+            // Lock the file before it gets its final name, or another process could take it for abandoned.
             let file = File::create(&draft)?;
             file.lock()?;
             fs::rename(&draft, &path).map(|()| file)
@@ -173,7 +173,7 @@ impl Claim {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             file => file?,
         };
-        // Shared, so that of two who look at once, each makes sure for itself.
+        // A shared lock, so that two processes that look at once both see the claim as abandoned, and both sweep.
         match file.try_lock_shared() {
             Ok(()) => Ok(Some(Self { id, path, _locked: file })),
             Err(TryLockError::WouldBlock) => Ok(None),

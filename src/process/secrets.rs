@@ -7,13 +7,13 @@ use super::MARK_PREFIX;
 /// A variable is a secret if a word of its name ends in one of these.
 const ENDINGS: [&str; 10] =
     ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "_PASS", "_PWD", "SSHPASS"];
-/// Or if this is its last word.
+/// A variable is also a secret if one of these is the last word of its name.
 const LAST_WORDS: [&str; 2] = ["_AUTH", "_PAT"];
-/// Names that end so say where or how secrets are kept, and hold none.
+/// A name with one of these endings is a setting, such as where secrets are kept, and is not itself a secret.
 const SETTINGS: [&str; 7] =
     ["_DIR", "_STORE", "_PROVIDER", "_PROVIDERS", "_HELPER", "_BACKEND", "_MAX_TOKENS"];
 const IN_A_VALUE: [&str; 4] = ["authorization:", "api-key:", "private-token:", "password="];
-/// In a URL for HTTP, a user this long is a token.
+/// In an HTTPS URL, a user name of at least this length is taken for a token.
 const TOKEN_BYTES: usize = 20;
 
 pub(super) fn withhold(command: &mut Command) {

@@ -10,7 +10,7 @@ pub(super) fn detach_and_mark(command: &mut Command, mark: u64) {
     let limit = Rlimit { current: Some(mark), maximum: getrlimit(Resource::Locks).maximum };
     let prepare = move || {
         setsid()?;
-        // This fails only under a finite hard limit, and then the environment's mark must do.
+        // This fails only under a finite hard limit. The environment variable is then the only mark.
         let _ = setrlimit(Resource::Locks, limit);
         Ok(())
     };

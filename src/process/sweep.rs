@@ -1,7 +1,7 @@
 //! Finding a call's processes in `/proc`, and killing them.
 //!
-//! A call runs again on the word of a sweep. So a file that cannot be read leaves the sweep unsure, unless the
-//! error says that its process is gone.
+//! A call may run again once a sweep reports that none of its processes is left. So a file that cannot be read leaves
+//! the sweep unsure, unless the error says that its process is gone.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
@@ -18,7 +18,7 @@ use crate::record::CallId;
 /// to another user, and we may be short of descriptors.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const PAUSES: u32 = 12;
-/// With no thread to spare, tokio keeps a blocking task waiting without end.
+/// Limits a sweep, because tokio keeps a blocking task waiting for ever if it has no thread to spare.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A pass holds one of these, so that many sweeps at once cannot use up our descriptors.
@@ -77,7 +77,7 @@ fn kill_if_marked(pid: Pid, folder: &Path, mark: &Mark) -> io::Result<bool> {
     if !is_marked(read, mark)? {
         return Ok(false);
     }
-    // Looking again once the process is pinned rules out a reused pid.
+    // Check the mark again after opening a pidfd, which rules out a reused pid.
     let pinned = pidfd_open(pid, PidfdFlags::empty());
     if is_marked(read, mark)? {
         // A failure shows in the next pass.
@@ -91,7 +91,7 @@ fn kill_if_marked(pid: Pid, folder: &Path, mark: &Mark) -> io::Result<bool> {
 fn is_marked(read: impl Fn(&str) -> io::Result<Vec<u8>>, mark: &Mark) -> io::Result<bool> {
     let by_variable = || match read("environ") {
         Ok(environment) => Ok(environment.split(|&byte| byte == 0).any(|entry| mark.covers_variable(entry))),
-        // Another user's is never readable, so there the limit decides.
+        // Another user's environment is never readable, so for such a process only the limit counts.
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(false),
         Err(error) => Err(error),
     };
@@ -114,7 +114,7 @@ fn lock_limit(limits: &[u8]) -> Option<u64> {
         .ok()
 }
 
-/// A zombie keeps its limits until it is reaped, which in a container may be never.
+/// Whether the process is a zombie. A zombie still shows its mark until it is reaped, which may never happen.
 fn has_exited(status: &str) -> bool {
     let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
     field("State:").is_some_and(|state| state.starts_with(['Z', 'X']))

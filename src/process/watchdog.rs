@@ -23,13 +23,13 @@ do
 done
 "#;
 
-/// It acts when the handle is dropped, or our process ends.
+/// Starts a watchdog, which kills the processes with `mark` when the handle is dropped or our process ends.
 pub(super) fn start(mark: &Mark) -> io::Result<Child> {
     let mut command = Command::new("/bin/sh");
     command.args(["-c", SCRIPT, "relane-watchdog", &mark.limit.to_string(), &mark.variable]);
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).current_dir("/");
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-    // A mark of its own, or the sweep of an outer relane would take it before it has acted.
+    // The watchdog gets a mark of its own, or the sweep of an outer relane would kill it before it has acted.
     session::detach_and_mark(&mut command, mark.limit + 1);
     command.spawn()
 }
