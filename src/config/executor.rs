@@ -75,7 +75,7 @@ impl Config {
         let mut workspace = Workspace::open(&self.workspace)?;
         let store = &context.store_folder;
         if store.exists() {
-            // A store that holds the workspace cannot be off limits as a whole.
+            // If the workspace is inside the store's folder, only the store's data folder can be protected.
             let private =
                 if self.workspace.starts_with(store) { store.join(DATA_FOLDER) } else { store.into() };
             workspace = workspace.protecting(private)?;

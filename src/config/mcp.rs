@@ -35,7 +35,7 @@ pub(super) struct McpTable {
     pub(super) startup_timeout: Option<Span>,
     pub(super) timeout: Option<Span>,
     pub(super) disabled: Option<bool>,
-    /// Not in `relane.toml`, where `${…}` in a command belongs to the shell that it starts.
+    /// Whether `${…}` in the command is expanded. Not for `relane.toml`, where it is left to the command's shell.
     #[serde(skip)]
     pub(super) expands_command: bool,
     #[serde(skip)]
@@ -71,7 +71,8 @@ impl McpTable {
         }
     }
 
-    /// A table with neither a command nor a URL adds to the file's server of its name.
+    /// Merges this table with `listed`, the `mcp_servers` entry of the same name. A table that has a command or a URL
+    /// replaces the entry.
     fn over(mut self, mut listed: Self) -> Self {
         if self.command.is_some() || self.url.is_some() {
             return self;
@@ -84,7 +85,8 @@ impl McpTable {
         Self { pass_env, bearer_token_env, trust_annotations, startup_timeout, timeout, ..listed }
     }
 
-    /// An error here depends on the environment or on another client's needs, so it costs only this server.
+    /// Builds the server. An error depends on the environment or on another client's file, so it disables only this
+    /// server.
     fn server(&self, name: &str, folder: &Path, variables: &mut Variables) -> Result<McpServer, String> {
         if let Some(mistake) = &self.mistake {
             return Err(mistake.clone());
@@ -115,7 +117,7 @@ impl McpTable {
             server = server.with_header(name.to_lowercase(), variables.expand(value)?);
         }
         if let Some(name) = &self.bearer_token_env {
-            // Not quoted, in case the token itself was put there.
+            // The error does not quote the variable's name, in case the token itself was pasted there.
             let token = variables.get(name).filter(|token| !token.trim().is_empty());
             let token = token.ok_or("the variable that bearer_token_env names is not set")?;
             server = server.with_header("authorization", format!("Bearer {}", token.trim()));
@@ -155,7 +157,7 @@ impl Servers {
                 .map_err(|cause| source.mistake(span, format_args!("[mcp.{name}]: {cause}")))?;
             tables.insert(name, table);
         }
-        // Made only to learn which variables they depend on.
+        // Each server is built here only to learn which variables it depends on.
         for (name, table) in tables.iter().filter(|(_, table)| table.disabled != Some(true)) {
             let _ = table.server(name, folder, &mut variables);
         }
@@ -209,7 +211,7 @@ impl Servers {
 /// A server that is not started. Agents may still name its tools.
 struct Absent {
     name: String,
-    /// None if it is disabled.
+    /// Why the server is not started. `None` if it is disabled.
     why: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! An `mcpServers` file, as other clients keep it. It is theirs too, so keys that we do not know are ignored.
+//! An `mcpServers` file in the format of other MCP clients. They may share the file, so unknown keys are ignored.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -39,7 +39,7 @@ struct Entry {
     enabled: Option<bool>,
 }
 
-/// People leave the quotes off a port or a flag.
+/// A string, number or boolean, as text. People leave the quotes off a port or a flag.
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
 struct Scalar(String);
@@ -61,9 +61,9 @@ impl ServersFile {
         Ok(Self { text: text_file::read_text(&path, FILE_MIB)?, path })
     }
 
-    /// `folder` is where its programs start.
+    /// The file's servers, by name. `folder` is where their programs start.
     pub(super) fn tables(&self, folder: &Path) -> Result<BTreeMap<String, McpTable>, Rejection> {
-        // Editors allow comments and trailing commas in it.
+        // Editors allow comments and trailing commas in this file.
         let document: Document = serde_json_lenient::from_str(&self.text)
             .map_err(|error| Rejection::at(self.path.display(), error))?;
         let mut tables = BTreeMap::new();
@@ -78,7 +78,7 @@ impl ServersFile {
                 let table = entry.into_table(folder);
                 table.check(&name).map(|()| table)
             };
-            // The file is another client's, which may have kinds of entry that we do not know.
+            // A bad entry disables only its server: another client may have kinds of entry that we do not know.
             let table = read().unwrap_or_else(|cause| McpTable {
                 mistake: Some(format!("{}: server {given:?}: {cause}", self.path.display())),
                 ..McpTable::default()
@@ -97,7 +97,7 @@ impl Entry {
         let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
         let args: Vec<String> = self.args.into_iter().flatten().map(|arg| arg.0).collect();
         let command = given(self.command).map(|command| {
-            // Some clients take a whole command line there.
+            // Some clients accept a whole command line in `command`.
             if args.is_empty() && !command.contains(['"', '\'', '$']) && !folder.join(&command).exists() {
                 Words(command.split_whitespace().map(Into::into).collect())
             } else {

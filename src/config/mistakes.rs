@@ -18,7 +18,7 @@ impl Source<'_> {
     pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T, Rejection> {
         let document = toml::Deserializer::parse(self.text).map_err(|error| {
             let span = error.span().unwrap_or_default();
-            // Quoted, since the cause may be invisible, or look like the right character.
+            // The line is quoted, since the cause may be an invisible character, or one that looks like the right one.
             let line =
                 self.text.lines().nth(text_file::line_at(self.text, span.start) - 1).unwrap_or_default();
             let line: String = line.chars().take(80).collect();
@@ -39,7 +39,7 @@ impl Source<'_> {
     }
 }
 
-/// serde names the stray word and then the known ones, each in backticks.
+/// Rewords a serde error, whose message names the unknown word and then the known ones, each in backticks.
 fn explain(keys: &[String], message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     let table = keys.split_last().map(|(_, table)| table.join(".")).unwrap_or_default();

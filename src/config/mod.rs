@@ -55,7 +55,7 @@ pub(crate) struct Config {
     pub(crate) was_asked_for: bool,
     /// A hash of the text of the file and of its `mcp_servers` file, whatever their paths.
     pub(crate) text_digest: String,
-    /// Equal for two commands only if their tools would run alike.
+    /// A hash of the settings and the variables they use. Equal for two commands only if their tools would run alike.
     pub(crate) digest: String,
 }
 
@@ -65,7 +65,7 @@ impl Config {
         let path = asked_for.unwrap_or(Path::new(DEFAULT_FILE));
         let exists = asked_for.is_some() || path.symlink_metadata().is_ok();
         let text = if exists { text_file::read_text(path, FILE_MIB)? } else { String::new() };
-        // Or a script in a multi-line string would depend on where the file was saved.
+        // Normalise line endings, or a script in a multi-line string would depend on the system that saved the file.
         let text = text.replace("\r\n", "\n");
         let source = Source { path, text: &text };
         let mut file: File = source.parse()?;
@@ -98,7 +98,7 @@ impl Config {
             Ok((name, Arc::new(tool)))
         });
         let tools = tools.collect::<Result<BTreeMap<_, _>, Rejection>>()?;
-        // Which account a tool charges must not depend on which command opened the store first.
+        // Passed variables are hashed too: which account a tool charges must not depend on which command is the host.
         for name in file.pass_env.iter().chain(tools.values().flat_map(|tool| tool.passed_variables())) {
             digest.text(&std::env::var_os(name).unwrap_or_default().to_string_lossy());
         }
@@ -228,7 +228,7 @@ impl Config {
     pub(crate) fn check_may_continue(&self, run: RunId, origin: Option<&str>) -> Result<(), Rejection> {
         let elsewhere =
             origin.map(Path::new).filter(|origin| origin.to_string_lossy() != self.origin.to_string_lossy());
-        // If its folder is gone, the project has moved.
+        // If the run's original folder is gone, the project has moved, and the run may continue here.
         match elsewhere.and_then(|origin| Some((origin, origin.parent().filter(|folder| folder.is_dir())?))) {
             Some((origin, folder)) if !self.was_asked_for => {
                 let remedy = if origin.exists() {

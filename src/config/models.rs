@@ -53,13 +53,13 @@ enum Api {
     Responses,
 }
 
-/// The table that `init` writes as a comment, so that only that file names a model.
+/// The example table, taken from the file that `init` writes, so that a model's name is spelled in one place only.
 pub(super) fn example() -> String {
     let lines = STARTER.lines().skip_while(|line| *line != "# [models.default]");
     Vec::from_iter(lines.map_while(|line| line.strip_prefix("# "))).join("\n")
 }
 
-/// A variable that is not set only makes the model unusable, as a missing key does.
+/// Expands and adds the headers. An unset variable makes the model unusable, but is no error in the settings.
 fn add_headers(endpoint: &mut Endpoint, headers: BTreeMap<String, String>, variables: &mut Variables) {
     // Hiding a shorter value would garble every message.
     const LEAST_SECRET_BYTES: usize = 4;
@@ -75,7 +75,7 @@ fn add_headers(endpoint: &mut Endpoint, headers: BTreeMap<String, String>, varia
 }
 
 impl ModelTable {
-    /// What the model depends on beyond the table goes into `digest`.
+    /// Builds the model. Its inputs from outside the table, its key or its script, are added to `digest`.
     pub(super) fn open(
         self,
         folder: &Path,
@@ -97,12 +97,12 @@ impl ModelTable {
                 format!("it needs the `name` that the server has for the model, as in:\n\n{}", example())
             })?,
         );
-        // The usual key goes only to its own provider.
+        // The provider's usual key variable is used only without a `base_url`, so that no other server gets the key.
         endpoint.api_key_env = self.api_key_env.or_else(|| self.base_url.is_none().then(|| usual_key.into()));
         (endpoint.temperature, endpoint.context_window) = (self.temperature, self.context_window);
         (endpoint.max_tokens, endpoint.max_tokens_field) = (self.max_tokens, self.max_tokens_field);
         if self.api == Some(Api::Responses) {
-            // Such a line is easily left over from chat completions.
+            // Ignore this field name, which is easily left over from settings for chat completions.
             endpoint.max_tokens_field.take_if(|field| field == "max_completion_tokens");
         }
         add_headers(&mut endpoint, self.headers, variables);

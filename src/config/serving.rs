@@ -46,7 +46,7 @@ pub(super) struct TokenTable {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Role {
     Owner,
-    /// May only look.
+    /// May only read.
     Viewer,
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-/// They hold no secret, and programs need them.
+/// Variables that are never treated as secrets, because programs need them.
 const ORDINARY: [&str; 7] = ["HOME", "HOSTNAME", "LANG", "LOGNAME", "PATH", "PWD", "USER"];
 
 /// Reads the environment, and remembers what was read.
@@ -21,12 +21,13 @@ impl<'a> Variables<'a> {
         self.read.entry(name.into()).or_insert_with(|| std::env::var(name).ok()).clone()
     }
 
-    /// Of those that were read.
+    /// The names of the variables read so far, except the `ORDINARY` ones.
     pub(super) fn secret_names(&self) -> impl Iterator<Item = String> {
         self.read.keys().filter(|name| !ORDINARY.contains(&name.as_str())).cloned()
     }
 
-    /// Knows the spellings of other clients. An unset variable is an error, as its gap could change a path.
+    /// Expands `${…}`, also in other clients' spellings. An unset variable without a default is an error, since an
+    /// empty value could change a path.
     pub(super) fn expand(&mut self, text: &str) -> Result<String, String> {
         let (mut expanded, mut rest) = (String::new(), text);
         while let Some((before, name, default, after)) = next_reference(rest) {
@@ -49,7 +50,7 @@ pub(super) fn named_in(text: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(next_reference(text), |(.., after)| next_reference(after)).map(|(_, name, ..)| name)
 }
 
-/// The text before it, its name, its default, and the text after it.
+/// Splits at the next `${…}`: the text before it, its name, its default, and the text after it.
 fn next_reference(text: &str) -> Option<(&str, &str, Option<&str>, &str)> {
     let (before, rest) = text.split_once("${")?;
     let (inside, after) = rest.split_once('}')?;
