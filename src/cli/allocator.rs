@@ -2,11 +2,11 @@
 //! that alone can leave no room, and only a call into C changes it.
 #![allow(unsafe_code)]
 
-/// Must come before the first thread.
+/// Limits glibc to one arena if the address space is limited. Call this before the first thread starts.
 pub(super) fn fit_address_space() {
     #[cfg(target_env = "gnu")]
     if crate::memory::address_space_limit().is_some() {
-        // SAFETY: it takes two numbers, and sets one of the allocator's options.
+        // SAFETY: `mallopt` takes two integers and no pointer, and only sets an option of the allocator.
         unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
     }
 }

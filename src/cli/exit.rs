@@ -1,4 +1,4 @@
-//! How a command ends.
+//! Exit statuses, and the failures that lead to them.
 
 use std::fmt::Display;
 
@@ -32,7 +32,7 @@ impl Exit {
             _ if run.results.iter().flat_map(CallReport::with_nested).any(CallReport::is_unresolved) => {
                 Self::Unknown
             }
-            // A tool's error went back to the model, which has dealt with it.
+            // In an agent's run a tool's error is no failure: it went back to the model, which has dealt with it.
             RunStatus::Completed | RunStatus::Stopped if run.agent.is_some() => Self::Ok,
             RunStatus::Completed if run.results.iter().all(succeeded) => Self::Ok,
             _ => Self::Failed,

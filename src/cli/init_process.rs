@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 use tokio::signal::unix::{SignalKind, signal};
 
-/// All but the first are passed on.
+/// The signals that PID 1 handles. All but SIGCHLD are passed on to the child.
 const SIGNALS: [Signal; 5] = [Signal::CHILD, Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT];
 
 /// Gives the command's exit status.
@@ -52,7 +52,7 @@ fn start() -> io::Result<Pid> {
     let child = Pid::from_child(&command.spawn()?);
     if let Some(terminal) = terminal {
         tcsetpgrp(terminal, child)?;
-        // It was stopped if it read the terminal before that.
+        // The child was stopped if it read the terminal before it became the foreground group.
         kill_process_group(child, Signal::CONT)?;
     }
     Ok(child)

@@ -40,7 +40,7 @@ pub fn main() -> ExitCode {
         } else {
             view::note(format_args!("relane: {}", failure.message));
         }
-        // From `memo`, 1 means that there is no such memo.
+        // For `memo`, status 1 means "no such memo", so a failure must exit with another status.
         if reads_memo && failure.exit == Exit::Failed { Exit::Store } else { failure.exit }
     });
     ExitCode::from(exit as u8)
@@ -65,7 +65,7 @@ fn start_logging(cli: &Cli) -> bool {
         .with_writer(std::io::stderr)
         .with_max_level(level)
         .log_internal_errors(false);
-    // Libraries log URLs with their keys, and text from servers as it is.
+    // Show only relane's own logs: libraries log URLs that hold keys, and unescaped text from servers.
     let ours = Targets::new().with_target("relane", level);
     let as_json = serving && (cli.global.json || !std::io::stderr().is_terminal());
     if as_json {

@@ -51,7 +51,7 @@ pub(super) async fn decide(
         let decided = client.call(Decide { call, lane: deciding.lane, decision }).await?;
         let tense = if verdict == Verdict::Retry { "is to be" } else { "is" };
         out.print(&decided, || format!("Stored: call {call} {tense} {verdict}."))?;
-        // A daemon carries the lane on by itself.
+        // A daemon continues the lane by itself, so no hint is needed.
         if client.has_met_daemon() {
             return Ok(());
         }
@@ -95,7 +95,7 @@ pub(super) async fn stop(
     out.print(&report, || format!("Run {run} will end once its present turn is over."))
 }
 
-/// The run is named before it is ended, so that a request that is sent twice cannot end the next one too.
+/// The id of the run to end. The request names the run, so that sending it twice cannot end the next run too.
 async fn run_to_end(client: &Client, lane: &str, named: Option<String>) -> Result<Option<RunId>, Failure> {
     let named = match named {
         Some(start) => Some(complete(client, &start, IdKind::Run).await?),

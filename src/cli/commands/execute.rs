@@ -22,11 +22,11 @@ use crate::service::operations::resume::{ForecastResume, LaneFailure, Resume};
 use crate::service::operations::submit::{BatchJson, RunInput, Submit};
 use crate::{Prompt, limits, text_file};
 
-/// How long running calls may go on after a signal that is no cancel.
+/// How long running calls may go on when a signal shuts the process down without cancelling them.
 const GRACE: Duration = Duration::from_secs(5);
 /// How long a submission may still take after a signal.
 const SUBMIT_GRACE: Duration = Duration::from_secs(1);
-/// How long to wait before saying what for.
+/// How long to wait silently before telling the user what the command is waiting for.
 const SILENT_WAIT: Duration = Duration::from_millis(250);
 
 /// How a command gets the runs that it follows.
@@ -111,7 +111,7 @@ fn exit_for(LaneFailure(error): LaneFailure) -> Exit {
 
 fn key_for(submitting: &Submitting) -> Result<String, Failure> {
     LaneName::new(&submitting.lane)?;
-    // Without a key of some kind, sending the work again to a new owner could run it twice.
+    // There is always a key, or sending the work again to a new host could run it twice.
     let key = submitting.id.clone().unwrap_or_else(|| ulid::Ulid::generate().to_string());
     check_name("--id", &key)?;
     Ok(key)
@@ -122,7 +122,7 @@ pub(super) async fn forecast(global: &Global, out: &Out, lane: Option<String>) -
     let answer = client.collect(ForecastResume { lane }).await;
     wait_for_other_clients(&client).await;
     let (forecasts, failure) = answer?;
-    // An empty table would say that no call is interrupted.
+    // After a failure, print no empty table: it would claim that no call is interrupted.
     if failure.is_none() || !forecasts.is_empty() {
         out.print_all(forecasts, view::tables::forecasts)?;
     }
@@ -217,7 +217,7 @@ async fn carry_out(
 async fn cancel_rest(client: &Client, out: &Out, follower: Follower<'_>) -> Ended {
     let narrate = follower.narrate;
     let (mut exit, unfinished) = follower.give_up();
-    // The last first, or cancelling one run would start the next. None waits for another to end.
+    // Cancel the last run first, or cancelling one would start the next. Wait for their ends only afterwards.
     for LaneRun { lane, run } in unfinished.iter().rev().cloned() {
         client.call(Cancel { lane, runs: Runs::One(run) }).await?;
     }

@@ -40,7 +40,7 @@ struct Watcher<'a> {
     client: &'a Client,
     screen: MultiProgress,
     prompter: Option<Prompter>,
-    /// An answer that holds for all further questions. Its lock is the turn to ask one.
+    /// An answer that holds for all further questions. The lock is held while asking, so one run asks at a time.
     remembered_choice: Mutex<Option<Choice>>,
 }
 
@@ -78,7 +78,7 @@ impl<'a> Follower<'a> {
         Ok(self.exit)
     }
 
-    /// The status of the runs that were printed, and the other runs.
+    /// Stops following. Returns the exit status of the runs printed so far, and the runs not yet printed.
     pub(super) fn give_up(self) -> (Exit, VecDeque<LaneRun>) {
         (self.exit, self.unprinted)
     }
@@ -179,7 +179,7 @@ impl Watcher<'_> {
                 decision: Decision::new(verdict, decide::user_name()),
             };
             match self.client.call(decide).await {
-                // Someone else was quicker.
+                // The decision was rejected, as when someone else decided first.
                 Err(HostError::Executor(Error::Rejected(refusal))) => {
                     self.screen.suspend(|| view::note(refusal))
                 }

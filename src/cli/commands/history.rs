@@ -24,7 +24,7 @@ use crate::{LaneStatus, LaneSummary, limits, text_file};
 struct RequestLine {
     #[serde(flatten)]
     sampled: ModelRequest,
-    /// As the provider got it.
+    /// The request in the provider's own format, if the settings have its model.
     body: Option<Value>,
 }
 
@@ -59,7 +59,7 @@ async fn print_timeline(client: &Client, out: &Out, lane: String) -> Result<(), 
 }
 
 fn print_request(global: &Global, out: &Out, sampled: ModelRequest) -> Result<(), Failure> {
-    // Only the settings know the provider. Without them there is still the request itself.
+    // Building the provider's body needs the settings. Without them, relane's own form of the request is printed.
     let config = (global.url.is_none() || global.config.is_some()).then(|| {
         let config = Config::load(global.config.as_deref());
         config.inspect_err(|why| view::note(format_args!("The settings are left out: {why}")))

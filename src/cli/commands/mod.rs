@@ -1,3 +1,5 @@
+//! Dispatching each subcommand, and the client that they share.
+
 mod bench;
 mod decide;
 mod demo;

@@ -30,7 +30,7 @@ pub(super) async fn show(client: &Client, out: &Out, Show { subject, filter }: S
         return calls(client, out, list, view::transcript::call_in_a_line).await;
     };
     match client.call(GetLane { lane: subject.clone() }).await {
-        // Every id starts with a 0 until the year 3084.
+        // No such lane, so try the subject as a call's id. Every id starts with a 0 until the year 3084.
         Err(HostError::Executor(Error::Rejected(_))) if subject.starts_with('0') => {
             let call = complete(client, &subject, IdKind::Call).await?;
             calls(client, out, FindCall { call }, view::transcript::call_in_full).await
@@ -39,7 +39,7 @@ pub(super) async fn show(client: &Client, out: &Out, Show { subject, filter }: S
     }
 }
 
-/// A whole id needs no search.
+/// Expands the start of an id to the whole id. An id that is already whole is returned without a search.
 pub(super) async fn complete<T: FromStr<Err = Rejection>>(
     client: &Client,
     start: &str,

@@ -22,12 +22,12 @@ use crate::text_file;
 use crate::tool::program::DRAIN;
 use crate::{limits, shortage};
 
-/// As much as fits in a memo, even in Base64.
+/// The most output that a step stores. This much fits in a memo even in Base64.
 const STEP_OUTPUT_BYTES: usize = limits::MEMO_BYTES / 2;
 /// What a shell exits with when it cannot run a command.
 const CANNOT_RUN: i32 = 127;
 
-/// A finished step. If it has neither kind of output, that was too long to keep.
+/// A finished step. If both output fields are `None`, the output was too long to keep.
 #[derive(Serialize, Deserialize)]
 struct StepRecord {
     status: i32,
@@ -49,7 +49,7 @@ pub(super) async fn memo(global: &Global, out: &Out, memo: Memo) -> Ended {
                 out.print(&json!({"name": name, "value": value}), String::new)?
             }
             Some(Kept::Memo(Value::String(text))) => out.write(text.as_bytes())?,
-            // A probe takes this status for proof, so no failure may have it: see `cli::main`.
+            // A probe takes status 1 as proof that there is no memo, so no failure may exit with it: see `cli::main`.
             _ => return Ok(Exit::Failed),
         },
     }
@@ -86,7 +86,8 @@ pub(super) async fn step(
     std::process::exit(status)
 }
 
-/// After an error the command may or may not have had its effect, so the step must stay without a result.
+/// Runs the command, passes its output on, and keeps a copy. After an `Err` the command may or may not have had its
+/// effect, so the step must stay without a result.
 async fn run_and_copy(out: &Out, command: &[OsString]) -> io::Result<StepRecord> {
     let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let spawn = || async { Command::new(program).args(arguments).stdout(Stdio::piped()).spawn() };

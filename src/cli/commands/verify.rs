@@ -46,7 +46,7 @@ async fn check(client: &Client, out: &Out) -> Result<(), Failure> {
     if faults == 0 { Ok(()) } else { Err(Failure::damage("the store is damaged")) }
 }
 
-/// Gives how many there were.
+/// Prints the faults, and returns their number.
 fn print_faults(out: &Out, verified: &Verified) -> Result<usize, Failure> {
     for fault in &verified.faults {
         let lane = fault.lane.as_ref().map_or("the store".into(), |lane| format!("lane {lane}"));

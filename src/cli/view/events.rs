@@ -1,3 +1,5 @@
+//! An event of the journal as one line of text.
+
 use serde_json::Value;
 
 use super::text;

@@ -1,4 +1,4 @@
-//! What people and scripts see. All output goes through here, so no tool's text can steer a terminal.
+//! What people and scripts see. All output goes through here, so no tool's text can control the terminal.
 
 pub(crate) mod events;
 pub(crate) mod narration;
@@ -79,7 +79,7 @@ impl Out {
     fn write_line(&self, mut line: &str, escape: fn(&str) -> String) -> Result<(), Failure> {
         while line.len() > PIECE_BYTES {
             let end = line.floor_char_boundary(PIECE_BYTES);
-            // CRLF is one line break.
+            // Do not split a CRLF, which is escaped as one line break.
             let (piece, rest) = line.split_at(end - usize::from(line[..end].ends_with('\r')));
             self.write(escape(piece).as_bytes())?;
             line = rest;
@@ -87,7 +87,7 @@ impl Out {
         self.write((escape(line) + "\n").as_bytes())
     }
 
-    /// A reader that has gone, as `head` does, is no error.
+    /// Writes the bytes unescaped. A closed pipe, as after `| head`, is not an error.
     pub(crate) fn write(&self, bytes: &[u8]) -> Result<(), Failure> {
         let mut stdout = io::stdout().lock();
         match stdout.write_all(bytes).and_then(|()| stdout.flush()) {

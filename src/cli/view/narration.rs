@@ -10,9 +10,9 @@ pub(in crate::cli) struct Narrator<'a> {
     out: &'a Out,
     run: RunId,
     last_seq: u64,
-    /// Of the present batch.
+    /// The calls of the current batch.
     calls: CallTree,
-    /// The present request has printed text, and whether that ends in mid-line.
+    /// `Some` once the current response has printed text: `true` if that text ends in mid-line.
     printed: Option<bool>,
 }
 
@@ -22,7 +22,7 @@ impl<'a> Narrator<'a> {
     }
 
     pub(in crate::cli) fn tell(&mut self, event: &Event) -> Result<(), Failure> {
-        // A new owner sends the run's events again.
+        // Skip events already seen, which a new host sends again, and those of other runs.
         if event.seq <= self.last_seq || event.kind.run().is_some_and(|run| run != self.run) {
             return Ok(());
         }
@@ -80,7 +80,7 @@ impl<'a> Narrator<'a> {
         Ok(())
     }
 
-    /// Gives whether there was any.
+    /// Ends the model's text with a line break if needed. Returns whether any text was printed.
     fn end_text(&mut self) -> Result<bool, Failure> {
         if self.printed == Some(true) {
             self.out.write(b"\n")?;

@@ -11,7 +11,7 @@ use crate::{CallId, CallState, EventKind, RunId, Update};
 
 const TITLE_WIDTH: usize = 40;
 const OUTPUT_WIDTH: usize = 200;
-/// More would push the count of finished calls off the screen.
+/// The most calls to show at once. More would push the count of finished calls off the screen.
 const MOST_LINES: usize = 16;
 const TICK: Duration = Duration::from_millis(120);
 
@@ -19,7 +19,7 @@ pub(in crate::cli) struct Progress<'a> {
     screen: &'a MultiProgress,
     run: RunId,
     last_seq: u64,
-    /// Of the present batch.
+    /// The calls of the current batch.
     calls: CallTree,
     bars: HashMap<CallId, ProgressBar>,
     /// Counts the calls that have an outcome.
@@ -42,7 +42,7 @@ impl<'a> Progress<'a> {
 
     pub(in crate::cli) fn show(&mut self, update: Update) {
         let event = match update {
-            // A new owner sends the run's events again.
+            // A new host sends the run's events again.
             Update::Event(event) if event.seq <= self.last_seq => return,
             Update::Event(event) => event,
             Update::Progress { call, output } => {
@@ -68,7 +68,7 @@ impl<'a> Progress<'a> {
                 self.total.tick();
             }
             EventKind::NestedPlanned { calls, .. } => self.total.inc_length(calls.len() as u64),
-            // Between batches the screen is the model's.
+            // Clear the bar between batches, to leave the screen to the model's text.
             EventKind::BatchEnded { .. } => {
                 self.total.finish_and_clear();
                 self.screen.remove(&self.total);

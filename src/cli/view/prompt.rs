@@ -23,13 +23,13 @@ pub(in crate::cli) enum Choice {
 
 pub(in crate::cli) struct Prompter {
     terminal: Arc<File>,
-    /// A read cannot be called off, so the next question takes over that of one which was dropped.
+    /// The read in progress. A blocking read cannot be cancelled, so the next question takes over an abandoned one.
     reading: Mutex<Option<JoinHandle<Option<String>>>>,
 }
 
 impl Prompter {
-    /// The person's keyboard, if there is a person. If standard input `was_used_up` for the command's input,
-    /// it says nothing about that.
+    /// Opens the terminal, if there is one. `was_used_up` means that standard input carried the command's input, so
+    /// `/dev/tty` is tried even though standard input is no terminal.
     pub(in crate::cli) fn find(was_used_up: bool) -> Option<Self> {
         let prompter = match io::stdin() {
             _ if !io::stderr().is_terminal() => return None,
@@ -60,7 +60,7 @@ impl Prompter {
 
     async fn read_line(&self) -> Option<String> {
         let (mut reading, terminal) = (self.reading.lock().await, self.terminal.clone());
-        // What was typed for a question that had gone is no answer to this one.
+        // Discard a line that was typed for an abandoned question.
         reading.take_if(|read| read.is_finished());
         // A terminal gives one line to each read, so the buffer takes nothing from the next question.
         let read = || spawn_blocking(move || BufReader::new(&*terminal).lines().next()?.ok());

@@ -12,7 +12,7 @@ const ARGS_WIDTH: usize = 100;
 
 pub(in crate::cli) fn run(run: &RunReport) -> String {
     let row = |(depth, call): (usize, &CallReport)| {
-        // After a crash, most of that time may be how long relane was down.
+        // No duration after a crash, since most of it may be the time that relane was down.
         let took = call
             .started_at
             .zip(call.finished_at)

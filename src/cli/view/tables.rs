@@ -1,3 +1,5 @@
+//! Tables of lanes, tools, spending and forecasts, and the list of waiting calls.
+
 use std::collections::HashMap;
 
 use comfy_table::{Table, presets};
@@ -83,7 +85,7 @@ pub(in crate::cli) fn forecasts(forecasts: &[Forecast]) -> String {
     table(["LANE", "CALL", "TOOL", "INTERRUPTED BY", "ACTION", "WHY"], forecasts.iter().map(row))
 }
 
-/// Not a table: whoever decides must see the arguments whole.
+/// Lists the waiting calls. It is not a table, because whoever decides must see the arguments in full.
 pub(in crate::cli) fn pending(pending: &[Pending], relane: &str) -> String {
     let mut copies = HashMap::<CallId, usize>::new();
     pending.iter().for_each(|call| *copies.entry(call.call).or_default() += 1);
@@ -127,7 +129,7 @@ pub(super) fn waiting_call(call: &Pending) -> String {
         lines += &format!("\n  It repeats call {earlier}, which may already have taken effect.");
     }
     if let Some(reason) = call.reason {
-        // Only the restart's time is known of a crash.
+        // The time of a crash is not known: it lies between the call's planning and the restart.
         let when = if reason == crate::Reason::Crash {
             format!("between {} and", call.call.minted_at())
         } else {
@@ -136,7 +138,7 @@ pub(super) fn waiting_call(call: &Pending) -> String {
         lines +=
             &format!("\n  It was interrupted ({reason}) {when} {}, and may have taken effect.", call.since);
         if call.outcome.is_none() {
-            // An unknown's text says so itself.
+            // A call that has ended as `unknown` already says this in its text.
             lines += " Work that it began elsewhere may still be under way.";
         }
         lines += &text::indented(call.text.as_deref().unwrap_or_default());

@@ -1,4 +1,4 @@
-//! Foreign text, made fit for a terminal.
+//! Escaping and shortening untrusted text for a terminal.
 
 use std::fmt::Write;
 use std::time::Duration;
@@ -22,7 +22,7 @@ pub(super) fn harmless(text: &str) -> String {
     escape(&text.replace("\r\n", "\n"), |c| matches!(c, '\n' | '\t'))
 }
 
-/// serde_json escapes only the controls below the space. The result is the same JSON.
+/// Escapes the control characters that serde_json leaves, which are those above the space. The value is unchanged.
 pub(super) fn harmless_json(json: &str) -> String {
     escape(json, |_| false)
 }
@@ -34,7 +34,7 @@ pub(super) fn one_line(text: &str, width: usize) -> String {
     escape(&start, |_| false) + if characters.next().is_some() { "…" } else { "" }
 }
 
-/// Set off from our own lines, so that a tool cannot pass its text off as one.
+/// Puts a margin before each line, so that a tool cannot pass its text off as relane's own output.
 pub(super) fn indented(text: &str) -> String {
     text.lines().map(|line| format!("\n  │ {line}")).collect()
 }

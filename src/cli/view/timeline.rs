@@ -11,13 +11,13 @@ use crate::{CallId, Discard, Event, EventKind, Ground, Timestamp};
 
 #[derive(Default)]
 pub(in crate::cli) struct Timeline {
-    /// Of the calls that have not finished.
+    /// The tool's name for each call that has not finished.
     tools: HashMap<CallId, String>,
 }
 
 #[derive(Serialize)]
 pub(in crate::cli) struct Commit {
-    /// Of its last event.
+    /// The number of the commit's last event.
     seq: u64,
     at: Timestamp,
     /// A new process took over work that was under way.

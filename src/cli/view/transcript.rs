@@ -88,7 +88,7 @@ fn heading(call: &CallReport) -> String {
     )
 }
 
-/// Each line starts with a line feed.
+/// The call's arguments, output, memos and decisions. Each line starts with a line feed.
 fn details(call: &CallReport, in_full: bool) -> String {
     let width = if in_full { usize::MAX } else { WIDTH };
     let skipped = if in_full { 0 } else { call.text.lines().count().saturating_sub(LINES) };

@@ -29,7 +29,7 @@ struct Figures {
     disk_bytes: u64,
     /// How long the store then takes to open again.
     reopen_seconds: f64,
-    /// Of a turn: from one request to the model until the next.
+    /// The latency of a turn, from one request to the model until the next.
     latency_p50_ms: f64,
     latency_p90_ms: f64,
     latency_p99_ms: f64,

@@ -29,9 +29,9 @@ struct Noop {
 
 pub(super) struct Workload {
     shape: Bench,
-    /// When each lane last asked, by its prompt.
+    /// When each lane last sent the model a request, keyed by the lane's prompt.
     asked_at: Lock<HashMap<Arc<str>, Instant>>,
-    /// One for each turn whose results were all there.
+    /// The latency of each turn whose results all reached the model.
     pub(super) latencies: Lock<Vec<Duration>>,
 }
 
