@@ -37,7 +37,7 @@ pub(crate) async fn serve(listener: TcpListener, router: Router, closing: Cancel
 }
 
 async fn serve_one(stream: TcpStream, slot: Arc<Slot>, router: Router, closing: CancellationToken) {
-    // Without it the answers only come later.
+    // Send small writes at once. If this fails, answers are only slower.
     let _ = stream.set_nodelay(true);
     let (router, (requested, mut requests)) = (TowerToHyperService::new(router), watch::channel(()));
     let service = service_fn(|mut request: Request<_>| {

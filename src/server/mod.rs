@@ -1,4 +1,4 @@
-//! The door for HTTP. `docs/http.md` describes it.
+//! The HTTP API, which `docs/http.md` describes.
 
 mod connections;
 mod extract;
@@ -33,7 +33,7 @@ use crate::slots::Slot;
 
 /// The longest that a client may pause in the middle of a body.
 const BODY_PAUSE: Duration = Duration::from_secs(30);
-/// These need no token, since they tell nothing of any lane.
+/// Paths that need no token, since they reveal nothing about any lane.
 const OPEN_PATHS: [&str; 1] = ["/healthz"];
 
 #[derive(Clone)]

@@ -188,7 +188,7 @@ impl<T> Describe for Extension<T> {}
 
 impl<T> Describe for State<T> {}
 
-/// Its parameters have their names only in the path, so they are described with that.
+/// Adds nothing: only the path's template has the parameters' names, so `Api::add` describes them.
 impl<T> Describe for Path<T> {}
 
 impl<Q: JsonSchema> Describe for Query<Q> {

@@ -1,4 +1,4 @@
-//! Errors, as RFC 9457 has them.
+//! Error responses, in the format of RFC 9457.
 
 use axum::body::to_bytes;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
@@ -30,7 +30,7 @@ pub(crate) struct Problem {
 impl Problem {
     pub(crate) fn new(status: StatusCode, detail: impl ToString) -> Self {
         let title = status.canonical_reason().unwrap_or_default();
-        // One code for every limit of size, whoever checks it.
+        // Use the same code, `too_large`, whether axum or relane enforces a size limit.
         let code = if status == StatusCode::PAYLOAD_TOO_LARGE { "too large" } else { title };
         Self {
             title,

@@ -1,8 +1,8 @@
 //! Sending server-sent events in bounded memory, however many readers have stalled.
 //!
-//! An event may have megabytes, so only a few streams at a time have a *turn*, in which they read and encode events.
-//! One whose reader does not keep up gives its turn back and forgets all but its place, even in the middle of an
-//! event. Later it reads the store again from there.
+//! An event may have megabytes, so a stream needs one of a few *permits* to read and encode events. A stream whose
+//! reader does not keep up gives its permit back and keeps only its position, even in the middle of an event. Later it
+//! reads the store again from there.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,9 +17,9 @@ use crate::service::LaneView;
 use crate::{CallId, Error, Subscription, Update};
 
 const MAX_ENCODING: usize = 4;
-/// How long a turn lasts while all are taken.
+/// How long a stream may keep its permit while all permits are taken.
 const TIME_SLICE: Duration = Duration::from_millis(100);
-/// How long a reader may take nothing before its stream gives up a turn that nobody needs.
+/// How long a reader may take nothing before its stream gives up its permit, even if others are free.
 const STALL: Duration = Duration::from_secs(2);
 const PIECE_BYTES: usize = 16 << 10;
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
@@ -56,7 +56,7 @@ impl Streams {
         work.await
     }
 
-    /// Gives the pieces of its body.
+    /// Starts the stream, and returns the pieces of its response body.
     pub(super) fn start(&self, stream: Stream) -> mpsc::Receiver<Bytes> {
         let (pieces, body) = mpsc::channel(1);
         let mut sender = Sender {
@@ -84,7 +84,7 @@ struct Sender {
     updates: Option<Subscription>,
     /// How many bytes of the next event's frame were sent before the reader stalled.
     sent: usize,
-    /// The end of a frame that cannot be made again.
+    /// The unsent end of a progress or error frame, which cannot be read from the store again.
     unsent: Vec<u8>,
 }
 
@@ -95,7 +95,7 @@ impl Sender {
         self.pieces.send(COMMENT).await.ok()?;
         while self.stream.after < self.stream.until {
             while timeout(STALL, self.pieces.reserve()).await.is_err() {
-                // The lane keeps its newest updates for as long as a subscription has not taken them.
+                // Drop the subscription, or the lane would keep its newest updates for this stalled reader.
                 self.updates = None;
             }
             let waited = match &mut self.updates {
@@ -113,7 +113,7 @@ impl Sender {
             match turn {
                 Ok(()) => {}
                 Err(error) if error.is_outage() => tokio::time::sleep(OUTAGE_PAUSE).await,
-                // The reader drops half a frame, and reconnects with its last id.
+                // Just end the stream. The reader discards any half frame, and reconnects with its last id.
                 Err(error) if error == Error::ShuttingDown || self.sent > 0 => break,
                 Err(error) => {
                     (self.unsent, self.stream.until) = (frame("event: error", &Problem::from(error)), 0)
@@ -179,7 +179,7 @@ impl Sender {
     }
 }
 
-/// JSON has no line break, so it is one line of data.
+/// One server-sent event. Compact JSON has no line break, so one `data` line is enough.
 fn frame(head: &str, data: &impl Serialize) -> Vec<u8> {
     let mut frame = format!("{head}\ndata: ").into_bytes();
     serde_json::to_writer(&mut frame, data).expect("events are plain data, written to memory");

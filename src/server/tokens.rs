@@ -20,7 +20,7 @@ impl Tokens {
         Self(named.into_iter().map(entry).collect())
     }
 
-    /// Fails with whoever has this token already.
+    /// Adds a token. If it is already in use, the error is the caller who has it.
     pub(crate) fn add(&mut self, token: &str, caller: Caller) -> Result<(), Caller> {
         self.caller(token.as_bytes()).cloned().map_or(Ok(()), Err)?;
         self.0.push((blake3::hash(token.as_bytes()).into(), caller));
