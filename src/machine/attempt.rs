@@ -5,7 +5,7 @@ use super::state::Stage;
 use super::{AttemptEnd, Job, Machine};
 use crate::record::{CallId, EventKind, Output, Reason, Slot};
 
-/// From this many crashes on, a call is replayed with no other suspect beside it.
+/// After this many crashes a call is suspected of causing them, and no two such calls are replayed at once.
 const CRASHES_TO_BE_SUSPECT: u32 = 2;
 
 impl Machine {
@@ -77,7 +77,7 @@ impl Machine {
             self.keep_checkpoint(call, partial);
         }
         self.interrupt(call, reason, detail);
-        // Its probe, or its next attempt, takes permits of its own.
+        // A probe or a later attempt of the call takes its own permits.
         self.release_permits(index, call);
     }
 

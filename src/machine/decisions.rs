@@ -49,7 +49,7 @@ impl Machine {
         }
         if let Some(index) = self.position(call) {
             self.schedule().reconsider(index);
-            // A parent that was interrupted waits for this.
+            // An interrupted parent may be waiting for this decision.
             let parent = self.state.call(call).and_then(|(_, call)| self.position(call.parent?.0));
             parent.into_iter().for_each(|parent| self.schedule().reconsider(parent));
             if matches!(self.schedule().live(index).job(), Some((Job::Consult, _))) {
@@ -79,7 +79,7 @@ pub(crate) fn judge_late_decision<'a>(
     let same_question =
         |decision: &&Decision| decision.verdict.is_about_approval() == verdict.is_about_approval();
     match earlier.rev().find(same_question) {
-        // A retry has moved the call on from the attempt that it names.
+        // The retry has started a new attempt, so a decision that names an attempt is out of date.
         Some(last) if attempt.is_some() && last.verdict == Verdict::Retry => Err(Rejection::NotWaiting {
             call,
             verdict,

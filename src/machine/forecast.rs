@@ -37,7 +37,7 @@ pub(crate) enum Action {
 display_as_json_name!(Action);
 
 impl Machine {
-    /// For each interrupted call, in the batch's order. It assumes that their processes can be ended.
+    /// One forecast for each interrupted call, in batch order. Assumes that the calls' processes can be ended.
     pub(crate) fn forecast(mut self, lane: &str) -> Vec<Forecast> {
         let if_held = if std::mem::take(&mut self.state.held) { "once the lane is released: " } else { "" };
         self.drive = Drive::Active;

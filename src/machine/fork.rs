@@ -1,4 +1,4 @@
-//! Cutting a copied lane loose from its original.
+//! Separating a copied lane's unfinished work from the original lane's.
 
 use super::results::{CallResult, Remains};
 use super::state::Stage;

@@ -30,7 +30,7 @@ pub(crate) enum SubmissionKind {
         truncated: bool,
         calls: Vec<PlannedCall>,
     },
-    /// If it may `steer`, it is a new run only when no agent is at work.
+    /// With `steer`, the prompt goes to an unfinished agent's run if there is one, and otherwise starts a run.
     Prompt {
         task: Task,
         steer: bool,
@@ -40,14 +40,14 @@ pub(crate) enum SubmissionKind {
 /// What the lane's account can pay.
 #[derive(Debug)]
 pub(crate) enum Funds {
-    /// It has no credit lots.
+    /// The account has no credit lots, so its spending is not limited.
     Unlimited,
     Available,
     Exhausted(String),
 }
 
 impl Funds {
-    /// For a new run, which an empty balance refuses.
+    /// Whether a new run is paid from credits. Fails if the account has none left.
     pub(super) fn is_prepaid(&self) -> Result<bool, Rejection> {
         match self {
             Self::Unlimited => Ok(false),
@@ -79,7 +79,8 @@ impl KeyUse {
 }
 
 impl Machine {
-    /// Gives the run that takes the submission, or that already has its key. `stored` is that key's stored use.
+    /// Returns the run that takes the submission, or that already has its idempotency key. `stored` is the earlier use
+    /// of that key, if the store has one.
     pub(crate) fn submit(
         &mut self,
         submission: Submission,
@@ -155,14 +156,14 @@ impl Machine {
             }
         }
         if self.state.held {
-            // A run's report is folded from its first event on.
+            // Repeated for the new run, since its report reads no events from before its submission.
             let even_idle = self.state.held_even_idle;
             self.emit(EventKind::LaneHeld { why: "it was not released yet".into(), even_idle });
         }
         Ok(run)
     }
 
-    /// An idle lane takes whatever is within the limits of one request.
+    /// Refuses work that would make the lane's unfinished runs take too much memory. An idle lane never refuses.
     fn check_room_for(&self, work: &SubmissionKind) -> Result<(), Rejection> {
         let weight = match work {
             SubmissionKind::Batch { calls, .. } => {
@@ -202,7 +203,7 @@ impl Machine {
         uses.find_map(|(key, used)| (key == wanted).then_some(used))
     }
 
-    /// Gives whether it is prepaid.
+    /// Checks that the lane can take another run, and returns whether that run is prepaid.
     fn admit_a_run(&self, funds: Funds) -> Result<bool, Rejection> {
         if self.state.runs.len() >= limits::RUNS_IN_LANE {
             let message = format!("the lane already has {} unfinished runs", limits::RUNS_IN_LANE);

@@ -17,7 +17,7 @@ use crate::record::{
 #[derive(Debug, Default)]
 pub(crate) struct Changes {
     pub(crate) events: Vec<Event>,
-    /// `None` deletes.
+    /// Writes to the calls' memos, steps and checkpoints. `None` deletes the entry.
     pub(crate) scratch: Vec<(CallId, Slot, Option<ScratchEntry>)>,
     pub(crate) notices: Vec<Notice>,
     pub(crate) effects: Vec<Effect>,
@@ -29,11 +29,11 @@ pub(crate) enum Effect {
     Start(Job, Target),
     /// Tells the call's job to stop. It still reports.
     Abort(CallId),
-    /// Gives back what [`Job::Admit`] took.
+    /// Releases the permits that [`Job::Admit`] took.
     Release(CallId),
     /// The batch is over, and so is its tool context.
     ForgetContext,
-    /// A run has one thought at a time. It ends in a [`ModelReport`] other than `Text`, unless it is stopped.
+    /// A run has one model job at a time. Unless aborted, the job ends in a [`ModelReport`] other than `Text`.
     StartModelJob {
         number: u64,
         run: RunId,
@@ -56,7 +56,7 @@ pub(crate) enum ModelJob {
     /// Read what the run is to add to the system prompt.
     ReadInstructions,
     Sample(Request),
-    /// With a target, it is forced.
+    /// Compact the transcript. The compaction is forced if `target_tokens` is set.
     Compact {
         request: Request,
         target_tokens: Option<u64>,
@@ -73,7 +73,7 @@ pub(crate) enum ModelReport {
     Instructions(Result<String, ModelError>),
     /// More of the response's text.
     Text(String),
-    /// With a fresh id for each of its calls.
+    /// The response, with a fresh id for each of its calls.
     Responded(Response, Vec<CallId>),
     Failed(ModelError),
     Compacted {
@@ -90,8 +90,8 @@ pub(crate) enum Job {
     Prepare,
     /// Ask the embedder's approver.
     Consult,
-    /// Resolve the context, and take the permits that lanes share: one to run a `process`, and the only one
-    /// there is for a `suspect`.
+    /// Resolve the tool context, and take the permits that lanes share: a process permit if `process`, and the single
+    /// quarantine permit if the call is a `suspect` in earlier crashes.
     Admit {
         process: bool,
         suspect: bool,
@@ -99,7 +99,7 @@ pub(crate) enum Job {
     Execute,
     /// End the call's surviving processes.
     Sweep,
-    /// Wait out a request that may still be on its way.
+    /// Wait before probing, since a request of the interrupted attempt may still be on its way.
     Delay(Duration),
     Probe,
     /// Look for a call in doubt with these arguments in the other lanes of the family.
@@ -108,7 +108,7 @@ pub(crate) enum Job {
     CancelSubagent,
 }
 
-/// Tells one job of a call from its earlier and later ones.
+/// Identifies one job of a call, so that a report from an earlier job is ignored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Ticket {
     pub(crate) call: CallId,
@@ -150,9 +150,9 @@ pub(crate) struct Refusal {
 
 #[derive(Debug)]
 pub(crate) enum Report {
-    /// The newest twin.
+    /// The newest duplicate in the other lanes of the family, if any.
     FamilyChecked(Option<CallId>),
-    /// With what the subagent has spent.
+    /// The subagent has ended, and spent this much.
     SubagentCancelled(Usage),
     Prepared(Preparation),
     /// `None` leaves the question to a person.
@@ -166,7 +166,7 @@ pub(crate) enum Report {
     },
     Delayed,
     Probed(Finding),
-    /// A job other than an attempt gave up, as it was told to.
+    /// A job other than an attempt stopped because it was aborted.
     Aborted,
 }
 
@@ -178,9 +178,9 @@ pub(crate) enum Preparation {
 
 #[derive(Debug)]
 pub(crate) enum AttemptEnd {
-    /// The tool itself says how it ended.
+    /// The tool returned a result or an error.
     Returned(Output),
-    /// It did not. There is no `reason` if the machine had it aborted.
+    /// The tool gave no result. `reason` is `None` if the machine aborted the attempt.
     CutShort { reason: Option<Reason>, detail: Option<String>, partial: Option<Output> },
 }
 
@@ -194,6 +194,6 @@ pub enum Finding {
     DidNotHappen,
     /// There is no proof either way.
     CannotTell,
-    /// The same, since the probe itself failed. The cause is stored for whoever settles the call.
+    /// There is no proof, because the probe itself failed. The cause is stored for whoever settles the call.
     Failed(String),
 }

@@ -74,7 +74,7 @@ impl Machine {
         Ok(None)
     }
 
-    /// The effect has happened, so a result that does not fit is replaced and never refused.
+    /// Stores a step's result. One that does not fit is replaced by an error, not refused: the step has already run.
     fn end_step(&mut self, call: CallId, name: String, result: StepResult) -> Kept {
         let size = match &result {
             StepResult::Value(value) => size_of_memo(value),
@@ -141,7 +141,8 @@ impl Machine {
     }
 }
 
-/// Many small values count for more than their text, so that a call's memos weigh no more than a batch may.
+/// The size charged for a memo. Many small values are charged by weight, so that a call's memos together take no more
+/// memory than a batch may.
 fn size_of_memo(value: &Value) -> Option<usize> {
     Some(json::size(value)?.max(weight::of(value) / (limits::BATCH_WEIGHT / limits::MEMO_BYTES_IN_CALL)))
 }

@@ -61,7 +61,7 @@ use self::turn::{ModelState, Preamble};
 use crate::policy::Rules;
 use crate::record::{CallId, Discard, Event, EventKind, RunId, Scratch, Subject, Timestamp};
 
-/// How far this process takes the lane's work.
+/// How much of the lane's work this process carries out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Drive {
     /// It stores decisions and carries out a cancel, but touches no tool.
@@ -127,7 +127,7 @@ impl Machine {
         self.transcript.as_ref()
     }
 
-    /// Whether an input that says nothing would still move it. Then it would stall until one came.
+    /// Whether advancing again without new input would do anything. If so, the lane could stall until an input came.
     #[cfg(test)]
     pub(crate) fn has_steps_left(&mut self) -> bool {
         let changes = self.advance();
@@ -145,7 +145,7 @@ impl Machine {
         self.state.runs.iter().any(|run| run.turns.is_some())
     }
 
-    /// Takes the fold of the stored events since the last boundary.
+    /// Sets the transcript, built from the stored events since the last compaction, and adds the uncommitted events.
     pub(crate) fn set_transcript(&mut self, mut transcript: Transcript) {
         self.changes.events.iter().for_each(|event| transcript.apply(event));
         self.transcript = Some(transcript);
@@ -165,21 +165,21 @@ impl Machine {
         self.is_busy() || self.schedule.as_ref().is_some_and(Schedule::has_jobs)
     }
 
-    /// Whether it only waits for a person, and a machine that is restored and [unparked](Self::unpark) would do the
-    /// same from here on. An interrupted call would be taken for a restart's, and a tool context is resolved only once.
+    /// Whether the lane only waits for a person, and can leave memory until it is [unparked](Self::unpark). Not with an
+    /// interrupted call, which would look like a restart, nor a tool context, which is resolved only once.
     pub(crate) fn can_park(&self) -> bool {
         !self.has_work_under_way()
             && !self.rules.has_context
             && !self.state.open_calls().any(|(_, call)| call.is_under_way())
     }
 
-    /// Goes on where a machine of this process was parked.
+    /// Continues a lane that this process had parked.
     pub(crate) fn unpark(&mut self) {
         self.activate();
         if self.take_on_run() && self.take_on_batch() {
             let asked = self.state.open_calls().enumerate().filter(|(_, (_, call))| call.needs_a_person());
             for index in Vec::from_iter(asked.map(|(index, _)| index)) {
-                // The approver has left it to a person already.
+                // The approver was consulted before the lane was parked, and left the call to a person.
                 self.schedule().live_mut(index).consulted = true;
             }
         }
@@ -232,12 +232,12 @@ impl Machine {
         };
         let event = Event { seq: self.state.seq + 1, at: self.now, kind, recovery };
         if let Err(invalid) = self.state.apply(&event) {
-            // A bug of ours. Stopping keeps it out of the store.
+            // This is a bug in relane. Panicking keeps the invalid event out of the store.
             panic!("the machine made event {} of the wrong kind: {invalid}", event.seq);
         }
         self.transcript.iter_mut().for_each(|transcript| transcript.apply(&event));
         if self.state.context_from.is_none() && matches!(event.kind, EventKind::RunEnded { .. }) {
-            // A queued prompt starts in this same step, before anyone could hand the machine another.
+            // A queued prompt starts in this same step, before the runtime could load a transcript for it.
             self.transcript = self.has_prompt().then(Transcript::default);
         }
         self.changes.notices.extend(self.notice_of(&event));

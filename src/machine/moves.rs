@@ -18,9 +18,9 @@ pub(super) enum Move {
         repeats: Option<CallId>,
     },
     Hold,
-    /// End its nested calls first.
+    /// Close the call's nested calls before the call itself ends.
     Close,
-    /// Its tool had returned, and its nested calls have now ended too.
+    /// The call's tool returned earlier, and its nested calls have now ended too.
     Return,
     /// Store an intent and run the tool, once admitted.
     Start,
@@ -41,7 +41,7 @@ pub(super) struct CallContext<'a> {
     pub(super) added_tools: &'a BTreeSet<String>,
     pub(super) behind_exclusive: bool,
     pub(super) now: Timestamp,
-    /// What this process knows of the call that made it.
+    /// What this process knows of the parent call, if this is a nested call.
     pub(super) parent: Option<&'a CallProgress>,
     /// Whether the lane has subagents, or is one.
     pub(super) has_family: bool,
@@ -170,7 +170,8 @@ impl Machine {
             Move::Finish(result) => self.finish(index, call, result),
             Move::RequestApproval { repeats } => {
                 self.emit(EventKind::ApprovalRequested { call, repeats });
-                // The wait may be long, so the family is asked again after it.
+                // Approval may take long, so the other lanes of the family are checked for a duplicate again
+                // afterwards.
                 self.schedule().live_mut(index).family_duplicate = None;
                 self.schedule().reconsider(index);
             }
@@ -247,7 +248,7 @@ impl Machine {
             Report::Consulted(decision) => self.consulted(index, ticket.call, decision),
             Report::Admitted(Ok(())) => {
                 self.schedule().context_ready = true;
-                // The wait may have been long, so the family is asked again.
+                // Admission may have taken long, so the other lanes of the family are checked for a duplicate again.
                 let live = self.schedule().live_mut(index);
                 (live.admitted, live.family_duplicate) = (true, None);
             }

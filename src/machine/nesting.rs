@@ -15,7 +15,7 @@ use crate::record::{Bound, CallId, Ending, EventKind, Outcome, PlannedCall, Reas
 const LISTED: usize = 50;
 const LISTED_CHARS: usize = 120;
 
-/// For a call that has not started: `None` if it is free to go on.
+/// How the parent restricts a nested call that has not started. `None` if the call may go on.
 pub(super) fn as_its_parent_allows(situation: &CallContext) -> Option<Move> {
     let parent = situation.parent.filter(|_| !situation.run.is_cut_short())?;
     let is_wanted =
@@ -27,13 +27,13 @@ pub(super) fn as_its_parent_allows(situation: &CallContext) -> Option<Move> {
     }
 }
 
-/// For an interrupted call, whose `next` move by the recovery table must wait for its nested calls.
+/// Puts off an interrupted call's `next` recovery move where its nested calls must end first.
 pub(super) fn after_its_calls(situation: &CallContext, next: Move) -> Move {
     let nested = || situation.call.nested.calls().map(|call| &situation.batch.calls[&call]);
     match next {
         _ if situation.call.nested.unfinished == 0 => next,
         Move::Wait | Move::Run(Job::Sweep) => next,
-        // One of them may yet turn out unknown.
+        // A nested call that has started may yet end as unknown.
         _ if nested().any(|call| call.attempts > 0 && !call.is_finished()) => Move::Wait,
         // A replay would only come to wait for the same person.
         Move::Start if nested().any(Call::needs_a_person) => Move::Wait,
@@ -51,7 +51,7 @@ fn unknown() -> Refusal {
     Refusal { message: "a call that it made has an unknown outcome".into(), is_unknown: true }
 }
 
-/// Whether the request is new.
+/// Checks a request for nested calls. Returns `true` if it is new, and `false` if it replays a stored one.
 fn check_request(situation: &CallContext, position: u32, calls: &[PlannedCall]) -> Result<bool, Refusal> {
     let CallContext { rules, run, batch, call, live, .. } = *situation;
     live.barred.clone().map_or(Ok(()), Err)?;
@@ -121,7 +121,7 @@ impl Machine {
             self.schedule().reconsider(nested);
         }
         self.schedule().live_mut(index).awaited.insert(position, unfinished.len());
-        // Its calls may need the very permits that it has.
+        // The nested calls may need the slot and permits that their parent holds.
         self.release_slot_and_permits(index, call);
         self.answer_if_finished(index, position);
     }
@@ -143,7 +143,7 @@ impl Machine {
         }
     }
 
-    /// The positions in the batch of the unfinished calls of one of its requests, or of all.
+    /// The batch indexes of the call's unfinished nested calls: those of the request at `position`, or all.
     fn unfinished_nested(&self, index: usize, position: Option<u32>) -> Vec<usize> {
         let Some((_, CallContext { batch, call, .. })) = self.situation(index) else { return Vec::new() };
         let requests = call.nested.requests.range(position.unwrap_or(0)..=position.unwrap_or(u32::MAX));
@@ -151,7 +151,7 @@ impl Machine {
         nested.filter(|(_, _, call)| !call.is_finished()).map(|(index, ..)| index).collect()
     }
 
-    /// The call at `index` has just finished.
+    /// Tells the parent, if there is one, that the call at `index` has finished.
     pub(super) fn tell_parent(&mut self, index: usize) {
         let parent = self.situation(index).and_then(|(_, situation)| situation.call.parent);
         let Some((parent, position)) =
@@ -159,7 +159,7 @@ impl Machine {
         else {
             return;
         };
-        // Looking at a parent takes as long as it has calls, so that is not done for each that never started.
+        // Reconsidering a parent is linear in its nested calls, so it is not done for each one that never started.
         let had_started = self.situation(index).is_some_and(|(_, situation)| situation.call.attempts > 0);
         if had_started
             || self.situation(parent).is_some_and(|(_, situation)| situation.call.nested.unfinished == 0)
@@ -206,14 +206,14 @@ impl Machine {
         }
     }
 
-    /// In a shutdown nothing more starts, so once the rest has finished they would wait for ever.
+    /// During a shutdown, aborts the calls that only wait for others, which will no longer start.
     pub(super) fn release_idle_parents(&mut self) {
         if self.drive == Drive::Draining && !self.schedule().is_busy() {
             self.abort_jobs(|_| true);
         }
     }
 
-    /// What a call that did not end well had done by then.
+    /// A list of the call's nested calls and their outcomes, for a result other than `ok`.
     pub(super) fn account_of_nested(&self, call: CallId) -> Option<String> {
         let (run, call) = self.state.call(call).filter(|(_, call)| !call.nested.requests.is_empty())?;
         let (calls, count) = (&run.batch.as_ref()?.calls, call.nested.calls().count());

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::Machine;
 use crate::record::{CallId, Event, EventKind, Outcome, Timestamp};
 
-/// Stored with its event, and deleted once it is delivered. It has no arguments, which may be private.
+/// Says that a call needs a person. It is stored with its event, and deleted once delivered. The call's arguments are
+/// left out, since they may be private.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Notice {
     pub(crate) seq: u64,

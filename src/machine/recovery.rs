@@ -20,7 +20,7 @@ pub(super) fn recover(situation: &CallContext, interruption: &Interruption) -> (
         None if interruption.held && !run.is_cut_short() => return (Recovery::Wait, None),
         resolution => resolution.is_some(),
     };
-    // The processes of a copy's call are its original's, which a cancel of the copy must leave alone.
+    // In a held copy, the call's processes belong to the original lane, so cancelling the copy must not kill them.
     if interruption.spawns && live.swept.is_none() && !situation.lane_is_held {
         return (Recovery::Sweep, None);
     }
@@ -31,7 +31,7 @@ pub(super) fn recover(situation: &CallContext, interruption: &Interruption) -> (
     let unsafe_because = match tool {
         None => Some(Ground::ToolMissing),
         Some(_) if !all_stopped => Some(Ground::ProcessesMayLive),
-        // Both must agree: the tool may have been redefined since the intent was stored.
+        // The intent and the tool must both say replay-safe, since the tool may have been redefined in between.
         Some(_) if interruption.replay != Replay::Safe => Some(Ground::NotSafe),
         Some(tool) if tool.replay != Replay::Safe => Some(Ground::NoLongerSafe),
         Some(_) if scratch.is_some_and(|scratch| scratch.steps_in_doubt().next().is_some()) => {
@@ -49,7 +49,7 @@ pub(super) fn recover(situation: &CallContext, interruption: &Interruption) -> (
     let (step, ground) = match tool {
         _ if safe && !accidental && !had_effects => (Recovery::Fail, Ground::WouldFailAgain),
         _ if run.is_cut_short() => (Recovery::Unknown, Ground::RunCutShort),
-        // It is the nested call that a probe or a person must settle, and that had its chance.
+        // Only the nested call can be probed or held, and it has already ended as unknown.
         _ if has_unknown_nested => (Recovery::Unknown, Ground::NestedUnknown),
         Some(_) if retry_ordered => (Recovery::Replay, Ground::RetryOrdered),
         None if retry_ordered => (Recovery::Unknown, Ground::ToolMissing),
@@ -84,7 +84,7 @@ pub(super) enum Recovery {
     Wait,
     Sweep,
     Replay,
-    /// After this delay.
+    /// Run the probe, after the delay if there is one.
     Probe(Option<Duration>),
     Hold,
     Resolved(Decision),
@@ -119,7 +119,7 @@ fn remains(situation: &CallContext, interruption: &Interruption) -> Remains {
     let only_reads = interruption.replay == Replay::Safe
         && situation.tool().is_some_and(|tool| tool.spec.access == Access::Read);
     let has_steps = situation.scratch.is_some_and(Scratch::has_steps);
-    // A sweep reaches no other node.
+    // A sweep cannot end processes on another node.
     let ran_here = live.started_here || !rules.has_other_nodes;
     if only_reads && !has_steps && !call.nested.has_unknown {
         Remains::Nothing
@@ -135,7 +135,7 @@ fn may_probe(tool: &ToolSpec, interruption: &Interruption) -> bool {
 }
 
 impl Machine {
-    /// For the event that carries out what [`recover`] has just decided, if the call is an interrupted one.
+    /// Why [`recover`] decides as it does, to be stored with the event. `None` unless the call is interrupted.
     pub(super) fn ground(&self, call: CallId) -> Option<Ground> {
         let Stage::Interrupted(interruption) = &self.state.call(call)?.1.stage else { return None };
         match interruption.reason {

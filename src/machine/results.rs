@@ -26,7 +26,7 @@ pub(super) struct CallResult {
 pub(super) enum Remains {
     /// Nothing that could have an effect.
     Nothing,
-    /// Its processes are known to have ended, but not what they had asked of others.
+    /// The call's processes have ended, but requests that they sent may still take effect.
     Requests,
     /// The work itself, which a server or another node may be carrying on.
     SubmissionKind,
@@ -87,7 +87,7 @@ impl CallResult {
         Self::not_run(Reason::Denied, &format!("it was denied by {}{note}", decision.by))
     }
 
-    /// For a replay-safe call, of which nothing needs checking.
+    /// An `error` result for an interrupted replay-safe call, whose effect nobody needs to check.
     pub(super) fn cut_short(
         interruption: &Interruption,
         scratch: Option<&Scratch>,
@@ -127,7 +127,7 @@ impl CallResult {
             remains.in_words(),
         );
         let result = Self::new(Outcome::Unknown, Some(interruption.reason), partial_output(scratch, notice));
-        // A payment's reference may be among them.
+        // The memos are kept with the result, since they may hold something like a payment's reference.
         Self { memos: scratch.map(Scratch::readable_memos).unwrap_or_default(), ..result }
     }
 }
@@ -167,7 +167,7 @@ fn in_words(reason: Reason) -> &'static str {
 fn cause(interruption: &Interruption) -> String {
     let cause = in_words(interruption.reason);
     match interruption.detail.as_ref().filter(|detail| *detail != cause) {
-        // On a shared store it need not have been one.
+        // On a shared store the node may only have lost its lease, so the detail replaces "relane crashed".
         Some(detail) if interruption.reason == Reason::Crash => detail.clone(),
         Some(detail) => format!("{cause} ({detail})"),
         None => cause.into(),
@@ -187,7 +187,7 @@ impl Machine {
         if result.outcome != Outcome::Ok
             && let Some(account) = self.account_of_nested(call)
         {
-            // Before the notice that ends an unknown result.
+            // The list of nested calls goes before the closing notice, which must stay last.
             let notices = usize::from(result.reason.is_some()).min(result.output.content.len());
             result.output.content.insert(result.output.content.len() - notices, Content::text(account));
         }
@@ -217,9 +217,9 @@ impl Machine {
         let room = limits::RESULT_BYTES_IN_BATCH
             .saturating_sub(used)
             .clamp(limits::LATE_RESULT_BYTES, limits::RESULT_BYTES);
-        // An unknown is only a checkpoint, and must keep the notice at its end.
         let weight = run.and_then(|run| run.batch.as_ref()).map_or(0, Batch::weight);
         let for_details = self.rules.batch_weight.saturating_sub(weight).max(limits::LATE_RESULT_BYTES);
+        // An unknown's output is not cut: it is an already bounded checkpoint, and must keep its closing notice.
         let mut output =
             if outcome == Outcome::Unknown { output } else { output.bounded(room).lightened(for_details) };
         output.terminate &= !run.is_some_and(|run| run.is_cut_short());

@@ -41,7 +41,8 @@ impl Machine {
         }
     }
 
-    /// For a copy of a lane, before anything has resumed it. One that may have lost whole runs is held `even_idle`.
+    /// Holds a copied lane that has not been resumed. `even_idle` holds it even without unfinished runs, for a copy
+    /// that may have lost whole runs.
     pub(crate) fn hold(&mut self, why: String, even_idle: bool) {
         let is_new = if even_idle {
             !self.state.held_even_idle
@@ -84,8 +85,8 @@ impl Machine {
         Some(id)
     }
 
-    /// Cancels the runs that were submitted up to event `seq`, and gives them. If they have too many calls for one
-    /// commit, it cancels only the newest, so that none of those can start, and says that more are left.
+    /// Cancels the runs submitted up to event `seq`. Returns them, and whether older ones remain. If they have too many
+    /// calls for one commit, the newest go first, so that a cancel never lets a queued one start.
     pub(crate) fn cancel_through(&mut self, seq: u64) -> (Vec<RunId>, bool) {
         let runs = self.state.runs.iter().filter(|run| run.first_seq <= seq);
         let mut runs =
@@ -148,7 +149,7 @@ impl Machine {
         ours
     }
 
-    /// Whether the current run has an open batch.
+    /// Whether the current run has an open batch. On first seeing a batch, this builds its schedule.
     pub(super) fn take_on_batch(&mut self) -> bool {
         let Some(run) = self.state.current().filter(|_| self.schedule.is_none()) else {
             return self.schedule.is_some();
@@ -157,7 +158,7 @@ impl Machine {
             self.emit(EventKind::BatchResumed { run: run.id });
             let running =
                 self.state.open_calls().filter(|(_, call)| matches!(call.stage, Stage::Running { .. }));
-            // This process has started nothing yet, so they belong to one that died.
+            // This process has started nothing yet, so these calls were started by a process that died.
             for call in running.map(|(id, _)| id).collect::<Vec<_>>() {
                 let detail = self.rules.has_other_nodes.then(|| "its node died, or lost its lease".into());
                 self.interrupt(call, Reason::Crash, detail);

@@ -13,13 +13,13 @@ use crate::record::{CallId, Output, Usage};
 #[derive(Debug)]
 pub(super) struct Schedule {
     calls: Vec<CallProgress>,
-    /// Something has changed for these, so their next move must be worked out again.
+    /// The calls whose next move must be worked out again, because something has changed.
     stale: BTreeSet<usize>,
-    /// These need a slot. Calls that have run before go first, as their processes may be alive.
+    /// The calls that wait for a slot. Those that have run before go first, as their processes may be alive.
     queue: BTreeSet<(bool, usize)>,
-    /// These wait for the fate of an identical call.
+    /// The calls that wait for an interrupted duplicate to be settled.
     behind_duplicate: BTreeSet<usize>,
-    /// By their parent, since only siblings keep an order. A nested call must not wait for what waits for it.
+    /// Keyed by parent: only siblings keep source order, or a nested call could deadlock with its own parent.
     unfinished_exclusive: BTreeSet<(Option<CallId>, usize)>,
     free_slots: usize,
     slots: usize,
@@ -41,22 +41,22 @@ pub(super) struct CallProgress {
     pub(super) delayed: bool,
     /// Whether this process began its last attempt.
     pub(super) started_here: bool,
-    /// Whether its probe found nothing, and that was no proof.
+    /// Whether the probe's "did not happen" was ignored, since another node may still finish the call.
     pub(super) probe_overruled: bool,
     pub(super) context_error: Option<String>,
-    /// Set once its processes were swept: whether that surely got them all.
+    /// Set once the call's processes were swept: whether all of them have certainly ended.
     pub(super) swept: Option<bool>,
     parent: Option<CallId>,
-    /// The attempt of its parent that has asked for it. A stored plan alone starts nothing.
+    /// The parent's attempt that has requested this nested call. Until one has, the call does not start.
     pub(super) claimed: Option<Ticket>,
     /// The requests that its attempt waits for, each with its number of unfinished calls.
     pub(super) awaited: BTreeMap<u32, usize>,
     /// Why its attempt may make no further calls.
     pub(super) barred: Option<Refusal>,
-    /// It is to end, once its nested calls have. Those that have not started do not.
+    /// The call ends once its nested calls have ended. Nested calls that have not started will not start.
     pub(super) closing: bool,
     pub(super) returned: Option<Output>,
-    /// Set once the other lanes of the family were asked: the twin that one of them has.
+    /// Set once the other lanes of the family were checked: the duplicate that was found, if any.
     pub(super) family_duplicate: Option<Option<CallId>>,
     pub(super) subagent_usage: Option<Usage>,
 }
@@ -145,7 +145,7 @@ impl Schedule {
         self.stale.extend(0..self.calls.len());
     }
 
-    /// The next call to look at. One from the queue has been given its slot.
+    /// The next call to move. A call that comes from the queue is given its slot here.
     pub(super) fn next(&mut self) -> Option<usize> {
         if let Some(index) = self.stale.pop_first() {
             self.queue.remove(&(true, index));
@@ -173,7 +173,7 @@ impl Schedule {
         self.behind_duplicate.insert(index);
     }
 
-    /// An interrupted call has an outcome or a new attempt.
+    /// Wakes the calls that wait for a duplicate, now that an interrupted call has an outcome or a new attempt.
     pub(super) fn duplicate_settled(&mut self) {
         self.stale.extend(std::mem::take(&mut self.behind_duplicate));
     }

@@ -1,4 +1,4 @@
-//! What stands between a planned call and its intent.
+//! The checks that a planned call must pass before its intent is stored.
 
 use super::moves::{CallContext, Move};
 use super::results::CallResult;
@@ -8,7 +8,8 @@ use crate::limits;
 use crate::policy::{OnRepeat, ToolSpec};
 use crate::record::{CallId, EventKind, Reason, json, weight};
 
-/// Asked again just before the intent, since a twin may have become unknown while the call queued.
+/// Decides whether a planned call may start. It runs again just before the intent, since a duplicate may have become
+/// unknown while the call was queued.
 pub(super) fn screen(situation: &CallContext) -> Move {
     let CallContext { rules, run, batch, call, live, .. } = *situation;
     let not_run = |reason, why: String| Move::Finish(CallResult::not_run(reason, &why));

@@ -1,4 +1,4 @@
-//! A call that runs a subagent: what that may have, and how it is called back.
+//! A call that runs a subagent: the subagent's limits, and how it is cancelled.
 
 use std::sync::Arc;
 
@@ -39,8 +39,8 @@ pub(super) fn grant(situation: &CallContext) -> Option<Arc<Grant>> {
     }))
 }
 
-/// An interrupted call that will not go back to its subagent cancels it first. The stored intent is all that
-/// this needs, so it works after a crash too.
+/// Cancels the subagent before its interrupted call is finished or held. This needs only the stored intent, so it works
+/// after a crash too.
 pub(super) fn after_subagent_cancel(situation: &CallContext, next: Move) -> Move {
     match (next, situation.live.subagent_usage) {
         (next, _) if situation.call.tool != AGENT => next,
@@ -51,7 +51,7 @@ pub(super) fn after_subagent_cancel(situation: &CallContext, next: Move) -> Move
 }
 
 impl Machine {
-    /// The call's subagent has come to wait for a person, or has been answered.
+    /// Records that the call's subagent has begun, or ceased, to wait for a person.
     pub(crate) fn subagent_waits(&mut self, call: CallId, waiting: bool) {
         if self
             .state

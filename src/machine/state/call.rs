@@ -18,25 +18,25 @@ pub(crate) struct Call {
     pub(crate) tool: String,
     issued_args: Arc<Value>,
     rewritten_args: Option<Arc<Value>>,
-    /// The hooks have had their say, so the arguments are final.
+    /// The `before_tool` hooks have run, so the arguments are final.
     pub(crate) prepared: bool,
     pub(crate) approved: bool,
-    /// A person knew of every unknown twin up to this event, and let the call run all the same.
+    /// A person approved the call as a repeat of any duplicate that was unknown by this event.
     pub(crate) repeat_approved_up_to: u64,
     pub(crate) attempts: u32,
     pub(crate) strikes: u32,
     /// It was under way when a new process took over.
     pub(crate) recovered: bool,
     pub(crate) stage: Stage,
-    /// The call of another lane of its family that a person let it repeat.
+    /// The duplicate that a person let this call repeat. It is checked for duplicates in other lanes of the family.
     pub(crate) repeat_approved_of: Option<CallId>,
-    /// The call that made it, and the position of that request.
+    /// For a nested call: its parent, and the position of the parent's request.
     pub(crate) parent: Option<(CallId, u32)>,
     /// A nested call's result, for as long as its parent may ask for it again.
     pub(crate) kept_result: Option<(Outcome, Arc<Output>)>,
     pub(crate) nested: Nested,
     pub(crate) subagent_waits: bool,
-    /// As its tool declared them at the last intent.
+    /// The arguments that the repeat guard ignores, as the tool declared them at the last intent.
     pub(super) incidental_args: Vec<String>,
 }
 
@@ -45,10 +45,10 @@ pub(crate) struct Call {
 pub(crate) struct Nested {
     pub(crate) requests: BTreeMap<u32, Vec<CallId>>,
     pub(crate) unfinished: usize,
-    /// One that is not replay-safe has started.
+    /// A nested call that is not replay-safe has started, or the call has started a subagent.
     pub(crate) had_effects: bool,
     pub(crate) has_unknown: bool,
-    /// The parent's attempt during which the last one finished.
+    /// The parent's attempt during which a nested call last finished.
     pub(crate) advanced_in: u32,
 }
 
@@ -75,7 +75,7 @@ pub(crate) struct Interruption {
     pub(crate) reason: Reason,
     pub(crate) detail: Option<String>,
     pub(crate) at: Timestamp,
-    /// As stored with the intent.
+    /// The tool's replay policy, as stored with the intent.
     pub(crate) replay: Replay,
     pub(crate) spawns: bool,
     pub(crate) probes_started: u32,
@@ -135,7 +135,7 @@ impl Call {
         self.rewritten_args.as_ref().unwrap_or(&self.issued_args)
     }
 
-    /// Its arguments in both forms, and the details that it keeps for its parent.
+    /// The call's issued and rewritten arguments, and the result details that it keeps for its parent.
     pub(crate) fn values(&self) -> impl Iterator<Item = &Value> {
         let details = self.kept_result.as_ref().and_then(|(_, output)| output.details.as_ref());
         [&*self.issued_args].into_iter().chain(self.rewritten_args.as_deref()).chain(details)
@@ -145,12 +145,12 @@ impl Call {
         self.tool == planned.tool && self.issued_args == planned.args
     }
 
-    /// Whether it only waits for other calls, which say for themselves where they stand.
+    /// Whether the call only waits for its nested calls or its subagent.
     pub(crate) fn waits_for_others(&self) -> bool {
         self.nested.unfinished > 0 || self.subagent_waits
     }
 
-    /// Both forms count, or a hook that adds a nonce would hide every repeat.
+    /// Hashes of the issued and the rewritten arguments. Both count, or a hook that adds a nonce would hide repeats.
     pub(crate) fn fingerprints(&self, incidental: &[String]) -> impl Iterator<Item = String> {
         [&self.issued_args].into_iter().chain(&self.rewritten_args).map(move |args| {
             if !incidental.iter().any(|name| args.get(name).is_some()) {
@@ -240,7 +240,7 @@ impl Call {
                 let interruption = Interruption::new(*reason, event.at, replay, spawns);
                 self.stage = Stage::Interrupted(Interruption { detail: detail.clone(), ..interruption });
             }
-            // Its intent may be among what was lost.
+            // After a salvage, a call that seems not to have started may only have lost its intent.
             (
                 Stage::Planned | Stage::AwaitingApproval { .. },
                 &EventKind::CallInterrupted { reason: reason @ Reason::Salvaged, .. },

@@ -26,7 +26,8 @@ struct InDoubtCall {
     attempt: Optional<u32>,
 }
 
-/// A call in doubt that looks like another. The greatest is the one that matters most.
+/// A call in doubt that has the same tool and arguments as another call. Ordered by priority: an unsettled call is
+/// greatest, then the newest unknown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum DuplicateOf {
     Unknown { since: u64, call: CallId },
@@ -62,7 +63,7 @@ impl InDoubtCalls {
         self.by_call.values().filter(|doubt| doubt.unknown_since.is_some()).count()
     }
 
-    /// Each with the first event of its run.
+    /// The unresolved unknowns, each with the first event of its run.
     pub(crate) fn unknowns(&self) -> impl Iterator<Item = (CallId, u64)> {
         self.by_call
             .iter()
@@ -87,7 +88,7 @@ impl InDoubtCalls {
         if self.by_call.is_empty() {
             return None;
         }
-        // A salvaged call that never had an intent is known by all of its arguments.
+        // A salvaged call without an intent has no incidental arguments stored, so all arguments are tried too.
         call.fingerprints(incidental)
             .chain(call.fingerprints(&[]))
             .filter_map(|fingerprint| self.by_fingerprint.get(&fingerprint)?.last().copied())

@@ -1,4 +1,4 @@
-//! A lane's state, which changes only by applying events. It is stored, so the names here are format.
+//! A lane's state, which changes only by applying events. It is stored, so its names are part of the format.
 
 mod call;
 mod in_doubt;
@@ -42,11 +42,11 @@ pub(crate) struct LaneState {
     pub(crate) inbox: VecDeque<Unread>,
     /// The first event that the model's context needs, once the lane has had a prompt.
     pub(crate) context_from: Option<u64>,
-    /// Of the system prompt and tools in the last request.
+    /// The digest of the system prompt and tools in the last request.
     pub(crate) context_digest: String,
-    /// It is a copy with unfinished work, and nobody has released it.
+    /// The lane is a copy with unfinished work, and nobody has released it.
     pub(crate) held: bool,
-    /// It may have lost whole runs, so the end of its unfinished ones does not release it.
+    /// The copy may have lost whole runs, so it stays held even after its unfinished runs end.
     pub(crate) held_even_idle: bool,
     pub(crate) has_subagents: bool,
 }
@@ -79,13 +79,13 @@ impl LaneState {
         batch.into_iter().flat_map(|batch| &batch.calls).map(|(&id, call)| (id, call))
     }
 
-    /// Of its open batches, with their arguments and details, and of its messages.
+    /// The estimated memory of the lane's open batches, with their arguments and details, and of its messages.
     pub(crate) fn weight(&self) -> usize {
         let json: usize = self.runs.iter().filter_map(|run| run.batch.as_ref()).map(Batch::weight).sum();
         json + self.weight_of_calls() + self.messages().map(|(_, text)| text.len()).sum::<usize>()
     }
 
-    /// Of the calls alone, without their JSON.
+    /// The estimated memory of the open batches' calls, without their JSON.
     pub(crate) fn weight_of_calls(&self) -> usize {
         let batches = self.runs.iter().filter_map(|run| run.batch.as_ref());
         batches.map(|batch| batch.calls.len() * weight::CALL).sum()
@@ -98,7 +98,7 @@ impl LaneState {
         prompts.chain(self.inbox.iter().map(|unread| (unread.run, &*unread.text)))
     }
 
-    /// For a snapshot, which has no weights.
+    /// Computes the batches' weights after loading a snapshot, which does not store them.
     pub(crate) fn weigh(&mut self) {
         for batch in self.runs.iter_mut().filter_map(|run| run.batch.as_mut()) {
             batch.add_weight(batch.calls.values().flat_map(Call::values).map(weight::of).sum());
@@ -158,7 +158,7 @@ impl LaneState {
             &EventKind::ResponseStored { usage, .. } => self.spend(position, usage),
             EventKind::RunEnded { ending, .. } => {
                 if self.runs[position].turns.as_ref().is_some_and(|turns| turns.task.depth > 0) {
-                    // Nobody asks a subagent again, so its context is no longer live.
+                    // A subagent's lane gets no second prompt, so its transcript is no longer needed.
                     self.context_from = None;
                 }
                 self.runs.remove(position);
@@ -180,7 +180,7 @@ impl LaneState {
     }
 
     fn apply_to_call(&mut self, id: CallId, event: &Event) -> Result<(), InvalidTransition> {
-        // These may come long after the call's batch has ended.
+        // Notes and resolutions may come long after the call's batch has ended.
         match &event.kind {
             EventKind::NoteAdded { text, .. } => {
                 // A lane that has had no prompt has no model to tell.
@@ -235,7 +235,7 @@ impl LaneState {
                 self.doubts.follow(id, call, *first_seq, event);
                 if call.tool == AGENT && matches!(event.kind, EventKind::CallStarted { attempt: 1, .. }) {
                     (*subagents, self.has_subagents) = (*subagents + 1, true);
-                    // What its subagent does is not seen here, and a fresh call would do it again.
+                    // The subagent's calls are in another lane, so assume effects that a fresh call would repeat.
                     call.nested.had_effects = true;
                 }
                 batch.add_weight(event.kind.json_weight());

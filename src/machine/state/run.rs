@@ -23,10 +23,10 @@ pub(crate) struct Run {
     pub(crate) preapproved: bool,
     pub(crate) started: bool,
     pub(crate) stopping: bool,
-    /// A cancel, bound or guard has decided how it ends, and it starts nothing more.
+    /// The ending that a cancel, bound or guard has imposed. Once set, the run starts nothing more.
     pub(crate) cut_short: Option<Ending>,
     pub(crate) batch: Option<Batch>,
-    /// Only an agent's run has them.
+    /// `None` unless this is an agent's run.
     pub(crate) turns: Option<Box<Turns>>,
 }
 
@@ -35,15 +35,15 @@ pub(crate) struct Batch {
     pub(crate) mode: Mode,
     pub(crate) truncated: bool,
     pub(crate) resumed: bool,
-    /// Its own in source order, and then the nested ones.
+    /// The top-level calls in source order, then the nested calls.
     pub(crate) calls: IndexMap<CallId, Call>,
-    /// How many are its own.
+    /// The number of top-level calls.
     pub(crate) width: usize,
     pub(crate) nested_argument_bytes: usize,
     /// How many of the calls have their result in the transcript.
     pub(crate) placed: usize,
     pub(crate) result_bytes: usize,
-    /// Of its arguments and details. It is an estimate that may change, so it is not stored.
+    /// The estimated memory of the calls' arguments and details. The formula may change, so this is not stored.
     #[serde(skip)]
     weight: Optional<usize>,
 }
@@ -111,7 +111,7 @@ impl Run {
         })
     }
 
-    /// Whether it is as the machine leaves a run at the end of a commit.
+    /// Whether the run is in a state that the machine can leave at the end of a commit.
     pub(crate) fn is_at_rest(&self) -> bool {
         let Some(batch) = &self.batch else { return self.turns.is_some() };
         let next_is_placeable =
@@ -127,7 +127,7 @@ impl Run {
         self.cut_short.is_some()
     }
 
-    /// What its calls are told, if it is cut short.
+    /// The reason given to the run's calls, if the run is cut short.
     pub(crate) fn cut_reason(&self) -> Option<Reason> {
         self.cut_short.as_ref().map(|ending| match ending {
             Ending::Bounded(_) => Reason::Bound,
@@ -136,7 +136,7 @@ impl Run {
         })
     }
 
-    /// Whether the agents above it, if any, have this tool. A script can do only what its run can.
+    /// Whether every agent above this run has the tool. `lua` and `read_result` always pass, as they add no powers.
     pub(crate) fn inherits(&self, tool: &str) -> bool {
         let mut above = self.turns.iter().flat_map(|turns| &turns.task.within);
         [LUA, READ_RESULT].contains(&tool) || above.all(|tools| is_among(tools, tool))

@@ -11,7 +11,7 @@ use crate::record::{
     Discard, Event, EventKind, Finish, Optional, Outcome, PlannedCall, Reason, Source, Task, Timestamp,
 };
 
-/// The most batches in one round of a loop that is noticed.
+/// The longest cycle of batches that loop detection notices.
 const LONGEST_ROUND: usize = 4;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,13 +24,13 @@ pub(crate) struct Turns {
 
     /// Which of the agent's models is asked.
     pub(crate) model: usize,
-    /// Since the last response.
+    /// The failures and retries since the last response.
     pub(crate) setbacks: RetryState,
     pub(crate) withheld: BTreeSet<String>,
     pub(crate) succeeded_tools: BTreeSet<String>,
     pub(crate) output_reminders: u32,
     pub(crate) gate_reminders: u32,
-    /// Batches in which a crash left an unknown, and the step of the last.
+    /// How many batches had a call left unknown by a crash, and the step of the last such batch.
     pub(crate) crashed_batches: (u32, u32),
     pub(crate) repetition: Repetition,
     /// What the run adds to the system prompt.
@@ -62,7 +62,7 @@ pub(crate) struct RetryState {
     pub(crate) compacted: bool,
 }
 
-/// How long the model has been going round in circles.
+/// Detects a model that keeps repeating the same batches.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Repetition {
     /// The hashes of the last batches, newest first.
@@ -73,7 +73,7 @@ pub(crate) struct Repetition {
 }
 
 impl Repetition {
-    /// How many batches the loop has had. One that has not gone round twice is none.
+    /// How many batches the current loop has had. 0 until its cycle has occurred twice.
     pub(crate) fn batches(&self) -> u32 {
         let loops = self.matches.iter().zip(1..).filter(|&(&matches, round)| matches >= round);
         loops.map(|(matches, round)| matches + round).max().unwrap_or(0)

@@ -1,4 +1,4 @@
-//! Where a compaction may cut, and what its boundary does to the messages.
+//! Where a compaction may cut the transcript, and how its `Compacted` event (the boundary) changes the messages.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use crate::model::{Message, Part};
 use crate::policy::Cut;
 use crate::record::{EventKind, RunId};
 
-/// The number that stands for the event of a lead, which comes before every message.
+/// The event number given to the lead, the message that replaces what was cut. It sorts before all others.
 const LEAD: u64 = 0;
 
 impl Transcript {
@@ -51,12 +51,12 @@ impl Transcript {
             pruned_before,
             forced,
             usage: cut.usage,
-            // A fold that starts at the boundary would not know.
+            // Stored here, since a transcript rebuilt from the boundary does not see the earlier responses.
             accepted: self.accepted.clone(),
         })
     }
 
-    /// Whether there is more than a lead and the newest turn.
+    /// Whether the transcript has any message between the lead and the newest turn.
     pub(in crate::machine) fn can_be_cut(&self) -> bool {
         self.marks.iter().position(|mark| mark.seq != LEAD).is_some_and(|first| self.newest_turn() > first)
     }
@@ -76,7 +76,8 @@ impl Transcript {
         self.prefix_changed();
     }
 
-    /// The first message that the model has not answered, or the calls that it is the result of.
+    /// The index at which the newest turn starts: the first message that the model has not answered or, if that holds
+    /// results, the response that made the calls.
     fn newest_turn(&self) -> usize {
         match self.messages.iter().rposition(|message| matches!(message, Message::Assistant { .. })) {
             Some(calls) if matches!(self.messages.get(calls + 1), Some(Message::Tool { .. })) => {
@@ -113,7 +114,7 @@ impl Transcript {
         self.prefix_changed();
     }
 
-    /// What was signed or measured with the old prefix no longer holds.
+    /// Drops the signed parts and the provider's token count, which were valid only for the old messages.
     pub(super) fn prefix_changed(&mut self) {
         self.wire_ids.clear();
         for message in Arc::make_mut(&mut self.messages) {

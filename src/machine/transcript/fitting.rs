@@ -27,7 +27,7 @@ pub(super) fn fit(results: &mut [ToolResult], mut bytes: usize) -> bool {
     cut
 }
 
-/// Keeps the head and the tail, since a command's verdict and an unknown's notice come last.
+/// Cuts out the middle of a result, since a command's status and the notice of an unknown outcome come last.
 fn shortened(call: CallId, output: &Output, share: usize) -> Output {
     let image_bytes = IMAGE_TOKENS * BYTES_PER_TOKEN;
     let mut text = output.to_text();
@@ -65,7 +65,7 @@ pub(super) fn prune(result: &mut ToolResult) -> bool {
     worth_it
 }
 
-/// An error is not, since it may be the notice that an outcome is unknown.
+/// Errors are never pruned, since one may be the notice that an outcome is unknown.
 pub(super) fn is_worth_pruning(result: &ToolResult) -> bool {
     !result.output.is_error && weight_of_output(&result.output) > LEAST_BYTES / 2
 }

@@ -19,13 +19,13 @@ pub(crate) struct Transcript {
     /// One for each message.
     marks: Vec<Mark>,
     tokens: u64,
-    /// A provider's count of a request, and our estimate of the same messages.
+    /// The provider's token count for the last answered request, and our estimate of the same messages.
     measured: Option<(u64, u64)>,
     /// For each model, our estimate of the longest conversation that it has answered.
     accepted: BTreeMap<String, u64>,
     /// The model of the request under way.
     asked: String,
-    /// The hashes of the calls' ids. If two collide, an id is only replaced without need.
+    /// Hashes of the call ids that the model sees. A collision is harmless: an id is replaced needlessly.
     wire_ids: BTreeSet<u64>,
     has_cut_results: bool,
     /// The event that began the newest request, and its text so far.
@@ -59,7 +59,7 @@ impl Transcript {
         &self.messages
     }
 
-    /// Of the newest request, whether or not it has a response, until another message is added.
+    /// The text streamed for the newest request, even without a response. The next `MessageAdded` clears it.
     pub(crate) fn newest_text(&self) -> &str {
         &self.newest.1
     }
@@ -80,7 +80,7 @@ impl Transcript {
         self.accepted.get(model).copied().unwrap_or(0)
     }
 
-    /// Of a request whose system prompt and tools take `preamble` tokens.
+    /// The estimated size of a request whose system prompt and tools take `preamble` tokens.
     pub(super) fn request_tokens(&self, preamble: u64) -> u64 {
         let measured = self.measured.map(|(theirs, ours)| theirs.saturating_add(self.tokens - ours));
         measured.unwrap_or(0).max(preamble + self.tokens)
@@ -135,7 +135,7 @@ impl Transcript {
         }
     }
 
-    /// Gives an empty result for each call.
+    /// Adds the model's response to the messages, and returns an empty result for each of its calls.
     fn push_response(
         &mut self,
         stored: &[StoredPart],

@@ -77,7 +77,7 @@ pub(super) fn judge(context: &TurnContext, finish: Finish) -> TurnStep {
 }
 
 fn structured(schema: &jsonschema::Validator, answer: &str) -> Result<Value, String> {
-    // Many models cannot be talked out of a code fence.
+    // Many models wrap JSON in a code fence, whatever they are told.
     let answer = answer.trim();
     let fenced = answer.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
     let bare = fenced.map_or(answer, |inner| inner.strip_prefix("json").unwrap_or(inner));

@@ -8,7 +8,7 @@ use crate::model::{Fault, ModelError};
 use crate::record::{Discard, Ending, EventKind, FailureCause, FailureKind, RunId, Usage};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
-/// Our own pauses stop growing here. A provider that asks for more is left for a fallback, if there is one.
+/// The longest backoff. If a provider asks for a longer wait, the run moves to a fallback model, if it has one.
 const LONG_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -29,7 +29,7 @@ pub(super) fn kind_of(error: &ModelError) -> FailureKind {
     }
 }
 
-/// Up to a quarter longer, by the run's id, so that lanes that failed together do not return together.
+/// Exponential backoff, with up to 25% jitter from the run's id, so that lanes do not all retry at once.
 fn backoff(run: RunId, errors: u32) -> Duration {
     let pause = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(errors)).min(LONG_PAUSE);
     pause + pause * u32::from(run.random_byte()) / 1024
@@ -58,7 +58,7 @@ impl Machine {
                 after.map_or_else(|| backoff(run, setbacks.errors), |pause| pause.min(LONGEST_PAUSE)),
             ),
             _ if has_fallback => Next::FallBack,
-            // A limit on bytes can be passed by one picture in the newest turn.
+            // One picture in the newest turn, which compaction keeps, can exceed the provider's limit on bytes.
             Fault::Overflow if context.transcript.has_images() => Next::DropImages,
             Fault::Overflow => Next::Fail(FailureCause::ContextOverflow),
             _ => Next::Fail(FailureCause::Model),
@@ -70,7 +70,7 @@ impl Machine {
         brief(&format!("model {:?}: {error}", model.unwrap_or_default()))
     }
 
-    /// `spent` went on summaries that did not help.
+    /// Records the failed request and what follows it. `spent` is the cost of summaries that did not help.
     pub(super) fn give_up_request(&mut self, run: RunId, error: ModelError, spent: Usage) {
         let (Some(next), message) = (self.after(run, &error), self.describe(&error)) else { return };
         self.emit(EventKind::SampleDiscarded {

@@ -20,15 +20,15 @@ use crate::record::{Bound, Discard, Ending, EventKind, RunId, Source, Timestamp}
 /// What this process knows of the current run beyond its stored state.
 #[derive(Debug, Default)]
 pub(super) struct ModelState {
-    /// The number of the thought under way.
+    /// The number of the model job under way.
     job: Option<u64>,
-    /// What the stop gates made of the answer: the reminder, if one refused it.
+    /// The stop gates' verdict on the answer. The error is the reminder of the gate that refused it.
     review: Option<Result<(), String>>,
-    /// A forced compaction since the last request changed nothing, and why.
+    /// Set if a forced compaction since the last request changed nothing. Holds its error, if it failed.
     stuck: Option<Option<ModelError>>,
-    /// The size, in the trigger's unit, that the strategy last failed to get under its trigger.
+    /// The size, in the trigger's unit, at which the last compaction left the transcript still over the trigger.
     incompressible: u64,
-    /// What was read for the run, until that is stored with its prompt.
+    /// The instructions read for the run, kept here until they are stored with its prompt.
     instructions: Option<Result<String, ModelError>>,
     trial: Option<Trial>,
     has_warned: bool,
@@ -69,7 +69,7 @@ impl Machine {
         if self.model_state.has_job() {
             return false;
         }
-        // No request of this process is under way, so this one was another's.
+        // This process has no request under way, so any open request was left by a process that died.
         self.abandon_model_job(Discard::Crash);
         if let Some(ending) = cut_short {
             if self
@@ -174,7 +174,7 @@ impl Machine {
         }
     }
 
-    /// Takes in what the thought with this number has come to, unless it was abandoned.
+    /// Handles a report from the model job with this number, unless that job was abandoned.
     pub(crate) fn model_report(&mut self, number: u64, report: ModelReport) {
         let Some(run) =
             self.state.current().filter(|_| self.model_state.job == Some(number)).map(|run| run.id)
@@ -187,7 +187,7 @@ impl Machine {
         match (report, self.model_state.trial.take()) {
             (ModelReport::Instructions(read), _) => self.model_state.instructions = Some(read),
             (ModelReport::Text(text), None) => self.emit(EventKind::TextDelta { run, text }),
-            // The response has it too.
+            // Text streamed in a trial is dropped, since the response will contain it.
             (ModelReport::Text(_), trial) => self.model_state.trial = trial,
             (ModelReport::Responded(response, ids), trial) => {
                 trial.into_iter().for_each(|trial| self.trial_succeeded(run, trial));

@@ -1,4 +1,4 @@
-//! What an agent's run does next, as a table over where it stands.
+//! What an agent's run does next, given its phase.
 
 use std::sync::Arc;
 
@@ -50,7 +50,7 @@ pub(super) struct TurnContext<'a> {
 impl TurnContext<'_> {
     pub(super) fn next_step(&self) -> TurnStep {
         match (self.turns.phase, self.unread) {
-            // What was left over from earlier runs came before this prompt.
+            // Messages left in the inbox by earlier runs enter the transcript before this prompt.
             (Phase::Opening, Some((meant_for, _))) if meant_for != Some(self.run.id) => self.read_inbox(),
             (Phase::Opening, _) => self.open(),
             (Phase::Answered(_) | Phase::Terminated, _) if self.is_steered => {
@@ -71,7 +71,7 @@ impl TurnContext<'_> {
         })
     }
 
-    /// A prompt that can never fit stays out of the transcript, where it would push out all before it.
+    /// Adds the prompt to the transcript. One that can never fit fails the run, or it would displace all history.
     fn open(&self) -> TurnStep {
         let (prompt, limit) = (&self.turns.task.prompt, self.agent.model(0).token_limit());
         let instructions = match &self.model_state.instructions {
@@ -181,7 +181,7 @@ impl TurnContext<'_> {
         (size > most && self.transcript.can_be_cut()).then_some(size)
     }
 
-    /// What the messages must be cut down to. Half of the room, so that the next cut is a long way off.
+    /// The token target of a forced compaction: half of what fits, so that the next one is not needed soon.
     pub(super) fn forced_target(&self) -> u64 {
         let (ours, limit) =
             (self.transcript.message_tokens(), self.agent.model(self.turns.model).token_limit());

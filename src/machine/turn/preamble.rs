@@ -11,7 +11,8 @@ use crate::record::{EventKind, OfferedTool, RunId};
 
 #[derive(Debug, Default)]
 pub(in crate::machine) struct Preamble {
-    /// All that it was made from and that can change: the run, and the sizes of sets that only grow.
+    /// The cache key: the run, the sizes of the added tools, withheld tools and instructions, and whether any result
+    /// was cut.
     made_for: Option<(RunId, [usize; 3], bool)>,
     pub(super) system: Arc<str>,
     pub(super) tools: Arc<[OfferedTool]>,

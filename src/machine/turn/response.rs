@@ -15,11 +15,11 @@ use crate::record::{
     StoredPart, Usage, json,
 };
 
-/// OpenAI's limit, and Anthropic's alphabet.
+/// OpenAI's limit on the length of a call id. The characters that `is_legal` allows are Anthropic's.
 const WIRE_ID_BYTES: usize = 40;
 
 impl Machine {
-    /// `ids` has a fresh one for each call.
+    /// Stores a response and plans its calls. `ids` has a fresh id for each call.
     pub(super) fn responded(&mut self, run: RunId, response: Response, ids: Vec<CallId>) {
         let Some(context) = self.context() else { return };
         let text = response.text();
@@ -77,7 +77,7 @@ impl Machine {
         }
     }
 
-    /// Such a batch is planned all the same, so that each of its calls gets a result.
+    /// The bound or loop that keeps a new batch from starting. The batch is still planned, so each call gets a result.
     fn reason_not_to_start(&self) -> Option<Ending> {
         let context = self.context()?;
         let (turns, limit) = (context.turns, context.agent.loop_limit);
@@ -96,7 +96,7 @@ impl Machine {
 
 /// A warning, if the server has counted so few tokens that it must have cut the request.
 fn unread_input(context: &TurnContext, counted: u64) -> Option<String> {
-    // No server has so small a window. It does not really count.
+    // No context window is this small, so a lower count means that the server does not really count tokens.
     const MIN_COUNTED_TOKENS: u64 = 128;
     // No tokenizer gets eight bytes of ordinary text into a token.
     let is_far_less = |sent: u64| counted < sent / 2;
@@ -114,7 +114,7 @@ fn unread_input(context: &TurnContext, counted: u64) -> Option<String> {
     })
 }
 
-/// `args` has those of each call.
+/// Checks a response against the limits. `args` has the parsed arguments of each call.
 fn check_size(response: &Response, args: &[Value]) -> Result<(), String> {
     let size = |part: &Part| match part {
         Part::Text { text } => Some(text.len() + 1),
@@ -138,7 +138,7 @@ fn is_legal(id: &str) -> bool {
         && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
 
-/// One byte over the limit, so that a name that was cut is no real tool's.
+/// Cuts a long name to just over the limit, so that the cut name cannot match a real tool.
 fn as_name(mut name: String) -> String {
     name.truncate(name.ceil_char_boundary(limits::NAME_BYTES + 1));
     name

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::policy::ToolSpec;
 
-/// Below this, a table is only called a table.
+/// How many levels of a schema are spelled out. Deeper arrays and objects are shown as `table`.
 const DEPTH: usize = 3;
 
 /// Such as `multiply(a: number, b: number): Multiply two numbers.`
@@ -22,7 +22,7 @@ pub(super) fn signature(tool: &ToolSpec) -> String {
     )
 }
 
-/// The required ones first, in the order in which the schema requires them.
+/// Lists an object's fields, with the required ones first, in the order of the schema's `required`.
 fn fields(schema: &Value, depth: usize) -> String {
     let required: Vec<&str> =
         schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
@@ -56,7 +56,7 @@ fn type_of(schema: &Value, depth: usize) -> String {
                 .as_array()
                 .map_or_else(|| vec![named(&schema["type"])], |names| names.iter().map(named).collect()),
         };
-    // An inner schema that allows only null has come to nothing.
+    // A nested schema that allows only null gives an empty string, which is dropped too.
     choices.retain(|choice| !["null", ""].contains(&choice.as_str()));
     choices.join(" | ")
 }

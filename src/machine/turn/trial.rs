@@ -12,18 +12,19 @@ use crate::record::{Discard, Ending, EventKind, FailureCause, RunId, Usage};
 #[derive(Debug)]
 pub(super) struct Trial {
     refusal: ModelError,
-    /// Of the messages in the smallest request so far.
+    /// The tokens of the messages in the smallest request so far.
     tokens: u64,
     /// A request of this size is known to be small enough.
     enough: u64,
-    /// What made the request under way smaller.
+    /// The `Compacted` event that made the request under way smaller. It is stored only if that succeeds.
     boundary: Option<EventKind>,
-    /// On summaries.
+    /// What the trial's summaries have cost.
     pub(super) spent: Usage,
 }
 
 impl TurnContext<'_> {
-    /// If the run before this one failed too, the server may have changed since it accepted a size.
+    /// The most tokens that the model has accepted. 0 if the previous run failed on the model too, since the server may
+    /// have changed.
     fn size_that_works(&self, last_ending: Option<&Ending>) -> u64 {
         match last_ending {
             Some(Ending::Failed(failure)) if failure.cause == FailureCause::Model => 0,
@@ -33,7 +34,7 @@ impl TurnContext<'_> {
 }
 
 impl Machine {
-    /// Gives whether there is anything to try.
+    /// Starts a trial if a smaller request might succeed, and returns whether it did.
     pub(super) fn begin_trial(&mut self, refusal: &ModelError) -> bool {
         let Some(context) = self.context() else { return false };
         let (tokens, enough) =
@@ -85,13 +86,13 @@ impl Machine {
         }
     }
 
-    /// Only an error that may pass says more than the refusal did.
+    /// Gives up with the original refusal, unless the trial's last error is retryable.
     fn end_trial(&mut self, run: RunId, trial: Trial, last: ModelError) {
         let error = if last.is_retryable() { last } else { trial.refusal };
         self.give_up_request(run, error, trial.spent);
     }
 
-    /// Those that were paid for and not used.
+    /// Records the cost of summaries that were paid for but not used.
     pub(super) fn record_summaries(&mut self, run: RunId, usage: Usage) {
         let nothing_cut = Cut { usage, ..Cut::default() };
         let boundary = self.transcript.as_ref().and_then(|it| it.boundary(run, "", nothing_cut, false));
