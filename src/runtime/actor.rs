@@ -42,7 +42,7 @@ pub(super) async fn run(
     if failure != Error::ShuttingDown {
         tracing::debug!(%lane, error = %failure, "dropped a lane");
     }
-    // Callers read this once their replies are dropped, so `pending` must outlive it.
+    // Callers read the failure once their replies are dropped, so it must be set before `pending` is dropped.
     let _ = status.failure.set(failure);
     shared.mailboxes.close_if(&lane, &status, || true);
 }
@@ -90,7 +90,7 @@ async fn serve(
     pending: &mut PendingReplies,
     status: &Arc<Status>,
 ) -> Result<()> {
-    // Its fence must outlast the new one's making, or another node could take the lane in between.
+    // Keep the parked lane's fence until the new one is acquired, or another node could take the lane in between.
     let parked = shared.parked.take(lane);
     status.engaged.store(parked.is_some(), Ordering::Relaxed);
     let (writer, state) = LaneWriter::acquire(&shared.journal, lane).await?;
@@ -125,7 +125,7 @@ async fn serve(
         () = lease.lost() => Err(StoreError::Unavailable("the lane's node could not renew its lease".into()).into()),
         worked = actor.work(status) => worked,
     };
-    // Another node may be about to restore the lane. It can have it once the writer is dropped.
+    // End the jobs first, since another node can take the lane over once the writer is dropped.
     actor.jobs.abandon().await;
     actor.writer.unless_damaged(worked).await
 }
@@ -152,7 +152,7 @@ impl Actor<'_> {
         if is_orphan { Ok(()) } else { Ok(self.writer.release().await?) }
     }
 
-    /// Gives whether it may, and then parks a lane that waits. No command can come in between.
+    /// Returns whether the actor may exit, and if so parks a waiting lane. Runs under the mailboxes' lock.
     fn retire(&self) -> bool {
         let is_unwanted = self.pending.inbox.is_empty();
         if is_unwanted && self.machine.is_engaged() {
@@ -228,7 +228,7 @@ impl Actor<'_> {
         Ok(())
     }
 
-    /// An error ends the actor. One that concerns only the command goes to `reply`.
+    /// An `Err` ends the actor. An error that concerns only the command is sent to `reply` instead.
     async fn handle_command(&mut self, command: Command, reply: Reply) -> Result<()> {
         let mut answer = Ok(Receipt::default());
         match command {
@@ -303,7 +303,8 @@ impl Actor<'_> {
 
     async fn commit_and_act(&mut self, status: &Status) -> Result<()> {
         if self.shared.serves() && !self.draining && self.lane.parent().is_none() {
-            // No other node takes the lane on while we have it. If it cannot go on, a `Resume` says why.
+            // A daemon resumes every lane that it owns, since no other node will. An explicit `Resume` reports any
+            // error.
             let _ = self.machine.resume();
         }
         if self.machine.wants_transcript() {
@@ -331,8 +332,8 @@ impl Actor<'_> {
         Ok(())
     }
 
-    /// Memory is now ahead of the store, so nothing may be retried in place. A shared store recovers by itself,
-    /// and the lane is then restored from it.
+    /// Handles a failed commit, after which memory is ahead of the store and nothing may be retried. Halts the
+    /// executor, unless the store is shared or the lane was fenced: then the lane can be reloaded.
     fn lost_commit(&self, error: StoreError) -> Error {
         if self.writer.lease().is_none() && !matches!(error, StoreError::Fenced(_)) {
             self.shared.enter(Phase::Halted(error.clone().into()));

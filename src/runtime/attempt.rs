@@ -1,4 +1,4 @@
-//! Running a tool, or its probe, and saying how that ended. What the ending means is the machine's affair.
+//! Running a tool or its probe, and reporting how it ended. The machine decides what that ending means.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -54,7 +54,7 @@ async fn supervise(job: &JobContext, call: &Invocation) -> Result<Output, Cut> {
             (Some(Reason::Timeout), limit.map(|limit| format!("after {}", humantime::format_duration(limit))))
         }
     };
-    // An error now may only mean that it gave up halfway, so only a result is its word on how it ended.
+    // After the stop signal, an error may only mean that the tool gave up halfway, so only `Ok` is trusted.
     if call.tell_to_stop()
         && let Ok(Ok(output)) = timeout(GRACE, running).await
     {

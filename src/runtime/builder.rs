@@ -1,3 +1,5 @@
+//! Setting up an executor: its tools, models, agents, hooks and store.
+
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -68,7 +70,7 @@ impl Builder {
         self
     }
 
-    /// Adds tools that are found when the executor opens. They replace none that was added by itself.
+    /// Adds tools that are found when the executor opens. They never replace a tool that was added directly.
     pub fn toolset(mut self, toolset: impl Toolset) -> Self {
         self.toolsets.push(Box::new(toolset));
         self
@@ -84,8 +86,8 @@ impl Builder {
         self
     }
 
-    /// Adds a model under a name that agents use. One named `default` brings an agent of that name, unless
-    /// there is one.
+    /// Adds a model under a name that agents use. A model named `default` also creates an agent of that name, unless
+    /// one was added.
     pub fn model(mut self, name: impl Into<String>, model: impl Model) -> Self {
         self.models.insert(name.into(), Arc::new(model));
         self

@@ -17,7 +17,8 @@ pub(super) enum Command {
     CancelThrough(u64),
     Stop(Option<RunId>),
     Decide(CallId, Decision),
-    /// A decision that names its attempt. A node of 0.1.0 refuses this, where it would ignore the field.
+    /// A decision that names its attempt. A separate variant, so that a 0.1.0 node refuses it rather than ignoring the
+    /// attempt.
     DecideAttempt(CallId, Decision),
     SubagentWaits(CallId, bool),
     Hold(String),
@@ -50,7 +51,7 @@ impl Command {
         matches!(self, Self::Submit(_) | Self::Resume | Self::Follow(_))
     }
 
-    /// Whether it may be sent again when nobody knows what became of it.
+    /// Whether the command is safe to send again when it is not known whether it was carried out.
     pub(super) fn is_repeatable(&self) -> bool {
         match self {
             Self::Submit(submission) => submission.key.is_some(),

@@ -65,7 +65,7 @@ pub struct Subscription {
     cursor: u64,
     /// Updates that all readers share, and how many of them this one has taken.
     heard: Option<(Arc<[Update]>, usize)>,
-    /// The event that was read to find out whether the reader can begin.
+    /// The update that `open` read ahead, to fail early if the events cannot be read.
     first: Option<Update>,
     catching_up: Option<EventReader>,
     live: broadcast::Receiver<Arc<[Update]>>,
@@ -75,7 +75,7 @@ pub struct Subscription {
 
 impl Subscription {
     pub(super) async fn open(shared: Arc<Shared>, lane: LaneName, after: u64) -> Result<Self> {
-        // Listening first means that an event is either in the store by the time we look, or heard.
+        // Subscribe before reading the store, so that no event is missed in between.
         let live = shared
             .feed
             .0
@@ -101,7 +101,7 @@ impl Subscription {
         }
     }
 
-    /// Waits until there may be an update at hand. That takes no memory, and does not read the store.
+    /// Waits until an update may be available, without reading the store or buffering events.
     pub(crate) async fn wait(&mut self) -> Result<()> {
         if self.first.is_some() || self.heard.is_some() || self.catching_up.is_some() {
             return Ok(());
@@ -122,7 +122,7 @@ impl Subscription {
         Ok(())
     }
 
-    /// The next update, unless that has yet to happen or to be [waited](Self::wait) for.
+    /// The next update that is already available. After `None`, call [`wait`](Self::wait).
     pub(crate) async fn next_at_hand(&mut self) -> Result<Option<Update>> {
         let update = match (self.first.take(), &mut self.heard, &mut self.catching_up) {
             (Some(first), ..) => Some(first),
@@ -146,7 +146,7 @@ impl Subscription {
 impl Drop for Subscription {
     fn drop(&mut self) {
         let mut lanes = self.shared.feed.0.lock();
-        // Our receiver must be gone before the lock is, or two readers that leave together both stay counted.
+        // Drop our receiver under the lock, or two readers that leave together could each still count the other.
         self.live = broadcast::Sender::new(1).subscribe();
         if lanes.get(&self.lane).is_some_and(|readers| readers.receiver_count() == 0) {
             lanes.remove(&self.lane);

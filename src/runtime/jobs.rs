@@ -72,7 +72,7 @@ impl Jobs {
         }
     }
 
-    /// Closes the spans of what these events end, unless that is a run that only queued.
+    /// Closes the tracing spans of the batches and runs that these events end. A run that only queued has none.
     pub(super) fn close_spans(&mut self, events: &[Event]) {
         for event in events {
             match event.kind {
@@ -86,7 +86,7 @@ impl Jobs {
     /// Ends every job, and every process that they have started.
     pub(super) async fn abandon(&mut self) {
         self.model_job = None;
-        // First in the way that lets a tool pass it on, as to an MCP server.
+        // Signal the jobs first, so that a tool can pass the cancellation on, for example to an MCP server.
         self.aborts.values().for_each(CancellationToken::cancel);
         let _ = timeout(ABORT_TIMEOUT, async { while self.tasks.join_next().await.is_some() {} }).await;
         // A tool that blocks its thread is not waited for.
@@ -178,7 +178,7 @@ impl Jobs {
     fn receive(&mut self, joined: Result<(Ticket, Report, Permits), JoinError>) -> Option<(Ticket, Report)> {
         let (ticket, report, permits) = match joined.map_err(JoinError::try_into_panic) {
             Ok(finished) => finished,
-            // Panics of tools and hooks are caught where they are called, so this one is ours.
+            // Panics of tools and hooks are caught where they are called, so this panic is a bug in relane.
             Err(Ok(panic)) => std::panic::resume_unwind(panic),
             Err(Err(_runtime_shutting_down)) => return None,
         };
@@ -211,7 +211,7 @@ pub(super) struct JobContext {
 
 impl JobContext {
     async fn run(&self, job: Job, permits: &mut Permits) -> Report {
-        // We may have been frozen since the intent was stored. The actor is then about to drop this job.
+        // The lease may have lapsed since the intent was stored. If so, do nothing until the actor drops this job.
         if self.lease.as_ref().is_some_and(|lease| !lease.is_held()) {
             return std::future::pending().await;
         }
@@ -259,7 +259,7 @@ impl JobContext {
     ) -> Result<(), String> {
         let resolved = self.context.get_or_init(|| self.shared.hooks.resolve_context(&self.call)).await;
         resolved.as_ref().map_err(String::clone)?;
-        // Always in this order, so that no two calls wait for each other.
+        // Permits are always taken in this order, to avoid deadlock.
         for (wanted, pool) in [(suspect, &self.shared.quarantine), (process, &self.shared.processes)] {
             if wanted {
                 permits.extend(Semaphore::acquire_owned(pool.clone()).await);

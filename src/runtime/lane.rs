@@ -1,3 +1,5 @@
+//! The public handle on one lane.
+
 use std::sync::Arc;
 
 use super::command::Command;
@@ -144,7 +146,7 @@ impl Lane {
         Ok(self.shared().ask(&self.name, Command::Stop(Some(run))).await?.run().is_some())
     }
 
-    /// Like [`Relane::decide`], for a call that a copy of this lane has too.
+    /// Like [`Relane::decide`], but in this lane. Use it when a copy of the lane has the same call.
     pub async fn decide(&self, call: CallId, decision: Decision) -> Result<()> {
         let (shared, attempt) = (self.shared(), decision.attempt);
         let command = if attempt.is_some() { Command::DecideAttempt } else { Command::Decide };
@@ -159,7 +161,7 @@ impl Lane {
             }
             decided => drop(decided?),
         }
-        // Its parents would hear of this by themselves, but a caller that waits for them next must not be too early.
+        // The parents would learn this by themselves, but too late for a caller that waits on them next.
         for (parent, call) in self.name.ancestors() {
             shared.ask(&parent, Command::SubagentWaits(call, false)).await?;
         }
@@ -179,7 +181,7 @@ impl Lane {
         );
         machine.set_time(Timestamp::now());
         for (parent, call) in self.name.ancestors() {
-            // Its parent would recall it.
+            // On resuming, the parent would cancel this subagent.
             if shared.journal.load(&parent).await?.state.call(call).is_none_or(|(run, _)| run.is_cut_short())
             {
                 machine.cancel(None);
@@ -228,7 +230,7 @@ impl Lane {
         Ok(inspect::summarize(&self.name, &state, is_driven))
     }
 
-    /// For lists, in which one damaged lane must not hide the others.
+    /// Like `summary`, but damage becomes a status, so that one damaged lane does not fail a whole list.
     pub(crate) async fn summary_or_damage(&self) -> Result<LaneSummary> {
         match self.summary().await {
             Err(error) if error.is_damage() => Ok(LaneSummary {

@@ -1,4 +1,4 @@
-//! The way to a lane's actor, which is started when needed and retires when idle.
+//! Sending commands to a lane's actor, which is started when needed and exits when idle.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,19 +17,19 @@ use crate::sync::Lock;
 
 pub(super) type Reply = oneshot::Sender<Result<Receipt>>;
 
-/// A command, and the room that it takes until it is read.
+/// A command with its reply channel. It holds a place in the mailbox until it is read.
 pub(super) struct Envelope {
     pub(super) command: Command,
     pub(super) reply: Reply,
     _room: OwnedSemaphorePermit,
 }
 
-/// What an actor tells those who write to it.
+/// The state of an actor, as the senders of commands see it.
 #[derive(Default)]
 pub(super) struct Status {
     pub(super) engaged: AtomicBool,
     pub(super) busy: AtomicBool,
-    /// Why it dropped its commands unanswered.
+    /// Why the actor ended without answering its commands.
     pub(super) failure: OnceLock<Error>,
 }
 
@@ -67,7 +67,7 @@ impl Mailboxes {
         self.open.lock().values().any(|mailbox| mailbox.status.busy.load(Ordering::Relaxed))
     }
 
-    /// Removes the lane's mailbox if `is_empty`. Letters are sent under the same lock, so none is lost.
+    /// Removes the lane's mailbox if `is_empty`. Commands are sent under the same lock, so none is lost.
     pub(super) fn close_if(
         &self,
         lane: &LaneName,

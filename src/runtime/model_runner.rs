@@ -1,4 +1,4 @@
-//! Carrying out a run's thought: a request to its model, a compaction, or its stop gates.
+//! Carrying out a model job: a request to the model, a compaction, the stop gates, or reading instructions.
 
 use std::io::ErrorKind;
 use std::pin::pin;
@@ -18,7 +18,7 @@ use crate::record::{CallId, LaneName, RunId, Timestamp};
 use crate::sync::Lock;
 use crate::{limits, shortage};
 
-/// How long text is gathered for one event. So what is stored depends on a reply's time, not on its pieces.
+/// How long streamed text is gathered into one event, so that the number of events depends on time, not on chunks.
 const FIRST_TEXT: Duration = Duration::from_millis(100);
 const LATER_TEXT: Duration = Duration::from_millis(250);
 
@@ -106,7 +106,8 @@ impl ModelRunner {
         }
     }
 
-    /// Ends only if there is too much text. What it has not sent by the response, the machine takes from that.
+    /// Sends streamed text to the lane, and returns only if there is too much. The machine takes any unsent text from
+    /// the response.
     async fn pass_text_on(&self, gathered: &Gathered) -> ModelError {
         let mut pause = FIRST_TEXT;
         loop {

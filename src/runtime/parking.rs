@@ -18,7 +18,7 @@ use crate::sync::Lock;
 
 /// How long an idle lane stays in memory, in case its next batch is about to come.
 const LINGER: Duration = Duration::from_secs(1);
-/// The same for a lane that waits for a person, for each of its calls. A wide batch costs more to read again.
+/// How long a lane that waits for a person stays in memory, per call: a wide batch costs more to reload.
 const LINGER_PER_CALL: Duration = Duration::from_millis(5);
 const WAITING_LINGERS: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(10)];
 
@@ -75,7 +75,7 @@ impl Shared {
                 }
             }))
         });
-        // Looked at under the lock, since a shutdown clears the list only once.
+        // Checked under the lock, or a lane could be parked just after a shutdown has cleared the list.
         let mut parked = self.parked.0.lock();
         if !self.is_closing() {
             parked.insert(lane.clone(), Parked { fence, _alarm: alarm });

@@ -8,7 +8,7 @@ use crate::policy::READ_RESULT;
 use crate::record::{CallId, EventKind, Output};
 use crate::tool::{FnTool, Invocation, ToolError, tool};
 
-/// Small enough not to be cut again, but in the smallest windows.
+/// Small enough that a page is not cut again, except in the smallest context windows.
 const PAGE_BYTES: usize = 16 << 10;
 
 #[derive(Deserialize, JsonSchema)]

@@ -1,3 +1,5 @@
+//! The public handle on the executor, and the operations that span lanes.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,7 +35,7 @@ impl Drop for HaltOnDrop {
 }
 
 impl Relane {
-    /// Starts setting one up.
+    /// Returns a builder for a new executor.
     pub fn builder() -> Builder {
         Builder::new()
     }
@@ -112,7 +114,7 @@ impl Relane {
         Ok(unresolved.calls)
     }
 
-    /// It has one lane in memory at a time, and leaves out those that cannot be read.
+    /// Counts the calls that need a person. Loads one lane at a time, and skips damaged lanes.
     pub(crate) async fn backlog(&self) -> Result<Backlog> {
         let (journal, mut backlog) = (self.journal(), Backlog::default());
         let mut lanes = journal.lanes_in_doubt().await?;
@@ -158,7 +160,7 @@ impl Relane {
         lane.decide(call, decision).await.map(|()| lane)
     }
 
-    /// Of the lanes that have a call, the one where it is still in question, or else where it was decided.
+    /// Picks among the lanes that have `call`: the one where it awaits a decision, or else one where it was decided.
     pub(crate) async fn lane_to_decide_in(&self, call: CallId, lanes: Vec<LaneName>) -> Result<Lane> {
         let (mut in_question, mut decided) = (Vec::new(), None);
         for lane in lanes.iter().filter(|_| lanes.len() > 1) {
@@ -253,7 +255,7 @@ impl Relane {
         self.shared().mailboxes.any_busy()
     }
 
-    /// The first half of a shutdown, after which the store is still ours.
+    /// The first half of a shutdown: ends the lanes' work, but leaves the store open.
     pub(crate) async fn drain(&self, grace: Duration) {
         let shared = self.shared();
         let actors = &shared.mailboxes.actors;

@@ -18,19 +18,19 @@ use crate::record::{LaneName, RunId};
 /// How long a lane may be between nodes before a request fails.
 const ROUTE_TIMEOUT: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(50);
-/// The longest that we wait on behalf of another node, which may have stopped caring.
+/// The longest that we serve a `Wait` for another node, whose client may have gone.
 const PROXY_WAIT: Duration = Duration::from_secs(10);
 const OUTAGE_PAUSE: Duration = Duration::from_millis(250);
 
 /// Which lanes of a shared store this process takes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum NodeMode {
-    /// Those that it is asked about while no node serves, and its share once it serves itself.
+    /// Takes the lanes that it is asked about while no daemon serves, and its share once it is a daemon itself.
     #[default]
     Worker,
-    /// The same, but it has no tools, so it does nothing for other nodes.
+    /// Like `Worker`, but it has no tools, so it carries out no commands for other nodes.
     NoTools,
-    /// None.
+    /// Takes no lanes, and forwards every command.
     ForwardOnly,
 }
 
@@ -41,7 +41,7 @@ enum RoutedReply {
     Damaged(String),
     /// Nothing was done. The lane is elsewhere, or on its way there.
     NotHere,
-    /// It may have been done.
+    /// The command may or may not have been carried out.
     Unsure(String),
     StillWaiting,
 }
@@ -121,7 +121,7 @@ impl Shared {
             return Err(Error::ShuttingDown);
         }
         let us = cluster.lease()?.node();
-        // A subagent runs beside its parent, so that the two share a fate.
+        // A subagent runs on its parent's node, so that a node's failure stops both.
         let node = if self.has(lane) || (lane.parent().is_some() && command.starts_work()) {
             Some(us)
         } else {
@@ -147,7 +147,7 @@ impl Shared {
         } {
             let (shared, Question { body, lease, reply }) = (self.clone(), question);
             tokio::spawn(async move {
-                // If we were frozen since it came, its asker has long given up.
+                // If our lease has lapsed since the question arrived, the node that asked has long given up.
                 let answer = if lease.is_held() { shared.answer(&body).await } else { RoutedReply::NotHere };
                 let _ = rmp_serde::to_vec_named(&answer).map(|answer| reply.send(answer));
             });
@@ -198,7 +198,8 @@ async fn forward(cluster: &dyn Cluster, node: NodeId, lane: &LaneName, command: 
     }
 }
 
-/// By rendezvous hashing: nodes agree without talking, and one that comes or goes moves only its own share.
+/// The daemon that should take `name`. With rendezvous hashing, nodes agree without talking, and a node that joins or
+/// leaves moves only its own share.
 pub(super) fn server_for(cluster: &dyn Cluster, name: &str) -> Option<NodeId> {
     let weight = |node: &NodeId| {
         *blake3::Hasher::new().update(&node.to_be_bytes()).update(name.as_bytes()).finalize().as_bytes()
@@ -206,7 +207,7 @@ pub(super) fn server_for(cluster: &dyn Cluster, name: &str) -> Option<NodeId> {
     cluster.nodes().iter().filter(|node| node.serves).map(|node| node.id).max_by_key(weight)
 }
 
-/// For repeatable work inside a lane. If the outage outlasts the lease, the lane is dropped, and this with it.
+/// Retries repeatable `work` until an outage ends. In a lane, losing the lease drops the lane and this future.
 pub(super) async fn through_outages<T, F: Future<Output = Result<T>>>(work: impl Fn() -> F) -> Result<T> {
     loop {
         if let Some(done) = wait_out(work().await).await? {
@@ -215,7 +216,7 @@ pub(super) async fn through_outages<T, F: Future<Output = Result<T>>>(work: impl
     }
 }
 
-/// Turns an outage into a pause.
+/// On an outage, pauses and returns `None`, so that the caller tries again.
 pub(super) async fn wait_out<T>(result: Result<T>) -> Result<Option<T>> {
     if result.as_ref().is_err_and(Error::is_outage) {
         sleep(OUTAGE_PAUSE).await;

@@ -39,13 +39,13 @@ pub(super) struct Shared {
     pub(super) serving: AtomicBool,
 }
 
-/// It only ever moves down this list.
+/// How far the executor is in shutting down. The phase only moves down this list.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Phase {
     Open,
     /// Running calls may finish. Nothing else starts.
     Draining,
-    /// Their time is up.
+    /// The grace period is over, and running calls are interrupted.
     Interrupting,
     /// Every lane is dropped where it stands, and every operation gets this error.
     Halted(Error),

@@ -53,7 +53,7 @@ impl Subagents {
             "required": required,
             "additionalProperties": false,
         });
-        // Each of the subagent's own calls is approved and recovered by itself.
+        // Replay-safe and not destructive, since each of the subagent's calls is approved and recovered separately.
         let spec = ToolSpec {
             parameters,
             replay: Replay::Safe,
@@ -99,7 +99,7 @@ impl Tool for Subagents {
 
 async fn start(shared: &Arc<Shared>, lane: &LaneName, prompt: Prompt, grant: &Grant) -> Result<RunId> {
     let mut submission = prompt.into_submission(Timestamp::now())?;
-    // Without a digest of the grant, which shrinks between attempts.
+    // The digest is empty, so that a replay matches the key even though the grant shrinks between attempts.
     submission.key = Some((KEY.into(), String::new()));
     (submission.capability, submission.preapproved) = (grant.capability, grant.preapproved);
     if let SubmissionKind::Prompt { task, .. } = &mut submission.work {
@@ -132,7 +132,7 @@ async fn wait_for_subagent(
 }
 
 async fn settled(shared: &Arc<Shared>, lane: &LaneName, run: RunId) -> Result<RunReport> {
-    // Not a plain wait, since it may have been released, or dropped from memory.
+    // `Follow` also resumes the lane, which may have been released or dropped from memory.
     let last_seq = shared.ask(lane, Command::Follow(run)).await?.last_seq;
     let report = inspect::read_run(&shared.journal, lane, run, 1..=last_seq).await?;
     Ok(RunReport { last_seq, ..report })
@@ -163,7 +163,7 @@ fn result(lane: &LaneName, report: RunReport) -> Output {
 /// Cancels the call's subagent, if it has one, and gives what that has spent.
 pub(super) async fn cancel_subagent(shared: &Arc<Shared>, call: &CallInfo) -> Usage {
     let lane = call.lane.child(call.id());
-    // Its lane has only one run, so the cancel can be repeated.
+    // The subagent's lane has only one run, so repeating the cancel is safe.
     let cancel_subagent = || async {
         if let Some(run) = shared.ask(&lane, Command::Cancel(None)).await?.run() {
             shared.ask(&lane, Command::Wait(run)).await?;
@@ -176,7 +176,7 @@ pub(super) async fn cancel_subagent(shared: &Arc<Shared>, call: &CallInfo) -> Us
         .unwrap_or_default()
 }
 
-/// Without an answer the call must not start, so this keeps asking.
+/// Looks for a duplicate in the other lanes of the family. Retries for ever: the call cannot start without this.
 pub(super) async fn check_family_for_repeat(shared: &Shared, call: &CallInfo) -> Option<CallId> {
     loop {
         match shared.journal.duplicate_in_family(&call.lane, &call.target.fingerprints).await {

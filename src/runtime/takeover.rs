@@ -1,4 +1,4 @@
-//! Taking on our share of the lanes that other nodes have left behind.
+//! Taking over this node's share of the lanes that other nodes have left behind.
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering;
@@ -38,12 +38,13 @@ impl Relane {
         }
     }
 
-    /// Whether this is the one daemon that does the named chore. For a moment there may be two, or none.
+    /// Whether this daemon is the one chosen for `duty`. Briefly, two daemons or none may be chosen.
     pub(crate) fn is_chosen_for(&self, duty: &str) -> bool {
         self.journal().cluster().is_none_or(|cluster| is_ours(cluster, duty))
     }
 
-    /// These need not be orphans: they may have been migrated, or have been in a format that we can now read.
+    /// Resumes unfinished lanes without an owner. They need not be listed as orphans: they may have been migrated, or
+    /// be in a format that only now can be read.
     async fn resume_unowned(&self, cluster: &dyn Cluster) {
         let unfinished =
             through_outages(|| self.journal().lanes(Lanes::Unfinished, "", "", usize::MAX)).await;
@@ -82,7 +83,7 @@ impl Relane {
             after = Some(last.clone());
             let (mut lanes, mut others) = (Vec::new(), Vec::new());
             for scope in orphans.into_iter().filter(|scope| is_ours(cluster, scope)) {
-                // A subagent is resumed by its parent, and a chore's scope is no lane.
+                // A subagent is resumed by its parent, and a scope lock is not a lane.
                 match LaneName::new(&scope).ok().filter(|lane| lane.parent().is_none()) {
                     Some(lane) => lanes.extend(Some(lane).filter(|lane| !failed_lanes.contains_key(lane))),
                     None => others.push(scope),
@@ -99,7 +100,7 @@ impl Relane {
         }
     }
 
-    /// Gives the lane back if trying again would not help.
+    /// Resumes an orphaned lane here. Returns its name if that failed and an immediate retry would not help.
     async fn take_over(&self, lane: LaneName) -> Option<LaneName> {
         let resumed = self.shared().ask_here(&lane, Command::Resume).await;
         log_resumption(&lane, &resumed);

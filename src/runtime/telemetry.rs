@@ -112,7 +112,7 @@ fn recovery(event: &Event) -> Option<&'static str> {
     }
 }
 
-/// Starts the counters at zero, since an alert on a rise cannot see a series appear.
+/// Starts the counters at zero, since an alert on an increase misses a series' first appearance.
 pub(crate) fn announce_metrics() {
     for outcome in [Outcome::Ok, Outcome::Error, Outcome::NotRun, Outcome::Unknown] {
         counter!("relane_calls_total", "outcome" => outcome.name()).increment(0);
