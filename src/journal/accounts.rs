@@ -12,7 +12,7 @@ use crate::error::{Rejection, Result};
 use crate::machine::Funds;
 use crate::record::{Charge, LaneName, RunId, Timestamp, Usage, codec};
 
-/// With this many debts in the outbox, they are moved.
+/// Once an account's outbox has this many debts, they are moved into its record.
 const DEBTS_TO_SETTLE: usize = 32;
 
 /// What one run spent, or several together.
@@ -94,7 +94,7 @@ impl Journal {
         let Some((balance, debts)) = self.balance_and_debts(account).await? else {
             return Ok(Funds::Unlimited);
         };
-        // The balance is right without this, so it may be left to whoever is doing the same.
+        // Settling does not change the balance, so it can be skipped if another node is already doing it.
         if debts.len() >= DEBTS_TO_SETTLE
             && let Err(error) = self.settle(account).await
         {

@@ -13,7 +13,7 @@ use crate::machine::{KeyUse, Machine};
 use crate::record::{Event, EventKind, LaneName, Reason, Timestamp};
 use crate::{limits, memory};
 
-/// Leaves room to count on.
+/// The limit on an imported base's event number, so that later numbers cannot overflow.
 const HIGHEST_BASE: u64 = 1 << 53;
 
 /// A lane in memory. Its commits have been checked against one another.
@@ -66,8 +66,8 @@ impl LaneCopy {
         self.state.seq
     }
 
-    /// Whether a machine can take over from here. A base is not checked as events are, but pruning leaves no run
-    /// in it that is still unfinished.
+    /// Checks that a machine can continue from the copy. A base is not validated as events are, so an unfinished run
+    /// must not come from it. Pruning never leaves one there.
     pub(super) fn check_end(&self) -> Result<(), String> {
         let is_sound = |run: &Run| {
             run.first_seq > self.base.state.seq && self.base.state.run(run.id).is_none() && run.is_at_rest()
@@ -78,7 +78,7 @@ impl LaneCopy {
         }
     }
 
-    /// Appends what a machine decides.
+    /// Runs `decide` on a machine restored from the copy, and appends its events as one commit.
     pub(super) fn decide<T>(&mut self, decide: impl FnOnce(&mut Machine) -> T) -> T {
         let mut machine =
             Machine::restore(Arc::default(), std::mem::take(&mut self.state), Default::default());
@@ -166,7 +166,7 @@ impl Journal {
         Ok(copy)
     }
 
-    /// Parents are stored last, so what is killed half way can be done again: it finds its own subagents.
+    /// Stores parents last, so that an interrupted copy can be repeated: subagents already stored are skipped.
     async fn create_family(&self, copies: Vec<(LaneName, LaneCopy)>) -> Result<()> {
         let mut missing = Vec::new();
         for (lane, copy) in copies {

@@ -43,8 +43,8 @@ enum Section {
     Head,
     Commits,
     Memos,
-    /// Those that were stored while the memos were read. Without them, a call that has ended since would seem to be
-    /// running, with no memos.
+    /// The commits that were stored while the memos were read. Without them, a call that has ended since would seem to
+    /// be running, with no memos.
     LateCommits,
     Keys,
     End,
@@ -89,7 +89,7 @@ impl Exporter {
         let (journal, lane) = (&self.journal, &self.lane);
         match self.section {
             Section::Head => {
-                // If the base cannot be read, a lane that was never pruned does without.
+                // Set first, so that a lane that was never pruned can be exported even if its base is unreadable.
                 (self.section, self.events) = (Section::Commits, Some(journal.events(lane, 0)));
                 let base = journal.base(lane).await?;
                 (self.seq, self.events) = (base.state.seq, Some(journal.events(lane, base.state.seq)));
@@ -120,7 +120,7 @@ impl Exporter {
                 for (key, value) in journal.scan_all(Scan::prefix(prefix.clone())).await? {
                     let used = codec::decode(&value, format_args!("an idempotency key of lane {lane}"))?;
                     let key = String::from_utf8_lossy(&key[prefix.len()..]).into();
-                    // Even if its run is not in the copy, since a retry must not run that again.
+                    // A key is exported even if its run is not, since a retry must not repeat that run.
                     self.ready.push_back(Line::Key { key, used });
                 }
             }

@@ -27,7 +27,7 @@ fn in_lane(prefix: &[u8], lane: &LaneName, rest: &[u8]) -> Vec<u8> {
     [prefix, lane.as_str().as_bytes(), &[0], rest].concat()
 }
 
-/// The kinds of record that follow from no journal.
+/// The global records: the kinds that cannot be rebuilt from a lane's journal.
 pub(super) const GLOBAL_KINDS: [&[u8]; 5] = [ACCOUNTS, LOTS, DEBTS, USAGE, NOTICES];
 
 pub(super) fn state(lane: &LaneName) -> Vec<u8> {
@@ -54,7 +54,7 @@ pub(super) fn notice(lane: &LaneName, seq: u64) -> Vec<u8> {
     in_lane(NOTICES, lane, &seq.to_be_bytes())
 }
 
-/// Without a run, the sum of the lane's pruned runs. That is also what the keys of its runs start with.
+/// The key of a run's usage. Without a run, the key of the sum of pruned runs, which is a prefix of the others.
 pub(super) fn usage(lane: &LaneName, run: Option<RunId>) -> Vec<u8> {
     in_lane(USAGE, lane, &run.map(|run| run.to_bytes().to_vec()).unwrap_or_default())
 }
@@ -75,7 +75,7 @@ pub(super) fn debts_of(account: &str) -> Vec<u8> {
     [DEBTS, account.as_bytes(), &[0]].concat()
 }
 
-/// With the lane, since a copy has its original's runs.
+/// The key includes the lane, since a copied lane has the same run ids as its original.
 pub(super) fn debt(lane: &LaneName, run: RunId) -> Vec<u8> {
     in_lane(&debts_of(lane.account()), lane, &run.to_bytes())
 }

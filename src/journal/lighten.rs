@@ -13,20 +13,20 @@ use crate::record::weight;
 pub(crate) const LEFT_OUT: &str = "[left out, since relane has too little memory to read it]";
 /// The fields that can make a lane's state heavy, in events and in snapshots.
 pub(super) const IN_STATE: &[&str] = &["args", "issued_args", "rewritten_args", "details", "prompt", "text"];
-/// The same for a view of its events, which has pictures too.
+/// The fields that can make a view of a lane's events heavy. `data` holds pictures.
 pub(super) const IN_VIEW: &[&str] = &["args", "details", "prompt", "text", "data"];
-/// A lighter value is always kept.
+/// A value of at most this weight is never left out.
 pub(crate) const LIGHT: usize = 4 << 10;
 /// No record is deeper, unless it is damaged.
 const DEPTH: usize = 256;
 
-/// The record without those values of `fields` that go beyond `room`, if there are any.
+/// Replaces the values of `fields` that do not fit in `room` with [`LEFT_OUT`]. `None` if all of them fit.
 pub(super) fn lighten(record: &[u8], fields: &[&str], room: usize) -> Option<Vec<u8>> {
     if record.len().saturating_mul(weight::MOST_PER_BYTE) <= room {
         return None;
     }
     let mut walk = Walk { record, rest: record.get(1..)?, fields, room, heavy: Vec::new() };
-    // Decoding the record as it is reports any damage.
+    // A damaged record is left unchanged, so that decoding it reports the damage.
     walk.value(DEPTH).filter(|()| !walk.heavy.is_empty())?;
     let (mut light, mut from) = (Vec::new(), 0);
     for range in walk.heavy {

@@ -1,4 +1,4 @@
-//! From an id to its lane. An id starts with the millisecond in which it was minted, and few commits share that.
+//! Finding the lane of an id, through an index by the millisecond at which the id was minted.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -32,7 +32,7 @@ impl Journal {
         .await
     }
 
-    /// A copied lane has its original's calls.
+    /// The lanes that have this call. There can be several, since a copied lane keeps its original's calls.
     pub(crate) async fn lanes_with(&self, call: CallId) -> Result<Vec<LaneName>> {
         let mut lanes = Vec::new();
         for (key, _) in self.scan_all(Scan::prefix(keys::origins_at(call.minted_at(), None))).await? {
@@ -44,7 +44,7 @@ impl Journal {
         Ok(lanes)
     }
 
-    /// In order. A wide commit's are remembered, or each decision on one of its calls would read it again.
+    /// The sorted ids of the calls that a commit plans. Cached for wide commits, or each decision would reread one.
     async fn calls_planned_in(&self, lane: &LaneName, last_seq: u64) -> Result<Arc<[CallId]>> {
         let key = keys::commit(lane, last_seq);
         if let Some((_, calls)) = self.wide_commits.0.lock().iter().find(|(known, _)| *known == key) {
@@ -81,8 +81,8 @@ impl Journal {
         Ok(found)
     }
 
-    /// Shows `visit` the events of the commits that minted ids in this time, for as long as it says to go on.
-    /// `within` counts only for a single millisecond.
+    /// Calls `visit` with the events of the commits that minted ids between `from` and `to`, until it returns `false`.
+    /// `within` filters by lane only if `from == to`.
     pub(crate) async fn visit_origins(
         &self,
         from: Timestamp,

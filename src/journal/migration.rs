@@ -15,13 +15,13 @@ use ulid::Ulid;
 use super::{Journal, keys};
 use crate::error::{Rejection, Result};
 
-/// These say what a store is, and not what is in it.
+/// The keys that describe the store itself. They are not copied.
 const OWN_KEYS: [&[u8]; 3] = [keys::FORMAT, keys::IDENTITY, keys::SEAL];
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Seal {
-    /// With the identity of the source.
+    /// A migration into this store has begun. `from` is the identity of the source.
     Incomplete {
         from: String,
     },
@@ -52,7 +52,8 @@ impl Journal {
         self.get(keys::SEAL, "the store's seal").await
     }
 
-    /// Nothing else may be using this store. `place` names the target, for whoever tries to later.
+    /// Copies this store into `target` and retires it. Nothing else may be using it. `place` names the target in the
+    /// error for anyone who opens the retired store.
     pub(crate) async fn migrate(&self, target: &Self, place: String) -> Result<Migrated> {
         let turn = target.lock_pruning().await?;
         let identity = self.identity().await?;
@@ -103,7 +104,7 @@ impl Journal {
         }
         self.check_unused().await?;
         self.put_alone(keys::SEAL, Some(&Seal::Incomplete { from })).await?;
-        // A node joins before it looks for a seal. So one that starts now either sees ours, or is seen here.
+        // A node joins before it checks for a seal. So a node that starts now either sees our seal or is seen here.
         let unused = self.check_unused().await;
         if unused.is_err() {
             self.put_alone(keys::SEAL, None::<&Seal>).await?;

@@ -1,8 +1,8 @@
-//! How lanes lie in the store. `docs/storage.md` describes the layout.
+//! How lanes are stored. `docs/storage.md` describes the layout.
 //!
-//! A lane is its journal, plus a snapshot of its state between two batches. Restoring it applies the events
-//! since that snapshot. So a commit writes one key for all of its events, each payload is stored once, and a
-//! wide batch never rewrites its state.
+//! A lane is its journal, plus a snapshot of its state between two batches. Restoring it applies the events since that
+//! snapshot. So a commit writes one key for all of its events, each payload is stored once, and a wide batch never
+//! rewrites its state.
 
 mod accounts;
 mod copying;
@@ -113,7 +113,7 @@ impl StoredLane {
     }
 }
 
-/// For a fold that can leave nothing out.
+/// Fails if `state` is too heavy for this process. For readers that cannot leave values out.
 pub(crate) fn check_weight(lane: &LaneName, state: &LaneState) -> Result<()> {
     if state.weight() > memory::for_all() { Err(too_heavy(lane)) } else { Ok(()) }
 }
@@ -128,7 +128,7 @@ pub(crate) enum Lanes {
     Unfinished,
 }
 
-/// Reads lanes, and keeps what belongs to none. Only a [`LaneWriter`] changes a lane.
+/// Reads lanes, and reads and writes the global records. Only a [`LaneWriter`] changes a lane.
 #[derive(Clone)]
 pub(crate) struct Journal {
     store: Arc<dyn Store>,
@@ -201,7 +201,7 @@ impl Journal {
                     |invalid| StoreError::Damaged(format!("event {} of lane {lane}: {invalid}", event.seq));
                 state.apply(&event).map_err(damaged)?;
             }
-            // Nothing more can be left out of such a lane.
+            // Leaving values out cannot help when the calls alone are too heavy.
             if state.weight_of_calls() > memory::for_all() {
                 return Err(too_heavy(lane));
             }
@@ -282,7 +282,7 @@ impl Journal {
         self.get(&keys::idempotency(lane, key), "an idempotency key").await
     }
 
-    /// Oldest first.
+    /// The decisions on a call, oldest first.
     pub(crate) async fn decisions(&self, lane: &LaneName, call: CallId) -> Result<Vec<DecisionRecord>> {
         let stored = self.scan_all(Scan::prefix(keys::decisions_on(lane, call))).await?;
         stored

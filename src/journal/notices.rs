@@ -1,4 +1,4 @@
-//! The outbox of what needs a person.
+//! The outbox of notices about calls that need a person.
 
 use relane_storage::Scan;
 

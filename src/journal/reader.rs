@@ -1,3 +1,5 @@
+//! Reading and decoding a lane's events from the store.
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -24,7 +26,7 @@ pub(crate) struct EventReader {
     commits_per_page: usize,
     more: bool,
     bytes_read: usize,
-    /// The fields that may be left out, and the weight that further events may have until they are.
+    /// The fields that may be left out, and how much more weight may be read before they are.
     lightening: Option<(&'static [&'static str], usize)>,
     has_lightened: bool,
 }
@@ -45,8 +47,8 @@ impl EventReader {
         }
     }
 
-    /// For a view that keeps what it reads from here on. Once that is all that it may have, the rest comes without
-    /// its large arguments and results.
+    /// Starts a fresh memory budget, for a caller that keeps what it reads. Past the budget, events come without their
+    /// large arguments and results.
     pub(crate) fn begin_view(&mut self) {
         self.lightening = Some((lighten::IN_VIEW, memory::for_one()));
     }
@@ -106,7 +108,7 @@ impl EventReader {
         Ok(())
     }
 
-    /// After an error the record is still the next one.
+    /// Decodes the next commit. After an error, the same commit is still next.
     async fn decode(&mut self) -> Result<()> {
         let Some(record) = self.page.front() else { return Ok(()) };
         let light = self.lightening.and_then(|(fields, room)| lighten(record, fields, room));
@@ -115,7 +117,7 @@ impl EventReader {
             None => decode_commit(&self.lane, record)?,
         };
         events.retain(|event| event.seq > self.decoded);
-        // A record that lies under another's key has nothing new, and would be fetched for ever.
+        // A record stored under the wrong key has no new events, and would be fetched for ever.
         if events.first().is_none_or(|first| first.seq != self.decoded + 1) {
             return Err(self.explain_gap().await?);
         }
@@ -130,7 +132,7 @@ impl EventReader {
         Ok(())
     }
 
-    /// Pruning always leaves a lane's last commit, so a reader that is too late does meet a gap.
+    /// Tells pruned events from damage. Pruning keeps a lane's last commit, so a late reader always meets a gap.
     async fn explain_gap(&self) -> Result<crate::Error> {
         let first = retention::base(&*self.store, &self.lane).await?.state.seq + 1;
         let next = self.decoded + 1;
@@ -146,7 +148,7 @@ pub(super) fn decode_commit(lane: &LaneName, record: &[u8]) -> Result<Vec<Event>
     }
 }
 
-/// For finding ids. Large values may be left out.
+/// Decodes a commit to find ids in it. Large values may be left out.
 pub(super) fn decode_lightly(lane: &LaneName, record: &[u8]) -> Result<Vec<Event>> {
     decode(lane, lighten(record, lighten::IN_STATE, memory::for_one()).as_deref().unwrap_or(record))
 }

@@ -51,17 +51,17 @@ pub(crate) struct Base {
     pub(crate) context: Option<Event>,
 }
 
-/// One atomic step, for the lane's owner to commit.
+/// One atomic step of pruning, for the lane's writer to commit.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Pruning {
-    /// The base that it was worked out from.
+    /// The last event of the base that this step was computed from.
     from: u64,
     pub(super) writes: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     pub(super) base: Option<LaneState>,
 }
 
 impl Pruning {
-    /// Whether nothing was pruned since it was worked out, which a node that was frozen cannot rule out.
+    /// Whether this step still starts at `base`. Another node may have pruned the lane while this one was frozen.
     pub(crate) fn follows(&self, base: &Base) -> bool {
         self.from == base.state.seq
     }
@@ -164,7 +164,7 @@ impl Journal {
     }
 }
 
-/// The key that was written for an event, and goes with it. `last_seq` names its commit.
+/// The index key that was written for an event, and is pruned with it. `last_seq` names the event's commit.
 pub(super) fn index_of(lane: &LaneName, event: &Event, last_seq: u64) -> Option<Vec<u8>> {
     match &event.kind {
         EventKind::RunSubmitted { run, .. } => Some(keys::origin(run.minted_at(), lane, last_seq)),

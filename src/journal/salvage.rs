@@ -16,12 +16,13 @@ pub(crate) struct Salvaged {
     /// The last event that was copied.
     pub(crate) seq: u64,
     pub(crate) held: bool,
-    /// Why there are no more.
+    /// The lane's first fault, if it has one.
     pub(crate) fault: Option<String>,
 }
 
 impl Journal {
-    /// Gives whether its format or its seal was unreadable. It may then be retired, and have gone on elsewhere.
+    /// Also returns whether the format marker or seal was unreadable. If so, the store may have been migrated, and its
+    /// work may have continued elsewhere.
     pub(crate) async fn open_damaged(store: Arc<dyn Store>) -> Result<(Self, bool)> {
         match Self::open(store.clone()).await {
             Err(Error::Store(StoreError::Damaged(_))) => Ok((Self::on(store), true)),
@@ -43,7 +44,7 @@ impl Journal {
                     suspect_families.insert(lane.root());
                 }
                 if suspect_families.contains(&lane.root()) {
-                    // A subagent's lane takes no new work.
+                    // Only a root lane is held while idle, since a subagent's lane takes no new work.
                     let even_idle = lane.parent().is_none();
                     machine.hold("it was salvaged, and may have forgotten calls that ran".into(), even_idle);
                 } else {
@@ -58,7 +59,7 @@ impl Journal {
         Ok(salvaged)
     }
 
-    /// With the lane's first fault.
+    /// Copies as much of the lane as can be read, and returns that with the lane's first fault.
     async fn readable_part(&self, lane: &LaneName) -> Result<(LaneCopy, Option<String>)> {
         let faults = self.verify(lane).await?.faults;
         let limit = faults.iter().filter_map(|fault| fault.seq).min().unwrap_or(u64::MAX);

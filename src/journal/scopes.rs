@@ -1,4 +1,4 @@
-//! Taking turns, within this process and among nodes, at the work that belongs to no lane.
+//! Scope locks, which serialise work that belongs to no lane, within this process and among nodes.
 
 use std::time::Duration;
 
@@ -13,14 +13,14 @@ use crate::record::codec;
 
 const PAUSE: Duration = Duration::from_millis(20);
 
-/// Without these we would fence ourselves.
+/// Locks within this process. Without them, two of its tasks could acquire one scope and fence each other.
 #[derive(Default)]
 pub(super) struct ScopeLocks {
     others: Mutex<()>,
     pruning: Mutex<()>,
 }
 
-/// The ownership of a scope that is no lane's.
+/// A held scope lock.
 pub(crate) struct ScopeGuard<'a> {
     journal: &'a Journal,
     fence: Fence,
@@ -47,12 +47,12 @@ impl ScopeGuard<'_> {
 }
 
 impl Journal {
-    /// Two prunings at once would fold the same events twice, and one beside a check would look like damage.
+    /// Locks out pruning. Two prunings at once would fold events twice, and a check during one would see false damage.
     pub(crate) async fn lock_pruning(&self) -> Result<ScopeGuard<'_>> {
         self.lock_scope(&self.scopes.pruning, "pruning").await
     }
 
-    /// Commits what `write` adds, as the only owner of `scope` from before it reads.
+    /// Locks `scope`, runs `write`, and commits what it adds. The lock also covers what `write` reads.
     pub(super) async fn commit_in_scope(
         &self,
         scope: &str,
@@ -61,7 +61,7 @@ impl Journal {
         self.lock_scope(&self.scopes.others, scope).await?.write(write).await
     }
 
-    /// The same, but it fails if another node is at it.
+    /// Like `commit_in_scope`, but fails if another node holds the scope.
     pub(super) async fn try_commit_in_scope(
         &self,
         scope: &str,
@@ -95,7 +95,7 @@ impl Journal {
 
     async fn try_lock_scope<'a>(&'a self, ours: &'a Mutex<()>, scope: &str) -> Result<ScopeGuard<'a>> {
         let _ours = ours.lock().await;
-        // No lane's name has a control character.
+        // The newline keeps scopes apart from lanes, whose names have no control characters.
         Ok(ScopeGuard { journal: self, fence: self.store.acquire(&format!("\n{scope}")).await?, _ours })
     }
 }

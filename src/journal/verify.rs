@@ -11,7 +11,7 @@ use crate::machine::KeyUse;
 use crate::machine::state::{LaneState, Stage};
 use crate::record::{Event, EventKind, LaneName, Replay, Verdict, codec};
 
-/// How often a lane that is at work is caught up with, before what depends on its present state is left out.
+/// How often to catch up with a busy lane before skipping the checks that need its current state.
 const TRIES: usize = 5;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub(crate) struct Fault {
     pub(crate) fault: String,
 }
 
-/// The state refuses an event that breaks an invariant of order. This adds the one about second attempts.
+/// Applies an event, with checks that the state does not make itself, such as that a second attempt was allowed.
 pub(super) fn apply(state: &mut LaneState, event: &Event) -> Result<(), String> {
     if let EventKind::CallStarted { call, .. } = event.kind
         && let Some(Stage::Interrupted(earlier)) = state.call(call).map(|(_, call)| &call.stage)
@@ -69,7 +69,7 @@ struct Check<'a> {
 }
 
 impl Journal {
-    /// Damage is a finding. Only a store that fails is an error.
+    /// Checks one lane. Damage is reported as a fault, and only a failure of the store is an error.
     pub(crate) async fn verify(&self, lane: &LaneName) -> Result<Verified> {
         let mut check =
             Check { journal: self, lane, state: LaneState::default(), verified: Verified::default() };
@@ -80,7 +80,7 @@ impl Journal {
         Ok(check.verified)
     }
 
-    /// Every lane that has a journal or a state, although it should have both.
+    /// Every lane that has a journal or a stored state. A sound lane has both.
     pub(crate) async fn lanes_by_any_record(&self) -> Result<BTreeSet<LaneName>> {
         let mut lanes = BTreeSet::new();
         let mut list = async |kind: &[u8]| -> Result<()> {
@@ -92,7 +92,7 @@ impl Journal {
             }
             Ok(())
         };
-        // Either kind lists them all, and checking the lane then names the damage.
+        // Either kind of key lists every lane, so damage in one is tolerated here. Checking the lane reports it.
         match (list(keys::COMMITS).await, list(keys::STATES).await) {
             (Err(error), Ok(())) | (Ok(()), Err(error)) if error.is_damage() => {}
             (by_commits, by_states) => by_commits.and(by_states)?,
@@ -101,7 +101,7 @@ impl Journal {
         Ok(lanes)
     }
 
-    /// The records that belong to no lane's journal.
+    /// Checks the global records, which belong to no lane's journal.
     pub(crate) async fn verify_global_records(&self) -> Result<Vec<Fault>> {
         let read = async {
             self.usage(b"", |_, _| {}).await?;

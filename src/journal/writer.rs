@@ -1,3 +1,5 @@
+//! Writing a lane's commits, with their indexes and snapshots.
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -13,7 +15,7 @@ use crate::record::{CallId, Event, EventKind, LaneName, Replay, RunId, codec};
 
 /// Restoring a lane reads about this much of its journal, besides the open batch.
 const TAIL_BYTES: usize = 64 << 10;
-/// Queued runs make a snapshot hold their arguments a second time, so that is put off for longer.
+/// The same threshold while a batch is open or queued. It is higher, since a snapshot would copy the arguments.
 const TAIL_BYTES_WITH_QUEUE: usize = 16 << 20;
 /// The journal grows by this many times a snapshot's size before the next, which keeps their cost linear.
 const TAIL_PER_SNAPSHOT: usize = 4;
@@ -38,7 +40,7 @@ impl LaneWriter {
     pub(crate) async fn acquire(journal: &Journal, lane: &LaneName) -> crate::Result<(Self, LaneState)> {
         let fence = journal.store.acquire(lane.as_str()).await?;
         if fence.lease().is_some() && journal.cluster().is_none() {
-            // A probe's "it did not happen" would be believed while another node may still be at the call.
+            // Without knowing of other nodes, we would trust a probe's "did not happen" while one still runs the call.
             let why = "this store wraps one that other processes share, and hides them; use that one itself";
             return Err(StoreError::Failed(why.into()).into());
         }
@@ -151,10 +153,10 @@ impl LaneWriter {
         self.store.commit(commit).await
     }
 
-    /// Every index follows from the journal.
+    /// Writes an event's index entries. All of them can be derived from the journal.
     fn index(&self, commit: &mut Commit, event: &Event, last_seq: u64) {
         if let Some((key, used)) = KeyUse::in_event(event) {
-            // The key was looked up first, but a second run must not depend on that read being fresh.
+            // `insert` fails on an existing key, so even a stale lookup cannot let a second run through.
             commit.insert(keys::idempotency(&self.lane, key), codec::encode(&used));
         }
         match &event.kind {
@@ -183,7 +185,8 @@ impl LaneWriter {
         }
     }
 
-    /// A replay-safe call that is only interrupted is left out, since it is about to run again.
+    /// Updates the index of calls in doubt that the other lanes of the family read. An interrupted replay-safe call is
+    /// left out, since it is about to run again.
     fn share_doubt(&mut self, commit: &mut Commit, event: &Event, state: &LaneState) {
         let Some(call) = event.kind.call() else { return };
         let is_unsafe = || matches!(state.call(call), Some((_, Call { stage: Stage::Interrupted(cut), .. })) if cut.replay != Replay::Safe);
@@ -208,7 +211,7 @@ impl LaneWriter {
     }
 
     fn snapshot_if_due(&mut self, commit: &mut Commit, events: &[Event], state: &LaneState) {
-        // The fingerprint of a call in doubt may also come from a value that was left out.
+        // Never snapshot a state with values left out. A call in doubt may have a fingerprint made from such a value.
         if self.was_lightened
             && (state.doubts.len() > 0 || self.partial_runs.iter().any(|&run| state.run(run).is_some()))
         {
@@ -224,7 +227,7 @@ impl LaneWriter {
                 (self.tail_bytes, self.snapshot_seq) = (0, state.seq);
                 codec::encode(state)
             } else if self.snapshot_bytes == 0 {
-                // This key is what lists the lane.
+                // A new lane gets an empty snapshot, since lanes are listed by this key.
                 codec::encode(&LaneState::default())
             } else {
                 return;
@@ -234,7 +237,7 @@ impl LaneWriter {
     }
 }
 
-/// As an orphan, the lane would be adopted again and again.
+/// Releases a damaged lane. Left as an orphan, it would be taken over again and again.
 async fn release_if_damaged<T>(store: &dyn Store, fence: &Fence, read: crate::Result<T>) -> crate::Result<T> {
     if read.as_ref().is_err_and(crate::Error::is_damage) {
         let _ = store.release(fence).await;
