@@ -40,7 +40,7 @@ impl CallFold {
             match &event.kind {
                 EventKind::RunApproved { .. } => call.waive_approval(),
                 EventKind::CancelRequested { .. } | EventKind::RunCutShort { .. } => self.is_cut_short = true,
-                // The machine would then wait for the nested calls, which a view of one call does not read.
+                // Skipped, or `Call` would wait for nested calls, which a view of one call does not read.
                 EventKind::NestedPlanned { .. } => {}
                 // A view shows as much as it can. It is `verify` that reports an event that does not fit.
                 _ => _ = call.apply(&event),

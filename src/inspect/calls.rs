@@ -9,8 +9,8 @@ use crate::error::Result;
 use crate::journal::Journal;
 use crate::record::{CallId, Event, EventKind, LaneName};
 
-/// The run of a nested call that has ended is not known here, so each run's approval is taken for its own. That is
-/// harmless: only the call's last stage is shown, and approval is an earlier one.
+/// The run of an ended nested call is not known here, so any run's approval is applied to it. That is harmless: only
+/// the call's last stage is shown, and approval is an earlier one.
 fn is_approval_of_a_run(event: &Event) -> bool {
     matches!(event.kind, EventKind::RunApproved { .. })
 }
@@ -61,7 +61,7 @@ pub(crate) async fn read_call(
     let Some((_, planned)) = journal.find_call(call, Some(lane)).await? else { return Ok(None) };
     let (mut tree, mut events) = (CallTree::default(), journal.events(lane, planned.seq));
     events.begin_view();
-    // Only while a nested call is open does its run matter, and that is then the current one.
+    // A nested call's event names no run. The run matters only while the call is open, and the state has it then.
     let run = planned.kind.run().or(journal.load(lane).await?.state.call(call).map(|(run, _)| run.id));
     tree.plan(&Vec::from_iter(planned.kind.planned().iter().filter(|planned| planned.call == call).cloned()));
     while let Some(event) = events.next().await? {

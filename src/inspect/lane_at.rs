@@ -63,7 +63,7 @@ pub(crate) async fn lane_at(journal: &Journal, lane: &LaneName, at: u64) -> Resu
     Ok(LaneAt { summary: summarize(lane, &state, true), unfinished })
 }
 
-/// The last request that was made by event `at`, from the same fold that the machine made it from.
+/// Rebuilds the last model request at or before event `at`, in the way that the machine built it.
 pub(crate) async fn request_at(journal: &Journal, lane: &LaneName, at: u64) -> Result<ModelRequest> {
     let (mut preamble, mut last) = (Request::default(), None);
     fold_to(journal, lane, at, |event, state| {

@@ -7,7 +7,7 @@ use crate::journal::{LEFT_OUT, LIGHT};
 use crate::memory;
 use crate::record::weight;
 
-/// Once it has all that a view may have, further calls come without large arguments.
+/// A list of waiting calls. Once it reaches its memory budget, further calls come without large arguments.
 #[derive(Default)]
 pub(crate) struct Listing {
     pub(crate) calls: Vec<Pending>,

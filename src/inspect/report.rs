@@ -146,7 +146,7 @@ pub(crate) async fn read_run(
     fold_run(journal, lane, run, seqs, true).await
 }
 
-/// Unless it is to be `up_to_date`, it has nothing from after those events.
+/// Folds the events in `seqs`. With `up_to_date`, adds the current memos, checkpoints and later resolutions.
 pub(super) async fn fold_run(
     journal: &Journal,
     lane: &LaneName,
@@ -167,7 +167,7 @@ pub(super) async fn fold_run(
 pub(super) struct Fold {
     report: RunReport,
     calls: CallTree,
-    /// Of the newest request, and whether that gave a response without calls.
+    /// The text of the newest request, and whether its response had no calls.
     text: (String, bool),
 }
 
@@ -214,7 +214,7 @@ impl Fold {
         self.calls.ids()
     }
 
-    /// With what is true of its calls now, but not in its events.
+    /// Finishes the report, adding the calls' current memos, checkpoints and later resolutions.
     pub(super) async fn up_to_date(mut self, journal: &Journal, lane: &LaneName) -> Result<RunReport> {
         self.calls.bring_up_to_date(journal, lane).await?;
         Ok(self.finish())

@@ -1,4 +1,4 @@
-//! A lane's runs in one pass over its journal. Read one by one, each would go through all that were ahead of it.
+//! A lane's runs, read in one pass over its journal. Reading each alone would reread the runs queued ahead of it.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -16,7 +16,7 @@ pub(crate) struct RunReader {
     order: VecDeque<RunId>,
     folds: HashMap<RunId, Fold>,
     run_of: HashMap<CallId, RunId>,
-    /// How many more runs it may take on.
+    /// How many more runs the limit allows.
     room: usize,
     /// The first event of the first run for which there was no room.
     left_out: Option<u64>,
@@ -48,7 +48,7 @@ impl RunReader {
         let Some(fold) = self.order.pop_front().and_then(|run| self.folds.remove(&run)) else {
             return Ok(None);
         };
-        // It is handed on, which makes room.
+        // The finished report leaves this reader, so the memory budget starts again.
         self.events.begin_view();
         for call in fold.calls() {
             self.run_of.remove(&call);

@@ -1,4 +1,4 @@
-//! A lane from its start, a passage at a time. Only open batches are in memory, however long the lane is.
+//! Reading a lane from its start, one transcript item at a time. Only open batches are kept in memory.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -83,7 +83,7 @@ impl TranscriptReader {
                 None => self.open.shift_remove_index(0).map(|batch| (batch, true)),
             };
             if let Some(((run, mut calls), is_open)) = ended {
-                // It is handed on, which makes room.
+                // The batch leaves this reader, so the memory budget starts again.
                 self.events.begin_view();
                 calls.bring_up_to_date(&self.journal, &self.lane).await?;
                 self.ready.push_back(TranscriptItem::Batch { run, calls: calls.finish(), is_open });

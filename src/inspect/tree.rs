@@ -77,7 +77,7 @@ impl CallTree {
                 .and_then(|parent| self.calls.get_mut(parent))
                 .map(|fold| &mut fold.report)
             {
-                // A nested result has no place in the transcript to wait for.
+                // A nested result is never placed, so the call is complete once it has an outcome.
                 Some(parent) if call.outcome.is_some() => {
                     parent.nested.push(CallReport { state: CallState::Completed, ..call })
                 }
