@@ -1,3 +1,5 @@
+//! What is stored about a call: its plan, its outcome, and decisions on it.
+
 use std::fmt;
 use std::sync::Arc;
 

@@ -11,7 +11,7 @@ pub(crate) fn encode(record: &impl Serialize) -> Vec<u8> {
     encode_sized(record, 256)
 }
 
-/// With room for `about` that many bytes, since growing step by step costs as much as the encoding.
+/// Encodes into a buffer of `about` bytes, since growing it step by step costs as much as the encoding.
 pub(crate) fn encode_sized(record: &impl Serialize, about: usize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(about);
     bytes.push(FORMAT);

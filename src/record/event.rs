@@ -1,3 +1,5 @@
+//! The events of a lane's journal.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -373,7 +375,7 @@ impl EventKind {
         }
     }
 
-    /// The same, with the text and pictures of a result.
+    /// The JSON weight, plus the text and pictures of a result.
     pub(crate) fn weight(&self) -> usize {
         self.json_weight()
             + if let Self::CallFinished { output, .. } = self { output.content_bytes() } else { 0 }

@@ -1,3 +1,5 @@
+//! Why recovery treated an interrupted call as it did.
+
 use std::fmt;
 
 use schemars::JsonSchema;

@@ -1,3 +1,5 @@
+//! The ids of runs and calls, and the names of lanes.
+
 use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
@@ -105,7 +107,7 @@ impl CallId {
     }
 }
 
-/// Takes either form, since serde's tagged enums hide which format is being read.
+/// Accepts a ULID as text or as bytes, since serde's tagged enums hide which format is being read.
 struct UlidVisitor;
 
 impl de::Visitor<'_> for UlidVisitor {
@@ -155,7 +157,7 @@ impl LaneName {
         Some((Self(parent.into()), call.parse().ok()?)).filter(|_| !parent.is_empty())
     }
 
-    /// Its parent, then that one's, and so on.
+    /// The lane's parent, grandparent and so on, each with the call that runs the subagent.
     pub(crate) fn ancestors(&self) -> impl Iterator<Item = (Self, CallId)> {
         std::iter::successors(self.parent(), |(lane, _)| lane.parent())
     }

@@ -7,7 +7,7 @@ use crate::limits;
 /// serde_json reads an object with such a key as something else, so it would not come back from the store.
 pub(crate) const RESERVED_KEYS: &str = "$serde_json::private::";
 
-/// What is wrong with a value that has no [`size`], after "it has".
+/// Completes "it has …" for a value that has no [`size`].
 pub(crate) fn flaw() -> String {
     format!("over {} levels of nesting, or a key that starts with {RESERVED_KEYS:?}", limits::NESTING)
 }
@@ -31,7 +31,7 @@ pub(crate) fn size_within(value: &Value, depth: usize) -> Option<usize> {
     Some(content + 2)
 }
 
-/// JSON Schema takes 2.0 for an integer, and serde does not.
+/// Turns numbers such as 2.0 into integers, since JSON Schema accepts them as integers and serde does not.
 pub(crate) fn with_whole_numbers(value: &Value) -> Value {
     match value {
         Value::Number(number) => canonical(number).parse::<i64>().map_or_else(|_| value.clone(), Value::from),
@@ -87,7 +87,7 @@ impl Fingerprint {
     }
 }
 
-/// `100`, `100.0` and `1e2` are one amount.
+/// Spells a number so that `100`, `100.0` and `1e2` are equal.
 fn canonical(number: &Number) -> String {
     match number.as_f64() {
         // Adding zero turns -0 into 0.

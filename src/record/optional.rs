@@ -1,3 +1,5 @@
+//! Fields of a lane's state that snapshots from older versions lack.
+
 use serde::{Deserialize, Serialize};
 
 /// A value in a lane's state that older versions do not store. Where it is missing it equals any value, so that

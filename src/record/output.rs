@@ -1,3 +1,5 @@
+//! A tool's output, and token usage.
+
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
@@ -57,7 +59,7 @@ pub enum Content {
 }
 
 impl Content {
-    /// What providers take. Any other would have one refuse the whole conversation.
+    /// The image types that providers accept. Any other could make a provider refuse the whole conversation.
     #[cfg(any(feature = "tools", feature = "providers"))]
     pub(crate) const PICTURE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
@@ -71,11 +73,12 @@ impl Content {
         Self::Image { media_type: media_type.into(), data: data.into() }
     }
 
-    /// Even an empty part costs something.
+    /// The text of this part, unless it is a picture.
     pub(crate) fn as_text(&self) -> Option<&str> {
         if let Self::Text { text } = self { Some(text) } else { None }
     }
 
+    /// The size of this part. Even an empty part costs something.
     fn bytes(&self) -> usize {
         16 + match self {
             Self::Text { text } => text.len(),
@@ -150,7 +153,7 @@ impl Output {
         self.content.push(Content::text(text));
     }
 
-    /// Has a model read `shown` in place of the last part of text.
+    /// Makes a model see `shown` in place of the last text part.
     #[cfg(any(feature = "tools", feature = "mcp"))]
     pub(crate) fn show_last_as(&mut self, shown: String) {
         if let Some(text) = self.content.iter().rev().find_map(Content::as_text).filter(|text| *text != shown)
@@ -159,7 +162,7 @@ impl Output {
         }
     }
 
-    /// This as a model reads it, unless that is the same.
+    /// The output as a model sees it. `None` if nothing is shown differently.
     pub(crate) fn shown_otherwise(&self) -> Option<Self> {
         self.for_model.first_key_value()?;
         let shown = |part: &Content| Some(Content::text(self.for_model.get(&hash_of(part.as_text()?))?));
@@ -247,7 +250,7 @@ impl Usage {
         self.input_tokens.saturating_add(self.output_tokens)
     }
 
-    /// For sums that are stored. 0.1.0 would drop the field from them, and they would no longer match their events.
+    /// For stored sums. Version 0.1.0 would drop `reasoning_tokens`, and a sum would no longer match its events.
     pub(crate) fn without_reasoning(self) -> Self {
         Self { reasoning_tokens: 0, ..self }
     }

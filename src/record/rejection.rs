@@ -1,4 +1,4 @@
-//! Refusals. They are defined beside the ids, since they name ids, and a bad id is refused.
+//! Why an operation is refused. This is in `record` because rejections name ids, and parsing an id can be rejected.
 
 use std::fmt::Display;
 

@@ -46,7 +46,7 @@ pub struct Opaque {
 }
 
 impl Opaque {
-    /// One that is not signed.
+    /// An opaque part that is not signed.
     pub fn new(provider: impl Into<String>, data: Value) -> Self {
         Self { provider: provider.into(), data, signed: false }
     }
@@ -85,7 +85,7 @@ pub struct StoredCall {
 }
 
 impl CallId {
-    /// Its name in a request, where the provider's own will not do.
+    /// The id that a model sees for this call, when the provider's own id is missing or unusable.
     pub(crate) fn on_the_wire(self) -> String {
         format!("call_{self}")
     }

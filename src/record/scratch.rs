@@ -1,4 +1,4 @@
-//! What a call stores for itself while it runs. None of it is in the journal, as it goes with the outcome.
+//! What a call stores for itself while it runs. It is kept outside the journal, and deleted when the call ends.
 
 use std::collections::BTreeMap;
 
@@ -91,7 +91,7 @@ impl Scratch {
         })
     }
 
-    /// A checkpoint is no progress: a tool can print the same line before every crash.
+    /// Whether `attempt` stored a memo or ended a step. Checkpoints do not count: a tool can print before every crash.
     pub(crate) fn advanced_in(&self, attempt: u32) -> bool {
         let is_progress = |kept: &Kept| matches!(kept, Kept::Memo(_) | Kept::StepEnded(_));
         self.entries.values().any(|entry| entry.attempt == attempt && is_progress(&entry.kept))

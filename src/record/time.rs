@@ -1,3 +1,5 @@
+//! Wall-clock timestamps.
+
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
@@ -53,7 +55,7 @@ impl Timestamp {
         Self(self.0.saturating_sub(duration.as_millis().try_into().unwrap_or(u64::MAX)))
     }
 
-    /// Zero if `earlier` is not.
+    /// The time since `earlier`, or zero if that is in the future.
     pub(crate) fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
     }

@@ -9,18 +9,18 @@ use serde::de::{Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess
 use serde_json::Value;
 
 pub(crate) const VALUE: usize = size_of::<Value>();
-/// Besides its text.
+/// The overhead of a string, besides its text.
 pub(crate) const STRING: usize = 24;
-/// Besides its items, if it has any.
+/// The overhead of a non-empty list, besides its items.
 pub(crate) const LIST: usize = 112;
-/// Besides its fields, if it has any.
+/// The overhead of a non-empty object, besides its fields.
 pub(crate) const OBJECT: usize = 640;
 /// A call in a lane's state, besides its JSON.
 pub(crate) const CALL: usize = 1 << 10;
 /// The most that a byte of JSON or MessagePack can weigh.
 pub(crate) const MOST_PER_BYTE: usize = 400;
 
-/// `value` must be within the limit on nesting.
+/// The weight of a parsed value, which must be within the limit on nesting.
 pub(crate) fn of(value: &Value) -> usize {
     up_to_any_mistake(value)
 }
@@ -34,7 +34,7 @@ pub(crate) fn of_text(text: &[u8]) -> usize {
     up_to_any_mistake(&mut serde_json::Deserializer::from_slice(text))
 }
 
-/// The same, with the JSON in any field `arguments`, which OpenAI's calls have as a string.
+/// The weight of `text`, plus that of the JSON in any `arguments` string, as OpenAI's calls have it.
 pub(crate) fn with_embedded_json(text: &str) -> usize {
     let embedded = text.match_indices("\"arguments\"").filter_map(|(at, key)| {
         let value = text[at + key.len()..].trim_start().strip_prefix(':')?.trim_start();
@@ -43,7 +43,7 @@ pub(crate) fn with_embedded_json(text: &str) -> usize {
     embedded.map(|json| of_text(json.as_bytes())).sum::<usize>() + of_text(text.as_bytes())
 }
 
-/// Of JSON, MessagePack or a value, without keeping any of it.
+/// Weighs JSON, MessagePack or a value without keeping any of it. Stops at the first syntax error.
 pub(crate) fn up_to_any_mistake<'de>(source: impl Deserializer<'de>) -> usize {
     let mut total = 0;
     // Whoever parses it next reports the mistake.
@@ -56,7 +56,7 @@ pub(crate) fn too_heavy(limit: usize) -> String {
     format!("would take over {} MiB of memory once parsed, as it has too many small values", limit >> 20)
 }
 
-/// Adds what it is shown to a total.
+/// Adds the weight of each visited value to a total.
 struct WeightVisitor<'a>(&'a mut usize);
 
 impl WeightVisitor<'_> {
