@@ -26,7 +26,7 @@ pub(crate) enum Hidden {
 pub(crate) struct AgentRules {
     pub(crate) hidden: Hidden,
     pub(crate) system: Arc<str>,
-    /// `None` for all of them.
+    /// The tools that the agent may use. `None` allows all.
     pub(crate) tools: Option<BTreeSet<String>>,
     /// The first choice, then the fallbacks. There is at least one.
     pub(crate) models: Vec<ModelRules>,
@@ -36,7 +36,7 @@ pub(crate) struct AgentRules {
     pub(crate) mode: Mode,
     pub(crate) bounds: Bounds,
     pub(crate) retries: u32,
-    /// The batch of a loop at which the run ends. The reminder comes at half of it. 0 allows any loop.
+    /// How many batches of a loop end the run. The model is reminded at half of that. 0 allows any loop.
     pub(crate) loop_limit: u32,
     pub(crate) output: Option<Arc<jsonschema::Validator>>,
     /// Each tool that must have succeeded, with the reminder if it has not.
@@ -55,7 +55,7 @@ pub(crate) struct ModelRules {
 }
 
 impl ModelRules {
-    /// The most tokens that a request should have. The rest is room for the response, and for our error.
+    /// The most tokens that a request should have. The other tenth is for the response, and for error in our estimate.
     pub(crate) fn token_limit(&self) -> u64 {
         self.window.unwrap_or(u64::MAX).min(limits::CONTEXT_TOKENS) * 9 / 10
     }
@@ -67,7 +67,7 @@ impl ModelRules {
 }
 
 impl AgentRules {
-    /// The settings may have lost a fallback since the run moved to it.
+    /// The model at `index`, or the last one if the settings have lost a fallback since the run moved to it.
     pub(crate) fn model(&self, index: usize) -> &ModelRules {
         &self.models[index.min(self.models.len() - 1)]
     }

@@ -106,7 +106,7 @@ impl Default for Rules {
     }
 }
 
-/// What is offered and what is dispatched go through the same two tests, so they cannot disagree.
+/// Offering and dispatching a tool both go through `available` and `permits`, so they cannot disagree.
 impl Rules {
     /// The named tool, if a lane with these added tools has it for this agent, or for a batch.
     pub(crate) fn available(

@@ -1,3 +1,5 @@
+//! The properties that a tool declares.
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -41,7 +43,7 @@ pub struct ToolSpec {
     pub on_repeat: Option<OnRepeat>,
     /// Arguments that do not change what a call does, such as a timeout. The repeat guard ignores them.
     pub incidental_args: Vec<String>,
-    /// It only waits, so it cannot be what kills the process, however many crashes it sits through.
+    /// The tool only waits, so crashes during its calls are not counted against them.
     pub(crate) only_waits: bool,
     /// The operator set its timeout, so a call may ask for less time, but not for more.
     pub(crate) timeout_is_ceiling: bool,
