@@ -63,14 +63,14 @@ impl History {
     }
 }
 
-// Each strategy cuts well below its trigger, since every cut costs the provider's cache of the prompt.
+// Each strategy cuts well below its trigger, since every cut invalidates the provider's prompt cache.
 
-/// Past a number of messages, drops the oldest, down to half of it.
+/// Once there are more messages than the limit, drops the oldest until half the limit remain.
 #[derive(Debug, Clone)]
 pub struct KeepMessages(usize);
 
 impl KeepMessages {
-    /// One that acts past this many messages.
+    /// A strategy with a limit of this many messages.
     pub const fn new(messages: usize) -> Self {
         Self(messages)
     }
@@ -87,12 +87,12 @@ impl Compaction for KeepMessages {
     }
 }
 
-/// Past a number of tokens, drops the oldest messages, down to half of it.
+/// Once there are more tokens than the limit, drops the oldest messages until half the limit remain.
 #[derive(Debug, Clone)]
 pub struct KeepTokens(u64);
 
 impl KeepTokens {
-    /// One that acts past this many tokens.
+    /// A strategy with a limit of this many tokens.
     pub const fn new(tokens: u64) -> Self {
         Self(tokens)
     }
@@ -109,13 +109,13 @@ impl Compaction for KeepTokens {
     }
 }
 
-/// Past a number of tokens, replaces the results and images before the newest half of it by a notice. It drops
-/// messages only when a request does not fit.
+/// Once there are more tokens than the limit, replaces older results and images by a notice, sparing the newest
+/// messages up to half the limit. It drops messages only when a request does not fit.
 #[derive(Debug, Clone)]
 pub struct PruneResults(u64);
 
 impl PruneResults {
-    /// One that acts past this many tokens.
+    /// A strategy with a limit of this many tokens.
     pub const fn new(tokens: u64) -> Self {
         Self(tokens)
     }
@@ -132,12 +132,13 @@ impl Compaction for PruneResults {
     }
 }
 
-/// Past a number of tokens, has the run's model summarise the messages before the newest half of it.
+/// Once there are more tokens than the limit, has the run's model summarise the older messages, sparing the newest up
+/// to half the limit.
 #[derive(Debug, Clone)]
 pub struct Summarize(u64);
 
 impl Summarize {
-    /// One that acts past this many tokens.
+    /// A strategy with a limit of this many tokens.
     pub const fn new(tokens: u64) -> Self {
         Self(tokens)
     }
@@ -167,7 +168,7 @@ impl Compaction for Summarize {
         let text = as_text(&history.messages[..drop], (tokens as usize).saturating_mul(BYTES_PER_TOKEN));
         let request = Request::of_text(format!("{text}\n{INSTRUCTION}"));
         let response = match history.model.sample(request, TextStream::new(|_| {})).await {
-            // Otherwise no later prompt could ever fit.
+            // Even the summary's request is too long. Drop the messages anyway, or no later prompt could ever fit.
             Err(error)
                 if (error.is_context_overflow() || error.may_be_overflow)
                     && history.target_tokens.is_some() =>
@@ -188,7 +189,7 @@ impl Compaction for Summarize {
     }
 }
 
-/// Plain text needs no tool definitions. If it is over `bytes`, the longest messages lose their middles.
+/// The messages as plain text, which needs no tool definitions. Past `bytes`, the longest lose their middles.
 fn as_text(messages: &[Message], bytes: usize) -> String {
     let say = |part: &Part| match part {
         Part::Text { text } => Some(format!("Agent: {text}\n")),

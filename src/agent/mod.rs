@@ -151,7 +151,7 @@ impl Agent {
         self
     }
 
-    /// The same, for these tools.
+    /// Like [`in_code_mode`](Self::in_code_mode), but for these tools.
     pub fn in_code_mode_for(mut self, tools: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.rules.hidden = Hidden::Named(tools.into_iter().map(Into::into).collect());
         self
@@ -229,8 +229,8 @@ impl Agent {
         self
     }
 
-    /// What the machine needs of it, if all that it names exists. Among `tools`, `NAME*` stands for any that
-    /// start with NAME.
+    /// The agent's rules for the machine. Fails if it names an unknown model or tool. In `tools`, `NAME*` stands for
+    /// any tool that starts with NAME.
     pub(crate) fn rules(
         &self,
         models: &BTreeMap<String, Arc<dyn Model>>,

@@ -1,3 +1,5 @@
+//! A prompt as a caller hands it in.
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -19,7 +21,7 @@ pub struct Prompt {
     capability: Capability,
 }
 
-/// How a command sends one to the store's owner. That form is no public interface.
+/// How a command sends a [`Prompt`] to the host. That form is not a public interface.
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Prompt")]
 pub(crate) struct SentPrompt {
@@ -49,7 +51,7 @@ impl Prompt {
         self
     }
 
-    /// Sets bounds for this run, which go before the agent's own.
+    /// Sets bounds for this run, which override the agent's own.
     pub fn with_bounds(mut self, bounds: Bounds) -> Self {
         self.task.bounds = bounds;
         self
