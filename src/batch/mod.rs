@@ -88,7 +88,7 @@ impl Batch {
         Self::parse(text).map(|(batch, _)| batch)
     }
 
-    /// The share of memory is to be kept until the batch is stored.
+    /// Parses a batch. The caller keeps the returned share of memory until the batch is stored.
     pub(crate) fn parse(text: &str) -> Result<(Self, Share), Rejection> {
         if text.len() > limits::REQUEST_BYTES {
             return Err(too_many_bytes());

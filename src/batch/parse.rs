@@ -16,10 +16,10 @@ use crate::record::Mode;
 use crate::record::json::Fingerprint;
 
 const SHAPE: &str = r#"{"tool": "read", "args": {…}}"#;
-/// The first is our own.
+/// The keys that may hold a call's arguments. `args` is relane's own.
 const ARGUMENT_KEYS: [&str; 4] = ["args", "arguments", "input", "parameters"];
 const CALL_TYPES: [&str; 6] = ["function", "function_call", "tool_use", "tool_call", "tool-call", "toolCall"];
-/// Calls that the provider has run itself.
+/// Prefixes of the item types for calls that the provider has run itself.
 const PROVIDERS_OWN: [&str; 9] = [
     "server_tool_use",
     "mcp_",
@@ -178,7 +178,7 @@ fn assistant_message(mut message: Node) -> Parsed<Batch> {
     }
     let (listed, mut content) = (message.take("tool_calls"), message.take("content"));
     if let Some(parts) = content.value.as_array_mut().filter(|_| !listed.value.is_null()) {
-        // Beside a list of calls, what has no type is only text.
+        // When `tool_calls` is present, a content part that has no type and names no tool is only text.
         parts.retain(|part| {
             part["type"].is_string() || part["tool"].is_string() || part["function"].is_object()
         });
@@ -253,7 +253,7 @@ fn models_call(mut item: Node) -> Parsed<Call> {
     let given =
         given.map(|node| model_arguments(node.value)).filter(|args| !args.is_null() && *args != json!({}));
     let given = Vec::from_iter(given);
-    // Under a key that we do not know, they would be left out in silence.
+    // Arguments under an unknown key would be dropped silently, so that is an error.
     if let Some(stray) = [&function, &item].into_iter().find_map(stray_object).filter(|_| given.is_empty()) {
         return Err(item.complaint(format_args!(r#"unknown key {stray:?}; did you mean "arguments"?"#)));
     }
