@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::record::Timestamp;
 
-/// A timer counts neither the time in which the machine was suspended, nor a change of the clock.
+/// How often the wall clock is checked, since a timer misses both a suspend and a change of the clock.
 const LOOK_EVERY: Duration = Duration::from_secs(5);
 
 /// Completes once the wall clock has reached `time`.

@@ -30,7 +30,7 @@ impl Error {
         matches!(self, Self::Store(StoreError::Unavailable(_) | StoreError::Owned(_)))
     }
 
-    /// Whether other lanes can go on in spite of it.
+    /// Whether other lanes can go on in spite of this error.
     pub(crate) fn concerns_one_lane(&self) -> bool {
         self.is_damage() || matches!(self, Self::Rejected(_))
     }

@@ -1,4 +1,4 @@
-//! `~` at the start of a path.
+//! Expanding `~` at the start of a path.
 
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,7 @@ pub(crate) fn expand(path: impl AsRef<Path>) -> PathBuf {
     }
 }
 
-/// For a word of a command. Unless its file is here, it may be meant for a shell, or for another machine.
+/// Expands `~/` in a command's word only if the file exists here. Otherwise it may be for a shell or another machine.
 #[cfg(feature = "cli")]
 pub(crate) fn expand_word(word: &str) -> String {
     let path = Some(expand(word)).filter(|path| word.starts_with("~/") && path.exists());

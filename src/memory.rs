@@ -1,6 +1,6 @@
 //! How much memory this process may have, and the shares of it that large work takes.
 //!
-//! Running out would abort relane, and perhaps each restart too. So work that would not fit is refused by name.
+//! Running out would abort relane, and perhaps each restart too. So work that would not fit is refused with an error.
 
 use std::fs;
 use std::path::Path;
@@ -27,7 +27,7 @@ pub(crate) fn address_space_limit() -> Option<usize> {
     limits.into_iter().flatten().min()?.try_into().ok()
 }
 
-/// Those of our control group and the groups above it, in either version of the file system.
+/// The memory limits of our cgroup and its ancestors, under cgroup v1 or v2.
 fn cgroup_limits() -> Vec<usize> {
     let (groups, mut limits) = (fs::read_to_string("/proc/self/cgroup").unwrap_or_default(), Vec::new());
     for line in groups.lines() {
@@ -60,7 +60,7 @@ pub(crate) fn is_tight() -> bool {
     TAKEN.load(Ordering::Relaxed) > for_one()
 }
 
-/// Gives them a moment to do so.
+/// Waits up to two seconds, while memory is tight, for heavy lanes to leave it.
 pub(crate) async fn let_others_leave() {
     for _ in (0..100).take_while(|_| is_tight()) {
         tokio::time::sleep(std::time::Duration::from_millis(20)).await;
@@ -77,7 +77,7 @@ pub(crate) fn lack() -> String {
 pub(crate) struct Share(usize);
 
 impl Share {
-    /// For a request that is about to be parsed.
+    /// Reserves memory for a request that is about to be parsed. Fails if too much is taken.
     pub(crate) fn for_request(weight: usize) -> Result<Self, Rejection> {
         let mut share = Self::default();
         if weight <= LIGHT || share.try_resize(weight) {
@@ -91,7 +91,7 @@ impl Share {
         self.0 > LIGHT
     }
 
-    /// For work that would keep this share for long.
+    /// Fails if this share is heavy and too much memory is taken. For work that would keep the share for long.
     pub(crate) fn check_fits(&self) -> Result<(), Rejection> {
         if self.is_heavy() && TAKEN.load(Ordering::Relaxed) > for_all().max(self.0 + for_one()) {
             return Err(Rejection::Busy(format!("beside the work under way, this lane {}", lack())));
@@ -99,7 +99,7 @@ impl Share {
         Ok(())
     }
 
-    /// It always succeeds in shrinking.
+    /// Resizes the share if the total still fits, and returns whether it did. Shrinking always succeeds.
     pub(crate) fn try_resize(&mut self, bytes: usize) -> bool {
         let resized =
             |taken: usize| Some(taken - self.0 + bytes).filter(|&all| all <= for_all() || bytes <= self.0);
@@ -110,7 +110,7 @@ impl Share {
         fits
     }
 
-    /// For memory that is in use already.
+    /// Resizes the share without a check, for memory that is already in use.
     pub(crate) fn resize(&mut self, bytes: usize) {
         TAKEN.fetch_add(bytes.wrapping_sub(std::mem::replace(&mut self.0, bytes)), Ordering::Relaxed);
     }

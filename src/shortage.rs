@@ -14,7 +14,7 @@ pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 pub(crate) const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
-/// A shortage whose message has more than the OS said.
+/// A shortage error with context added to the OS's message.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct Explained(String);

@@ -11,11 +11,11 @@ use crate::{Rejection, shortage};
 
 /// A connection that sends no request for this long is closed.
 pub(crate) const SILENCE: Duration = Duration::from_secs(30);
-/// The same while others wait for a slot.
+/// The shorter limit on silence while other connections wait for a slot.
 const SILENCE_IN_A_CROWD: Duration = Duration::from_millis(250);
 const PAUSE: Duration = Duration::from_millis(50);
 const MAX_SLOTS: usize = 16_384;
-/// The most slots that requests which wait must leave to others.
+/// At most this many slots are reserved for requests that do not wait for a run or for events.
 const KEPT_FREE: usize = 32;
 
 /// The connections of one listener.

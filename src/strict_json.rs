@@ -1,4 +1,4 @@
-//! JSON that means one thing. serde_json would keep the last of two equal keys, and round a long number.
+//! Parsing JSON without ambiguity. serde_json alone would keep the last of two equal keys, and round a long number.
 
 use std::fmt;
 

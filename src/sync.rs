@@ -1,3 +1,5 @@
+//! A mutex that ignores poisoning.
+
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// A mutex that ignores poisoning. What it guards here is valid between any two statements.

@@ -1,4 +1,4 @@
-//! Files that people write.
+//! Reading text files that people write, with errors that name the file.
 
 use std::fs::File;
 use std::io::{self, Read};
