@@ -16,14 +16,14 @@ use crate::service::Credentials;
 use crate::socket::{SOCKET, socket_in};
 
 const NODES: &str = "nodes";
-/// Only a host makes these. The folder around them may have been made by anyone.
+/// The subfolders that only a host creates, which show whose store it is. Anyone may have made the outer folder.
 pub(super) const OWN_FOLDERS: [&str; 2] = [embedded::DATA_FOLDER, NODES];
-/// A younger socket may refuse connections only because it is not listening yet.
+/// A socket younger than this may refuse connections only because it is not listening yet.
 const SOCKET_STARTUP: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone)]
 pub(super) struct HostFolders {
-    /// Absolute and without links, if it exists.
+    /// The store's folder: absolute and without links, if it exists.
     pub(super) store: PathBuf,
     /// Where `step` and `memo` find the socket.
     pub(super) socket: PathBuf,
@@ -34,7 +34,7 @@ impl HostFolders {
         Self { store: folder.into(), socket: folder.into() }
     }
 
-    /// Other nodes, and a sled store, may have the same folder.
+    /// Creates a socket folder for this node alone, since other nodes and a sled store may share `folder`.
     pub(crate) fn of_node(folder: &Path) -> io::Result<Self> {
         let is_new = !folder.exists();
         let socket_folder = Path::new(NODES).join(Ulid::generate().to_string());
@@ -66,7 +66,7 @@ impl HostFolders {
         }
     }
 
-    /// Whether our user has opened a store in the folder. Listing the tools must create nothing in any other.
+    /// Whether our user has opened a store in the folder. If not, listing the tools must create nothing there.
     fn is_in_use(&self) -> bool {
         OWN_FOLDERS.iter().any(|name| self.store.join(name).exists())
             && user::check_is_ours(&self.store).is_ok()

@@ -17,7 +17,7 @@ pub(crate) enum StoreLocation {
 }
 
 impl StoreLocation {
-    /// Not left to clap, whose errors would quote a password.
+    /// Parses a folder or a database URL. This is not left to clap, whose errors would quote a password.
     pub(crate) fn parse(flag: &str, given: &Path) -> Result<Self, Rejection> {
         if is_url(given) {
             return match PostgresOptions::from_url(given.to_string_lossy().trim()) {
@@ -61,7 +61,7 @@ impl fmt::Display for StoreLocation {
     }
 }
 
-/// A near miss counts, or a mistyped URL would become a folder with a password in its name.
+/// Whether `given` looks like a URL, even a mistyped one, which must not become a folder named after a password.
 fn is_url(given: &Path) -> bool {
     let given = given.to_string_lossy();
     let has_credentials = given.split_once(':').is_some_and(|(_, rest)| rest.contains('@'));
@@ -71,7 +71,7 @@ fn is_url(given: &Path) -> bool {
         || given.starts_with("postgresql:")
 }
 
-/// The other way in which PostgreSQL's own programs take a database.
+/// Whether `given` is a `key=value` connection string, the other form that PostgreSQL's own programs accept.
 fn has_settings(given: &str) -> bool {
     given
         .split_whitespace()
@@ -83,7 +83,7 @@ pub(crate) fn may_hold_password(argument: &str) -> bool {
     is_url(argument.as_ref()) || has_settings(argument)
 }
 
-/// Its errors name the database.
+/// Opens a PostgreSQL store, and adds the database's name to any error in reaching it.
 pub(crate) async fn connect(options: PostgresOptions) -> Result<PostgresStore, StoreError> {
     let place = options.to_string();
     PostgresStore::open(options).await.map_err(|error| match error {

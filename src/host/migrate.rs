@@ -10,7 +10,7 @@ use super::{Result, Signal, Signals, location, user};
 use crate::Rejection;
 use crate::journal::{Journal, Migrated};
 
-/// The inner error is a signal that has cut it short.
+/// Migrates the store. The inner `Err` is the signal that interrupted the migration.
 pub(crate) async fn migrate(folder: &Path, to: PostgresOptions) -> Result<Result<Migrated, Signal>> {
     user::become_its_user(folder)?;
     let source = match embedded::open(folder) {

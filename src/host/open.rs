@@ -27,7 +27,7 @@ pub(super) struct Host {
 }
 
 impl Host {
-    /// Without settings it starts no tool.
+    /// Opens the store. Without `config`, this host starts no tool.
     pub(super) async fn open(
         location: &StoreLocation,
         config: Option<Arc<Config>>,
@@ -49,13 +49,13 @@ impl Host {
         };
         let started = Self::start(location.folder(), store.clone(), folders, config, mode).await;
         if started.is_err() {
-            // Or our lease would count as a user of the store until it has run out.
+            // Close the store, or our lease would count as a user of it until the lease expires.
             store.close().await;
         }
         started
     }
 
-    /// Answers as an empty store would, so that looking creates nothing.
+    /// A host on an empty store in memory, so that a command that only reads creates nothing on disk.
     pub(super) async fn without_store(config: Option<Arc<Config>>) -> Result<Self> {
         let relane = Relane::builder().open_store(MemoryStore::new()).await?;
         let service = Arc::new(Service::new(relane, HostMode::Command, config));
@@ -78,7 +78,7 @@ impl Host {
             folders = Some(HostFolders::of_node(folder).map_err(failed_on(folder))?);
         }
         if let (HostMode::Daemon, Some(folders)) = (mode, &folders) {
-            // Made before the tools, so that they can be kept from reading it.
+            // Create the token file before the tools, since only an existing file can be protected from them.
             token::of_daemon(&folders.store).map_err(failed_on(&folders.store))?;
         }
         let credentials = Credentials::default();
@@ -101,7 +101,7 @@ impl Host {
         Ok(host)
     }
 
-    /// Serves other processes, until one is to have the store.
+    /// Serves other processes over the socket, and closes the store when one of them asks for a handover.
     fn listen(&self, listener: Listener) {
         self.has_socket.store(true, Ordering::Relaxed);
         let host = self.clone();
@@ -134,7 +134,7 @@ impl Host {
     /// The socket stays up while calls drain, since they may need it for their memos.
     pub(super) async fn close(&self, grace: Duration) {
         self.relane().drain(grace).await;
-        // Removed while the store is still ours, or it could be the next host's.
+        // Remove the socket while the store is still ours. Later the path could be the next host's socket.
         if let Some(folders) = &self.folders
             && self.has_socket.swap(false, Ordering::Relaxed)
         {

@@ -12,7 +12,7 @@ pub(crate) enum Signal {
     Terminate,
 }
 
-/// Once this exists, those signals no longer end the process by themselves.
+/// Listens for SIGINT, SIGTERM and SIGHUP, which then no longer end the process by themselves.
 pub(crate) struct Signals {
     interrupt: unix::Signal,
     terminate: unix::Signal,
@@ -39,7 +39,7 @@ impl Signals {
     }
 }
 
-/// As under `nohup`, which a handler of ours would undo.
+/// Whether SIGHUP is ignored, as under `nohup`. Installing a handler would undo that.
 fn ignores_hangup() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored =

@@ -21,12 +21,12 @@ pub(crate) fn from_folder(store: &Path) -> io::Result<Option<String>> {
     }
 }
 
-/// The one that the daemon accepts, made if there is none. It appears whole or not at all.
+/// The token that the daemon accepts. If there is none, its file is created atomically.
 pub(crate) fn of_daemon(store: &Path) -> io::Result<String> {
     if let Some(token) = from_environment().map_or_else(|| from_folder(store), |token| Ok(Some(token)))? {
         return Ok(token);
     }
-    // Each has 80 bits from a cryptographic generator.
+    // Each ULID has 80 bits from a cryptographic generator.
     let (token, mut draft) = (
         format!("{}{}", Ulid::generate(), Ulid::generate()),
         NamedTempFile::with_prefix_in("token.", store)?,

@@ -1,4 +1,4 @@
-//! Whose store it is. Its calls run only as that user, and its files belong to that user.
+//! The Unix user whom a store belongs to. Its calls run only as that user, and its files belong to that user.
 #![allow(unsafe_code)]
 
 use std::io::{self, ErrorKind};
@@ -43,7 +43,8 @@ pub(crate) fn check_is_ours(folder: &Path) -> Result<()> {
     .into())
 }
 
-/// For a command that runs no call. Root becomes the store's user for good, since even looking writes files.
+/// If we are root, becomes the store's user for good, since even reading a store writes files. Only for a command that
+/// runs no call.
 pub(crate) fn become_its_user(folder: &Path) -> Result<()> {
     if let Some(user) = other_user(folder)?.filter(|_| geteuid().is_root()) {
         user.assume().map_err(|error| StoreError::Failed(format!("cannot act as its user: {error}")))?;
@@ -52,7 +53,7 @@ pub(crate) fn become_its_user(folder: &Path) -> Result<()> {
 }
 
 impl User {
-    /// libc changes every thread. The safe calls of rustix change only the calling one.
+    /// Switches to this user through libc, which changes every thread. rustix's safe calls change only the caller.
     fn assume(&self) -> io::Result<()> {
         // SAFETY: the only pointer is to a list of no groups, which is not read.
         let failed = unsafe {

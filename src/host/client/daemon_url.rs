@@ -19,12 +19,12 @@ pub(super) struct DaemonUrl {
 
 impl DaemonUrl {
     pub(super) fn new(url: &str, store: &Path) -> Result<Self, Rejection> {
-        // Not echoed, as it may hold a password.
+        // Errors do not quote the URL, as it may hold a password.
         let bad = |why: &dyn std::fmt::Display| Rejection::at("--url", why);
         let url = Url::parse(&format!("{}{PATH}", url.trim_end_matches('/'))).ok();
         let url = url.filter(|url| ["http", "https"].contains(&url.scheme()) && url.password().is_none());
         let url = url.ok_or_else(|| bad(&"expected an address such as http://127.0.0.1:7411"))?;
-        // The token in a local store is not for other machines.
+        // The local store's token is sent only to a daemon on this machine.
         let is_local = matches!(url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]"));
         let token =
             token::from_environment().or_else(|| token::from_folder(store).ok()?.filter(|_| is_local));
@@ -32,7 +32,7 @@ impl DaemonUrl {
         Ok(Self { client: connector(&url).map_err(|error| bad(&error))?, url, token })
     }
 
-    /// [`HostError::Unreachable`] may pass, as while the daemon restarts.
+    /// Connects to the daemon. [`HostError::Unreachable`] may be temporary, as while the daemon restarts.
     pub(super) async fn connect(&self) -> Result<Connection> {
         let origin = self.url.origin().ascii_serialization();
         let unreachable =

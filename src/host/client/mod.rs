@@ -33,17 +33,17 @@ pub(super) const LONG_PAUSE: Duration = Duration::from_millis(200);
 /// A host answers only once the store has read its log, which takes seconds if that is large.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 pub(super) const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long to wait before saying what for.
+/// How long to wait silently before telling the user what the process is waiting for.
 pub(super) const SILENT_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Client {
     location: StoreLocation,
     url: Option<DaemonUrl>,
-    /// Only a command that may start tools has one.
+    /// The settings. Only a command that may start tools has them.
     config: Option<Arc<Config>>,
     warn: Warn,
-    /// Once set, this process never opens the store to run its calls. They would run as another user, or with
-    /// another environment, than the ones before them.
+    /// Once set, this process never becomes the host: the calls would run as another user, or with another environment,
+    /// than they did in the daemon.
     has_met_daemon: AtomicBool,
     has_sent_environment: AtomicBool,
     /// The settings that the user takes to be in force, until they are compared with a daemon's.
@@ -58,7 +58,7 @@ enum Transport {
     Socket(Connection),
 }
 
-/// What an operation declares that bears on which host will do.
+/// What an operation requires of its host.
 #[derive(Clone, Copy)]
 struct Needs {
     tool_use: ToolUse,
@@ -166,7 +166,7 @@ impl Client {
         while started.elapsed() < CONNECT_TIMEOUT {
             let found = match &self.url {
                 Some(url) => match url.connect().await {
-                    // A daemon that was there may be restarting. One that never was is a mistake.
+                    // A daemon that answered before may be restarting. If none ever did, the URL is likely wrong.
                     Err(HostError::Unreachable(_)) if needs_daemon => None,
                     connected => Some(Transport::Socket(connected?)),
                 },
@@ -249,7 +249,7 @@ impl Client {
     }
 }
 
-/// For a command tool's process. It asks only the present host, and once, since the attempt does not outlive that.
+/// Sends a command tool's memo request to the current host. There is no retry: the attempt ends with its host.
 pub(crate) async fn use_memo(store: &Path, request: MemoRequest) -> Result<Option<Kept>, Error> {
     let credential = std::env::var(CREDENTIAL_VARIABLE).map_err(|_| {
         Rejection::Invalid("`step` and `memo` work only inside a command tool that relane runs".into())

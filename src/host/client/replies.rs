@@ -25,7 +25,7 @@ pub(crate) struct Replies<'a, O: Remote> {
     source: Option<Source<O>>,
     retry: RetryState,
     items_given: usize,
-    /// How many of those the present host has yet to repeat.
+    /// How many of the items already given the current host has yet to send again.
     items_to_skip: usize,
 }
 
@@ -35,7 +35,7 @@ enum Source<O: Remote> {
 }
 
 impl Client {
-    /// For an answer to be read piece by piece.
+    /// Starts an operation whose answer is read piece by piece.
     pub(crate) fn request<O: Remote>(&self, operation: O) -> Replies<'_, O> {
         Replies {
             client: self,

@@ -30,7 +30,7 @@ use crate::{Error, Rejection};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7411";
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
-/// For answers that are on their way when the store has closed.
+/// How long to wait for answers that are still being sent when the store has closed.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Serves the store until a signal comes, or the store fails.
@@ -145,7 +145,8 @@ async fn bind(address: &str) -> Result<(TcpListener, SocketAddr), Rejection> {
 fn router(folder: &Path, config: &Config, host: &Host, mut tokens: Tokens) -> Result<Router> {
     let failed = |error| HostError::Unreachable(format!("{}: {error}", folder.display()));
     let store = folder.canonicalize().map_err(failed)?;
-    // A store that holds the workspace is the user's own folder. What we put there is private by itself.
+    // Make the folder private, unless it holds the workspace and so is the user's own. relane's files in it are private
+    // either way.
     if !config.workspace().starts_with(&store) {
         let _ = fs::set_permissions(&store, Permissions::from_mode(0o700));
     }
@@ -159,7 +160,8 @@ fn router(folder: &Path, config: &Config, host: &Host, mut tokens: Tokens) -> Re
     Ok(server::router(host.service.clone(), tokens, move || recorder.render()))
 }
 
-/// Each reader and each running program takes descriptors, and the usual soft limit is 1,024. If this fails, they wait.
+/// Raises the soft limit, usually 1,024, since each client and each running program takes descriptors. If this fails,
+/// they wait for free ones.
 fn raise_descriptor_limit() {
     let files = getrlimit(Resource::Nofile);
     let current = files.current.max(files.maximum.map(|most| most.min(65_536)));

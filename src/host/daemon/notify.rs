@@ -34,7 +34,7 @@ pub(crate) async fn deliver(relane: &Relane, config: &Config) {
     }
 }
 
-/// Gives whether none is left. One that fails does not keep the others back.
+/// Delivers every stored notice, going on past those that fail. Returns whether none failed.
 async fn deliver_all(relane: &Relane, config: &Config, command: &[String]) -> Result<bool> {
     if !relane.is_chosen_for("notify") {
         return Ok(true);
@@ -75,7 +75,7 @@ async fn run(config: &Config, words: &[String], lane: &LaneName, notice: &Notice
     let mut line = json!(notice);
     line["lane"] = lane.as_str().into();
     if let Some(mut input) = child.stdin.take() {
-        // It need not read this.
+        // An error is ignored, since the command need not read its input.
         let _ = input.write_all(format!("{line}\n").as_bytes()).await;
     }
     match timeout(TIMEOUT, child.wait()).await {

@@ -1,4 +1,4 @@
-//! Taking up every unfinished lane at the start. What is done about each call is logged as it is stored.
+//! Resuming every unfinished lane when the daemon starts. Each recovery decision is logged as it is stored.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
@@ -9,7 +9,7 @@ const LANES_AT_ONCE: usize = 128;
 
 pub(crate) async fn restore(relane: &Relane, config: &Config) -> Result<()> {
     let mut lanes = relane.unfinished_lanes().await?;
-    // Their parents resume them.
+    // A subagent's lane is resumed by its parent.
     lanes.retain(|lane| !lane.is_subagents());
     let restored = stream::iter(&lanes).map(|lane| async move {
         match restore_lane(lane, config).await {
@@ -33,7 +33,7 @@ async fn restore_lane(lane: &Lane, config: &Config) -> Result<bool> {
         (state.held, runs.find_map(|run| config.check_may_continue(run.id, run.origin.as_deref()).err()))
     })?;
     if foreign.is_some() {
-        // Or the next request to this lane would set it going with the wrong tools.
+        // Hold the lane, or the next request to it would start it with the wrong tools.
         lane.hold("its run was started with the settings of another folder").await?;
     }
     if is_held || foreign.is_some() {

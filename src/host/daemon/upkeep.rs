@@ -17,7 +17,7 @@ pub(super) fn record_metrics() -> Result<PrometheusHandle, BuildError> {
     let recorder = PrometheusBuilder::new().set_buckets(&SECONDS_BUCKETS)?.install_recorder()?;
     crate::runtime::announce_metrics();
     let upkeep = recorder.clone();
-    // Without this, a histogram's samples pile up until someone asks for them.
+    // Without this task, a histogram's samples pile up until the metrics are scraped.
     tokio::spawn(async move {
         loop {
             sleep(Duration::from_secs(5)).await;
