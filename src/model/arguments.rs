@@ -1,3 +1,5 @@
+//! A tool call's arguments, kept as JSON text.
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -24,12 +26,13 @@ impl Arguments {
         &self.0
     }
 
-    /// Parsed.
+    /// The arguments, parsed into a JSON value.
     pub fn to_value(&self) -> Value {
         let mut parser = serde_json::Deserializer::from_str(&self.0);
-        // It is no deeper than the value that it was made from.
+        // No depth limit is needed: the text was made from a `Value`, and is no deeper than that.
         parser.disable_recursion_limit();
-        // It fails only on a key that serde_json reserves. No tool takes a string for its arguments.
+        // Parsing fails only on a key that serde_json reserves. The text then becomes a string, which no tool accepts
+        // as its arguments.
         Value::deserialize(&mut parser).unwrap_or_else(|_| self.as_json().into())
     }
 }

@@ -1,4 +1,4 @@
-//! What servers' words for the end of a response mean. Only a word that is listed as good lets calls run.
+//! What the servers' finish reasons mean. Calls run only after a reason that is listed as a normal end.
 
 use super::Finish;
 
@@ -44,7 +44,7 @@ fn is_among(words: &[&str], reason: &str) -> bool {
     words.iter().any(|word| word.eq_ignore_ascii_case(reason))
 }
 
-/// `None` if the server failed, or if we cannot tell.
+/// Classifies a finish reason. `None` if it reports a server's failure, or is not known.
 pub(crate) fn finish_of(reason: &str) -> Option<Finish> {
     let kinds: [(&[&str], _); 4] = [
         (&GOOD, Finish::Complete),

@@ -1,3 +1,5 @@
+//! `ModelError`, whose kind decides what relane does after a failed request.
+
 use std::time::Duration;
 
 /// Why a model has no response. Its kind says what relane does next.
@@ -35,7 +37,7 @@ impl ModelError {
         Self::new(message, Fault::Retryable { after: None })
     }
 
-    /// The same, where the provider has named the pause.
+    /// Like [`retryable`](Self::retryable), with the pause that the provider asked for.
     pub fn retry_after(message: impl Into<String>, pause: Duration) -> Self {
         Self::new(message, Fault::Retryable { after: Some(pause) })
     }
@@ -66,7 +68,7 @@ impl ModelError {
         self.fault == Fault::Overflow
     }
 
-    /// The provider refuses a picture, or all of them. The conversation goes on without those that it has.
+    /// The provider refuses a picture, or all pictures. The conversation goes on without the pictures it has so far.
     pub fn image_refused(message: impl Into<String>) -> Self {
         Self::new(message, Fault::ImageRefused)
     }

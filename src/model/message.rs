@@ -40,7 +40,7 @@ impl Message {
         Self::User { text: text.into() }
     }
 
-    /// None, unless it is the model's.
+    /// The parts of a model's message. Empty for any other message.
     pub(crate) fn parts(&self) -> &[Part] {
         if let Self::Assistant { parts } = self { parts } else { &[] }
     }

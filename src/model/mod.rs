@@ -166,7 +166,7 @@ impl Response {
 pub struct TextStream(Arc<dyn Fn(&str) + Send + Sync>);
 
 impl TextStream {
-    /// One that hands each piece to `receive`.
+    /// A stream that passes each piece to `receive`.
     pub fn new(receive: impl Fn(&str) + Send + Sync + 'static) -> Self {
         Self(Arc::new(receive))
     }

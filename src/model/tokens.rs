@@ -13,7 +13,7 @@ pub(crate) fn tokens_in(bytes: usize) -> u64 {
     bytes.div_ceil(BYTES_PER_TOKEN) as u64
 }
 
-/// The bytes of text that would cost as much.
+/// The output's cost in tokens, expressed as bytes of text.
 pub(crate) fn weight_of_output(output: &Output) -> usize {
     let weight = |content: &Content| match content {
         Content::Text { text } => text.len(),
@@ -30,7 +30,7 @@ pub(crate) fn weight_of_part(part: &Part) -> usize {
     }
 }
 
-/// Without pictures and reasoning, which a server may count very differently or not at all.
+/// Estimates the tokens, leaving out pictures and reasoning, which a server may count very differently or not at all.
 pub(crate) fn text_tokens_in(messages: &[Message]) -> u64 {
     let said = messages.iter().flat_map(Message::parts).filter(|part| !matches!(part, Part::Opaque(_)));
     let given = messages.iter().map(|message| match message {

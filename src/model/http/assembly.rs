@@ -12,7 +12,7 @@ use crate::strict_json;
 
 /// What one exchange's encoding and assembly both need.
 pub(super) struct Context<'a> {
-    /// Who is asked, as [`Opaque::provider`](crate::model::Opaque::provider) has it.
+    /// The model being asked, in the form of [`Opaque::provider`](crate::model::Opaque::provider).
     pub(super) provider: &'a str,
     pub(super) names: Names,
     pub(super) text: TextStream,
@@ -21,7 +21,7 @@ pub(super) struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    /// For a request whose text nobody reads.
+    /// A context that discards streamed text.
     pub(super) fn new(provider: &'a str, request: &Request) -> Self {
         Self {
             provider,
@@ -32,12 +32,13 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// What this model sent, unless its server has since refused to take that back.
+    /// The data of `opaque`, if it came from this model and the server has not since refused to take it back.
     pub(super) fn own<'o>(&self, opaque: &'o Opaque) -> Option<&'o Value> {
         (opaque.provider == self.provider && self.dialect.takes_back(opaque)).then_some(&opaque.data)
     }
 
-    /// Fields that belong to the text part after them. Its provider is marked, so that 0.1.0 does not send it as a block.
+    /// Wraps fields that belong to the next text part. The provider gets a suffix, so that relane 0.1.0 does not send
+    /// them as a block of their own.
     pub(super) fn text_fields(&self, fields: Value) -> Opaque {
         Opaque::new(format!("{}{OF_TEXT}", self.provider), fields)
     }
@@ -50,7 +51,7 @@ impl<'a> Context<'a> {
 
 const OF_TEXT: &str = "#text";
 
-/// What an event did for its response.
+/// How one event of a stream changed the response.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum EventProgress {
     Idle,
@@ -58,7 +59,7 @@ pub(super) enum EventProgress {
     Ended,
 }
 
-/// A response in the making.
+/// A response that is being assembled from a stream or a body.
 pub(super) trait Assembly: Default + Send {
     /// Takes the data of one event of a stream.
     fn event(&mut self, data: &str, context: &Context) -> Result<EventProgress, Failure>;
@@ -79,11 +80,11 @@ pub(super) trait Assembly: Default + Send {
 
 /// Parses a body or an event, and fails if it reports an error.
 pub(super) fn payload(text: &str, context: &Context) -> Result<Value, Failure> {
-    // A repeated key or a rounded number does harm only in arguments.
+    // Parse strictly only if there may be arguments, the one place where a repeated key or rounded number does harm.
     parse(text, context, || text.contains("\"input\"") || text.contains("\"arguments\""))
 }
 
-/// The same for a protocol whose arguments are always text, which is parsed by itself.
+/// Like `payload`, for a protocol whose arguments are always a string, which is parsed separately.
 pub(super) fn payload_without_arguments(text: &str, context: &Context) -> Result<Value, Failure> {
     parse(text, context, || false)
 }
@@ -103,7 +104,8 @@ fn parse(text: &str, context: &Context, must_be_exact: impl Fn() -> bool) -> Res
     Ok(value)
 }
 
-/// Text that is not JSON is kept as it is, for no tool to accept. A repair could change the effect.
+/// Parses a call's arguments. Text that is not JSON stays a string, which no tool accepts: repairing it could change
+/// the call's effect.
 pub(super) fn arguments(raw: String, finish: Finish) -> Value {
     if raw.trim().is_empty() && finish == Finish::Complete {
         return json!({});
@@ -120,7 +122,7 @@ pub(super) fn items_of(value: &Value) -> &[Value] {
     value.as_array().map(Vec::as_slice).unwrap_or_default()
 }
 
-/// `reason` is the server's word for the end.
+/// Classifies the server's finish reason. An unknown reason is a retryable failure.
 pub(super) fn finish_of(reason: &str) -> Result<Finish, Failure> {
     ends::finish_of(reason).ok_or_else(|| {
         Failure::retryable(format!("the response ended with {reason:?}, which is no good end"))

@@ -1,4 +1,4 @@
-//! Finding the tool that a server refuses without naming it, by offering fewer in a request of one word.
+//! Finding the tool that a server refuses without naming it, by bisecting the tools in one-word requests.
 
 use serde_json::json;
 
@@ -20,7 +20,7 @@ pub(super) async fn refused_tool_of<F: Future<Output = Result<bool, Failure>>>(
         |tools: &[OfferedTool]| is_refused(Request { tools: tools.into(), ..Request::of_text("Hi") });
     let parameters = json!({"type": "object", "properties": {"text": {"type": "string"}}});
     let plain = OfferedTool { name: "note".into(), description: "Take a note.".into(), parameters };
-    // Otherwise the cause is in the conversation, or the server takes no tools at all.
+    // A tool is to blame only if the tools are refused without the conversation, and a plain tool is accepted.
     if suspects.is_empty() || !refuses(suspects).await? || refuses(&[plain]).await? {
         return Ok(None);
     }

@@ -1,4 +1,4 @@
-//! One endpoint's connection and key. Every error leaves through here, and loses its secrets.
+//! One endpoint's connection and key. Every error passes through here, and has its secrets redacted.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -21,10 +21,10 @@ use crate::sync::Lock;
 
 /// How often one response may be paused and go on.
 const PAUSES: usize = 16;
-/// How often one request may be spelt anew after a refusal.
+/// How many times a refused request may be sent again in another dialect.
 const RESPELLINGS: usize = 3;
 
-/// How the protocols differ, short of their responses.
+/// How the protocols' requests differ.
 pub(super) struct Protocol {
     pub(super) name: &'static str,
     pub(super) path: &'static str,
@@ -42,7 +42,7 @@ pub(super) struct Client {
     url: Url,
     provider: String,
     secrets: Secrets,
-    /// Or why no request can be made.
+    /// The HTTP client and headers, or the reason why no request can be made.
     connection: Result<(reqwest::Client, HeaderMap), String>,
     warned_of: Mutex<HashSet<String>>,
     dialect: Lock<Dialect>,
@@ -96,7 +96,7 @@ impl Client {
             whole.parts.extend(response.parts);
             whole.finish = response.finish;
             response.usage.into_iter().for_each(|usage| *whole.usage.get_or_insert_default() += usage);
-            // A call would need a result before anything else is said.
+            // A paused response with a call cannot be continued, since the call needs its result first.
             if !is_paused || whole.parts.iter().any(|part| matches!(part, Part::Call(_))) {
                 break;
             }
@@ -106,7 +106,7 @@ impl Client {
         Ok(whole)
     }
 
-    /// A change of dialect is kept only if the server then takes the request.
+    /// Sends the request, and retries a refusal in another dialect. That dialect is kept only if the server accepts.
     async fn exchange_in_dialect<A: Assembly>(
         &self,
         request: &Request,
@@ -175,7 +175,7 @@ impl Client {
     }
 
     fn publish(&self, Failure { message, fault, may_be_overflow, .. }: Failure) -> ModelError {
-        // Secrets go first: a cut could leave half of one.
+        // Redact before truncating, since a cut could leave half of a secret.
         let message = self.secrets.redact(&message);
         let words =
             message.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());

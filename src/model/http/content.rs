@@ -1,4 +1,4 @@
-//! What all protocols need of a history before they will take it.
+//! Adjustments that a conversation needs before any protocol accepts it.
 
 use serde_json::{Value, json};
 
@@ -9,7 +9,8 @@ pub(super) fn is_blank(text: &str) -> bool {
     text.trim().is_empty()
 }
 
-/// These can come from `extra_body`, and OpenAI refuses them without tools.
+/// Removes the settings for tools from a request that has none, where OpenAI refuses them. They can come from
+/// `extra_body`.
 pub(super) fn drop_tool_settings(body: &mut Value) {
     if let Some(fields) = body.as_object_mut().filter(|fields| !fields.contains_key("tools")) {
         fields.retain(|field, _| field != "tool_choice" && field != "parallel_tool_calls");

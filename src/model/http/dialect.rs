@@ -1,4 +1,4 @@
-//! Demands that one server makes and another refuses, so that they can only be learnt from a refusal.
+//! A server's dialect: what it demands of a request though other servers refuse it. It is learnt from refusals.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -7,18 +7,18 @@ use serde_json::{Map, Value};
 
 use crate::model::{Message, Opaque, Part, Request};
 
-/// Forgetting costs one more refusal.
+/// The most refused parts to remember. Forgetting them costs only one more refusal.
 const REMEMBERED: usize = 1 << 16;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Dialect {
     /// Every message of the model needs `reasoning_content`, even if another model wrote it.
     pub(super) needs_reasoning: bool,
-    /// Every turn's first call needs a thought signature, likewise.
+    /// The first call of every turn needs a thought signature, even if another model made the call.
     pub(super) needs_signatures: bool,
     /// Fields that the server sends, and does not take back.
     refused_fields: Arc<HashSet<String>>,
-    /// Reasoning that it no longer accepts, as after a change of account.
+    /// Hashes of the reasoning that the server no longer accepts, as after a change of account.
     refused_parts: Arc<HashSet<blake3::Hash>>,
 }
 

@@ -1,3 +1,5 @@
+//! The settings of a model behind HTTP, and their validation.
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
@@ -25,9 +27,9 @@ pub struct Endpoint {
     pub api_key_env: Option<String>,
     /// Further headers for every request. They replace relane's own of the same name.
     pub headers: BTreeMap<String, String>,
-    /// Parts of those that no message may hold.
+    /// The secret parts of `headers`, which no error message may contain.
     pub(crate) secrets: Vec<String>,
-    /// Why they could not all be made.
+    /// Why a header could not be built, which makes the model unusable.
     pub(crate) unusable: Option<String>,
     /// Left to the server, if not set.
     pub temperature: Option<f64>,
@@ -75,7 +77,7 @@ impl Endpoint {
         check_name("the model's name", &self.name)?;
         let invalid = |message: &str| Err(Rejection::Invalid(message.into()));
         if self.api_key_env.as_deref().is_some_and(|name| !is_variable(name)) {
-            // It is not quoted, because the likely mistake is to have pasted the key.
+            // The value is not quoted, because the likely mistake is to have pasted the key.
             return invalid("api_key_env must be the name of an environment variable, not the key itself");
         }
         if ["/chat/completions", "/messages", "/responses"]

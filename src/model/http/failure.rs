@@ -20,14 +20,15 @@ const OUT_OF_CREDIT: [&str; 8] = [
     "insufficient credits",
 ];
 
-/// A plan's allowance, which is worth waiting for only if the server says how long.
+/// Phrases for a used-up plan allowance, which is worth waiting for only if the server says how long.
 const OUT_OF_ALLOWANCE: [&str; 3] = ["usage limit", "usage_limit", "usagelimit"];
-/// Another try can mend these, although they come as bad requests.
+/// Error codes that a retry can fix, although they come as bad requests.
 const PASSING_CODES: [&str; 3] = ["tool_use_failed", "output_parse_failed", "request_body_timeout"];
-/// What comes before a wait in a message.
+/// Phrases that precede a retry delay in an error message.
 const BEFORE_A_WAIT: [&str; 4] = ["try again in ", "retry in ", "retry after ", "\"retrydelay\":"];
 
-/// Each is a list of phrases that must all appear. They only save the trial that any other refusal gets.
+/// Signs of a context overflow, each a list of phrases that must all appear. A match only saves the trial with a
+/// smaller request that an unclear refusal gets.
 const OVERFLOW: [&[&str]; 14] = [
     &["prompt is too long"],
     &["input is too long"],
@@ -57,14 +58,14 @@ const LASTING_TYPES: [&str; 8] = [
     "invalid_api_key",
 ];
 
-/// Its message may still hold a secret.
+/// A failed request. Its message is not yet redacted, so it may hold a secret.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub(super) struct Failure {
     pub(super) message: String,
     pub(super) fault: Fault,
     pub(super) may_be_overflow: bool,
-    /// The server's words in lower case, if it refused the request before answering, and we cannot place why.
+    /// The server's message in lower case, if it refused the request before answering and the cause is not clear.
     pub(super) refusal: Option<String>,
 }
 
@@ -116,7 +117,7 @@ impl Advice {
             Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? / per_second).ok()
         };
         let date = |name| httpdate::parse_http_date(header(name)?).ok();
-        // The server's clock is the one that its date refers to.
+        // Measure from the response's `Date` header, since `Retry-After` refers to the server's clock.
         let until_date =
             || Some(date("retry-after")?.duration_since(date("date").unwrap_or(now)).unwrap_or_default());
         Self {
@@ -135,7 +136,7 @@ struct Report {
     wait: Option<Duration>,
 }
 
-/// Such as "Please try again in 1.9s." or "retry after 45 seconds".
+/// The delay in a message such as "Please try again in 1.9s." or "retry after 45 seconds".
 fn wait_in(text: &str) -> Option<Duration> {
     let text = text.to_lowercase();
     let rest = BEFORE_A_WAIT.iter().find_map(|start| Some(text.split_once(start)?.1))?;
@@ -225,7 +226,7 @@ impl Report {
             let name = names.ours(rest.split_once('\'')?.0);
             names.offered().iter().find(|offered| *offered == name)
         });
-        // Gemini has all of them in `tools[0]`.
+        // Gemini has all tools inside `tools[0]`, so the index that counts is that of the function declaration.
         if let Some(rest) = after("function_declarations[").chain(after("functionDeclarations[")).next() {
             return names.offered().get(rest.split(']').next()?.parse::<usize>().ok()?);
         }

@@ -37,7 +37,7 @@ fn join_all(fields: &mut Map<String, Value>, piece: &Map<String, Value>) {
     piece.iter().for_each(|(name, value)| join(fields, name, value));
 }
 
-/// A signature closes its item.
+/// Whether `item` is a further piece of `last`. Text that follows a signature starts a new item.
 fn continues(last: &Map<String, Value>, item: &Map<String, Value>) -> bool {
     fn given<'a>(fields: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
         fields.get(name).filter(|value| !value.is_null() && *value != "")

@@ -7,7 +7,7 @@ use super::{anthropic, openai, responses};
 use crate::model::{Request, TextStream};
 use crate::sync::Lock;
 
-/// As a whole body, and as a stream with an event on each line, in each protocol.
+/// Assembles `text` in each protocol, both as a whole body and as a stream with an event on each line.
 pub(crate) fn assemble(text: &str) {
     for streamed in [true, false] {
         assemble_as::<openai::Completion>(text, streamed);

@@ -34,7 +34,7 @@ pub(crate) fn openai_results(results: &[super::ToolResult]) -> Vec<serde_json::V
     messages
 }
 
-/// The same for an Anthropic client.
+/// A batch's results as the messages that an Anthropic client appends to its conversation.
 pub(crate) fn anthropic_results(results: &[super::ToolResult]) -> Vec<serde_json::Value> {
     let blocks: Vec<_> = results.iter().map(anthropic::request::result).collect();
     vec![serde_json::json!({"role": "user", "content": blocks})]

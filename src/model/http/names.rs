@@ -7,7 +7,7 @@ use crate::model::{Message, Part, Request};
 const LONGEST: usize = 64;
 const HASH_CHARS: usize = 8;
 
-/// One request's names, both ways. A longer history never changes the name of anything before it.
+/// Maps one request's tool names to and from the wire. Adding messages never changes an earlier name.
 #[derive(Default)]
 pub(super) struct Names {
     on_wire: HashMap<String, String>,
@@ -18,7 +18,7 @@ pub(super) struct Names {
 impl Names {
     pub(super) fn of(request: &Request) -> Self {
         let offered: Vec<_> = request.tools.iter().map(|tool| tool.name.clone()).collect();
-        // Legal names choose first, so that they keep their spelling. The order of the offer is no factor.
+        // Legal names are assigned first, so that they keep their spelling. The order of the tools has no effect.
         let mut first = offered.clone();
         first.sort_by_cached_key(|name| (legal(name) != *name, name.clone()));
         let mut names = Self { offered, ..Self::default() };
@@ -45,7 +45,7 @@ impl Names {
         self.on_wire.get(name).map_or(name, String::as_str)
     }
 
-    /// A name that the model made up stays as it is.
+    /// Our name for a name on the wire. A name that the model made up stays as it is.
     pub(super) fn ours<'a>(&'a self, wire: &'a str) -> &'a str {
         self.ours.get(wire).map_or(wire, String::as_str)
     }

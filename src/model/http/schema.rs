@@ -66,7 +66,7 @@ fn give_array_items(fields: &mut Map<String, Value>) {
     }
 }
 
-/// Servers that compile a pattern cannot look around in it, so such a one becomes words. Gives whether it did.
+/// Moves a `pattern` with lookaround, which servers cannot compile, into the description. Returns whether it did.
 fn describe_pattern(fields: &mut Map<String, Value>) -> bool {
     let looks_around =
         |pattern: &&str| ["(?=", "(?!", "(?<=", "(?<!"].iter().any(|mark| pattern.contains(mark));

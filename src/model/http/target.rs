@@ -7,7 +7,7 @@ use reqwest::Url;
 
 use crate::error::Rejection;
 
-/// The URL is never quoted: if it cannot be parsed, its password cannot be found.
+/// Parses `base_url`. Errors never quote it: in a URL that cannot be parsed, the password cannot be found and hidden.
 pub(super) fn parse(base_url: &str) -> Result<Url, Rejection> {
     let why = match Url::parse(base_url) {
         Ok(url) if matches!(url.scheme(), "http" | "https") => return Ok(url),
@@ -37,7 +37,7 @@ pub(super) fn is_loopback(url: &Url) -> bool {
     }
 }
 
-/// Of a header, or of a field in a query.
+/// Whether the name of a header or query parameter suggests a secret.
 pub(super) fn is_secret_name(name: &str) -> bool {
     ["auth", "cookie", "key", "token", "secret", "pass", "sig"]
         .iter()
@@ -64,7 +64,7 @@ impl Secrets {
     pub(super) fn add(&mut self, secret: &str) {
         if !secret.is_empty() {
             self.0.push(secret.into());
-            // One may hold another, and must be found whole.
+            // Longest first, since one secret may contain another and must be redacted whole.
             self.0.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         }
     }

@@ -1,4 +1,4 @@
-//! Sending a request and reading its answer, within two timers and a size.
+//! Sending a request and reading its answer, with an idle timeout, a progress timeout and a size limit.
 
 use std::error::Error;
 use std::pin::pin;
@@ -14,14 +14,14 @@ use super::assembly::{Assembly, Context, EventProgress};
 use super::failure::{Advice, Failure};
 use super::{Endpoint, target};
 
-/// On the wire, where each streamed token takes a few hundred bytes.
+/// The limit on a response as sent, where each streamed token takes a few hundred bytes.
 const RESPONSE_BYTES: usize = 64 << 20;
 const ERROR_BYTES: usize = 256 << 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build")]
 pub(crate) fn connector(url: &Url) -> Result<reqwest::Client, String> {
-    // reqwest panics without a default. This fails only if the program has chosen its own.
+    // reqwest panics without a default crypto provider. Installing fails only if there already is one.
     _ = rustls::crypto::ring::default_provider().install_default();
     let mut builder = reqwest::Client::builder()
         .user_agent(concat!("relane/", env!("CARGO_PKG_VERSION")))
@@ -43,7 +43,7 @@ fn proxy_has_tls() -> bool {
     proxies.iter().flatten().any(|proxy| proxy.as_encoded_bytes().starts_with(b"https:"))
 }
 
-/// A limit on a wait, with the words for having passed it.
+/// A timeout, with the text for its error message.
 #[derive(Clone, Copy)]
 struct Timer {
     limit: Duration,
@@ -91,7 +91,7 @@ pub(super) async fn exchange<A: Assembly>(
 
     let mut body = Vec::new();
     if !status.is_success() {
-        // The status says enough, should the body never end.
+        // If the body cannot be read to its end, the status is enough to classify the failure.
         _ = progress.run(started, gather(guarded(chunks, idle, ERROR_BYTES), &mut body)).await;
         return Err(Failure::of_status(
             status.as_u16(),
@@ -111,7 +111,7 @@ pub(super) async fn exchange<A: Assembly>(
     Ok(assembly)
 }
 
-/// The limits lie beneath the parser, which swallows comments and would buffer an endless line.
+/// Applies the idle and size limits before the event parser, which hides comments and would buffer an endless line.
 fn guarded<B: AsRef<[u8]>>(
     chunks: impl Stream<Item = Result<B, Failure>>,
     idle: Timer,
@@ -150,7 +150,7 @@ async fn follow<B: AsRef<[u8]>>(
         let event = match next.and_then(|event| event.transpose().map_err(undecodable)) {
             Ok(Some(event)) => event,
             Ok(None) => return Ok(()),
-            // The answer is whole and paid for. Its usage can be estimated.
+            // The model has finished, so keep the answer, which is paid for. Missing usage can be estimated.
             Err(_) if assembly.has_stopped() => return Ok(()),
             Err(failure) => return Err(failure),
         };

@@ -1,3 +1,5 @@
+//! Encoding a request for Anthropic's Messages API.
+
 use serde_json::{Value, json};
 
 use crate::model::http::assembly::Context;
@@ -9,7 +11,7 @@ const DEFAULT_MAX_TOKENS: u64 = 8192;
 
 pub(super) fn encode(request: &Request, endpoint: &Endpoint, context: &Context) -> Value {
     let mut body = json!({});
-    // Neighbours of one role are not merged: that would change a message that was already sent.
+    // Consecutive messages of one role are not merged: that would change a message that was already sent.
     body["messages"] = request.messages.iter().map(|said| message(said, context)).collect();
     if !content::is_blank(&request.system) {
         body["system"] = json!([text(&request.system)]);
@@ -27,7 +29,8 @@ pub(super) fn encode(request: &Request, endpoint: &Endpoint, context: &Context) 
     body
 }
 
-/// A history with calls can be refused unless some tool is defined. This one is always the same.
+/// For a request without tools. A history with calls can be refused unless some tool is defined, so this adds a fixed
+/// placeholder tool and forbids calling it.
 fn forbid_calls(body: &mut Value, has_calls: bool) {
     if has_calls {
         let schema = json!({"type": "object", "properties": {}});
@@ -39,8 +42,8 @@ fn forbid_calls(body: &mut Value, has_calls: bool) {
     }
 }
 
-/// Marks the end of the fixed part, of this request, and of the one before. The cache looks back only so
-/// many blocks from a mark, and one large batch has more.
+/// Sets cache breakpoints after the system prompt and tools, this request, and the previous request. The last is needed
+/// because the cache looks back only so many blocks from a breakpoint, and one large batch has more.
 fn mark_for_cache(body: &mut Value) {
     let mark = |blocks: Option<&mut Value>| {
         if let Some(last) = blocks.and_then(Value::as_array_mut).and_then(|blocks| blocks.last_mut()) {

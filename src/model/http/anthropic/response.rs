@@ -1,3 +1,5 @@
+//! Assembling a response from the blocks of Anthropic's Messages API.
+
 use serde_json::{Map, Value};
 
 use crate::limits;
@@ -18,7 +20,7 @@ pub(in crate::model::http) struct Blocks {
     reason: Option<String>,
     counts: [u64; COUNTS.len()],
     thinking_tokens: u64,
-    /// The count of output tokens at the start of a stream is not the final one.
+    /// Whether the final usage has arrived. The count of output tokens at the start of a stream is not final.
     counted: bool,
 }
 
@@ -168,7 +170,7 @@ impl Assembly for Blocks {
         let (finish, mut parts) = (assembly::finish_of(&reason)?, Vec::new());
         for mut block in self.blocks {
             match block.text("type") {
-                // The model before it declined, so its calls must not run.
+                // The model before the fallback declined, so its calls must not run.
                 "fallback" => parts.retain(|part| !matches!(part, Part::Call(_))),
                 "text" => parts.extend(block.take_text_fields(context)),
                 _ => {}
@@ -192,7 +194,7 @@ impl Block {
         self.fields.get(field).map(text_of).unwrap_or_default()
     }
 
-    /// Such as its citations.
+    /// Moves a text block's other fields, such as its citations, into a part of their own.
     fn take_text_fields(&mut self, context: &Context) -> Option<Part> {
         let is_further = |(name, value): &(String, Value)| {
             !matches!(&**name, "type" | "text") && !value.is_null() && *value != Value::Array(Vec::new())
@@ -230,7 +232,8 @@ impl Block {
         }
     }
 
-    /// A stream opens a call with `{}` or nothing, which says nothing of its arguments.
+    /// The call's arguments. Streamed ones take precedence, since a stream opens a call with a placeholder `{}` or
+    /// none.
     fn take_input(&mut self, finish: Finish) -> Value {
         let streamed = std::mem::take(&mut self.input);
         match self.fields.remove("input") {

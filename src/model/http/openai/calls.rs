@@ -18,7 +18,7 @@ struct Draft {
     name: String,
     arguments: String,
     extra: Map<String, Value>,
-    /// The call whose index and id it shares. It may turn out to be that call, sent again.
+    /// The position of an earlier call with the same index and id, of which this one may turn out to be a repeat.
     follows: Option<usize>,
 }
 
@@ -75,7 +75,7 @@ impl Calls {
             }
             let args = assembly::arguments(draft.arguments.clone(), finish);
             let mut call = ToolCall::new(context.names.ours(&draft.name), args).with_id(&draft.id);
-            // Even if it is empty, since it says whose id that is.
+            // Set even if it is empty, since it records which model issued the call's id.
             call.extra = Some(Opaque::new(context.provider, draft.extra.clone().into()));
             calls.push(call);
         }
@@ -93,7 +93,8 @@ impl Draft {
         !self.id.is_empty() && self.arguments.trim() == "{}" && fragment["function"]["name"] == *self.name
     }
 
-    /// Taking a repeated header or a closing summary for a call would run the tool twice.
+    /// Whether this is only a repeated header or closing summary of `first`. Taking it for a call would run the tool
+    /// twice.
     fn echoes(&self, first: &Self) -> bool {
         let repeats = !self.id.is_empty() && (self.arguments == first.arguments || self.arguments == "{}");
         self.name == first.name && (self.arguments.is_empty() || repeats)

@@ -43,7 +43,7 @@ enum Api {
 }
 
 impl OpenAi {
-    /// One that uses chat completions, as most compatible servers do.
+    /// A model that uses chat completions, as most compatible servers do.
     ///
     /// Reads the key from the environment. A missing key is no error here: see [`Model::unusable`].
     ///
@@ -52,7 +52,7 @@ impl OpenAi {
         Ok(Self(Client::new(endpoint, &PROTOCOL)?, Api::Chat))
     }
 
-    /// The same with the Responses API. Nothing is stored at the provider.
+    /// Like [`new`](Self::new), but uses the Responses API. Nothing is stored at the provider.
     pub fn responses(endpoint: Endpoint) -> Result<Self, Rejection> {
         Ok(Self(Client::new(endpoint, &responses::PROTOCOL)?, Api::Responses))
     }

@@ -1,3 +1,5 @@
+//! Encoding a request for chat completions.
+
 use std::collections::HashSet;
 
 use serde_json::{Map, Value, json};
@@ -7,9 +9,9 @@ use crate::model::http::{Endpoint, content, schema};
 use crate::model::{Message, OfferedTool, Opaque, Part, Request, ToolCall, ToolResult};
 use crate::record::Content;
 
-/// Strict servers let the user speak only after the model has answered its results.
+/// A filler assistant message. Strict servers refuse a user message that directly follows tool results.
 const AFTER_RESULTS: &str = "I have the results.";
-/// Gemini's word for a call that it did not make.
+/// The placeholder signature that Gemini accepts for a call that it did not make.
 const NO_SIGNATURE: &str = "skip_thought_signature_validator";
 
 pub(super) fn encode(request: &Request, endpoint: &Endpoint, context: &Context) -> Value {
@@ -36,7 +38,7 @@ pub(super) fn encode(request: &Request, endpoint: &Endpoint, context: &Context) 
         .for_each(|said| complete(said, context));
     let mut body = json!({});
     body["messages"] = messages.into();
-    // An empty list is refused.
+    // Servers refuse an empty list of tools.
     if !request.tools.is_empty() {
         body["tools"] = request.tools.iter().map(|offered| tool(offered, context)).collect();
     }
@@ -149,7 +151,8 @@ fn own_fields(opaque: &Opaque, context: &Context) -> Map<String, Value> {
     context.own(opaque).map(|data| context.dialect.accepted_fields(data)).unwrap_or_default()
 }
 
-/// A tool's message holds only text, and nothing may come between two. So the images are given apart.
+/// The results' messages and, separately, their images: a tool message holds only text, and no other message may come
+/// between two of them.
 pub(in crate::model::http) fn results(
     results: &[ToolResult],
     on_wire: impl Fn(&str) -> String,
@@ -168,7 +171,7 @@ pub(in crate::model::http) fn results(
                 }
             }
         }
-        // The protocol has no flag for it.
+        // The protocol has no error flag, so the text says it.
         let verdict = if output.is_error { "Error: " } else { "" };
         let text = format!("{verdict}{}", lines.join("\n"));
         messages.push(json!({"role": "tool", "tool_call_id": id, "content": text}));

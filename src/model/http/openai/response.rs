@@ -1,3 +1,5 @@
+//! Assembling a response from a chat completion, streamed or whole.
+
 use serde_json::{Map, Value};
 
 use super::calls::Calls;
@@ -7,7 +9,7 @@ use crate::model::http::fragments;
 use crate::model::{Finish, Opaque, Part, Response, ends};
 use crate::record::Usage;
 
-/// A message's other fields go back as they came.
+/// The fields of a message that we interpret. Any other is sent back to the server as it came.
 const KNOWN_FIELDS: [&str; 5] = ["role", "content", "refusal", "tool_calls", "index"];
 /// A gateway may say "stop", and keep what its upstream said in `native_finish_reason`.
 const NATIVE_FAILURES: [&str; 5] = ["error", "abort", "malformed", "failed", "timeout"];
@@ -44,7 +46,7 @@ impl Completion {
         Ok(choice)
     }
 
-    /// Takes all but the calls of a message or a delta, and says whether there was any.
+    /// Takes in all but the calls of a message or a delta. Returns whether the response grew.
     fn absorb(&mut self, message: &Value, context: &Context) -> bool {
         let mut grew = false;
         let is_empty = |value: &Value| value.is_null() || value.as_array().is_some_and(Vec::is_empty);

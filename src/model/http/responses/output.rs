@@ -1,4 +1,4 @@
-//! A response's items. A stream tells of each in up to three ways, and servers get any of them wrong.
+//! A response's items. A stream reports each in up to three ways, and servers get any of them wrong.
 
 use std::collections::{HashMap, HashSet};
 
@@ -70,7 +70,8 @@ impl Output {
         }
     }
 
-    /// `listed` is what the last event has. It may be empty, or alone in having the encrypted reasoning.
+    /// The final items, merged with `listed`, the output in the last event. That list may be empty, or be the only
+    /// place with the encrypted reasoning.
     pub(super) fn items(self, listed: Value) -> Result<Vec<Value>, Failure> {
         let mut listed = if let Value::Array(listed) = listed { listed } else { Vec::new() };
         listed.iter_mut().enumerate().for_each(|(index, item)| self.fill_in(item, &index.into()));
@@ -101,7 +102,7 @@ fn identity(item: &Value) -> Option<String> {
     Some(format!("{} {id}", item["type"]))
 }
 
-/// Taking a repeated event for a call would run the tool twice.
+/// Drops repeated items, since taking a repeated event for a new call would run the tool twice.
 fn without_repeats(mut items: Vec<Value>) -> Vec<Value> {
     let mut seen = HashSet::new();
     items.retain(|item| {

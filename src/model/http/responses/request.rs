@@ -1,3 +1,5 @@
+//! Encoding a request for the Responses API.
+
 use serde_json::{Value, json};
 
 use crate::model::http::assembly::{Context, items_of};
@@ -36,7 +38,7 @@ pub(super) fn encode(request: &Request, endpoint: &Endpoint, context: &Context) 
 
 fn tool(tool: &OfferedTool, context: &Context) -> Value {
     let (name, (description, parameters)) = (context.names.on_wire(&tool.name), schema::adapt(tool));
-    // It is strict by default, which would make every optional argument a required one.
+    // `strict` is on by default, which would make every optional argument a required one.
     json!({"type": "function", "name": name, "description": description, "parameters": parameters, "strict": false})
 }
 
@@ -63,7 +65,7 @@ fn items(parts: &[Part], context: &Context) -> Vec<Value> {
             }
         }
     }
-    // Reasoning that led to nothing is refused.
+    // The server refuses a reasoning item that no other item follows.
     while items.last().is_some_and(|item| item["type"] == "reasoning") {
         items.pop();
     }
@@ -84,7 +86,7 @@ fn message(text: &str, fields: Option<Value>) -> Value {
 
 fn result(ToolResult { id, output, .. }: &ToolResult) -> Value {
     let mut parts = content::of_result(output);
-    // The protocol has no flag for it.
+    // The protocol has no error flag, so the text says it.
     match parts.first_mut().filter(|_| output.is_error) {
         Some(Content::Text { text }) => text.insert_str(0, "Error: "),
         Some(_) => parts.insert(0, Content::text("Error:")),

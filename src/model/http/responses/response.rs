@@ -1,3 +1,5 @@
+//! Assembling a response from the events or the body of the Responses API.
+
 use serde_json::{Map, Value, json};
 
 use super::output::{Output, is_call};
@@ -43,7 +45,7 @@ impl Assembly for Items {
             "output_item.done" => self.output.close(take("item"), &take("output_index"))?,
             status @ ("completed" | "incomplete" | "failed") => {
                 let Value::Object(mut response) = take("response") else { return Err(assembly::cut_short()) };
-                // Both must say that it is complete.
+                // The response is complete only if neither the event's type nor the response's `status` says otherwise.
                 if status != "completed" || response.get("status").is_none_or(Value::is_null) {
                     response.insert("status".into(), status.into());
                 }
@@ -78,7 +80,7 @@ impl Assembly for Items {
         let mut items = self.output.items(last.get_mut("output").map(Value::take).unwrap_or_default())?;
         let usage = usage(&last["usage"]);
         let finish = match finish_of(&last, &items)? {
-            // llama.cpp says "completed" even then.
+            // llama.cpp says "completed" even when it has hit the token limit.
             Finish::Complete
                 if usage.is_some_and(|usage| Some(usage.output_tokens) == context.max_tokens) =>
             {
@@ -99,7 +101,7 @@ impl Assembly for Items {
         let text = response.text();
         match (text.strip_prefix(&self.shown), self.shown.strip_prefix(&text)) {
             (Some(unshown), _) => context.text.push(unshown),
-            // Its message was never closed.
+            // Text was streamed for a message that was never closed.
             (_, Some(unclosed)) => response.parts.push(Part::text(unclosed)),
             _ => return Err(Failure::retryable("the text that it streamed is not in its response")),
         }
