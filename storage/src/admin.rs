@@ -25,9 +25,9 @@ pub trait Admin: Store {
 /// A store's size in bytes, around [`Admin::reclaim_space`].
 #[derive(Debug, Clone, Copy)]
 pub struct Reclaimed {
-    /// Before it.
+    /// The size before.
     pub before: u64,
-    /// After it.
+    /// The size after.
     pub after: u64,
 }
 

@@ -14,7 +14,7 @@ pub type NodeId = i64;
 /// A node whose lease has not run out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Node {
-    /// Never used again.
+    /// The node's id, which is never reused.
     pub id: NodeId,
     /// Whether it offers to take work on.
     pub serves: bool,
@@ -27,7 +27,7 @@ pub struct Question {
     pub body: Vec<u8>,
     /// The lease of the node that it was meant for.
     pub lease: Lease,
-    /// Takes the answer.
+    /// Where to send the answer.
     pub reply: oneshot::Sender<Vec<u8>>,
 }
 
@@ -36,7 +36,7 @@ pub struct Question {
 pub enum Silence {
     /// The other node never got it, and never will.
     Undelivered,
-    /// It may have got it.
+    /// The other node may have received it.
     Unanswered,
 }
 
@@ -46,10 +46,10 @@ pub enum Silence {
 /// or forgotten.
 #[async_trait::async_trait]
 pub trait Cluster: Send + Sync {
-    /// Ours. It fails while we have none, or cannot reach the database.
+    /// This node's lease. Fails while it has none, or cannot reach the database.
     fn lease(&self) -> Result<Lease>;
 
-    /// As of a moment ago, and with our own.
+    /// The live nodes as of a moment ago, including this one.
     fn nodes(&self) -> Arc<[Node]>;
 
     /// Whether no other node has a lease, as of now.
@@ -70,9 +70,9 @@ pub trait Cluster: Send + Sync {
     /// Delivers `body` at most once, and waits for the answer.
     async fn ask(&self, node: NodeId, body: Vec<u8>) -> Result<Vec<u8>, Silence>;
 
-    /// `None` once the store is closed.
+    /// Waits for the next question from another node. `None` once the store is closed.
     async fn next_question(&self) -> Option<Question>;
 
-    /// It changes when another node may have committed under `scope`.
+    /// A receiver that is notified when another node may have committed under `scope`.
     fn watch(&self, scope: &str) -> watch::Receiver<()>;
 }

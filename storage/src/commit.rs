@@ -1,3 +1,5 @@
+//! A set of writes that a store applies atomically.
+
 use std::collections::BTreeMap;
 
 use crate::fence::Owners;

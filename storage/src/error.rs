@@ -1,3 +1,5 @@
+//! The errors of a store.
+
 use std::path::PathBuf;
 
 /// The result of a store operation.

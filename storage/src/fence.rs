@@ -1,3 +1,5 @@
+//! Fences, which let a store refuse the commits of a scope's former owner.
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -46,7 +48,7 @@ impl Fence {
     }
 }
 
-/// One counter for the process, so that a fence does not survive reopening either.
+/// A new epoch, from one counter for the whole process, so that no fence stays valid when a store is reopened.
 pub(crate) fn next_epoch() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Ordering::Relaxed)

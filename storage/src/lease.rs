@@ -1,4 +1,4 @@
-//! A node's own view of its lease. It ends earlier than the database's, and never comes back.
+//! A node's own view of its lease. It expires earlier than the database's view, and once expired stays so.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -21,18 +21,18 @@ struct Term {
     ended: CancellationToken,
 }
 
-/// Unlike `Instant`, it counts the time in which the machine was suspended.
+/// The time since boot. Unlike `Instant`, it includes the time in which the machine was suspended.
 pub(crate) fn uptime() -> Duration {
     clock_gettime(ClockId::Boottime).try_into().unwrap_or(Duration::MAX)
 }
 
 impl Lease {
-    /// Whose it is. A process that loses its lease goes on as a new node.
+    /// The node that holds the lease. A process that loses its lease goes on as a new node.
     pub fn node(&self) -> NodeId {
         self.0.node
     }
 
-    /// Reads the clock, so it is right even in a process that was frozen until just now.
+    /// Whether the lease is still valid. It reads the clock, so it is right even if the process was frozen until now.
     pub fn is_held(&self) -> bool {
         if self.time_left().is_zero() {
             self.end();
@@ -40,7 +40,7 @@ impl Lease {
         !self.0.ended.is_cancelled()
     }
 
-    /// Completes once it has ended.
+    /// Completes once the lease has ended.
     pub async fn lost(&self) {
         self.0.ended.cancelled().await;
     }

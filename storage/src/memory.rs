@@ -1,3 +1,5 @@
+//! A store in memory that can simulate failed commits, kills and power cuts.
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 

@@ -1,3 +1,5 @@
+//! Reading a range of keys, a page at a time.
+
 use crate::Result;
 
 /// A page ends once it holds this much, so that a reader never delays commits for long.

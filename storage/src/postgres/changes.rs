@@ -12,10 +12,10 @@ use tokio::time::{sleep, timeout};
 use super::listener::Notifier;
 use super::membership::{Membership, TICK};
 
-/// Scopes share this many signals, so that a notification can name them all.
+/// Scopes are hashed into this many buckets, so that one notification has room to name them all.
 const BUCKETS: usize = 1024;
 const ANNOUNCE_EVERY: Duration = Duration::from_millis(20);
-/// In case a hint was lost.
+/// How often every watcher is woken anyway, in case a hint was lost.
 const WAKE_ALL_EVERY: Duration = Duration::from_secs(5);
 
 pub(super) struct Changes {
@@ -59,7 +59,7 @@ impl Changes {
         }
     }
 
-    /// A node that has gone may not have announced its last commits.
+    /// Wakes every watcher at intervals and when the nodes change: a departed node may have unannounced commits.
     pub(super) async fn keep_waking(&self, membership: &Membership) {
         let mut nodes = membership.nodes.subscribe();
         loop {

@@ -29,7 +29,7 @@ impl Link {
         self.idle = Some(connection);
     }
 
-    /// Says goodbye, which keeps a complaint out of the server's log.
+    /// Closes the connection cleanly, so that the server logs no complaint.
     pub(super) async fn close(self) {
         if let Some(connection) = self.idle {
             let _ = sqlx::Connection::close(connection).await;
@@ -50,7 +50,8 @@ impl From<sqlx::Error> for StoreError {
             sqlx::Error::PoolClosed => Self::Closed,
             sqlx::Error::Database(refusal) => {
                 match refusal.code().as_deref().and_then(|code| code.get(..2)) {
-                    // The connection, a deadlock, resources, or a server that is stopping or starting.
+                    // SQLSTATE classes: a connection error, a deadlock, a lack of resources, or a server that is
+                    // stopping or starting.
                     Some("08" | "40" | "53" | "57") => Self::Unavailable(refusal.message().into()),
                     _ => Self::Failed(refusal.message().into()),
                 }

@@ -41,7 +41,7 @@ impl Notifier {
         mail.arrived.notify_one();
         loop {
             let Ok(heard) = timeout(READ_TIMEOUT, listener.try_recv()).await else {
-                // A connection that the network has dropped is as quiet as an idle one.
+                // Ping the server, since a connection that the network has dropped is as quiet as an idle one.
                 within(READ_TIMEOUT, async { Ok(query("SELECT").execute(&mut listener).await?) }).await?;
                 continue;
             };

@@ -71,7 +71,7 @@ impl Mail {
             let _ = timeout(READ_TIMEOUT, nodes.wait_for(|nodes| nodes.iter().all(|live| live.id != node)))
                 .await
                 .map(drop);
-            // Its last words may still be on their way.
+            // An answer that the node has just sent may still be on its way.
             sleep(TICK).await;
             Silence::Unanswered
         };
@@ -114,7 +114,7 @@ impl Mail {
 
     pub(super) async fn keep_reading(self: &Arc<Self>, questions: &mpsc::Sender<Question>) {
         loop {
-            // It also looks unprompted, in case the listener's connection is down.
+            // Poll even without a notification, in case the listener's connection is down.
             let _ = timeout(DELIVERY_TIMEOUT / 2, self.arrived.notified()).await;
             if let Ok(lease) = self.membership.held_lease() {
                 let _: Result<()> = self.read(lease, questions).await;

@@ -17,11 +17,12 @@ use crate::{Result, StoreError};
 
 pub(super) const TICK: Duration = Duration::from_millis(250);
 const RENEWALS_PER_LEASE: u32 = 5;
-/// We stop this far into a lease. The rest is for ending our tools, and for clocks that run at different rates.
+/// The fraction of a lease that this node relies on. The rest is for ending our tools, and for clock drift.
 const TRUSTED_PART: f64 = 0.7;
 const SURVEY_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A node's last group of writes. A server that has it has all that the node has written or read about its scopes.
+/// Identifies a node's last group of writes. A server that has this group also has everything that the node has written
+/// or read in its scopes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Written {
     pub(super) node: NodeId,
@@ -66,7 +67,8 @@ impl Membership {
         if lease.is_held() { Ok(lease) } else { Err(self.lease_lost()) }
     }
 
-    /// A new lease has a higher number, and its row was written after all of the old one's groups.
+    /// What an up-to-date server must have. After a new lease that is the new node's row, whose id is higher and which
+    /// was written after all of the old lease's groups.
     pub(super) fn written(&self) -> Written {
         Written { node: self.lease.borrow().node(), group: 0 }.max(*self.last_write.borrow())
     }
@@ -97,7 +99,7 @@ impl Membership {
         }
     }
 
-    /// The row stays, for the caller to delete or to run out.
+    /// Ends the lease in this process. Its row stays until the caller deletes it or it expires.
     pub(super) fn stop(&self) {
         self.closed.cancel();
         self.lease.borrow().end();

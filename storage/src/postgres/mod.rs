@@ -65,7 +65,7 @@ impl PostgresStore {
         let mut link = Link::new(&options);
         let joining = async {
             let mut connection = link.take().await?;
-            // Only a second connection shows that a pooler shares sessions.
+            // Open a second connection, the only way to detect a pooler that shares sessions.
             options.connection().await?.close().await?;
             schema::prepare(&mut connection, &options.schema).await?;
             link.put_back(connection);
@@ -159,7 +159,7 @@ impl Store for PostgresStore {
         let lease = self.membership.held_lease();
         self.membership.stop();
         let leaving = async {
-            // Without this the others wait until the lease has run out, and lose only time.
+            // If this fails, the other nodes only have to wait until the lease has run out.
             query("DELETE FROM nodes WHERE id = $1").bind(lease?.node()).execute(&self.reads.pool).await?;
             self.reads.pool.close().await;
             Ok(())
@@ -237,7 +237,7 @@ impl Admin for PostgresStore {
         self.bytes().await
     }
 
-    /// It connects again by itself, so no failure is final.
+    /// Always healthy: the store reconnects by itself, so no failure is final.
     async fn check_health(&self) -> Result<()> {
         Ok(())
     }

@@ -93,7 +93,7 @@ impl PostgresOptions {
             None => connect.application_name("relane"),
         };
         let options = Self {
-            // We read no floats, and PgBouncer refuses that parameter.
+            // We read no floats, and PgBouncer refuses the `extra_float_digits` parameter.
             connect: connect.disable_statement_logging().extra_float_digits(None),
             schema: "relane".into(),
             lease: Duration::from_secs(10),
@@ -123,7 +123,8 @@ impl PostgresOptions {
         Self { lease: lease.clamp(*Self::LEASES.start(), *Self::LEASES.end()), ..self }
     }
 
-    /// Must come before any connection. The options and their clones keep the relay running.
+    /// Starts the TLS relay if one is needed. Call this before connecting. The options and their clones keep it
+    /// running.
     pub(super) fn with_tls_relay(self) -> Result<Self> {
         let Some(certificates) = &self.certificates else { return Ok(self) };
         let relay = Relay::start(&self.connect, certificates)?;
@@ -137,7 +138,8 @@ impl PostgresOptions {
     }
 }
 
-/// sqlx would accept any certificate after a misspelt mode, and under `require` even with a root. `psql` does neither.
+/// Applies `psql`'s TLS rules. sqlx alone would accept any certificate after a misspelt `PGSSLMODE`, or under `require`
+/// even if a root certificate is given.
 fn with_checked_tls(
     connect: PgConnectOptions,
     parameters: &BTreeMap<String, String>,

@@ -31,7 +31,7 @@ pub(super) struct Reads {
 impl Reads {
     pub(super) fn new(options: &PostgresOptions, membership: Arc<Membership>) -> Self {
         let schema = options.schema.clone();
-        // One more, which the listener keeps.
+        // One extra connection, which the listener keeps.
         let pool = PgPoolOptions::new().max_connections(CONNECTIONS + 1).acquire_timeout(WAIT_FOR_CONNECTION);
         let pool = pool.test_before_acquire(false).after_connect(move |connection, _| {
             let schema = schema.clone();

@@ -6,11 +6,11 @@ use crate::{Result, StoreError};
 
 const VERSION: i32 = 1;
 
-/// `schema` is a checked name.
+/// Creates the tables if necessary, and checks their version. `schema` must be validated, as it goes into SQL.
 pub(super) async fn prepare(connection: &mut PgConnection, schema: &str) -> Result<()> {
     if !has_tables(connection, schema).await? {
         let mut transaction = connection.begin().await?;
-        // `IF NOT EXISTS` does not hold against another node that is starting now.
+        // Take a lock, since `IF NOT EXISTS` is not safe against another node that is starting at the same time.
         query("SELECT pg_advisory_xact_lock(hashtext('relane'), hashtext($1))")
             .bind(schema)
             .execute(&mut *transaction)

@@ -10,11 +10,11 @@ const READ_ONLY: &str = "the server takes no writes";
 const SHARED: &str = "two connections share one session, as behind a pooler in transaction mode. relane needs \
     session mode, since its durable commits, its prepared statements and LISTEN all depend on keeping a session";
 
-/// Overrides whatever the server, the role or the URL has set. `schema` is a checked name.
+/// Sets the session's parameters, overriding the server, the role and the URL. `schema` must be validated.
 ///
 /// It is one plain query, so that even a pooler that shares sessions answers it.
 pub(super) async fn set_up(connection: &mut PgConnection, schema: &str) -> Result<()> {
-    // Every query goes by a key, but a plan that was cached while a table was small would go on reading all of it.
+    // Sequential scans are off: every query uses a key, but a plan cached while a table was small would scan all of it.
     let settings = format!(
         "SELECT pg_is_in_recovery(), current_setting('transaction_read_only')::boolean,
             current_setting('relane.session', true) IS NOT DISTINCT FROM 'taken',
@@ -32,7 +32,7 @@ pub(super) async fn set_up(connection: &mut PgConnection, schema: &str) -> Resul
     );
     let found = raw_sql(AssertSqlSafe(settings)).fetch_one(connection).await?;
     match (found.try_get(0)?, found.try_get(1)?, found.try_get(2)?) {
-        // Both pass by themselves around a failover.
+        // These two are temporary around a failover, so they count as `Unavailable`.
         (true, _, _) => Err(StoreError::Unavailable(STANDBY.into())),
         (_, true, _) => Err(StoreError::Unavailable(READ_ONLY.into())),
         (_, _, true) => Err(StoreError::Failed(SHARED.into())),

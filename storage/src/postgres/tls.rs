@@ -43,7 +43,7 @@ pub(super) struct Certificates {
     pub(super) client_key: Option<PathBuf>,
 }
 
-/// Ends when it is dropped.
+/// A local socket that forwards to the database over TLS. It stops when dropped.
 pub(super) struct Relay {
     /// The options with which sqlx reaches the database through the relay.
     pub(super) connect: PgConnectOptions,
@@ -57,11 +57,11 @@ struct Server {
 }
 
 impl Relay {
-    /// It has a thread of its own, so that no tool can delay the renewal of a lease.
+    /// Starts the relay on a thread of its own, so that no tool can delay the renewal of a lease.
     pub(super) fn start(direct: &PgConnectOptions, certificates: &Certificates) -> Result<Self> {
         let start = || -> Result<Self, Failure> {
             let server = Arc::new(Server::new(direct, certificates)?);
-            // The zero makes it an abstract socket, which needs no folder and leaves no file.
+            // An abstract socket (hence the `\0` below) needs no folder and leaves no file.
             let name = format!("relane-tls-{:x}", RandomState::new().hash_one(0));
             let address = SocketAddr::from_abstract_name(format!("{name}/.s.PGSQL.{}", direct.get_port()))?;
             let listener = std::os::unix::net::UnixListener::bind_addr(&address)?;
@@ -95,7 +95,8 @@ impl Server {
         let (listener, ours) = (UnixListener::from_std(listener)?, std::process::id().cast_signed());
         loop {
             match listener.accept().await {
-                // Anyone can reach an abstract socket, and would be let in by our certificate.
+                // Accept only our own process: anyone can reach an abstract socket, and would get to use our client
+                // certificate.
                 Ok((client, _)) if client.peer_cred().is_ok_and(|peer| peer.pid() == Some(ours)) => {
                     tokio::spawn(self.clone().relay(client));
                 }
@@ -110,7 +111,7 @@ impl Server {
             Ok(mut server) => copy_bidirectional(&mut client, &mut server).await.map(drop),
             Err(error) => {
                 client.write_all(&error_response(&error)).await?;
-                // Closing with its greeting unread could lose the error.
+                // Drain the client's startup message, since closing with it unread could lose the error.
                 copy(&mut client, &mut sink()).await.map(drop)
             }
         }
@@ -127,7 +128,7 @@ impl Server {
     }
 }
 
-/// As a server would send it, so that sqlx reports it.
+/// Encodes `error` as a PostgreSQL error message, so that sqlx reports it.
 fn error_response(error: &io::Error) -> Vec<u8> {
     let state = if error.kind() == io::ErrorKind::InvalidData { UNTRUSTED } else { UNREACHABLE };
     let fields = format!("SFATAL\0VFATAL\0C{state}\0Mno TLS connection: {error}\0\0");

@@ -1,5 +1,5 @@
-//! The one task that changes entries and scopes. It sends all that waits as one statement, which is one
-//! transaction. So a frozen node holds no lock.
+//! The one task that changes entries and scopes. It sends all waiting requests as one statement, and so as one
+//! transaction. A node that freezes therefore holds no lock.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -31,12 +31,12 @@ enum Kind {
     Leave,
 }
 
-/// All but a [`Kind::Commit`] have an empty commit, for its fence.
+/// One request to the writer. Unless it is a [`Kind::Commit`], `commit` is empty and only carries the fence.
 struct WriteRequest {
     kind: Kind,
     commit: Commit,
     lease: Lease,
-    /// Takes whether the fence was current.
+    /// Receives whether the request was granted.
     reply: oneshot::Sender<Result<bool>>,
 }
 
@@ -62,7 +62,7 @@ pub(super) struct Writer {
     membership: Arc<Membership>,
 }
 
-/// Leaves its scope when dropped, which changes nothing after a release.
+/// Makes its scope an orphan when dropped, unless the scope was released first.
 struct Claim {
     writer: Writer,
     fence: Fence,
@@ -86,7 +86,7 @@ impl Writer {
     pub(super) async fn acquire(&self, scope: &str) -> Result<Fence> {
         self.membership.check_reach()?;
         let (lease, bare) = (self.membership.held_lease()?, Fence::new(scope, next_epoch()));
-        // Made first, so that the scope is also left if this future is dropped.
+        // The claim is made before the request, so that dropping this future also gives the scope up.
         let fence = bare.clone().with_tenure(Claim {
             writer: self.clone(),
             fence: bare.clone(),
@@ -113,7 +113,7 @@ impl Writer {
 
     fn send(&self, kind: Kind, commit: Commit, lease: Lease) -> oneshot::Receiver<Result<bool>> {
         let (reply, answer) = oneshot::channel();
-        // If the task is gone, so is the reply.
+        // If the task is gone, `reply` is dropped with the request, which the receiver sees.
         let _ = self.steps.send(WriteRequest { kind, commit, lease, reply });
         answer
     }
@@ -163,7 +163,8 @@ impl Task {
                 granted = self.write_until_settled(&lease, &group) => granted,
             };
             if granted.is_none() {
-                // The fate of these steps is unknown. Without the lease, whoever gets their scopes next reads it.
+                // These writes may or may not have landed. End the lease, so that the scopes' next owners read what
+                // did.
                 lease.end();
             }
             for (position, step) in group.into_iter().enumerate() {
@@ -229,12 +230,12 @@ impl Task {
             .bind(inserting)
             .bind(new_keys);
         let mut connection = self.link.take().await?;
-        // All rows, because only the message that follows them says that the transaction has committed.
+        // Fetch all rows, because only the message after the last row says that the transaction has committed.
         let written = write.fetch_all(&mut connection).await?.pop();
         self.link.put_back(connection);
         let Some((Some(granted), clashes)) = written else { return Ok(None) };
         self.membership.last_write.send_replace(Written { node: lease.node(), group: self.number });
-        // A group that is sent again finds its own keys, and is granted all the same.
+        // A clash counts only if the request was not granted: a group that is sent again clashes with its own keys.
         let verdict = |(granted, position): (bool, i32)| {
             if !granted && clashes.contains(&position) { Err(StoreError::KeyExists) } else { Ok(granted) }
         };

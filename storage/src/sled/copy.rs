@@ -28,7 +28,7 @@ impl Copying {
         catching_panics(|| self.target.write(writes))
     }
 
-    /// Gives whether that was the last one.
+    /// Writes a page to the copy. Returns whether it was the last page.
     pub(super) fn take(&mut self, page: &Page) -> Result<bool> {
         let writes = Vec::from_iter(page.entries.iter().map(|(key, value)| Write::new(key, Some(value))));
         self.follow(&writes)?;

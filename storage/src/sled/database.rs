@@ -9,10 +9,10 @@ use super::values::{self, Change, ReadError, Write};
 use super::{catching_panics, log, real_sync};
 use crate::{Page, Result, Scan, StoreError};
 
-/// The page cache is behind it, so a larger one gains little.
+/// sled's cache. The kernel's page cache backs it, so a larger one gains little.
 const CACHE_BYTES: u64 = 16 << 20;
-/// sled has 256 shards of cache, and trims one only at every 64th access to it, however large its pages are.
-/// So what is written and never read outgrows the cache, unless it is looked up in proportion to its size.
+/// `tidy_up` looks a key up once per this many bytes written. sled trims each of its 256 cache shards only at every
+/// 64th access, however large the pages, so data that is written and never read would outgrow the cache.
 const BYTES_PER_LOOK: usize = 1024;
 /// sled's background flusher also cleans segments for reuse, but only one each time it wakes. At its default of
 /// 500 ms a busy store fills them faster, and the file grows however little of it is live.
@@ -33,7 +33,7 @@ impl Database {
         Self::open_after(folder, log::check)
     }
 
-    /// With whatever sled can still read.
+    /// Opens a damaged database without checking its log, to get whatever sled can still read.
     pub(super) fn open_remains(folder: Folder) -> Result<Self> {
         Self::open_after(folder, |_| Ok(()))
     }
@@ -58,7 +58,7 @@ impl Database {
             }
             let mut database = Self { sled, mark, batches, folder };
             database.prove_sync()?;
-            // This thread may never use sled again, and would keep a segment's buffer for good.
+            // This thread may never use sled again, and would otherwise keep a segment's buffer for good.
             collect_garbage();
             Ok(database)
         })
@@ -68,7 +68,7 @@ impl Database {
         &self.folder
     }
 
-    /// Goes on with `copy`, which is in the folder's spare and holds all that this does.
+    /// Replaces this database with `copy`, a complete copy in the spare folder, and reopens it.
     pub(super) fn replace_with(self, copy: Self) -> Result<Self> {
         let Self { sled, mark, folder, .. } = self;
         drop((sled, mark, copy));
@@ -78,7 +78,8 @@ impl Database {
         Ok(database)
     }
 
-    /// Also makes durable what a killed process had written and not synced, before anyone reads it.
+    /// Checks that sled uses our real sync. The write also makes durable what a killed process had written and not
+    /// synced, before anyone reads it.
     fn prove_sync(&mut self) -> Result<()> {
         let before = real_sync::count();
         self.write([])?;
@@ -97,7 +98,8 @@ impl Database {
             write.add_changes(&self.sled, &mut changes)?;
         }
         self.apply(changes)?;
-        // It follows them in sled's log, which is recovered only up to its first gap.
+        // The batch number comes after the changes in sled's log, which is recovered only up to its first gap. So if
+        // the number survives, the changes do.
         self.batches += 1;
         self.sled.insert(BATCH_NUMBER, &self.batches.to_be_bytes())?;
         // Never `flush_async`, which deadlocks beside `apply_batch`.
@@ -105,7 +107,7 @@ impl Database {
         self.mark.advance(self.batches)
     }
 
-    /// One change is atomic by itself, which saves the sync that sled spends on a batch's marker.
+    /// Applies the changes atomically. A single insert skips the batch, and so the sync that sled spends on its marker.
     fn apply(&self, changes: Vec<Change>) -> Result<()> {
         if let [(key, Some(value))] = &changes[..] {
             return Ok(self.sled.insert(key, value).map(drop)?);
@@ -118,7 +120,8 @@ impl Database {
             }
         }
         let applied = catching_panics(|| Ok(self.sled.apply_batch(batch)?));
-        // After an error in writing, sled stores nothing more. After any other, it keeps some of the batch's keys.
+        // After a write error sled stores nothing more. After any other error it keeps part of the batch, so mark it
+        // torn.
         if let Err(error) = &applied
             && (matches!(error, StoreError::Damaged(_)) || self.sled.context.global_error().is_ok())
         {
@@ -150,7 +153,7 @@ impl Database {
             }
             Err(error) => Some(Err(error.into())),
         });
-        // What comes before a bad page or value is served, and the next scan meets the error.
+        // Entries before a bad page or value are returned, and the next scan reports the error.
         let mut cut_short = false;
         let sound = entries.enumerate().map_while(|(index, entry)| {
             cut_short = index > 0 && matches!(entry, Err(ReadError::BadChecksum(_)));
@@ -161,7 +164,7 @@ impl Database {
     }
 }
 
-/// Large batches make garbage faster than sled's epochs advance, which costs gigabytes if left alone.
+/// Frees sled's deferred garbage. Large batches make it faster than sled's epochs advance, which can cost gigabytes.
 fn collect_garbage() {
     for _ in 0..16 {
         crossbeam_epoch::pin().flush();

@@ -13,13 +13,13 @@ use crate::{Result, StoreError};
 
 pub(crate) const DATABASE: &str = "sled";
 const UNFINISHED_DATABASE: &str = "sled.creating";
-/// A compaction's own store folder. After the swap it holds the old database.
+/// The folder in which a compaction builds its copy. After the swap it holds the old database.
 const SPARE: &str = "compacting";
 const FORMAT_FILE: &str = "FORMAT";
 const FORMAT_NAME: &str = "relane sled store format";
 const FORMAT_VERSION: u32 = 1;
 
-/// A child process between fork and exec still holds the locks of a store that its parent has closed.
+/// The lock is retried, since a child between fork and exec still holds the locks of a store that its parent closed.
 const LOCK_TRIES: u32 = 20;
 /// sled's own threads may hold its files for a moment after it is dropped.
 const SLED_LOCK_TRIES: u32 = 1000;
@@ -86,7 +86,7 @@ impl Folder {
         sync(&self.root).map_err(failed_on(&self.root))
     }
 
-    /// sled takes a lock of its own, and gives up at once if that is still held.
+    /// Waits until sled's own file lock is free, since sled gives up at once if that is still held.
     fn wait_for_sled(&self, database: &Path) -> Result<()> {
         let path = database.join("db");
         let log = File::open(&path).map_err(|error| missing(&path, error))?;
@@ -106,7 +106,7 @@ impl Folder {
         Ok(path)
     }
 
-    /// sled syncs no folder and can tear its `conf` file, so the database appears only once it is whole.
+    /// Builds the database under another name and then renames it, since sled syncs no folder and can tear its `conf`.
     fn create(&self, path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let unfinished = self.root.join(UNFINISHED_DATABASE);
         let failed = failed_on(&unfinished);

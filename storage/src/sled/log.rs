@@ -70,7 +70,8 @@ fn first_flaw(database: &Path, path: &Path) -> io::Result<Option<u64>> {
         return Ok(Some(segment.offset));
     }
 
-    // A crash leaves a gap in a segment that was being reused. But every page in that was written again since.
+    // A crash can leave a gap in a segment that was being reused, but all of that segment's pages were written again
+    // later. So a gap is damage only if one of its segment's pages was not.
     let (replayed_from, mut bytes) = (snapshot_segment(database)?, Vec::new());
     let mut pages_beside_a_gap = HashMap::new();
     for segment in segments.iter().filter(|segment| segment.number >= replayed_from) {
@@ -123,7 +124,8 @@ impl Segment {
         let (mut records, mut has_gap) = (Vec::new(), false);
         let (mut at, mut last_end) = (HEADER_BYTES, HEADER_BYTES);
         while at <= SEGMENT_BYTES - MARGIN_BYTES {
-            // sled's cleaner moves all but a bad page, so a bad record must count if it can be trusted to name one.
+            // A bad record counts if its header can be trusted to name a page, since sled's cleaner moves every page
+            // but a bad one.
             let counts = |record: &Record| {
                 record.is_sound || (at == last_end && self.has_its_own_header(bytes, at, at + record.bytes))
             };
@@ -166,7 +168,7 @@ impl Record {
     }
 }
 
-/// The first byte is the number, or says how many more it has.
+/// Reads one of sled's variable-length integers. The first byte is the number, or says how many bytes follow.
 fn varint(bytes: &mut &[u8]) -> Option<u64> {
     let first = *bytes.split_off_first()?;
     let mut take = |count: usize| Some(bytes.split_off(..count)?.iter().map(|&byte| u64::from(byte)));

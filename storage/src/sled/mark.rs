@@ -13,7 +13,7 @@ use super::{failed_on, folder};
 use crate::{Result, StoreError};
 
 const FILE: &str = "mark";
-/// In place of a number: a batch was stored in part.
+/// Stored in place of a batch number when a batch was written only in part.
 const TORN: u64 = u64::MAX;
 
 pub(super) struct Mark {
@@ -27,7 +27,7 @@ impl Mark {
         fs::write(&path, encode(0)).map_err(failed_on(&path))
     }
 
-    /// The mark, and the batch that it names.
+    /// Opens the mark, and returns it with the batch number that it holds.
     pub(super) fn open(database: &Path) -> Result<(Self, u64)> {
         let path = database.join(FILE);
         let opened = File::options().read(true).write(true).open(&path);

@@ -61,7 +61,7 @@ impl SledStore {
             original.copy_without_mark(&copy, with_snapshot)?;
             Self::start(Database::open_remains(Folder::lock(&copy)?)?, &copy)
         };
-        // The snapshot finds the pages behind a bad record, unless it is what is damaged.
+        // With the snapshot sled finds the pages after a bad record. If the snapshot is damaged, use the log alone.
         open_copy("whole", true).or_else(|_| open_copy("log", false))
     }
 
@@ -89,7 +89,7 @@ impl SledStore {
         Self::bytes_in(&self.path)
     }
 
-    /// The same, of a store that need not be open.
+    /// The size of the files of the store in `path`, which need not be open.
     #[doc(hidden)]
     pub fn bytes_in(path: impl AsRef<Path>) -> Result<u64> {
         folder::bytes(path.as_ref()).map_err(failed_on(path.as_ref()))

@@ -20,7 +20,7 @@ extern "C" fn sync_file_range(fd: c_int, _offset: off64_t, _bytes: off64_t, _fla
     unsafe { libc::fdatasync(fd) }
 }
 
-/// How often the replacement has run. It stands still if the linker chose the C library's function.
+/// How often our `sync_file_range` has run. The count stays 0 if the linker chose the C library's function.
 pub(super) fn count() -> u64 {
     SYNCS.load(Ordering::Relaxed)
 }

@@ -1,7 +1,7 @@
-//! How a value lies in sled: compressed, checksummed, and in pieces.
+//! How a value is stored in sled: compressed, checksummed, and in pieces.
 //!
-//! sled moves a leaf of more than a quarter segment to a blob file that it never syncs. A leaf holds about
-//! 16 values, so with pieces of 32 KiB and segments of 4 MiB that cannot happen.
+//! sled moves a leaf of more than a quarter segment to a blob file that it never syncs. A leaf holds about 16 values,
+//! so with pieces of 32 KiB and segments of 4 MiB that cannot happen.
 
 use sled::IVec;
 
@@ -102,10 +102,10 @@ fn unpack(packed: &[u8]) -> Option<Vec<u8>> {
 /// A key of sled's, with its new value or none.
 pub(super) type Change = (Vec<u8>, Option<IVec>);
 
-/// A write in the form that sled takes. Whoever commits makes it, so that the store's one thread need not.
+/// A write in the form that sled takes. The committing task prepares it, to spare the store's single thread.
 pub(super) struct Write {
     key: Vec<u8>,
-    /// None, for a removal.
+    /// The pieces of the packed value. Empty for a removal.
     pieces: Vec<IVec>,
 }
 
@@ -128,13 +128,13 @@ impl Write {
             .map(|(value, key)| (key, value))
     }
 
-    /// What that takes in `tree` as it is now.
+    /// Adds the changes to sled's keys that this write needs, given what `tree` holds now.
     pub(super) fn add_changes(&self, tree: &sled::Tree, changes: &mut Vec<Change>) -> Result<()> {
         changes.extend(self.entries().map(|(key, value)| (key, Some(value.clone()))));
         if self.pieces.is_empty() {
             changes.push((head_key(&self.key), None));
         }
-        // The old value may have been longer.
+        // Remove any further pieces of the old value, which may have been longer.
         let mut piece = self.pieces.len().saturating_sub(1) as u32;
         while tree.contains_key(tail_key(&self.key, piece))? {
             changes.push((tail_key(&self.key, piece), None));

@@ -27,7 +27,7 @@ pub(super) enum Request {
     Commit(Packed, Reply<()>),
     Get(Vec<u8>, Reply<Option<Vec<u8>>>),
     Scan(Scan, Reply<Page>),
-    /// Without a folder, the copy replaces the store.
+    /// Copies the store to a folder. With `None` it compacts: the copy replaces the store.
     Copy(Option<PathBuf>, Reply<()>),
     Close(Reply<()>),
 }
@@ -52,7 +52,7 @@ impl Packed {
 pub(super) struct Worker {
     database: Database,
     owners: Owners,
-    /// With whether it is to replace the store.
+    /// The copy in progress, whether it is to replace the store, and where to reply.
     copying: Option<(Copying, bool, Reply<()>)>,
     waiting_copies: VecDeque<(Option<PathBuf>, Reply<()>)>,
     group: Vec<(Packed, Reply<()>)>,
@@ -109,7 +109,7 @@ impl Worker {
         }
     }
 
-    /// Gives a finished copy that is to replace the store.
+    /// Copies the next page. Returns the copy once it is finished, if it is to replace the store.
     fn copy_a_page(&mut self) -> Option<(Database, Reply<()>)> {
         let (mut copying, replaces, reply) = self.copying.take()?;
         match self.read(|database| database.scan(&copying.rest)).and_then(|page| copying.take(&page)) {
@@ -121,7 +121,7 @@ impl Worker {
     }
 
     fn end_copy(&self, copying: Copying, reply: Reply<()>, result: Result<()>) {
-        // Closed first, so that the caller can open it.
+        // Close the copy before replying, so that the caller can open it.
         drop(copying);
         answer(reply, result.and(self.database.folder().remove_spare()));
     }
@@ -134,7 +134,7 @@ impl Worker {
         }
     }
 
-    /// Gives back the reply of a request to close.
+    /// Handles one request. For a request to close, returns its reply channel instead.
     fn serve(&mut self, request: Request) -> Option<Reply<()>> {
         match request {
             Request::Commit(commit, reply) => self.add_to_group(commit, reply),
@@ -219,7 +219,7 @@ impl Worker {
     }
 }
 
-/// For when there is no database any more.
+/// Answers every further request with `failure`, after a compaction has left no open database.
 fn refuse_all(failure: &StoreError, first: Reply<()>, inbox: &Receiver<Request>) {
     answer(first, Err(failure.clone()));
     for request in inbox {
