@@ -61,6 +61,8 @@ mod home;
 mod host;
 mod inspect;
 mod journal;
+#[cfg(test)]
+mod layers;
 mod limits;
 mod machine;
 mod memory;
