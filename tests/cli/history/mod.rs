@@ -2,6 +2,7 @@
 
 mod copying;
 mod looking;
+mod page_fold;
 mod verifying;
 
 use serde_json::{Value, json};
