@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use crate::{Rejection, shortage};
 
 /// A connection that sends no request for this long is closed.
-pub(crate) const SILENCE: Duration = Duration::from_secs(30);
+pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The shorter limit on silence while other connections wait for a slot.
 const SILENCE_IN_A_CROWD: Duration = Duration::from_millis(250);
 const PAUSE: Duration = Duration::from_millis(50);
@@ -82,7 +82,7 @@ impl Slot {
             sleep(SILENCE_IN_A_CROWD).await;
             self.wanted().await;
         };
-        let _ = timeout(SILENCE, crowded_out).await;
+        let _ = timeout(IDLE_TIMEOUT, crowded_out).await;
     }
 }
 

@@ -39,7 +39,7 @@ pub(super) struct McpTable {
     #[serde(skip)]
     pub(super) expands_command: bool,
     #[serde(skip)]
-    pub(super) unspoken_transport: Option<String>,
+    pub(super) unsupported_transport: Option<String>,
     /// What is wrong with its entry in the `mcp_servers` file.
     #[serde(skip)]
     pub(super) mistake: Option<String>,
@@ -64,7 +64,7 @@ impl McpTable {
             (Some(_), _) if for_http => Err("headers and bearer_token_env need a url".into()),
             (_, Some(_)) if for_programs => Err("cwd, env and pass_env need a command".into()),
             _ if is_zero => Err("its timeout is zero".into()),
-            (_, Some(url)) if !url.contains("${") && self.unspoken_transport.is_none() => {
+            (_, Some(url)) if !url.contains("${") && self.unsupported_transport.is_none() => {
                 check_address(url, &self.headers).map(drop)
             }
             _ => Ok(()),
@@ -91,7 +91,7 @@ impl McpTable {
         if let Some(mistake) = &self.mistake {
             return Err(mistake.clone());
         }
-        if let Some(transport) = &self.unspoken_transport {
+        if let Some(transport) = &self.unsupported_transport {
             return Err(format!(
                 "its type is {transport:?}, and relane speaks only stdio and streamable HTTP"
             ));

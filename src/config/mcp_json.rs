@@ -104,10 +104,10 @@ impl Entry {
                 Words([command].into_iter().chain(args).collect())
             }
         });
-        let is_spoken = |kind: &String| kind == "stdio" || kind.to_lowercase().ends_with("http");
+        let is_supported = |kind: &String| kind == "stdio" || kind.to_lowercase().ends_with("http");
         let table = McpTable {
             disabled: Some(self.disabled == Some(true) || self.enabled == Some(false)),
-            unspoken_transport: self.kind.filter(|kind| !is_spoken(kind)),
+            unsupported_transport: self.kind.filter(|kind| !is_supported(kind)),
             expands_command: true,
             url: given(self.url),
             ..McpTable::default()

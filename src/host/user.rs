@@ -47,14 +47,14 @@ pub(crate) fn check_is_ours(folder: &Path) -> Result<()> {
 /// runs no call.
 pub(crate) fn become_its_user(folder: &Path) -> Result<()> {
     if let Some(user) = other_user(folder)?.filter(|_| geteuid().is_root()) {
-        user.assume().map_err(|error| StoreError::Failed(format!("cannot act as its user: {error}")))?;
+        user.switch_to().map_err(|error| StoreError::Failed(format!("cannot act as its user: {error}")))?;
     }
     check_is_ours(folder)
 }
 
 impl User {
     /// Switches to this user through libc, which changes every thread. rustix's safe calls change only the caller.
-    fn assume(&self) -> io::Result<()> {
+    fn switch_to(&self) -> io::Result<()> {
         // SAFETY: the only pointer is to a list of no groups, which is not read.
         let failed = unsafe {
             libc::setgroups(0, std::ptr::null()) != 0

@@ -82,8 +82,8 @@ impl Journal {
             return Err(StoreError::Failed("the copy differs from its source".into()).into());
         }
         let migrated = target.verify_all().await?;
-        self.put_alone(keys::SEAL, Some(&Seal::Retired { to: place })).await?;
-        target.put_alone(keys::SEAL, None::<&Seal>).await?;
+        self.put_global(keys::SEAL, Some(&Seal::Retired { to: place })).await?;
+        target.put_global(keys::SEAL, None::<&Seal>).await?;
         turn.end().await.map(|()| migrated)
     }
 
@@ -92,7 +92,7 @@ impl Journal {
             return Ok(identity);
         }
         let identity = Ulid::generate().to_string();
-        self.put_alone(keys::IDENTITY, Some(&identity)).await.map(|()| identity)
+        self.put_global(keys::IDENTITY, Some(&identity)).await.map(|()| identity)
     }
 
     async fn seal_as_target(&self, from: String) -> Result<()> {
@@ -103,11 +103,11 @@ impl Journal {
             .into());
         }
         self.check_unused().await?;
-        self.put_alone(keys::SEAL, Some(&Seal::Incomplete { from })).await?;
+        self.put_global(keys::SEAL, Some(&Seal::Incomplete { from })).await?;
         // A node joins before it checks for a seal. So a node that starts now either sees our seal or is seen here.
         let unused = self.check_unused().await;
         if unused.is_err() {
-            self.put_alone(keys::SEAL, None::<&Seal>).await?;
+            self.put_global(keys::SEAL, None::<&Seal>).await?;
         }
         unused
     }

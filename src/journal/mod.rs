@@ -149,7 +149,7 @@ impl Journal {
     pub(crate) async fn open_sealed(store: Arc<dyn Store>) -> Result<Self> {
         let journal = Self::on(store);
         if journal.get::<()>(keys::FORMAT, "the format marker").await?.is_none() {
-            journal.put_alone(keys::FORMAT, Some(&())).await?;
+            journal.put_global(keys::FORMAT, Some(&())).await?;
         }
         Ok(journal)
     }

@@ -71,7 +71,7 @@ impl Journal {
     }
 
     /// Sets or removes one record that is about the store as a whole.
-    pub(super) async fn put_alone(&self, key: &[u8], value: Option<&impl Serialize>) -> Result<()> {
+    pub(super) async fn put_global(&self, key: &[u8], value: Option<&impl Serialize>) -> Result<()> {
         let value = value.map(codec::encode);
         self.commit_in_scope("store", async |commit| {
             match value {

@@ -100,7 +100,7 @@ impl LaneWriter {
             self.tail_bytes += record.len();
             commit.put(keys::commit(&self.lane, state.seq), record);
             changes.events.iter().for_each(|event| self.index(&mut commit, event, state.seq));
-            changes.events.iter().for_each(|event| self.share_doubt(&mut commit, event, state));
+            changes.events.iter().for_each(|event| self.index_in_doubt(&mut commit, event, state));
             self.mark_unfinished(&mut commit, !state.runs.is_empty());
             self.snapshot_if_due(&mut commit, &changes.events, state);
         }
@@ -116,7 +116,7 @@ impl LaneWriter {
             for event in events.iter().filter(|event| !matches!(event.kind, EventKind::RunEnded { .. })) {
                 self.index(&mut commit, event, last.seq);
             }
-            events.iter().for_each(|event| self.share_doubt(&mut commit, event, state));
+            events.iter().for_each(|event| self.index_in_doubt(&mut commit, event, state));
         }
         for memo in copy
             .memos
@@ -187,7 +187,7 @@ impl LaneWriter {
 
     /// Updates the index of calls in doubt that the other lanes of the family read. An interrupted replay-safe call is
     /// left out, since it is about to run again.
-    fn share_doubt(&mut self, commit: &mut Commit, event: &Event, state: &LaneState) {
+    fn index_in_doubt(&mut self, commit: &mut Commit, event: &Event, state: &LaneState) {
         let Some(call) = event.kind.call() else { return };
         let is_unsafe = || matches!(state.call(call), Some((_, Call { stage: Stage::Interrupted(cut), .. })) if cut.replay != Replay::Safe);
         match state.doubts.fingerprints_of(call).filter(|_| state.doubts.is_unknown(call) || is_unsafe()) {

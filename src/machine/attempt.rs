@@ -12,42 +12,41 @@ impl Machine {
     /// Permits come before the intent, so a call that only queued is never in doubt.
     pub(super) fn start(&mut self, index: usize) {
         let context_ready = self.schedule().context_ready;
-        let Some((id, situation)) = self.situation(index) else { return };
-        let Some(tool) = situation.tool() else { return };
-        let (call, replay, spawns) = (situation.call, tool.spec.replay, tool.spec.spawns);
+        let Some((id, context)) = self.call_context(index) else { return };
+        let Some(tool) = context.tool() else { return };
+        let (call, replay, spawns) = (context.call, tool.spec.replay, tool.spec.spawns);
         let incidental_args = tool.spec.incidental_args.clone();
         let crashed =
             matches!(&call.stage, Stage::Interrupted(interruption) if interruption.reason == Reason::Crash);
         let suspect = crashed && call.strikes >= CRASHES_TO_BE_SUSPECT;
-        if !situation.live.admitted && (spawns || suspect || !context_ready) {
+        if !context.progress.admitted && (spawns || suspect || !context_ready) {
             return self.begin_job(index, Job::Admit { process: spawns, suspect });
         }
 
         let (attempt, ground) = (call.attempts + 1, self.ground(id));
         if attempt > 1 {
             // A step is still in doubt here only if a probe or a person has said that it did not happen.
-            let steps = situation.scratch.into_iter().flat_map(|scratch| scratch.steps_in_doubt());
+            let steps = context.scratch.into_iter().flat_map(|scratch| scratch.steps_in_doubt());
             let stale: Vec<Slot> =
                 steps.map(|name| Slot::Step(name.into())).chain([Slot::Checkpoint]).collect();
             stale.into_iter().for_each(|slot| self.forget(id, slot));
             self.schedule().duplicate_settled();
         }
-        let live = self.schedule().live_mut(index);
-        (live.swept, live.delayed, live.closing) = (None, false, false);
-        (live.started_here, live.probe_overruled) = (true, false);
+        let progress = self.schedule().progress_mut(index);
+        (progress.swept, progress.delayed, progress.closing) = (None, false, false);
+        (progress.started_here, progress.probe_overruled) = (true, false);
         self.emit(EventKind::CallStarted { call: id, attempt, replay, spawns, ground, incidental_args });
         self.begin_job(index, Job::Execute);
     }
 
     pub(super) fn attempt_ended(&mut self, index: usize, end: AttemptEnd) {
-        let Some((call, situation)) = self.situation(index) else { return };
-        let step_in_doubt =
-            situation.scratch.is_some_and(|scratch| scratch.steps_in_doubt().next().is_some());
-        let aborted_for = situation.run.cut_reason().unwrap_or(Reason::Shutdown);
-        let nested = &situation.call.nested;
+        let Some((call, context)) = self.call_context(index) else { return };
+        let step_in_doubt = context.scratch.is_some_and(|scratch| scratch.steps_in_doubt().next().is_some());
+        let aborted_for = context.run.cut_reason().unwrap_or(Reason::Shutdown);
+        let nested = &context.call.nested;
         match end {
             AttemptEnd::Returned(output) if nested.unfinished > 0 => {
-                self.schedule().live_mut(index).returned = Some(output);
+                self.schedule().progress_mut(index).returned = Some(output);
                 self.close_nested(index);
             }
             AttemptEnd::Returned(output) if nested.has_unknown => {

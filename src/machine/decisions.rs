@@ -52,7 +52,7 @@ impl Machine {
             // An interrupted parent may be waiting for this decision.
             let parent = self.state.call(call).and_then(|(_, call)| self.position(call.parent?.0));
             parent.into_iter().for_each(|parent| self.schedule().reconsider(parent));
-            if matches!(self.schedule().live(index).job(), Some((Job::Consult, _))) {
+            if matches!(self.schedule().progress(index).job(), Some((Job::Consult, _))) {
                 self.changes.effects.push(Effect::Abort(call));
             }
         }
@@ -60,7 +60,7 @@ impl Machine {
     }
 
     pub(super) fn consulted(&mut self, index: usize, call: CallId, decision: Option<Decision>) {
-        self.schedule().live_mut(index).consulted = true;
+        self.schedule().progress_mut(index).consulted = true;
         if let Some(decision) = decision {
             // A person or a cancel may have come first. If the answer is unusable, the call waits for a person.
             let _ = self.decide(call, decision);

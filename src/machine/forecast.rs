@@ -43,14 +43,14 @@ impl Machine {
         self.drive = Drive::Active;
         let Some(run) = self.state.current().map(|run| run.id) else { return Vec::new() };
         self.enforce_deadline();
-        self.take_on_batch();
+        self.enter_batch();
         let mut forecasts = Vec::new();
         // From the last, so that a parent is judged after its nested calls.
         for index in (0..self.state.open_calls().count()).rev() {
-            self.schedule().live_mut(index).swept = Some(true);
-            let Some((call, situation)) = self.situation(index) else { continue };
-            let Stage::Interrupted(interruption) = &situation.call.stage else { continue };
-            let (step, ground) = recovery::recover(&situation, interruption);
+            self.schedule().progress_mut(index).swept = Some(true);
+            let Some((call, context)) = self.call_context(index) else { continue };
+            let Stage::Interrupted(interruption) = &context.call.stage else { continue };
+            let (step, ground) = recovery::recover(&context, interruption);
             let action = match step {
                 Recovery::Replay => Action::Replay,
                 Recovery::Probe(_) => Action::Probe,
@@ -60,7 +60,7 @@ impl Machine {
                 Recovery::Unknown => Action::Unknown,
             };
             let proviso = if action == Action::Replay
-                && (situation.call.waits_for_others() || situation.call.tool == AGENT)
+                && (context.call.waits_for_others() || context.call.tool == AGENT)
             {
                 ", unless a call that it made ends as unknown"
             } else {
@@ -71,9 +71,9 @@ impl Machine {
                 ground.map_or("it already waits for a person".into(), |ground| ground.to_string())
             );
             let (id, tool, reason) =
-                (situation.call.caller_id.clone(), situation.call.tool.clone(), interruption.reason);
+                (context.call.caller_id.clone(), context.call.tool.clone(), interruption.reason);
             forecasts.push(Forecast { lane: lane.into(), run, call, id, tool, reason, action, ground, why });
-            if let Move::Finish(result) = recovery::next_move(&situation, interruption) {
+            if let Move::Finish(result) = recovery::next_move(&context, interruption) {
                 self.end_nested_for_copy(call, Reason::Forked);
                 self.store_result(call, result);
             }

@@ -53,7 +53,7 @@ impl Machine {
         let result = match &call.stage {
             Stage::Finished { .. } => return,
             Stage::Interrupted(interruption) => {
-                CallResult::unknown(id, call, interruption, None, Remains::SubmissionKind)
+                CallResult::unknown(id, call, interruption, None, Remains::OngoingWork)
             }
             Stage::Denied(decision) => CallResult::denied(decision),
             _ => CallResult::never_started(reason),

@@ -176,11 +176,11 @@ impl Machine {
     /// Continues a lane that this process had parked.
     pub(crate) fn unpark(&mut self) {
         self.activate();
-        if self.take_on_run() && self.take_on_batch() {
+        if self.enter_run() && self.enter_batch() {
             let asked = self.state.open_calls().enumerate().filter(|(_, (_, call))| call.needs_a_person());
             for index in Vec::from_iter(asked.map(|(index, _)| index)) {
                 // The approver was consulted before the lane was parked, and left the call to a person.
-                self.schedule().live_mut(index).consulted = true;
+                self.schedule().progress_mut(index).consulted = true;
             }
         }
     }
@@ -199,9 +199,9 @@ impl Machine {
 
     /// Takes every step that the inputs so far allow.
     pub(crate) fn advance(&mut self) -> Changes {
-        while self.take_on_run() {
+        while self.enter_run() {
             self.enforce_deadline();
-            let moved_on = if self.take_on_batch() {
+            let moved_on = if self.enter_batch() {
                 self.move_calls();
                 self.release_idle_parents();
                 self.end_batch_if_placed()

@@ -35,7 +35,7 @@ pub(super) struct CallContext<'a> {
     pub(super) batch: &'a Batch,
     pub(super) id: CallId,
     pub(super) call: &'a Call,
-    pub(super) live: &'a CallProgress,
+    pub(super) progress: &'a CallProgress,
     pub(super) scratch: Option<&'a Scratch>,
     pub(super) doubts: &'a InDoubtCalls,
     pub(super) added_tools: &'a BTreeSet<String>,
@@ -70,18 +70,18 @@ impl CallContext<'_> {
         match &self.call.stage {
             _ if early => Move::Wait,
             Stage::Planned | Stage::AwaitingApproval { .. }
-                if let Some(next) = nesting::as_its_parent_allows(self) =>
+                if let Some(next) = nesting::parent_restriction(self) =>
             {
                 next
             }
             Stage::Planned => screening::screen(self),
             Stage::AwaitingApproval { repeats, .. } => screening::await_approval(self, *repeats),
             Stage::Denied(decision) => Move::Finish(CallResult::denied(decision)),
-            Stage::Interrupted(interruption) => nesting::after_its_calls(
+            Stage::Interrupted(interruption) => nesting::after_nested_calls(
                 self,
                 subagents::after_subagent_cancel(self, recovery::next_move(self, interruption)),
             ),
-            Stage::Running { .. } if self.live.returned.is_some() && self.call.nested.unfinished == 0 => {
+            Stage::Running { .. } if self.progress.returned.is_some() && self.call.nested.unfinished == 0 => {
                 Move::Return
             }
             Stage::Running { .. } | Stage::Finished { .. } => Move::Wait,
@@ -90,17 +90,17 @@ impl CallContext<'_> {
 }
 
 impl Machine {
-    pub(super) fn situation(&self, index: usize) -> Option<(CallId, CallContext<'_>)> {
+    pub(super) fn call_context(&self, index: usize) -> Option<(CallId, CallContext<'_>)> {
         let (run, schedule) = (self.state.current()?, self.schedule.as_ref()?);
         let batch = run.batch.as_ref()?;
         let (&id, call) = batch.calls.get_index(index)?;
-        let situation = CallContext {
+        let context = CallContext {
             rules: &self.rules,
             run,
             batch,
             id,
             call,
-            live: schedule.live(index),
+            progress: schedule.progress(index),
             scratch: self.scratch.get(&id),
             doubts: &self.state.doubts,
             added_tools: &self.state.added_tools,
@@ -108,11 +108,11 @@ impl Machine {
             now: self.now,
             parent: call
                 .parent
-                .and_then(|(parent, _)| Some(schedule.live(batch.calls.get_index_of(&parent)?))),
+                .and_then(|(parent, _)| Some(schedule.progress(batch.calls.get_index_of(&parent)?))),
             has_family: self.state.has_subagents || run.depth() > 0,
             lane_is_held: self.state.held,
         };
-        Some((id, situation))
+        Some((id, context))
     }
 
     /// A call's position, if it is in the batch that this process works on.
@@ -135,20 +135,20 @@ impl Machine {
     }
 
     fn move_call(&mut self, index: usize) {
-        let Some((call, situation)) =
-            self.situation(index).filter(|(_, situation)| situation.live.job().is_none())
+        let Some((call, context)) =
+            self.call_context(index).filter(|(_, context)| context.progress.job().is_none())
         else {
             return;
         };
-        let (has_slot, has_run) = (situation.live.has_slot(), situation.call.attempts > 0);
-        let next = match (self.drive, situation.next_move(index)) {
+        let (has_slot, has_run) = (context.progress.has_slot(), context.call.attempts > 0);
+        let next = match (self.drive, context.next_move(index)) {
             (Drive::Active, next) | (Drive::Draining, next @ (Move::Run(Job::Sweep) | Move::Return)) => next,
             (Drive::Draining, next @ Move::Finish(_))
-                if situation.parent.is_some_and(|parent| parent.returned.is_some()) =>
+                if context.parent.is_some_and(|parent| parent.returned.is_some()) =>
             {
                 next
             }
-            (_, next) if situation.run.is_cut_short() => next,
+            (_, next) if context.run.is_cut_short() => next,
             _ => Move::Wait,
         };
         match next {
@@ -162,7 +162,7 @@ impl Machine {
             }
             Move::Return => self.returned_late(index),
             Move::Start | Move::Run(_) if !has_slot => {
-                self.schedule().live_mut(index).validated = true;
+                self.schedule().progress_mut(index).validated = true;
                 self.schedule().queue_for_slot(index, has_run);
             }
             Move::Start => self.start(index),
@@ -172,7 +172,7 @@ impl Machine {
                 self.emit(EventKind::ApprovalRequested { call, repeats });
                 // Approval may take long, so the other lanes of the family are checked for a duplicate again
                 // afterwards.
-                self.schedule().live_mut(index).family_duplicate = None;
+                self.schedule().progress_mut(index).family_duplicate = None;
                 self.schedule().reconsider(index);
             }
             Move::Hold => {
@@ -184,7 +184,7 @@ impl Machine {
                 self.release_slot_and_permits(index, call);
             }
             Move::Wait => {
-                self.schedule().live_mut(index).family_duplicate = None;
+                self.schedule().progress_mut(index).family_duplicate = None;
                 self.release_slot_and_permits(index, call);
             }
         }
@@ -197,16 +197,16 @@ impl Machine {
     }
 
     pub(super) fn release_permits(&mut self, index: usize, call: CallId) {
-        if std::mem::take(&mut self.schedule().live_mut(index).admitted) {
+        if std::mem::take(&mut self.schedule().progress_mut(index).admitted) {
             self.changes.effects.push(Effect::Release(call));
         }
     }
 
     pub(super) fn begin_job(&mut self, index: usize, job: Job) {
         self.tickets += 1;
-        let Some((id, situation)) = self.situation(index) else { return };
-        let CallContext { run, call, .. } = situation;
-        let incidental = situation.tool().map_or(&[][..], |tool| &tool.spec.incidental_args);
+        let Some((id, context)) = self.call_context(index) else { return };
+        let CallContext { run, call, .. } = context;
+        let incidental = context.tool().map_or(&[][..], |tool| &tool.spec.incidental_args);
         let ticket = Ticket { call: id, number: self.tickets };
         let target = Target {
             ticket,
@@ -219,7 +219,7 @@ impl Machine {
             } else {
                 Vec::new()
             },
-            grant: subagents::grant(&situation),
+            grant: subagents::grant(&context),
         };
         if job == Job::Probe {
             self.emit(EventKind::ProbeStarted { call: id });
@@ -236,7 +236,7 @@ impl Machine {
     /// The position and kind of the job that holds `ticket`, unless that job is over.
     pub(super) fn job_of(&self, ticket: Ticket) -> Option<(usize, Job)> {
         let index = self.position(ticket.call)?;
-        let (job, current) = self.schedule.as_ref()?.live(index).job()?;
+        let (job, current) = self.schedule.as_ref()?.progress(index).job()?;
         (current == ticket).then_some((index, job))
     }
 
@@ -249,18 +249,20 @@ impl Machine {
             Report::Admitted(Ok(())) => {
                 self.schedule().context_ready = true;
                 // Admission may have taken long, so the other lanes of the family are checked for a duplicate again.
-                let live = self.schedule().live_mut(index);
-                (live.admitted, live.family_duplicate) = (true, None);
+                let progress = self.schedule().progress_mut(index);
+                (progress.admitted, progress.family_duplicate) = (true, None);
             }
-            Report::Admitted(Err(error)) => self.schedule().live_mut(index).context_error = Some(error),
+            Report::Admitted(Err(error)) => self.schedule().progress_mut(index).context_error = Some(error),
             Report::Executed(end) => self.attempt_ended(index, end),
-            Report::Swept { sure } => self.schedule().live_mut(index).swept = Some(sure),
-            Report::Delayed => self.schedule().live_mut(index).delayed = true,
+            Report::Swept { sure } => self.schedule().progress_mut(index).swept = Some(sure),
+            Report::Delayed => self.schedule().progress_mut(index).delayed = true,
             Report::Probed(finding) => self.probed(index, finding),
             Report::FamilyChecked(duplicate) => {
-                self.schedule().live_mut(index).family_duplicate = Some(duplicate)
+                self.schedule().progress_mut(index).family_duplicate = Some(duplicate)
             }
-            Report::SubagentCancelled(usage) => self.schedule().live_mut(index).subagent_usage = Some(usage),
+            Report::SubagentCancelled(usage) => {
+                self.schedule().progress_mut(index).subagent_usage = Some(usage)
+            }
             Report::Aborted => {}
         }
     }

@@ -16,29 +16,29 @@ const LISTED: usize = 50;
 const LISTED_CHARS: usize = 120;
 
 /// How the parent restricts a nested call that has not started. `None` if the call may go on.
-pub(super) fn as_its_parent_allows(situation: &CallContext) -> Option<Move> {
-    let parent = situation.parent.filter(|_| !situation.run.is_cut_short())?;
+pub(super) fn parent_restriction(context: &CallContext) -> Option<Move> {
+    let parent = context.parent.filter(|_| !context.run.is_cut_short())?;
     let is_wanted =
-        situation.live.claimed.is_some_and(|claimed| parent.job() == Some((Job::Execute, claimed)));
+        context.progress.claimed.is_some_and(|claimed| parent.job() == Some((Job::Execute, claimed)));
     if parent.closing || parent.barred.is_some() {
         Some(Move::Finish(CallResult::never_started(Reason::ParentEnded)))
     } else {
-        (!is_wanted && situation.call.stage == Stage::Planned).then_some(Move::Wait)
+        (!is_wanted && context.call.stage == Stage::Planned).then_some(Move::Wait)
     }
 }
 
 /// Puts off an interrupted call's `next` recovery move where its nested calls must end first.
-pub(super) fn after_its_calls(situation: &CallContext, next: Move) -> Move {
-    let nested = || situation.call.nested.calls().map(|call| &situation.batch.calls[&call]);
+pub(super) fn after_nested_calls(context: &CallContext, next: Move) -> Move {
+    let nested = || context.call.nested.calls().map(|call| &context.batch.calls[&call]);
     match next {
-        _ if situation.call.nested.unfinished == 0 => next,
+        _ if context.call.nested.unfinished == 0 => next,
         Move::Wait | Move::Run(Job::Sweep) => next,
         // A nested call that has started may yet end as unknown.
         _ if nested().any(|call| call.attempts > 0 && !call.is_finished()) => Move::Wait,
         // A replay would only come to wait for the same person.
         Move::Start if nested().any(Call::needs_a_person) => Move::Wait,
         Move::Start => next,
-        _ if situation.live.closing => Move::Wait,
+        _ if context.progress.closing => Move::Wait,
         _ => Move::Close,
     }
 }
@@ -52,9 +52,9 @@ fn unknown() -> Refusal {
 }
 
 /// Checks a request for nested calls. Returns `true` if it is new, and `false` if it replays a stored one.
-fn check_request(situation: &CallContext, position: u32, calls: &[PlannedCall]) -> Result<bool, Refusal> {
-    let CallContext { rules, run, batch, call, live, .. } = *situation;
-    live.barred.clone().map_or(Ok(()), Err)?;
+fn check_request(context: &CallContext, position: u32, calls: &[PlannedCall]) -> Result<bool, Refusal> {
+    let CallContext { rules, run, batch, call, progress, .. } = *context;
+    progress.barred.clone().map_or(Ok(()), Err)?;
     if let Some(stored) = call.nested.requests.get(&position) {
         let same = stored.len() == calls.len()
             && stored.iter().zip(calls).all(|(id, again)| batch.calls[id].was_issued_as(again));
@@ -97,17 +97,17 @@ impl Machine {
     /// The request is answered by an [`Effect::AnswerNested`], unless the attempt ends first.
     pub(crate) fn nest(&mut self, ticket: Ticket, position: u32, calls: Vec<PlannedCall>) {
         let attempt = self.job_of(ticket).filter(|&(_, job)| job == Job::Execute);
-        let Some((index, (call, situation))) =
-            attempt.and_then(|(index, _)| Some((index, self.situation(index)?)))
+        let Some((index, (call, context))) =
+            attempt.and_then(|(index, _)| Some((index, self.call_context(index)?)))
         else {
             let results = Err(refusal("only a running attempt can make calls"));
             return self.changes.effects.push(Effect::AnswerNested { ticket, position, results });
         };
-        match check_request(&situation, position, &calls) {
+        match check_request(&context, position, &calls) {
             Ok(true) => self.plan_nested(call, position, calls),
             Ok(false) => {}
             Err(refusal) => {
-                self.schedule().live_mut(index).barred = Some(refusal.clone());
+                self.schedule().progress_mut(index).barred = Some(refusal.clone());
                 return self.changes.effects.push(Effect::AnswerNested {
                     ticket,
                     position,
@@ -117,10 +117,10 @@ impl Machine {
         }
         let unfinished: Vec<usize> = self.unfinished_nested(index, Some(position));
         for &nested in &unfinished {
-            self.schedule().live_mut(nested).claimed = Some(ticket);
+            self.schedule().progress_mut(nested).claimed = Some(ticket);
             self.schedule().reconsider(nested);
         }
-        self.schedule().live_mut(index).awaited.insert(position, unfinished.len());
+        self.schedule().progress_mut(index).awaited.insert(position, unfinished.len());
         // The nested calls may need the slot and permits that their parent holds.
         self.release_slot_and_permits(index, call);
         self.answer_if_finished(index, position);
@@ -145,7 +145,7 @@ impl Machine {
 
     /// The batch indexes of the call's unfinished nested calls: those of the request at `position`, or all.
     fn unfinished_nested(&self, index: usize, position: Option<u32>) -> Vec<usize> {
-        let Some((_, CallContext { batch, call, .. })) = self.situation(index) else { return Vec::new() };
+        let Some((_, CallContext { batch, call, .. })) = self.call_context(index) else { return Vec::new() };
         let requests = call.nested.requests.range(position.unwrap_or(0)..=position.unwrap_or(u32::MAX));
         let nested = requests.flat_map(|(_, calls)| calls).filter_map(|id| batch.calls.get_full(id));
         nested.filter(|(_, _, call)| !call.is_finished()).map(|(index, ..)| index).collect()
@@ -153,28 +153,30 @@ impl Machine {
 
     /// Tells the parent, if there is one, that the call at `index` has finished.
     pub(super) fn tell_parent(&mut self, index: usize) {
-        let parent = self.situation(index).and_then(|(_, situation)| situation.call.parent);
+        let parent = self.call_context(index).and_then(|(_, context)| context.call.parent);
         let Some((parent, position)) =
             parent.and_then(|(parent, position)| Some((self.position(parent)?, position)))
         else {
             return;
         };
         // Reconsidering a parent is linear in its nested calls, so it is not done for each one that never started.
-        let had_started = self.situation(index).is_some_and(|(_, situation)| situation.call.attempts > 0);
+        let had_started = self.call_context(index).is_some_and(|(_, context)| context.call.attempts > 0);
         if had_started
-            || self.situation(parent).is_some_and(|(_, situation)| situation.call.nested.unfinished == 0)
+            || self.call_context(parent).is_some_and(|(_, context)| context.call.nested.unfinished == 0)
         {
             self.schedule().reconsider(parent);
         }
-        if let Some(unfinished) = self.schedule().live_mut(parent).awaited.get_mut(&position) {
+        if let Some(unfinished) = self.schedule().progress_mut(parent).awaited.get_mut(&position) {
             *unfinished -= 1;
             self.answer_if_finished(parent, position);
         }
     }
 
     fn answer_if_finished(&mut self, index: usize, position: u32) {
-        let Some((_, CallContext { run, batch, call, live, .. })) = self.situation(index) else { return };
-        if let (Some(0), Some((_, ticket))) = (live.awaited.get(&position), live.job()) {
+        let Some((_, CallContext { run, batch, call, progress, .. })) = self.call_context(index) else {
+            return;
+        };
+        if let (Some(0), Some((_, ticket))) = (progress.awaited.get(&position), progress.job()) {
             let results =
                 call.nested.requests[&position].iter().map(|id| match &batch.calls[id].kept_result {
                     _ if run.is_cut_short() => Err(refusal("the run is ending")),
@@ -183,24 +185,24 @@ impl Machine {
                 });
             let results = results.collect();
             self.changes.effects.push(Effect::AnswerNested { ticket, position, results });
-            self.schedule().live_mut(index).awaited.remove(&position);
+            self.schedule().progress_mut(index).awaited.remove(&position);
         }
-        let is_blocked = !self.schedule().live(index).awaited.is_empty();
+        let is_blocked = !self.schedule().progress(index).awaited.is_empty();
         self.schedule().set_blocked(index, is_blocked);
     }
 
     pub(super) fn close_nested(&mut self, index: usize) {
-        self.schedule().live_mut(index).closing = true;
+        self.schedule().progress_mut(index).closing = true;
         for nested in self.unfinished_nested(index, None) {
             self.schedule().reconsider(nested);
-            if let Some((Job::Consult, ticket)) = self.schedule().live(nested).job() {
+            if let Some((Job::Consult, ticket)) = self.schedule().progress(nested).job() {
                 self.changes.effects.push(Effect::Abort(ticket.call));
             }
         }
     }
 
     pub(super) fn returned_late(&mut self, index: usize) {
-        if let Some(output) = self.schedule().live_mut(index).returned.take() {
+        if let Some(output) = self.schedule().progress_mut(index).returned.take() {
             self.attempt_ended(index, AttemptEnd::Returned(output));
             self.schedule().reconsider(index);
         }
@@ -214,7 +216,7 @@ impl Machine {
     }
 
     /// A list of the call's nested calls and their outcomes, for a result other than `ok`.
-    pub(super) fn account_of_nested(&self, call: CallId) -> Option<String> {
+    pub(super) fn nested_summary(&self, call: CallId) -> Option<String> {
         let (run, call) = self.state.call(call).filter(|(_, call)| !call.nested.requests.is_empty())?;
         let (calls, count) = (&run.batch.as_ref()?.calls, call.nested.calls().count());
         let line = |id: CallId| {

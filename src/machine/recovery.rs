@@ -11,8 +11,8 @@ use crate::policy::{Access, OnUnknown, ToolSpec};
 use crate::record::{CallId, Decision, EventKind, Ground, Reason, Replay, Scratch, Verdict};
 
 /// The recovery table of `docs/guarantees.md`. The first row that fits applies.
-pub(super) fn recover(situation: &CallContext, interruption: &Interruption) -> (Recovery, Option<Ground>) {
-    let CallContext { rules, run, call, live, scratch, .. } = *situation;
+pub(super) fn recover(context: &CallContext, interruption: &Interruption) -> (Recovery, Option<Ground>) {
+    let CallContext { rules, run, call, progress, scratch, .. } = *context;
     let retry_ordered = match &interruption.resolution {
         Some(decision) if decision.verdict != Verdict::Retry => {
             return (Recovery::Resolved(decision.clone()), Some(Ground::Resolved));
@@ -21,12 +21,12 @@ pub(super) fn recover(situation: &CallContext, interruption: &Interruption) -> (
         resolution => resolution.is_some(),
     };
     // In a held copy, the call's processes belong to the original lane, so cancelling the copy must not kill them.
-    if interruption.spawns && live.swept.is_none() && !situation.lane_is_held {
+    if interruption.spawns && progress.swept.is_none() && !context.lane_is_held {
         return (Recovery::Sweep, None);
     }
-    let tool = situation.tool().filter(|tool| situation.permits(tool) && live.context_error.is_none());
+    let tool = context.tool().filter(|tool| context.permits(tool) && progress.context_error.is_none());
     let tool = tool.map(|tool| &tool.spec);
-    let all_stopped = live.swept != Some(false);
+    let all_stopped = progress.swept != Some(false);
     let has_unknown_nested = call.nested.has_unknown || interruption.reason == Reason::NestedUnknown;
     let unsafe_because = match tool {
         None => Some(Ground::ToolMissing),
@@ -59,14 +59,17 @@ pub(super) fn recover(situation: &CallContext, interruption: &Interruption) -> (
             if interruption.proven_undone { Ground::ProbeSaysUndone } else { Ground::Safe },
         ),
         Some(tool) if may_probe(tool, interruption) => {
-            let delay = interruption.at.plus(tool.probe_delay).since(situation.now).min(tool.probe_delay);
-            (Recovery::Probe(Some(delay).filter(|delay| !delay.is_zero() && !live.delayed)), Ground::HasProbe)
+            let delay = interruption.at.plus(tool.probe_delay).since(context.now).min(tool.probe_delay);
+            (
+                Recovery::Probe(Some(delay).filter(|delay| !delay.is_zero() && !progress.delayed)),
+                Ground::HasProbe,
+            )
         }
         _ => {
             let policy =
                 rules.tools.get(&call.tool).and_then(|tool| tool.spec.on_unknown).unwrap_or(rules.on_unknown);
             let was_probed = interruption.probes_started > 0 && all_stopped;
-            let ground = if live.probe_overruled {
+            let ground = if progress.probe_overruled {
                 Ground::OtherNode
             } else if was_probed {
                 Ground::ProbeCannotTell
@@ -92,9 +95,9 @@ pub(super) enum Recovery {
     Unknown,
 }
 
-pub(super) fn next_move(situation: &CallContext, interruption: &Interruption) -> Move {
-    let CallContext { id, call, scratch, .. } = *situation;
-    match recover(situation, interruption).0 {
+pub(super) fn next_move(context: &CallContext, interruption: &Interruption) -> Move {
+    let CallContext { id, call, scratch, .. } = *context;
+    match recover(context, interruption).0 {
         Recovery::Wait => Move::Wait,
         Recovery::Sweep => Move::Run(Job::Sweep),
         Recovery::Replay => Move::Start,
@@ -102,31 +105,27 @@ pub(super) fn next_move(situation: &CallContext, interruption: &Interruption) ->
         Recovery::Hold => Move::Hold,
         Recovery::Resolved(decision) => Move::Finish(CallResult::resolved(&decision)),
         Recovery::Fail => {
-            Move::Finish(CallResult::cut_short(interruption, scratch, remains(situation, interruption)))
+            Move::Finish(CallResult::cut_short(interruption, scratch, remains(context, interruption)))
         }
-        Recovery::Unknown => Move::Finish(CallResult::unknown(
-            id,
-            call,
-            interruption,
-            scratch,
-            remains(situation, interruption),
-        )),
+        Recovery::Unknown => {
+            Move::Finish(CallResult::unknown(id, call, interruption, scratch, remains(context, interruption)))
+        }
     }
 }
 
-fn remains(situation: &CallContext, interruption: &Interruption) -> Remains {
-    let CallContext { rules, call, live, .. } = *situation;
+fn remains(context: &CallContext, interruption: &Interruption) -> Remains {
+    let CallContext { rules, call, progress, .. } = *context;
     let only_reads = interruption.replay == Replay::Safe
-        && situation.tool().is_some_and(|tool| tool.spec.access == Access::Read);
-    let has_steps = situation.scratch.is_some_and(Scratch::has_steps);
+        && context.tool().is_some_and(|tool| tool.spec.access == Access::Read);
+    let has_steps = context.scratch.is_some_and(Scratch::has_steps);
     // A sweep cannot end processes on another node.
-    let ran_here = live.started_here || !rules.has_other_nodes;
+    let ran_here = progress.started_here || !rules.has_other_nodes;
     if only_reads && !has_steps && !call.nested.has_unknown {
         Remains::Nothing
-    } else if live.swept == Some(true) && ran_here && !call.nested.has_unknown {
+    } else if progress.swept == Some(true) && ran_here && !call.nested.has_unknown {
         Remains::Requests
     } else {
-        Remains::SubmissionKind
+        Remains::OngoingWork
     }
 }
 
@@ -141,19 +140,19 @@ impl Machine {
         match interruption.reason {
             Reason::Forked => Some(Ground::Forked),
             Reason::Salvaged => Some(Ground::Salvaged),
-            _ => recover(&self.situation(self.position(call)?)?.1, interruption).1,
+            _ => recover(&self.call_context(self.position(call)?)?.1, interruption).1,
         }
     }
 
     pub(super) fn probed(&mut self, index: usize, finding: Finding) {
-        let Some((call, situation)) = self.situation(index) else { return };
+        let Some((call, context)) = self.call_context(index) else { return };
         // Another node may be frozen and not dead, and no sweep reaches its processes.
         let overruled =
-            finding == Finding::DidNotHappen && self.rules.has_other_nodes && !situation.live.started_here;
+            finding == Finding::DidNotHappen && self.rules.has_other_nodes && !context.progress.started_here;
         let happened = match finding {
             Finding::Happened(_) => Some(true),
             // A process that is still alive could yet make it happen.
-            Finding::DidNotHappen if situation.live.swept != Some(false) && !overruled => Some(false),
+            Finding::DidNotHappen if context.progress.swept != Some(false) && !overruled => Some(false),
             Finding::DidNotHappen | Finding::CannotTell | Finding::Failed(_) => None,
         };
         let error = match &finding {
@@ -161,7 +160,7 @@ impl Machine {
             _ => overruled
                 .then(|| "it found nothing, but the node that began the call may yet finish it".into()),
         };
-        self.schedule().live_mut(index).probe_overruled = overruled;
+        self.schedule().progress_mut(index).probe_overruled = overruled;
         self.emit(EventKind::ProbeAnswered { call, happened, error });
         if let Finding::Happened(output) = finding {
             self.finish(index, call, CallResult::probed(output));

@@ -29,7 +29,7 @@ pub(super) enum Remains {
     /// The call's processes have ended, but requests that they sent may still take effect.
     Requests,
     /// The work itself, which a server or another node may be carrying on.
-    SubmissionKind,
+    OngoingWork,
 }
 
 impl Remains {
@@ -39,7 +39,7 @@ impl Remains {
             Self::Requests => {
                 " Its processes have ended, but a request that they sent may still take effect later."
             }
-            Self::SubmissionKind => {
+            Self::OngoingWork => {
                 " The work may still be under way, so a check made now can miss an effect that lands later."
             }
         }
@@ -185,7 +185,7 @@ impl Machine {
     /// unfinished call before it.
     pub(super) fn finish(&mut self, index: usize, call: CallId, mut result: CallResult) {
         if result.outcome != Outcome::Ok
-            && let Some(account) = self.account_of_nested(call)
+            && let Some(account) = self.nested_summary(call)
         {
             // The list of nested calls goes before the closing notice, which must stay last.
             let notices = usize::from(result.reason.is_some()).min(result.output.content.len());

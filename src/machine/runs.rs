@@ -137,7 +137,7 @@ impl Machine {
     }
 
     /// Whether there is a run for this process to work on. The next one starts if it may.
-    pub(super) fn take_on_run(&mut self) -> bool {
+    pub(super) fn enter_run(&mut self) -> bool {
         let Some(run) = self.state.runs.front() else { return false };
         let only_ends = run.is_cut_short() || (run.stopping && run.batch.is_none());
         let ours = self.schedule.is_some()
@@ -150,7 +150,7 @@ impl Machine {
     }
 
     /// Whether the current run has an open batch. On first seeing a batch, this builds its schedule.
-    pub(super) fn take_on_batch(&mut self) -> bool {
+    pub(super) fn enter_batch(&mut self) -> bool {
         let Some(run) = self.state.current().filter(|_| self.schedule.is_none()) else {
             return self.schedule.is_some();
         };

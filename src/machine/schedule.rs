@@ -115,11 +115,11 @@ impl Schedule {
         }
     }
 
-    pub(super) fn live(&self, index: usize) -> &CallProgress {
+    pub(super) fn progress(&self, index: usize) -> &CallProgress {
         &self.calls[index]
     }
 
-    pub(super) fn live_mut(&mut self, index: usize) -> &mut CallProgress {
+    pub(super) fn progress_mut(&mut self, index: usize) -> &mut CallProgress {
         &mut self.calls[index]
     }
 

@@ -10,8 +10,8 @@ use crate::record::{CallId, EventKind, Reason, json, weight};
 
 /// Decides whether a planned call may start. It runs again just before the intent, since a duplicate may have become
 /// unknown while the call was queued.
-pub(super) fn screen(situation: &CallContext) -> Move {
-    let CallContext { rules, run, batch, call, live, .. } = *situation;
+pub(super) fn screen(context: &CallContext) -> Move {
+    let CallContext { rules, run, batch, call, progress, .. } = *context;
     let not_run = |reason, why: String| Move::Finish(CallResult::not_run(reason, &why));
     if let Some(reason) = run.cut_reason() {
         return Move::Finish(CallResult::never_started(reason));
@@ -20,45 +20,45 @@ pub(super) fn screen(situation: &CallContext) -> Move {
         let why = "the response reached its token limit, or did not end well, so its arguments may be incomplete. Issue it again";
         return not_run(Reason::Truncated, why.into());
     }
-    let Some(tool) = situation.tool() else {
+    let Some(tool) = context.tool() else {
         return not_run(Reason::MissingTool, format!("no tool named {:?} is available", call.tool));
     };
-    if !situation.permits(tool) {
+    if !context.permits(tool) {
         let mode = rules.capability.min(run.capability);
         return not_run(Reason::Forbidden, format!("{:?} is not allowed in {mode} mode", call.tool));
     }
-    if let Some(complaint) = (!live.validated).then(|| tool.complaint(call.args())).flatten() {
+    if let Some(complaint) = (!progress.validated).then(|| tool.complaint(call.args())).flatten() {
         return not_run(Reason::InvalidArguments, format!("its arguments are invalid: {complaint}"));
     }
-    if let Some(why) = subagents::past_a_limit(situation) {
+    if let Some(why) = subagents::past_a_limit(context) {
         return not_run(Reason::Forbidden, why);
     }
     if rules.has_before_hook && !call.prepared {
         return Move::Run(Job::Prepare);
     }
-    if let Some(guarded) = guard_against_repeat(situation, &tool.spec) {
+    if let Some(guarded) = guard_against_repeat(context, &tool.spec) {
         return guarded;
     }
     if rules.needs_approval(&tool.spec) && !call.approved && !run.preapproved {
         return Move::RequestApproval { repeats: None };
     }
-    if let Some(error) = &live.context_error {
+    if let Some(error) = &progress.context_error {
         return not_run(Reason::NoContext, format!("the tool context could not be resolved: {error}"));
     }
-    if situation.behind_exclusive { Move::Wait } else { Move::Start }
+    if context.behind_exclusive { Move::Wait } else { Move::Start }
 }
 
-fn guard_against_repeat(situation: &CallContext, tool: &ToolSpec) -> Option<Move> {
-    let policy = tool.on_repeat.unwrap_or(situation.rules.on_repeat);
-    let CallContext { call, live, .. } = *situation;
-    let duplicate = match situation.doubts.duplicate_of(call, &tool.incidental_args) {
+fn guard_against_repeat(context: &CallContext, tool: &ToolSpec) -> Option<Move> {
+    let policy = tool.on_repeat.unwrap_or(context.rules.on_repeat);
+    let CallContext { call, progress, .. } = *context;
+    let duplicate = match context.doubts.duplicate_of(call, &tool.incidental_args) {
         _ if policy == OnRepeat::Allow => return None,
         Some(DuplicateOf::Unsettled(_)) => return Some(Move::WaitForDuplicate),
         Some(DuplicateOf::Unknown { since, call: duplicate }) if since > call.repeat_approved_up_to => {
             duplicate
         }
-        _ if !situation.has_family => return None,
-        _ => match live.family_duplicate {
+        _ if !context.has_family => return None,
+        _ => match progress.family_duplicate {
             None => return Some(Move::Run(Job::CheckFamilyForRepeat)),
             Some(duplicate) => duplicate.filter(|&duplicate| Some(duplicate) != call.repeat_approved_of)?,
         },
@@ -71,10 +71,10 @@ fn guard_against_repeat(situation: &CallContext, tool: &ToolSpec) -> Option<Move
     Some(Move::Finish(CallResult::not_run(Reason::Repeat, &why)))
 }
 
-pub(super) fn await_approval(situation: &CallContext, repeats: Option<CallId>) -> Move {
-    if let Some(reason) = situation.run.cut_reason() {
+pub(super) fn await_approval(context: &CallContext, repeats: Option<CallId>) -> Move {
+    if let Some(reason) = context.run.cut_reason() {
         Move::Finish(CallResult::never_started(reason))
-    } else if situation.rules.has_approver && !situation.live.consulted && repeats.is_none() {
+    } else if context.rules.has_approver && !context.progress.consulted && repeats.is_none() {
         // A repeat is never put to the approver, which may be a rule that says yes to everything.
         Move::Run(Job::Consult)
     } else {
@@ -84,7 +84,7 @@ pub(super) fn await_approval(situation: &CallContext, repeats: Option<CallId>) -
 
 impl Machine {
     pub(super) fn prepared(&mut self, index: usize, preparation: Preparation) {
-        let Some((call, situation)) = self.situation(index) else { return };
+        let Some((call, context)) = self.call_context(index) else { return };
         match preparation {
             Preparation::Block(why) => self.finish(index, call, CallResult::not_run(Reason::Blocked, &why)),
             Preparation::Proceed(args)
@@ -95,8 +95,8 @@ impl Machine {
                 self.finish(index, call, CallResult::not_run(Reason::InvalidArguments, why));
             }
             Preparation::Proceed(args) => {
-                let args = (args != *situation.call.args()).then_some(args);
-                self.schedule().live_mut(index).validated = args.is_none();
+                let args = (args != *context.call.args()).then_some(args);
+                self.schedule().progress_mut(index).validated = args.is_none();
                 self.emit(EventKind::CallPrepared { call, args });
             }
         }

@@ -8,9 +8,9 @@ use crate::limits;
 use crate::policy::AGENT;
 use crate::record::{Bounds, CallId, EventKind};
 
-pub(super) fn past_a_limit(situation: &CallContext) -> Option<String> {
-    match situation.run {
-        _ if situation.call.tool != AGENT => None,
+pub(super) fn past_a_limit(context: &CallContext) -> Option<String> {
+    match context.run {
+        _ if context.call.tool != AGENT => None,
         run if run.depth() >= limits::SUBAGENT_DEPTH => {
             Some(format!("subagents may nest {} deep", limits::SUBAGENT_DEPTH))
         }
@@ -21,11 +21,11 @@ pub(super) fn past_a_limit(situation: &CallContext) -> Option<String> {
     }
 }
 
-pub(super) fn grant(situation: &CallContext) -> Option<Arc<Grant>> {
-    let run = Some(situation.run).filter(|_| situation.call.tool == AGENT)?;
+pub(super) fn grant(context: &CallContext) -> Option<Arc<Grant>> {
+    let run = Some(context.run).filter(|_| context.call.tool == AGENT)?;
     let (mut within, mut bounds) = (Vec::new(), Bounds::default());
     if let Some(turns) = &run.turns {
-        let own_tools = situation.rules.agents.get(&turns.task.agent).and_then(|agent| agent.tools.clone());
+        let own_tools = context.rules.agents.get(&turns.task.agent).and_then(|agent| agent.tools.clone());
         within.extend(turns.task.within.iter().cloned().chain(own_tools));
         bounds.tokens = turns.task.bounds.tokens.map(|bound| bound.saturating_sub(run.usage.total()));
         bounds.tool_calls = turns.task.bounds.tool_calls.map(|bound| bound.saturating_sub(turns.tool_calls));
@@ -41,9 +41,9 @@ pub(super) fn grant(situation: &CallContext) -> Option<Arc<Grant>> {
 
 /// Cancels the subagent before its interrupted call is finished or held. This needs only the stored intent, so it works
 /// after a crash too.
-pub(super) fn after_subagent_cancel(situation: &CallContext, next: Move) -> Move {
-    match (next, situation.live.subagent_usage) {
-        (next, _) if situation.call.tool != AGENT => next,
+pub(super) fn after_subagent_cancel(context: &CallContext, next: Move) -> Move {
+    match (next, context.progress.subagent_usage) {
+        (next, _) if context.call.tool != AGENT => next,
         (Move::Finish(_) | Move::Hold, None) => Move::Run(Job::CancelSubagent),
         (Move::Finish(result), Some(usage)) => Move::Finish(result.with_usage(usage)),
         (next, _) => next,

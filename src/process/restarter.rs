@@ -22,7 +22,7 @@ const AFTER_SIGTERM: Duration = Duration::from_secs(1);
 
 /// Starts one program repeatedly, each time only once every process of the previous start is gone.
 pub(crate) struct Restarter {
-    /// The folder with a [`Claim`] for each start, by which a later relane process finds what this one left running.
+    /// The folder with a [`StartLock`] for each start, by which a later relane process finds what this one left running.
     folder: Option<PathBuf>,
     previous: Lock<Option<CallId>>,
 }
@@ -62,7 +62,7 @@ impl Restarter {
         let id = CallId::mint(Timestamp::now());
         *self.previous.lock() = Some(id);
         // The claim and the watchdog come first, so that the program never runs unrecorded or unwatched.
-        let claim = self.folder.as_deref().map(|folder| Claim::new(folder, id)).transpose()?;
+        let claim = self.folder.as_deref().map(|folder| StartLock::new(folder, id)).transpose()?;
         let watchdog = watchdog::start(&Mark::of(id, 1))
             .map_err(|error| shortage::explained(&error, "its watchdog, /bin/sh, does not start"))?;
 
@@ -76,7 +76,7 @@ impl Restarter {
             return Err(io::Error::other("it has no pipes"));
         };
         let stop = CancellationToken::new();
-        let attending = tokio::spawn(attend(child, id, stop.clone(), watchdog, claim));
+        let attending = tokio::spawn(keep_running(child, id, stop.clone(), watchdog, claim));
         let ended = attending.map(|joined| joined.ok().flatten()).boxed().shared();
         let resident = RunningProgram { _stop_when_dropped: stop.clone().drop_guard(), stop, ended };
         Ok((resident, Pipes { stdin, stdout, stderr }))
@@ -90,7 +90,7 @@ impl Restarter {
         {
             return Err(survivor());
         }
-        for claim in self.folder.as_deref().map(Claim::abandoned).transpose()?.unwrap_or_default() {
+        for claim in self.folder.as_deref().map(StartLock::abandoned).transpose()?.unwrap_or_default() {
             if !sweep(claim.id, 1).await {
                 return Err(survivor());
             }
@@ -113,12 +113,12 @@ impl RunningProgram {
     }
 }
 
-async fn attend(
+async fn keep_running(
     mut child: Child,
     id: CallId,
     stop: CancellationToken,
     mut watchdog: Child,
-    claim: Option<Claim>,
+    claim: Option<StartLock>,
 ) -> Option<ExitStatus> {
     let status = stop.run_until_cancelled(child.wait()).await.and_then(Result::ok);
     stop.cancel();
@@ -129,7 +129,7 @@ async fn attend(
     }
     // The sweep also closes the pipes, which a descendant may be holding open.
     if sweep(id, 1).await {
-        claim.into_iter().for_each(Claim::remove);
+        claim.into_iter().for_each(StartLock::remove);
         let _ = watchdog.kill().await;
     }
     status
@@ -137,13 +137,13 @@ async fn attend(
 
 /// A file that is named after a start's mark, and locked while the process that made it lives. It is not synced, since
 /// no process survives a crash of the machine.
-struct Claim {
+struct StartLock {
     id: CallId,
     path: PathBuf,
     _locked: File,
 }
 
-impl Claim {
+impl StartLock {
     fn new(folder: &Path, id: CallId) -> io::Result<Self> {
         let (path, draft) = (folder.join(id.to_string()), folder.join(format!("{id}.new")));
         let create = || {

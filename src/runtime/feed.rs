@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{broadcast, watch};
 
-use super::routing::wait_out;
+use super::routing::pause_on_outage;
 use super::shared::Shared;
 use crate::error::Result;
 use crate::journal::EventReader;
@@ -95,7 +95,7 @@ impl Subscription {
     pub async fn next(&mut self) -> Result<Update> {
         loop {
             self.wait().await?;
-            if let Some(update) = wait_out(self.next_at_hand().await).await?.flatten() {
+            if let Some(update) = pause_on_outage(self.next_at_hand().await).await?.flatten() {
                 return Ok(update);
             }
         }

@@ -210,14 +210,14 @@ pub(super) fn server_for(cluster: &dyn Cluster, name: &str) -> Option<NodeId> {
 /// Retries repeatable `work` until an outage ends. In a lane, losing the lease drops the lane and this future.
 pub(super) async fn through_outages<T, F: Future<Output = Result<T>>>(work: impl Fn() -> F) -> Result<T> {
     loop {
-        if let Some(done) = wait_out(work().await).await? {
+        if let Some(done) = pause_on_outage(work().await).await? {
             return Ok(done);
         }
     }
 }
 
 /// On an outage, pauses and returns `None`, so that the caller tries again.
-pub(super) async fn wait_out<T>(result: Result<T>) -> Result<Option<T>> {
+pub(super) async fn pause_on_outage<T>(result: Result<T>) -> Result<Option<T>> {
     if result.as_ref().is_err_and(Error::is_outage) {
         sleep(OUTAGE_PAUSE).await;
         return Ok(None);

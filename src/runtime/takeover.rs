@@ -104,7 +104,7 @@ impl Relane {
     async fn take_over(&self, lane: LaneName) -> Option<LaneName> {
         let resumed = self.shared().ask_here(&lane, Command::Resume).await;
         log_resumption(&lane, &resumed);
-        resumed.is_err_and(|error| !may_pass(&error)).then_some(lane)
+        resumed.is_err_and(|error| !is_transient(&error)).then_some(lane)
     }
 }
 
@@ -113,12 +113,12 @@ fn log_resumption(lane: &LaneName, resumed: &Result<Receipt>) {
         Ok(Receipt { runs, .. }) if !runs.is_empty() => {
             tracing::info!(%lane, runs = runs.len(), "took a lane over")
         }
-        Err(error) if !may_pass(error) => tracing::error!(%lane, %error, "a lane cannot go on"),
+        Err(error) if !is_transient(error) => tracing::error!(%lane, %error, "a lane cannot go on"),
         _ => {}
     }
 }
 
-fn may_pass(error: &Error) -> bool {
+fn is_transient(error: &Error) -> bool {
     error.is_outage() || *error == Error::ShuttingDown
 }
 

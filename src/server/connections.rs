@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::slots::{SILENCE, Slot, Slots};
+use crate::slots::{IDLE_TIMEOUT, Slot, Slots};
 
 /// What a connection may hold of a request's head, or of an answer that its client does not read.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -47,7 +47,7 @@ async fn serve_one(stream: TcpStream, slot: Arc<Slot>, router: Router, closing: 
         router.call(request)
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(SILENCE).max_buf_size(BUFFER_BYTES);
+    builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(BUFFER_BYTES);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
     tokio::select! {
         biased;

@@ -61,7 +61,7 @@ impl Streams {
         let (pieces, body) = mpsc::channel(1);
         let mut sender = Sender {
             stream,
-            turns: self.clone(),
+            permits: self.clone(),
             pieces: pieces.clone(),
             updates: None,
             sent: 0,
@@ -79,7 +79,7 @@ impl Streams {
 
 struct Sender {
     stream: Stream,
-    turns: Streams,
+    permits: Streams,
     pieces: mpsc::Sender<Bytes>,
     updates: Option<Subscription>,
     /// How many bytes of the next event's frame were sent before the reader stalled.
@@ -103,7 +103,7 @@ impl Sender {
                 None => Ok(Ok(())),
             };
             let turn = match waited {
-                Ok(Ok(())) => self.turns.clone().with_permit(self.send_available()).await,
+                Ok(Ok(())) => self.permits.clone().with_permit(self.send_available()).await,
                 Ok(Err(error)) => Err(error),
                 Err(_) => {
                     self.pieces.send(COMMENT).await.ok()?;
@@ -175,7 +175,7 @@ impl Sender {
     }
 
     fn must_yield(&self, began: Instant) -> bool {
-        began.elapsed() >= TIME_SLICE && self.turns.0.available_permits() == 0
+        began.elapsed() >= TIME_SLICE && self.permits.0.available_permits() == 0
     }
 }
 

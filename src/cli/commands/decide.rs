@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::follow::print_run;
 use super::show::complete;
-use super::{Ended, passively};
+use super::{Ended, without_settings};
 use crate::cli::args::{Deciding, Global, Resolution};
 use crate::cli::exit::Failure;
 use crate::cli::view::{self, Out};
@@ -46,7 +46,7 @@ pub(super) async fn decide(
         return Err(Failure::bad_input("--output", "a retried call makes its own output"));
     }
     let decision = Decision { verdict, by: deciding.by.unwrap_or_else(user_name), note, attempt };
-    passively(global, async |client| {
+    without_settings(global, async |client| {
         let call = complete(client, &deciding.call, IdKind::Call).await?;
         let decided = client.call(Decide { call, lane: deciding.lane, decision }).await?;
         let tense = if verdict == Verdict::Retry { "is to be" } else { "is" };

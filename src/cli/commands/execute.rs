@@ -140,7 +140,7 @@ fn open(global: &Global) -> Result<Client, Failure> {
     }
     let client = new_client(global, None)?;
     if let Some(named) = &global.config {
-        client.assume(Config::load(Some(named))?);
+        client.expect_settings(Config::load(Some(named))?);
     }
     Ok(client)
 }

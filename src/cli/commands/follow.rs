@@ -142,13 +142,13 @@ impl Watcher<'_> {
 
     /// Puts the lane's requests for approval to the person, and gives whether any was answered.
     async fn ask(&self, lane: &str) -> Result<bool, Failure> {
-        let (mut status_text, mut decided) = (self.remembered_choice.lock().await, false);
-        let Some(prompter) = self.prompter.as_ref().filter(|_| *status_text != Some(Choice::Later)) else {
+        let (mut remembered, mut decided) = (self.remembered_choice.lock().await, false);
+        let Some(prompter) = self.prompter.as_ref().filter(|_| *remembered != Some(Choice::Later)) else {
             return Ok(false);
         };
         let waiting = self.waiting_calls(lane).await?;
         for call in waiting.iter().filter(|call| call.needs == Need::Approval) {
-            let choice = match *status_text {
+            let choice = match *remembered {
                 Some(Choice::All) if call.repeats.is_none() => Choice::Yes,
                 _ => {
                     let _ = self.screen.clear();
@@ -166,7 +166,7 @@ impl Watcher<'_> {
                 }
             };
             if matches!(choice, Choice::All | Choice::Later) {
-                *status_text = Some(choice);
+                *remembered = Some(choice);
             }
             let verdict = match choice {
                 Choice::Yes | Choice::All => Verdict::Approve,

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Ended, new_client, passively};
+use super::{Ended, new_client, without_settings};
 use crate::cli::args::Global;
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::view::timeline::Timeline;
@@ -35,7 +35,7 @@ pub(super) async fn replay(
     at: Option<u64>,
     request: bool,
 ) -> Ended {
-    passively(global, async |client| match at {
+    without_settings(global, async |client| match at {
         _ if request => print_request(global, out, client.call(GetModelRequest { lane, at }).await?),
         Some(at) => {
             let lane = client.call(GetLaneAt { lane, at }).await?;

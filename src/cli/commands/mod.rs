@@ -34,26 +34,30 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
         Command::Ask(ask) => execute::ask(global, out, ask).await,
         Command::Resume { lane, dry_run: false } => execute::resume(global, out, lane).await,
         Command::Resume { lane, dry_run: true } => execute::forecast(global, out, lane).await,
-        Command::Lanes => passively(global, async |client| look::lanes(client, out).await).await,
-        Command::Show(what) => passively(global, async |client| show::show(client, out, what).await).await,
+        Command::Lanes => without_settings(global, async |client| look::lanes(client, out).await).await,
+        Command::Show(what) => {
+            without_settings(global, async |client| show::show(client, out, what).await).await
+        }
         Command::Replay { lane, at, request } => history::replay(global, out, lane, at, request).await,
         Command::Verify => verify::verify(global, out).await,
         Command::Salvage { folder } => verify::salvage(global, out, &folder).await,
         Command::Export { lane } => {
-            passively(global, async |client| history::export(client, out, lane).await).await
+            without_settings(global, async |client| history::export(client, out, lane).await).await
         }
         Command::Scenario { lane } => {
-            passively(global, async |client| history::scenario(client, out, lane).await).await
+            without_settings(global, async |client| history::scenario(client, out, lane).await).await
         }
         Command::Import { file, to } => history::import(global, out, &file, to).await,
         Command::Fork { lane, at, to } => {
-            passively(global, async |client| history::create(client, out, Fork { lane, at, to }).await).await
+            without_settings(global, async |client| history::create(client, out, Fork { lane, at, to }).await)
+                .await
         }
         Command::Events { lane, after, follow } => {
-            passively(global, async |client| look::events(client, out, lane, after, follow).await).await
+            without_settings(global, async |client| look::events(client, out, lane, after, follow).await)
+                .await
         }
         Command::Pending { unknown } => {
-            passively(global, async |client| look::pending(client, out, unknown).await).await
+            without_settings(global, async |client| look::pending(client, out, unknown).await).await
         }
         Command::Approve(deciding) => {
             decide::decide(global, out, deciding, Verdict::Approve, None, None).await
@@ -65,17 +69,17 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
             decide::decide(global, out, deciding, resolution.into(), output, attempt).await
         }
         Command::Cancel { lane, all: true, .. } => {
-            passively(global, async |client| decide::cancel_all(client, out, lane).await).await
+            without_settings(global, async |client| decide::cancel_all(client, out, lane).await).await
         }
         Command::Cancel { lane, run, .. } => {
-            passively(global, async |client| decide::cancel(client, out, lane, run).await).await
+            without_settings(global, async |client| decide::cancel(client, out, lane, run).await).await
         }
         Command::Stop { lane, run } => {
-            passively(global, async |client| decide::stop(client, out, lane, run).await).await
+            without_settings(global, async |client| decide::stop(client, out, lane, run).await).await
         }
         Command::Serve { listen } => serve::serve(global, out, listen.as_deref()).await,
         Command::Release { lane } => {
-            passively(global, async |client| decide::release(client, out, lane).await).await
+            without_settings(global, async |client| decide::release(client, out, lane).await).await
         }
         Command::Usage { lane } => operate::usage(global, out, lane).await,
         Command::Credit { account, credits, id } => operate::credit(global, out, account, credits, id).await,
@@ -102,7 +106,10 @@ fn new_client(global: &Global, config: Option<Config>) -> Result<Client, Failure
 }
 
 /// Runs a command that starts no tool. It reads no settings, so a mistake in them cannot lock anyone out.
-async fn passively(global: &Global, command: impl AsyncFnOnce(&Client) -> Result<(), Failure>) -> Ended {
+async fn without_settings(
+    global: &Global,
+    command: impl AsyncFnOnce(&Client) -> Result<(), Failure>,
+) -> Ended {
     let client = new_client(global, None)?;
     if !client.has_store() {
         view::note(format_args!("There is no store in {} yet.", client.location()));

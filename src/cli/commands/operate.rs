@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Ended, decide, passively};
+use super::{Ended, decide, without_settings};
 use crate::cli::args::Global;
 use crate::cli::exit::Failure;
 use crate::cli::view::{self, Out};
@@ -13,7 +13,7 @@ use crate::service::operations::usage::{AddCredits, GetLaneUsage, GetUsage};
 use crate::socket::Remote;
 
 pub(super) async fn usage(global: &Global, out: &Out, lane: Option<String>) -> Ended {
-    passively(global, async |client| {
+    without_settings(global, async |client| {
         let rows = match lane {
             Some(lane) => {
                 let usage = client.call(GetLaneUsage { lane, after: None, limit: None }).await?;
@@ -94,9 +94,9 @@ async fn operate<O: Remote<Item = ()>>(
     operation: O,
     for_people: impl FnOnce(&O::Output) -> String,
 ) -> Ended {
-    passively(global, async |client| {
+    without_settings(global, async |client| {
         if let Some(config) = assumed {
-            client.assume(config);
+            client.expect_settings(config);
         }
         let done = client.call(operation).await?;
         out.print(&done, || for_people(&done))

@@ -26,7 +26,7 @@ pub(super) async fn tools(global: &Global, out: &Out, capability: Capability) ->
             Err(mistake) if global.config.is_some() => return Err(mistake.into()),
             _ if global.url.is_some() && global.config.is_none() => {}
             Err(mistake) => view::note(format_args!("The daemon would not start again: {mistake}")),
-            Ok(config) => client.assume(config),
+            Ok(config) => client.expect_settings(config),
         }
         client.call(ListTools { capability }).await?
     } else {

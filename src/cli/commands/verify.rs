@@ -5,7 +5,7 @@ use std::path::Path;
 use relane_storage::admin::embedded;
 use serde_json::json;
 
-use super::{Ended, passively};
+use super::{Ended, without_settings};
 use crate::cli::args::Global;
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::view::{self, Out};
@@ -15,7 +15,7 @@ use crate::service::operations::upkeep::Verify;
 
 pub(super) async fn verify(global: &Global, out: &Out) -> Ended {
     let advice = format!("To copy what can be read to a new store:\n  {} salvage NEW-FOLDER", out.relane);
-    let verified = passively(global, async |client| check(client, out).await).await;
+    let verified = without_settings(global, async |client| check(client, out).await).await;
     verified.map_err(|failure| failure.with_advice_on_damage(&advice))
 }
 

@@ -69,19 +69,19 @@ pub(super) fn use_of_tool(call: &CallReport) -> String {
 
 /// A call's outcome and its reason, or else where it stands.
 pub(in crate::cli) fn status_text(call: &CallReport) -> String {
-    let status_text = match (call.outcome, call.needs) {
+    let status = match (call.outcome, call.needs) {
         (Some(outcome), _) => outcome.to_string(),
         (None, Some(Need::Resolution)) => "held".into(),
         (None, _) if call.subagent_waits => "its subagent waits".into(),
         (None, _) => call.state.to_string(),
     };
     match (call.settled_by, call.reason) {
-        (Some(by), _) => format!("{status_text} (by {by})"),
+        (Some(by), _) => format!("{status} (by {by})"),
         (None, _) if call.outcome == Some(Outcome::Unknown) && !call.is_unresolved() => {
-            format!("{status_text} (resolved)")
+            format!("{status} (resolved)")
         }
-        (None, Some(reason)) => format!("{status_text} ({reason})"),
-        (None, None) => status_text,
+        (None, Some(reason)) => format!("{status} ({reason})"),
+        (None, None) => status,
     }
 }
 

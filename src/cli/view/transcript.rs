@@ -34,9 +34,9 @@ pub(in crate::cli) fn item(depth: usize, item: &TranscriptItem) -> String {
 }
 
 pub(in crate::cli) fn call_in_a_line(lane: &str, call: &CallReport) -> String {
-    let (planned_at, status_text) = (call.call.minted_at(), runs::status_text(call));
+    let (planned_at, status) = (call.call.minted_at(), runs::status_text(call));
     format!(
-        "{}  {planned_at}  {}  {status_text}  {}",
+        "{}  {planned_at}  {}  {status}  {}",
         call.call,
         text::one_line(lane, WIDTH),
         runs::use_of_tool(call)

@@ -86,7 +86,7 @@ impl Client {
     }
 
     /// Asks for a warning if a daemon has other settings than these. For a command that starts no tool itself.
-    pub(crate) fn assume(&self, config: Config) {
+    pub(crate) fn expect_settings(&self, config: Config) {
         *self.assumed.lock() = Some(Arc::new(config));
     }
 
@@ -114,7 +114,7 @@ impl Client {
         }
         let Some(mut connection) = self.location.find_host().await else { return false };
         if let Ok(Ok(Ok(introduction))) = timeout(GREETING_TIMEOUT, connection.receive_introduction()).await {
-            self.meet(&introduction);
+            self.note_host(&introduction);
         }
         self.has_met_daemon()
     }
@@ -149,7 +149,7 @@ impl Client {
         Some(if is_first { expected.with_environment() } else { expected })
     }
 
-    fn meet(&self, host: &Introduction) {
+    fn note_host(&self, host: &Introduction) {
         if matches!(host, Introduction::Command) {
             return;
         }
@@ -176,7 +176,7 @@ impl Client {
                 match self.introduction_on(&mut transport).await? {
                     Some(Introduction::Command) if needs_daemon && needs.tool_use != ToolUse::None => {}
                     Some(host) => {
-                        self.meet(&host);
+                        self.note_host(&host);
                         return Ok(transport);
                     }
                     None => {}

@@ -48,7 +48,7 @@ impl RetryState {
             RequestFailure::Connection(_) if !is_repeatable => return Err(may_be_stored()),
             RequestFailure::Connection(error) if error.kind() == ErrorKind::InvalidData => {
                 return Err(
-                    client.unreachable(format_args!("has an owner whose answer makes no sense: {error}"))
+                    client.unreachable(format_args!("has a host whose answer makes no sense: {error}"))
                 );
             }
             RequestFailure::Connection(_) => {}
@@ -75,7 +75,7 @@ impl RetryState {
 
     async fn wait_out(&mut self, client: &Client, error: Error) -> Result<(), Error> {
         let now = Instant::now();
-        // It is the same outage only if our last try was a moment ago.
+        // This is the same outage only if the last failure was recent.
         let earlier = self.outage.filter(|outage| now - outage.last_seen < OUTAGE_TIMEOUT);
         if earlier.is_none() {
             (client.warn)(&format!("Waiting, since {error}."));

@@ -111,17 +111,17 @@ impl InDoubtCalls {
                 );
             }
             EventKind::CallFinished { outcome: Outcome::Unknown, .. } => {
-                if let Some(doubt) = self.remove(id) {
+                if let Some(doubt) = self.take(id) {
                     self.insert(id, InDoubtCall { unknown_since: Some(event.seq), ..doubt });
                 }
             }
-            EventKind::CallFinished { .. } | EventKind::CallStarted { .. } => self.lift(id),
+            EventKind::CallFinished { .. } | EventKind::CallStarted { .. } => self.remove(id),
             _ => {}
         }
     }
 
-    pub(super) fn lift(&mut self, id: CallId) {
-        self.remove(id);
+    pub(super) fn remove(&mut self, id: CallId) {
+        self.take(id);
     }
 
     fn insert(&mut self, id: CallId, doubt: InDoubtCall) {
@@ -131,7 +131,7 @@ impl InDoubtCalls {
         self.by_call.insert(id, doubt);
     }
 
-    fn remove(&mut self, id: CallId) -> Option<InDoubtCall> {
+    fn take(&mut self, id: CallId) -> Option<InDoubtCall> {
         let doubt = self.by_call.remove(&id)?;
         for fingerprint in &doubt.fingerprints {
             if let Some(duplicates) = self.by_fingerprint.get_mut(fingerprint) {

@@ -195,7 +195,7 @@ impl LaneState {
                         "an unknown outcome can only be resolved as succeeded or failed",
                     ));
                 }
-                self.doubts.lift(id);
+                self.doubts.remove(id);
                 return Ok(());
             }
             _ => {}

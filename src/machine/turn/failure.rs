@@ -37,13 +37,13 @@ fn backoff(run: RunId, errors: u32) -> Duration {
 
 impl Machine {
     pub(super) fn sample_failed(&mut self, run: RunId, error: ModelError) {
-        let is_last_try = matches!(self.after(run, &error), Some(Next::FallBack | Next::Fail(_)));
+        let is_last_try = matches!(self.next_after(run, &error), Some(Next::FallBack | Next::Fail(_)));
         if !(is_last_try && self.begin_trial(&error)) {
             self.give_up_request(run, error, Usage::default());
         }
     }
 
-    fn after(&self, run: RunId, error: &ModelError) -> Option<Next> {
+    fn next_after(&self, run: RunId, error: &ModelError) -> Option<Next> {
         let context = self.context()?;
         let (agent, setbacks) = (context.agent, &context.turns.setbacks);
         let has_fallback = context.turns.model + 1 < agent.models.len();
@@ -72,7 +72,7 @@ impl Machine {
 
     /// Records the failed request and what follows it. `spent` is the cost of summaries that did not help.
     pub(super) fn give_up_request(&mut self, run: RunId, error: ModelError, spent: Usage) {
-        let (Some(next), message) = (self.after(run, &error), self.describe(&error)) else { return };
+        let (Some(next), message) = (self.next_after(run, &error), self.describe(&error)) else { return };
         self.emit(EventKind::SampleDiscarded {
             run,
             why: if error.is_context_overflow() && !matches!(next, Next::DropImages) {

@@ -22,7 +22,7 @@ use crate::sync::Lock;
 /// How often one response may be paused and go on.
 const PAUSES: usize = 16;
 /// How many times a refused request may be sent again in another dialect.
-const RESPELLINGS: usize = 3;
+const DIALECT_RETRIES: usize = 3;
 
 /// How the protocols' requests differ.
 pub(super) struct Protocol {
@@ -116,7 +116,7 @@ impl Client {
         let mut context =
             Context { text: text.clone(), dialect, max_tokens, ..Context::new(&self.provider, request) };
         let mut answered = self.exchange::<A>(request, &context).await;
-        for _ in 0..RESPELLINGS {
+        for _ in 0..DIALECT_RETRIES {
             let refusal = answered.as_ref().err().and_then(|failure| failure.refusal.as_deref());
             let Some(next) = refusal.and_then(|words| context.dialect.after(words, request, &self.provider))
             else {

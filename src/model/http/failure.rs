@@ -23,7 +23,7 @@ const OUT_OF_CREDIT: [&str; 8] = [
 /// Phrases for a used-up plan allowance, which is worth waiting for only if the server says how long.
 const OUT_OF_ALLOWANCE: [&str; 3] = ["usage limit", "usage_limit", "usagelimit"];
 /// Error codes that a retry can fix, although they come as bad requests.
-const PASSING_CODES: [&str; 3] = ["tool_use_failed", "output_parse_failed", "request_body_timeout"];
+const TRANSIENT_CODES: [&str; 3] = ["tool_use_failed", "output_parse_failed", "request_body_timeout"];
 /// Phrases that precede a retry delay in an error message.
 const BEFORE_A_WAIT: [&str; 4] = ["try again in ", "retry in ", "retry after ", "\"retrydelay\":"];
 
@@ -47,7 +47,7 @@ const OVERFLOW: [&[&str]; 14] = [
 ];
 
 /// An error inside a 200 has no status, so it is retried unless it is of one of these types.
-const LASTING_TYPES: [&str; 8] = [
+const PERMANENT_TYPES: [&str; 8] = [
     "invalid_request_error",
     "invalid_prompt",
     "_policy",
@@ -175,7 +175,7 @@ impl Report {
         let advice = Advice { after: advice.after.or(self.wait), ..advice };
         let (fault, clues) = (self.fault(status, advice, names), self.clues.to_lowercase());
         let mut known =
-            OUT_OF_CREDIT.iter().chain(&OUT_OF_ALLOWANCE).chain(&PASSING_CODES).chain(&["api key"]);
+            OUT_OF_CREDIT.iter().chain(&OUT_OF_ALLOWANCE).chain(&TRANSIENT_CODES).chain(&["api key"]);
         let is_placed =
             fault == Fault::Overflow || advice.after.is_some() || known.any(|it| clues.contains(it));
         // Some servers crash on a request that they cannot take.
@@ -208,10 +208,10 @@ impl Report {
             return Fault::ImageRefused;
         }
         let passing = match status {
-            _ if PASSING_CODES.iter().any(says) => true,
+            _ if TRANSIENT_CODES.iter().any(says) => true,
             Some(501 | 505) => false,
             Some(status) => matches!(status, 408 | 409 | 425 | 429 | 499..),
-            None => !LASTING_TYPES.iter().any(says),
+            None => !PERMANENT_TYPES.iter().any(says),
         };
         if advice.retry.unwrap_or(passing) {
             Fault::Retryable { after: advice.after }

@@ -41,7 +41,7 @@ struct Args {
 }
 
 /// What a script needs from outside.
-enum Need {
+enum ScriptRequest {
     Calls(Vec<Call>, oneshot::Sender<Result<Vec<Output>, ToolError>>),
     Time(oneshot::Sender<Result<Timestamp, ToolError>>),
     /// All that the script has printed. Sent before it waits, if it has printed more since the last time.
@@ -73,20 +73,20 @@ async fn run(Args { script }: Args, call: Invocation) -> Result<Output, ToolErro
         return Err(ToolError::shortage(format!("beside the work under way, the script {}", memory::lack())));
     }
     let ((needs, mut needed), (end, ended)) = (mpsc::channel(1), oneshot::channel());
-    let (leash, seed) = (StopOnDrop(Arc::default()), u128::from_be_bytes(call.id().to_bytes()) as i64);
-    let stop = leash.0.clone();
+    let (stop_on_drop, seed) = (StopOnDrop(Arc::default()), u128::from_be_bytes(call.id().to_bytes()) as i64);
+    let stop = stop_on_drop.0.clone();
     let thread = std::thread::Builder::new().name("relane-lua".into()).stack_size(STACK_BYTES);
     let started = thread.spawn(move || drop(end.send(sandbox::run(&script, seed, needs, stop, memory))));
     started.map_err(|error| ToolError::unstarted("cannot start the script's thread", &error))?;
     let mut readings = 0;
     while let Some(need) = needed.recv().await {
         match need {
-            Need::Calls(calls, reply) => drop(reply.send(call.call_all(calls).await)),
-            Need::Time(reply) => {
+            ScriptRequest::Calls(calls, reply) => drop(reply.send(call.call_all(calls).await)),
+            ScriptRequest::Time(reply) => {
                 readings += 1;
                 drop(reply.send(recorded_time(&call, readings).await));
             }
-            Need::Printed(text) => call.checkpoint(Output::text(text)),
+            ScriptRequest::Printed(text) => call.checkpoint(Output::text(text)),
         }
     }
     let Ended { printed, returned } =

@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::convert::Json;
 use super::pattern::{self, Capture};
-use super::{Ended, Need, STACK_BYTES};
+use super::{Ended, STACK_BYTES, ScriptRequest};
 use crate::batch::Call;
 use crate::memory::{self, Share};
 use crate::record::Output;
@@ -29,7 +29,7 @@ const PRINTED_BYTES: usize = 64 << 10;
 const INSTRUCTIONS_PER_LOOK: u32 = 200;
 
 struct Host {
-    needs: mpsc::Sender<Need>,
+    needs: mpsc::Sender<ScriptRequest>,
     stop: Arc<AtomicBool>,
     memory: RefCell<Share>,
     instructions: Cell<u64>,
@@ -64,11 +64,14 @@ impl Host {
         Err(self.fail(ToolError::new(why)))
     }
 
-    fn ask<T>(&self, need: impl FnOnce(oneshot::Sender<Result<T, ToolError>>) -> Need) -> mlua::Result<T> {
+    fn ask<T>(
+        &self,
+        need: impl FnOnce(oneshot::Sender<Result<T, ToolError>>) -> ScriptRequest,
+    ) -> mlua::Result<T> {
         self.check_alive()?;
         let printed = self.printed.borrow();
         if self.shown_bytes.replace(printed.len()) < printed.len() {
-            let _ = self.needs.blocking_send(Need::Printed(printed.clone()));
+            let _ = self.needs.blocking_send(ScriptRequest::Printed(printed.clone()));
         }
         let (reply, answer) = oneshot::channel();
         let _ = self.needs.blocking_send(need(reply));
@@ -82,7 +85,7 @@ impl Host {
     fn ask_with_less_memory<T>(
         &self,
         lua: &Lua,
-        need: impl FnOnce(oneshot::Sender<Result<T, ToolError>>) -> Need,
+        need: impl FnOnce(oneshot::Sender<Result<T, ToolError>>) -> ScriptRequest,
     ) -> mlua::Result<T> {
         self.memory.borrow_mut().resize(lua.used_memory() + stack_share());
         let (answer, started) = (self.ask(need)?, Instant::now());
@@ -121,7 +124,7 @@ fn stack_share() -> usize {
 pub(super) fn run(
     script: &str,
     seed: i64,
-    needs: mpsc::Sender<Need>,
+    needs: mpsc::Sender<ScriptRequest>,
     stop: Arc<AtomicBool>,
     memory: Share,
 ) -> Ended {
@@ -183,7 +186,7 @@ fn functions(lua: &Lua, host: &Rc<Host>, json: &Json) -> mlua::Result<Table> {
         host.print(&line.as_bytes());
         Ok(())
     });
-    add!("time", |_, host, _, (): ()| Ok(host.ask(Need::Time)?.as_millis() / 1000));
+    add!("time", |_, host, _, (): ()| Ok(host.ask(ScriptRequest::Time)?.as_millis() / 1000));
     add!("metatable", |_, _, _, value: mlua::Value| Ok(value.as_table().and_then(Table::metatable)));
     add!("encode", |_, _, json, value: mlua::Value| Ok(json.of_lua(&value)?.to_string()));
     add!("decode", |lua, _, json, text: mlua::LuaString| json.parse(lua, &text.as_bytes()));
@@ -230,7 +233,7 @@ fn functions(lua: &Lua, host: &Rc<Host>, json: &Json) -> mlua::Result<Table> {
             calls.push(Call::new(&tool, request.get_mut(1).ok_or_else(malformed)?.take()));
             tools.push(tool);
         }
-        let outputs = host.ask_with_less_memory(lua, |reply| Need::Calls(calls, reply))?;
+        let outputs = host.ask_with_less_memory(lua, |reply| ScriptRequest::Calls(calls, reply))?;
         let result = |(tool, output): (&String, Output)| {
             let result = lua.create_table()?;
             result.set("failed", output.is_error)?;

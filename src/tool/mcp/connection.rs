@@ -89,12 +89,13 @@ impl Connection {
     }
 
     /// Whether it speaks a revision that starts with `initialize`.
-    pub(super) fn is_old(&self) -> bool {
+    pub(super) fn uses_initialize(&self) -> bool {
         self.peer.peer_info().is_none_or(|info| info.protocol_version.has_initialize())
     }
 
     pub(super) fn may_make_tasks(&self) -> bool {
-        !self.is_old() || self.peer.peer_info().is_some_and(|info| info.capabilities.supports_tasks())
+        !self.uses_initialize()
+            || self.peer.peer_info().is_some_and(|info| info.capabilities.supports_tasks())
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -103,13 +104,17 @@ impl Connection {
     }
 
     /// Whether the connection may be dead without having closed: the program may hang, or the session have expired.
-    pub(super) fn is_doubtful(&self) -> bool {
-        if self.program.is_some() { self.left_unanswered.load(Ordering::Relaxed) } else { self.is_old() }
+    pub(super) fn may_be_dead(&self) -> bool {
+        if self.program.is_some() {
+            self.left_unanswered.load(Ordering::Relaxed)
+        } else {
+            self.uses_initialize()
+        }
     }
 
     /// Checks with a harmless request that the server answers, so that no real call is lost on a dead connection.
     pub(super) async fn answers(&self) -> bool {
-        let request = if self.is_old() {
+        let request = if self.uses_initialize() {
             ClientRequest::PingRequest(PingRequest::default())
         } else {
             listing::request(None)

@@ -56,7 +56,7 @@ impl Reconnector {
                 None => return opening.clone(),
                 // A connection that other calls are using is not checked: the server may only be busy with them.
                 Some(Ok(open))
-                    if !open.is_closed() && (!open.is_doubtful() || Arc::strong_count(open) > 1) =>
+                    if !open.is_closed() && (!open.may_be_dead() || Arc::strong_count(open) > 1) =>
                 {
                     return opening.clone();
                 }
@@ -91,7 +91,7 @@ impl Opener {
             last.close().await;
         }
         let opened = self.open().await;
-        self.was_old.store(opened.as_ref().is_ok_and(Connection::is_old), Ordering::Relaxed);
+        self.was_old.store(opened.as_ref().is_ok_and(Connection::uses_initialize), Ordering::Relaxed);
         opened.map(Arc::new).map_err(|failure| {
             let (NotOpened::Unstarted(why) | NotOpened::Failed(why) | NotOpened::TimedOut(why)) = failure;
             self.settings.quote(&why)
