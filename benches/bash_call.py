@@ -1,4 +1,4 @@
-"""Measures what one `bash` call costs over a bare spawn of the same command.
+"""Measures what one `bash` call costs over a bare spawn of the same command, attached and detached.
 
 python3 benches/bash_call.py target/release/relane
 """
@@ -27,8 +27,9 @@ def ms_per_call(run_all: Callable[[], object]) -> float:
 def main(binary: str) -> None:
     batch = {"mode": "sequential", "calls": [{"tool": "bash", "args": {"command": "true"}}] * CALLS}
 
-    def durably() -> None:
+    def durably(settings: str) -> None:
         with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "relane.toml").write_text(settings)
             command = [str(Path(binary).resolve()), "run", "-", "--yes", "--json"]
             subprocess.check_output(command, input=json.dumps(batch), text=True, cwd=folder)
 
@@ -36,7 +37,12 @@ def main(binary: str) -> None:
         for _ in range(CALLS):
             subprocess.check_output(["bash", "-c", "true"])
 
-    print(json.dumps({"relane_ms": ms_per_call(durably), "bare_ms": ms_per_call(bare)}))
+    figures = {
+        "relane_ms": ms_per_call(lambda: durably("")),
+        "detached_ms": ms_per_call(lambda: durably("detach = true")),
+        "bare_ms": ms_per_call(bare),
+    }
+    print(json.dumps(figures))
 
 
 if __name__ == "__main__":

@@ -48,6 +48,10 @@ class Daemon:
             self.process.kill()
             self.process.wait()
 
+    def events(self, lane: int) -> list[Any]:
+        printed = subprocess.check_output([self.binary, "events", str(lane), "--json"], cwd=self.folder)
+        return [json.loads(line) for line in printed.splitlines()]
+
     def rss_mb(self) -> float:
         assert self.process
         pages = int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1])
@@ -213,10 +217,11 @@ async def throughput(daemon: Daemon) -> Figures:
     }
 
 
-def main(binary: str, *wanted: str) -> None:
+def measure(*figures: Callable[[Daemon], Awaitable[Figures]]) -> None:
+    """Those that the command line names, or else all."""
+    binary, *wanted = sys.argv[1:]
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(4096, most_files), most_files))
-    figures = (idle, active_lanes, idle_lanes, restart, restart_programs, steady, throughput)
     by_name = {figure.__name__: figure for figure in figures}
     for figure in [by_name[name] for name in wanted or by_name]:
         with tempfile.TemporaryDirectory() as folder:
@@ -232,4 +237,4 @@ def main(binary: str, *wanted: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    measure(idle, active_lanes, idle_lanes, restart, restart_programs, steady, throughput)

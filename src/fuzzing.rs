@@ -93,8 +93,8 @@ async fn open(store: MemoryStore) -> Result<Relane> {
 }
 
 async fn read_transcript(relane: &Relane, lane: &LaneName) -> Result<()> {
-    let mut story = TranscriptReader::of(relane.journal(), lane).await?;
-    while story.next().await?.is_some() {}
+    let mut transcript = TranscriptReader::of(relane.journal(), lane).await?;
+    while transcript.next().await?.is_some() {}
     Ok(())
 }
 

@@ -94,15 +94,15 @@ pub use self::agent::{Agent, Prompt};
 pub use self::batch::{Batch, Call};
 pub use self::error::{Error, Rejection, Result};
 pub use self::inspect::{
-    CallReport, CallState, LaneStatus, LaneSummary, Need, Pending, RunReport, RunStatus,
+    CallReport, CallState, LaneStatus, LaneSummary, Need, Pending, RunReport, RunStatus, RunningJob,
 };
 pub use self::journal::{DecisionRecord, Pruned, Retention};
 pub use self::machine::Finding;
 pub use self::policy::{Access, Approval, OnRepeat, OnUnknown, ToolSpec};
 pub use self::record::{
     Bound, Bounds, CallId, Capability, Charge, Content, Decision, Discard, Ending, Event, EventKind,
-    FailureCause, FailureKind, Ground, Mode, Outcome, Output, PlannedCall, Reason, Replay, RunFailure, RunId,
-    SettledBy, Source, StoredCall, StoredPart, Task, Timestamp, Usage, Verdict,
+    FailureCause, FailureKind, Ground, JobEnding, Mode, Outcome, Output, PlannedCall, Reason, Replay,
+    RunFailure, RunId, SettledBy, Source, StoredCall, StoredPart, Task, Timestamp, Usage, Verdict,
 };
 pub use self::runtime::{
     Approver, BeforeTool, Builder, Lane, Lifecycle, Relane, RunInfo, Subscription, Update,

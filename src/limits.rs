@@ -34,6 +34,10 @@ pub(crate) const ATTEMPTS: u32 = 100;
 /// Probes that never answered, after which the probe itself is suspected of killing the process.
 pub(crate) const PROBES: u32 = 5;
 
+pub(crate) const BACKGROUND_JOBS_IN_LANE: usize = 16;
+/// The size of a result that arrives from outside.
+pub(crate) const DELIVERED_BYTES: usize = 1 << 20;
+
 pub(crate) const PROMPT_BYTES: usize = 4 << 20;
 pub(crate) const RESPONSE_BYTES: usize = 16 << 20;
 pub(crate) const MESSAGES_IN_INBOX: usize = 128;

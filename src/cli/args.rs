@@ -12,7 +12,7 @@ use crate::{Capability, Outcome, Timestamp};
 
 const EXIT_STATUS: &str = "\
 Exit status:
-  0  all well                         3  waiting for a person
+  0  all well                         3  waiting for a person or a result
   1  a call or the run failed         4  an outcome is unknown
   2  bad usage, input or settings     5  the store failed or is damaged";
 
@@ -143,6 +143,25 @@ pub(crate) enum Command {
         #[arg(long, value_name = "N")]
         attempt: Option<u32>,
     },
+    /// Give a deferred call its result
+    #[command(group = clap::ArgGroup::new("result").required(true))]
+    Complete {
+        #[command(flatten)]
+        deciding: Deciding,
+        /// The work succeeded, with this output
+        #[arg(long, value_name = "TEXT", group = "result", allow_hyphen_values = true)]
+        output: Option<String>,
+        /// It failed, for this reason
+        #[arg(long, value_name = "TEXT", group = "result", allow_hyphen_values = true)]
+        error: Option<String>,
+    },
+    /// List the background jobs that are running
+    Jobs,
+    /// Kill a background job
+    Kill {
+        /// The job's id, or enough of its start
+        job: String,
+    },
     /// End a lane's current run now
     Cancel {
         /// The lane's name
@@ -199,6 +218,10 @@ pub(crate) enum Command {
         #[arg(long, value_parser = capability(), default_value = "full")]
         capability: Capability,
     },
+    /// Report every mistake in the settings, and start no call
+    Check,
+    /// Have the daemon read its settings again, as SIGHUP does
+    Reload,
     /// Write a relane.toml and a batch to start from
     Init,
     /// Kill a relane in mid-batch, resume it, and show what it knows

@@ -20,9 +20,13 @@ use tracing_subscriber::prelude::*;
 use self::args::{Cli, Command};
 use self::exit::{Exit, Failure};
 use crate::host::may_hold_password;
+use crate::tool::supervisor;
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
+    if std::env::args_os().next().is_some_and(|name| name == supervisor::PROGRAM_NAME) {
+        return supervisor::main();
+    }
     let cli = Cli::try_parse().unwrap_or_else(|error| without_urls(error).exit());
     if rustix::process::getpid().is_init() {
         return init_process::run().unwrap_or_else(|error| {

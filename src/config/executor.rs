@@ -2,15 +2,19 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use relane_storage::admin::embedded::DATA_FOLDER;
 
 use super::Config;
-use crate::tool::command::Setup;
+use crate::policy::{BASH, JOB};
+use crate::tool::credentials::{Credentials, PublicUrl};
+use crate::tool::mcp::ServerPool;
+use crate::tool::supervisor::{JobTool, LocalSupervisors};
 use crate::tools::Workspace;
 use crate::{Agent, Builder, Rejection, Relane, home};
 
-/// What the tools need from the process that runs them.
+/// What the tools need from the process that runs them. It lasts through reloads.
 pub(crate) struct ToolContext {
     pub(crate) store_folder: PathBuf,
     /// The operator's token, which the file tools must not read.
@@ -19,8 +23,12 @@ pub(crate) struct ToolContext {
     pub(crate) output_folder: PathBuf,
     /// Where the processes of MCP servers are recorded. None if nothing may be written.
     pub(crate) servers_folder: Option<PathBuf>,
-    /// Prepares each program that a command tool starts.
-    pub(crate) setup: Setup,
+    pub(crate) servers: ServerPool,
+    /// Where `step` and `memo` find the socket.
+    pub(crate) socket_folder: PathBuf,
+    pub(crate) credentials: Credentials,
+    pub(crate) public_url: PublicUrl,
+    pub(crate) supervisors: Arc<LocalSupervisors>,
 }
 
 impl Config {
@@ -33,6 +41,12 @@ impl Config {
             .keeping_unchanged(&self.origin)
             .with_output_folder(&context.output_folder)
             .passing_env(&file.pass_env);
+        // A tool of the user's may have the name that background jobs need.
+        let has_own_job_tool = self.tools.get(JOB).is_some_and(|tool| tool.has_command());
+        let workspace = if has_own_job_tool { workspace } else { workspace.with_background_jobs() };
+        let setup =
+            context.credentials.setup(&context.socket_folder, &self.workspace, context.public_url.clone());
+        let detach = file.detach;
         let mut builder = Relane::builder()
             .origin(self.origin.to_string_lossy().into())
             .hiding_env(self.secret_variables())
@@ -42,7 +56,9 @@ impl Config {
             .on_repeat(file.on_repeat)
             .capability(file.capability)
             .tool(crate::tools::lua())
-            .tools(workspace.tools());
+            .tool(JobTool(context.supervisors.clone()))
+            .tools(workspace.tools())
+            .adjusting(BASH, move |spec| spec.detach = detach);
         if let Some(tokens) = file.tokens_per_credit {
             builder = builder.metering(tokens);
         }
@@ -58,10 +74,13 @@ impl Config {
                     .in_directory(&self.folder)
                     .with_output_folder(&context.output_folder)
                     .passing_env(&file.pass_env);
-                builder = builder.tool(command.with_setup(context.setup.clone()));
+                builder = builder.tool(command.with_setup(setup.clone()));
             }
             let tool = tool.clone();
-            builder = builder.adjusting(name, move |spec| tool.declare(spec));
+            builder = builder.adjusting(name, move |spec| {
+                tool.declare(spec);
+                spec.detach = spec.spawns && tool.detach().unwrap_or(detach);
+            });
         }
         builder = self.servers.add_to(builder, self, context);
         for (name, model) in &self.models {

@@ -27,6 +27,7 @@ pub(super) struct File {
     pub(super) concurrency: Option<Count>,
     pub(super) max_processes: Option<Count>,
     pub(super) pass_env: Vec<String>,
+    pub(super) detach: bool,
     pub(super) tools: BTreeMap<String, Spanned<ToolTable>>,
     pub(super) mcp: BTreeMap<String, Spanned<McpTable>>,
     pub(super) mcp_servers: Option<Spanned<String>>,
@@ -55,9 +56,11 @@ pub(super) struct ToolTable {
     pub(super) on_unknown: Option<OnUnknown>,
     pub(super) on_repeat: Option<OnRepeat>,
     pub(super) pass_env: Option<Vec<String>>,
+    pub(super) detach: Option<bool>,
+    pub(super) deferred: Option<bool>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "Value")]
 pub(super) struct Count(pub(super) usize);
 

@@ -8,14 +8,14 @@ use serde::Deserialize;
 
 use super::file::{File, Span, Words};
 use super::mcp_json::ServersFile;
-use super::mistakes::Source;
+use super::mistakes::{Mistakes, Source};
 use super::variables::{self, Variables};
 use super::{Config, ToolContext, set};
 use crate::home;
 use crate::record::json::Fingerprint;
 use crate::tool::mcp::{check_address, prefix, warn_of_absence};
 use crate::tools::McpServer;
-use crate::{Builder, Opening, Rejection, Tool, Toolset};
+use crate::{Builder, Opening, Tool, Toolset};
 
 const NAME_BYTES: usize = 128;
 /// A header holds a secret if its name has one of these.
@@ -140,21 +140,21 @@ impl Servers {
         folder: &Path,
         workspace: &Path,
         digest: &mut Fingerprint,
-    ) -> Result<Self, Rejection> {
+        mistakes: &mut Mistakes,
+    ) -> Self {
         let mut variables = Variables::new(workspace);
         let file = settings.mcp_servers.take().map(|path| {
             let expanded =
                 variables.expand(path.get_ref()).map_err(|cause| source.mistake(path.span(), cause))?;
             ServersFile::read(folder.join(home::expand(expanded)))
         });
-        let file = file.transpose()?;
-        let mut tables = file.as_ref().map(|file| file.tables(folder)).transpose()?.unwrap_or_default();
+        let file = file.and_then(|file| mistakes.note(file));
+        let mut tables =
+            file.as_ref().and_then(|file| mistakes.note(file.tables(folder))).unwrap_or_default();
         for (name, table) in std::mem::take(&mut settings.mcp) {
             let (span, table) =
                 (table.span(), table.into_inner().over(tables.remove(&name).unwrap_or_default()));
-            table
-                .check(&name)
-                .map_err(|cause| source.mistake(span, format_args!("[mcp.{name}]: {cause}")))?;
+            mistakes.note_in_table(source, ("mcp", &name), span, table.check(&name));
             tables.insert(name, table);
         }
         // Each server is built here only to learn which variables it depends on.
@@ -162,7 +162,7 @@ impl Servers {
             let _ = table.server(name, folder, &mut variables);
         }
         digest.text(file.as_ref().map_or("", |file| &file.text)).value(&serde_json::json!(variables.read));
-        Ok(Self { tables, file })
+        Self { tables, file }
     }
 
     pub(super) fn file(&self) -> Option<&ServersFile> {
@@ -203,7 +203,7 @@ impl Servers {
                     server = server.adjusting(tool, move |spec| settings.declare(spec));
                 }
             }
-            builder.toolset(server)
+            builder.toolset(server.in_pool(context.servers.clone()))
         })
     }
 }

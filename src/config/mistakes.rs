@@ -1,13 +1,52 @@
 //! Saying where a TOML file is wrong, and what was probably meant.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::ops::Range;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
+use toml::de::DeTable;
 
 use crate::error::suggestion;
 use crate::{Rejection, text_file};
+
+/// The file is decoded again after each mistake, so their number is limited.
+const MOST_MISTAKES: usize = 100;
+
+/// What is wrong with the settings. Reading goes on after a mistake, without the key that has it.
+#[derive(Default)]
+pub(super) struct Mistakes {
+    pub(super) found: Vec<Rejection>,
+    /// The kind and name of each table that has a mistake. What follows from that one is not reported.
+    flawed_tables: BTreeSet<(String, String)>,
+}
+
+impl Mistakes {
+    pub(super) fn note<T>(&mut self, result: Result<T, Rejection>) -> Option<T> {
+        result.map_err(|mistake| self.found.push(mistake)).ok()
+    }
+
+    pub(super) fn note_in_table<T>(
+        &mut self,
+        source: &Source,
+        (kind, name): (&str, &str),
+        span: Range<usize>,
+        result: Result<T, String>,
+    ) -> Option<T> {
+        if let Err(cause) = &result
+            && self.flawed_tables.insert((kind.into(), name.into()))
+        {
+            self.found.push(source.mistake(span, format_args!("[{kind}.{name}]: {cause}")));
+        }
+        result.ok()
+    }
+
+    /// The names of the tables of this kind that have a mistake.
+    pub(super) fn flawed(&self, kind: &str) -> Vec<String> {
+        self.flawed_tables.iter().filter(|(its, _)| its == kind).map(|(_, name)| name.clone()).collect()
+    }
+}
 
 pub(super) struct Source<'a> {
     pub(super) path: &'a Path,
@@ -15,20 +54,44 @@ pub(super) struct Source<'a> {
 }
 
 impl Source<'_> {
-    pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T, Rejection> {
-        let document = toml::Deserializer::parse(self.text).map_err(|error| {
-            let span = error.span().unwrap_or_default();
-            // The line is quoted, since the cause may be an invisible character, or one that looks like the right one.
-            let line =
-                self.text.lines().nth(text_file::line_at(self.text, span.start) - 1).unwrap_or_default();
-            let line: String = line.chars().take(80).collect();
-            self.mistake(span, format_args!("not valid TOML: {}, in {line:?}", error.message()))
-        })?;
-        serde_path_to_error::deserialize(document).map_err(|error| {
+    /// None if the mistakes leave nothing to go on with.
+    pub(super) fn parse<T: DeserializeOwned>(&self, mistakes: &mut Mistakes) -> Option<T> {
+        let (mut document, mut errors) = DeTable::parse_recoverable(self.text);
+        if !errors.is_empty() {
+            errors.truncate(MOST_MISTAKES);
+            errors
+                .dedup_by_key(|error| text_file::line_at(self.text, error.span().unwrap_or_default().start));
+            mistakes.found.extend(errors.iter().map(|error| self.invalid_toml(error)));
+            return None;
+        }
+        while mistakes.found.len() < MOST_MISTAKES {
+            let error = match serde_path_to_error::deserialize(toml::Deserializer::from(document.clone())) {
+                Ok(parsed) => return Some(parsed),
+                Err(error) => error,
+            };
             let keys = error.path().iter().map(ToString::to_string).filter(|key| !key.starts_with("$__"));
             let (keys, error): (Vec<_>, _) = (keys.collect(), error.into_inner());
-            self.mistake(error.span().unwrap_or_default(), explain(&keys, error.message()))
-        })
+            let table = keys.first().map(|kind| (kind.clone(), keys.get(1).cloned().unwrap_or_default()));
+            // The field may be missing only because it was removed here.
+            let follows = error.message().starts_with("missing field")
+                && table.as_ref().is_some_and(|table| mistakes.flawed_tables.contains(table));
+            if !follows {
+                mistakes
+                    .found
+                    .push(self.mistake(error.span().unwrap_or_default(), explain(&keys, error.message())));
+            }
+            mistakes.flawed_tables.extend(table);
+            remove(document.get_mut(), &keys)?;
+        }
+        None
+    }
+
+    fn invalid_toml(&self, error: &toml::de::Error) -> Rejection {
+        let span = error.span().unwrap_or_default();
+        // The line is quoted, since the cause may be an invisible character, or one that looks like the right one.
+        let line = self.text.lines().nth(text_file::line_at(self.text, span.start) - 1).unwrap_or_default();
+        let line: String = line.chars().take(80).collect();
+        self.mistake(span, format_args!("not valid TOML: {}, in {line:?}", error.message()))
     }
 
     pub(super) fn mistake(&self, span: Range<usize>, cause: impl Display) -> Rejection {
@@ -37,6 +100,16 @@ impl Source<'_> {
             cause,
         )
     }
+}
+
+/// Removes the deepest key on this path. None if not even the first is there.
+fn remove(table: &mut DeTable, keys: &[String]) -> Option<()> {
+    let (key, deeper) = keys.split_first()?;
+    let removed_deeper = match table.get_mut(key.as_str())?.get_mut() {
+        toml::de::DeValue::Table(inner) => remove(inner, deeper),
+        _ => None,
+    };
+    removed_deeper.or_else(|| table.remove(key.as_str()).map(drop))
 }
 
 /// Rewords a serde error, whose message names the unknown word and then the known ones, each in backticks.

@@ -3,10 +3,12 @@
 mod agents;
 mod executor;
 mod file;
+mod load;
 mod mcp;
 mod mcp_json;
 mod mistakes;
 mod models;
+pub(crate) mod operator_token;
 mod serving;
 mod tools;
 mod variables;
@@ -20,22 +22,15 @@ pub(crate) use self::executor::ToolContext;
 use self::file::File;
 pub(crate) use self::file::Span;
 use self::mcp::Servers;
-use self::mistakes::Source;
 use self::serving::ServeTable;
-pub(crate) use self::serving::{NamedToken, Role};
+pub(crate) use self::serving::{DEFAULT_ADDRESS, NamedToken, Role};
 use self::tools::ToolConfig;
-use self::variables::Variables;
+use crate::agent;
 use crate::error::suggestion;
 use crate::model::Model;
-use crate::record::json::Fingerprint;
-use crate::text_file;
-use crate::tools::Workspace;
 use crate::{Rejection, Retention, RunId};
-use crate::{agent, home};
 
 pub(crate) const DEFAULT_FILE: &str = "relane.toml";
-/// The built-in tools that are not the workspace's.
-const NESTING_TOOLS: [&str; 2] = ["lua", "agent"];
 const FILE_MIB: usize = 4;
 pub(crate) const STARTER: &str = include_str!("../../fixtures/init/relane.toml");
 
@@ -51,6 +46,7 @@ pub(crate) struct Config {
     workspace: PathBuf,
     /// The file's absolute path, even if there is no such file.
     origin: PathBuf,
+    had_file: bool,
     /// Whether the file was named with `--config`.
     pub(crate) was_asked_for: bool,
     /// A hash of the text of the file and of its `mcp_servers` file, whatever their paths.
@@ -60,88 +56,37 @@ pub(crate) struct Config {
 }
 
 impl Config {
-    /// Reads and checks the settings. Only a file that was asked for has to exist.
-    pub(crate) fn load(asked_for: Option<&Path>) -> Result<Self, Rejection> {
-        let path = asked_for.unwrap_or(Path::new(DEFAULT_FILE));
-        let exists = asked_for.is_some() || path.symlink_metadata().is_ok();
-        let text = if exists { text_file::read_text(path, FILE_MIB)? } else { String::new() };
-        // Normalise line endings, or a script in a multi-line string would depend on the system that saved the file.
-        let text = text.replace("\r\n", "\n");
-        let source = Source { path, text: &text };
-        let mut file: File = source.parse()?;
+    /// The settings in which this differs from `earlier`, and which a reload cannot change.
+    pub(crate) fn needing_restart_since(&self, earlier: &Self) -> Vec<String> {
+        let differences = [
+            ("lease", self.lease() != earlier.lease()),
+            ("max_processes", self.file.max_processes != earlier.file.max_processes),
+            ("serve.listen", self.serving().listen != earlier.serving().listen),
+        ];
+        differences.into_iter().filter(|(_, differs)| *differs).map(|(key, _)| key.into()).collect()
+    }
 
-        let folder = Path::new(".").join(path).with_file_name(".").canonicalize();
-        let folder = folder.map_err(|error| Rejection::at(path.display(), error))?;
-        let workspace = match &file.workspace {
-            None => folder.clone(),
-            Some(given) => {
-                folder.join(home::expand(given.get_ref())).join(".").canonicalize().map_err(|error| {
-                    source.mistake(
-                        given.span(),
-                        format_args!("the workspace {:?} is not a folder: {error}", given.get_ref()),
-                    )
-                })?
+    /// What is no mistake in the file, but would fail in this environment.
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let is_found = |program: &String| match program.contains('/') {
+            true => self.folder.join(program).is_file(),
+            false => {
+                program == "relane"
+                    || std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
             }
         };
-        let builtin =
-            Workspace::open(&workspace).map_err(|error| Rejection::at(workspace.display(), error))?.tools();
-        let builtin: Vec<String> =
-            builtin.iter().map(|tool| tool.spec().name).chain(NESTING_TOOLS.map(String::from)).collect();
-        let mut digest = Fingerprint::default();
-        digest.text(&text).text(&folder.to_string_lossy());
-        let servers = Servers::load(&mut file, &source, &folder, &workspace, &mut digest)?;
-        let tools = std::mem::take(&mut file.tools).into_iter().map(|(name, table)| {
-            let is_served = servers.prefixes().any(|prefix| name.starts_with(&prefix));
-            let (span, tool) =
-                (table.span(), ToolConfig::check(&name, table.into_inner(), &builtin, is_served));
-            let tool = tool.map_err(|cause| source.mistake(span, format_args!("[tools.{name}]: {cause}")))?;
-            Ok((name, Arc::new(tool)))
-        });
-        let tools = tools.collect::<Result<BTreeMap<_, _>, Rejection>>()?;
-        // Passed variables are hashed too: which account a tool charges must not depend on which command is the host.
-        for name in file.pass_env.iter().chain(tools.values().flat_map(|tool| tool.passed_variables())) {
-            digest.text(&std::env::var_os(name).unwrap_or_default().to_string_lossy());
-        }
-        let (mut models, mut variables) = (BTreeMap::new(), Variables::new(&workspace));
-        for (name, table) in std::mem::take(&mut file.models) {
-            let (span, model) = (table.span(), table.into_inner().open(&folder, &mut variables, &mut digest));
-            let model =
-                model.map_err(|cause| source.mistake(span, format_args!("[models.{name}]: {cause}")))?;
-            models.insert(name, model);
-        }
-        for (name, table) in &file.tokens {
-            table
-                .get_ref()
-                .check(name)
-                .map_err(|cause| source.mistake(table.span(), format_args!("[tokens.{name}]: {cause}")))?;
-        }
-        let served: Vec<String> = servers.prefixes().map(|prefix| prefix + "*").collect();
-        let tool_names = builtin.iter().chain(tools.keys()).chain(&served).map(String::as_str).collect();
-        for (name, table) in &file.agents {
-            table
-                .get_ref()
-                .agent(name)
-                .rules(&models, &tool_names)
-                .map_err(|cause| source.mistake(table.span(), cause))?;
-        }
-        digest.value(&serde_json::json!(variables.read));
-        let (digest, header_variables) = (digest.finish(), variables.secret_names().collect());
-        let text_digest =
-            Fingerprint::default().text(&text).text(servers.file().map_or("", |file| &file.text)).finish();
-        let origin = folder.join(path.file_name().unwrap_or_default());
-        Ok(Self {
-            file,
-            tools,
-            servers,
-            models,
-            header_variables,
-            folder,
-            workspace,
-            origin,
-            was_asked_for: asked_for.is_some(),
-            text_digest,
-            digest,
-        })
+        let programs =
+            self.tools.iter().flat_map(|(name, tool)| tool.programs().map(move |program| (name, program)));
+        let programs = programs.filter(|(_, program)| !is_found(program));
+        let models = self
+            .models
+            .iter()
+            .filter_map(|(name, model)| Some(format!("[models.{name}]: {}", model.unusable()?)));
+        programs
+            .map(|(name, program)| format!("[tools.{name}]: there is no program {program:?}"))
+            .chain(models)
+            .collect()
     }
 
     pub(crate) fn serving(&self) -> &ServeTable {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::file::Span;
-use super::mistakes::Source;
+use super::mistakes::{Mistakes, Source};
 use super::variables::Variables;
 use super::{FILE_MIB, STARTER, set};
 use crate::home;
@@ -133,7 +133,9 @@ impl ModelTable {
                 .map_err(|rejection| rejection.to_string())?
                 .replace("\r\n", "\n");
             digest.text(&text);
-            model = Source { path: &path, text: &text }.parse().map_err(|rejection| rejection.to_string())?;
+            let mut mistakes = Mistakes::default();
+            model = Source { path: &path, text: &text }.parse(&mut mistakes).unwrap_or_default();
+            mistakes.found.first().map_or(Ok(()), |mistake| Err(mistake.to_string()))?;
         }
         model.window = self.context_window;
         Ok(Arc::new(model))

@@ -1,5 +1,6 @@
 //! The tables that only a daemon uses: `[serve]`, `[tokens.NAME]` and `[retention]`.
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -9,6 +10,8 @@ use crate::Retention;
 use crate::record::{DEFAULT_ACCOUNT, check_account, check_name};
 use crate::text_file;
 
+pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:7411";
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(crate) struct ServeTable {
@@ -16,6 +19,39 @@ pub(crate) struct ServeTable {
     pub(crate) grace: Option<Span>,
     pub(crate) notify: Option<Words>,
     pub(crate) notify_env: Vec<String>,
+    public_url: Option<BaseUrl>,
+}
+
+impl ServeTable {
+    /// Where others reach the daemon, without a closing slash. `bound` is its address, once it listens.
+    pub(crate) fn public_url(&self, bound: Option<SocketAddr>) -> String {
+        let listen = self.listen.as_deref().unwrap_or(DEFAULT_ADDRESS);
+        match (&self.public_url, bound.or(listen.parse().ok())) {
+            (Some(BaseUrl(url)), _) => url.clone(),
+            (_, Some(any)) if any.ip().is_unspecified() => {
+                format!("http://{}:{}", Ipv4Addr::LOCALHOST, any.port())
+            }
+            (_, Some(address)) => format!("http://{address}"),
+            (_, None) => format!("http://{listen}"),
+        }
+    }
+}
+
+/// A URL to which paths are added.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct BaseUrl(String);
+
+impl TryFrom<String> for BaseUrl {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let url = reqwest::Url::parse(&text).ok().filter(|url| {
+            matches!(url.scheme(), "http" | "https") && url.query().is_none() && url.fragment().is_none()
+        });
+        url.map(|url| Self(url.as_str().trim_end_matches('/').into()))
+            .ok_or(r#"expected a URL without a query, such as "https://relane.example.com""#)
+    }
 }
 
 #[derive(Clone, Copy, Deserialize)]

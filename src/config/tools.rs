@@ -4,6 +4,7 @@ use super::file::ToolTable;
 use super::set;
 use crate::ToolSpec;
 use crate::error::check_name;
+use crate::policy::BASH;
 use crate::tools::CommandTool;
 
 pub(super) struct ToolConfig(ToolTable);
@@ -26,6 +27,14 @@ impl ToolConfig {
         match (&table.command, only_for_commands.iter().find(|(_, given)| *given)) {
             _ if table.timeout.is_some_and(|timeout| timeout.0.is_zero()) => {
                 Err("its timeout is zero".into())
+            }
+            (None, _)
+                if table.deferred.is_some() && (is_served || builtin.iter().any(|known| known == name)) =>
+            {
+                Err(r#""deferred" can be set only for a tool with a command"#.into())
+            }
+            (None, _) if table.detach.is_some() && name != BASH => {
+                Err(r#""detach" can be set only for bash, and for a tool with a command"#.into())
             }
             (None, _) if is_served && (table.probe.is_some() || table.pass_env.is_some()) => {
                 Err(r#""probe" and "pass_env" cannot be set for the tool of an MCP server"#.into())
@@ -53,9 +62,19 @@ impl ToolConfig {
         self.0.pass_env.as_deref().unwrap_or_default()
     }
 
+    /// The programs of its command and its probe.
+    pub(super) fn programs(&self) -> impl Iterator<Item = &String> {
+        self.0.command.iter().chain(&self.0.probe).filter_map(|words| words.0.first())
+    }
+
+    pub(super) fn detach(&self) -> Option<bool> {
+        self.0.detach
+    }
+
     pub(super) fn command_tool(&self, name: &str) -> Option<CommandTool> {
         let table = &self.0;
-        let tool = CommandTool::new(ToolSpec::new(name, ""), &table.command.as_ref()?.0);
+        let spec = ToolSpec { deferred: table.deferred == Some(true), ..ToolSpec::new(name, "") };
+        let tool = CommandTool::new(spec, &table.command.as_ref()?.0);
         let tool = tool.passing_env(self.passed_variables());
         Some(match &table.probe {
             Some(probe) => tool.with_probe(&probe.0),

@@ -5,15 +5,17 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use relane_storage::admin::embedded;
 use ulid::Ulid;
 
-use super::{token, user};
-use crate::config::ToolContext;
-use crate::service::Credentials;
+use super::user;
+use crate::config::{ToolContext, operator_token};
 use crate::socket::{SOCKET, socket_in};
+use crate::tool::credentials::Credentials;
+use crate::tool::supervisor::LocalSupervisors;
 
 const NODES: &str = "nodes";
 /// The subfolders that only a host creates, which show whose store it is. Anyone may have made the outer folder.
@@ -56,13 +58,19 @@ impl HostFolders {
         self.store.join("output")
     }
 
-    pub(crate) fn tool_context(&self, credentials: &Credentials, workspace: &Path) -> ToolContext {
+    /// Creates nothing.
+    pub(crate) fn tool_context(&self) -> ToolContext {
+        let credentials = Credentials::default();
         ToolContext {
             store_folder: self.store.clone(),
-            token_file: self.store.join(token::FILE),
+            token_file: self.store.join(operator_token::FILE),
             output_folder: self.output(),
             servers_folder: self.is_in_use().then(|| self.store.join("servers")),
-            setup: credentials.setup(&self.socket, workspace),
+            servers: Default::default(),
+            socket_folder: self.socket.clone(),
+            public_url: Default::default(),
+            supervisors: Arc::new(LocalSupervisors::new(&self.store, self.output(), credentials.clone())),
+            credentials,
         }
     }
 
@@ -78,6 +86,12 @@ impl HostFolders {
             let _ = fs::remove_dir(&self.socket);
         }
     }
+}
+
+/// Every folder in which a host of this store may have its socket.
+pub(super) fn socket_folders_in(store: &Path) -> impl Iterator<Item = PathBuf> {
+    let nodes = fs::read_dir(store.join(NODES)).into_iter().flatten().flatten();
+    [store.to_owned()].into_iter().chain(nodes.map(|node| node.path()))
 }
 
 pub(crate) fn keep_from_git(folder: &Path) -> io::Result<()> {

@@ -8,15 +8,16 @@ mod client;
 pub(crate) mod daemon;
 mod files;
 mod location;
+mod memos;
 pub(crate) mod migrate;
 mod open;
 pub(crate) mod salvage;
 mod signals;
-mod token;
 mod user;
 
-pub(crate) use self::client::{Client, Piece, use_memo};
+pub(crate) use self::client::{Client, Piece};
 pub(crate) use self::location::{DEFAULT_STORE, StoreLocation, connect, may_hold_password};
+pub(crate) use self::memos::use_memo;
 use self::open::Host;
 pub(crate) use self::open::list_tools;
 pub(crate) use self::signals::{Signal, Signals};

@@ -10,11 +10,11 @@ use relane_storage::admin::{Admin, embedded};
 use relane_storage::{MemoryStore, StoreError};
 
 use super::files::{self, HostFolders};
-use super::{StoreLocation, location, token, user};
-use crate::config::Config;
+use super::{StoreLocation, location, user};
+use crate::config::{Config, operator_token};
 use crate::runtime::NodeMode;
 use crate::service::operations::lanes::{ListTools, ListedTool};
-use crate::service::{Caller, Credentials, HostMode, LocalFolders, Service, ServiceError, Session};
+use crate::service::{Caller, HostMode, Leftovers, Service, ServiceError, Session};
 use crate::socket::{Listener, SOCKET};
 use crate::{Relane, Result};
 
@@ -79,21 +79,23 @@ impl Host {
         }
         if let (HostMode::Daemon, Some(folders)) = (mode, &folders) {
             // Create the token file before the tools, since only an existing file can be protected from them.
-            token::of_daemon(&folders.store).map_err(failed_on(&folders.store))?;
+            operator_token::of_daemon(&folders.store).map_err(failed_on(&folders.store))?;
         }
-        let credentials = Credentials::default();
-        let builder = match tools.zip(folders.as_ref()) {
-            Some((config, folders)) => {
-                config.builder(&folders.tool_context(&credentials, config.workspace()))?
+        // Even a process that runs no tools must reach this machine's supervisors, to cancel their calls.
+        let context = folders.clone().unwrap_or_else(|| HostFolders::of_store(folder)).tool_context();
+        let builder = match tools {
+            Some(config) => {
+                *context.public_url.lock() = config.serving().public_url(None);
+                config.builder(&context)?
             }
             None if mode == HostMode::ForwardOnly => Relane::builder().node_mode(NodeMode::ForwardOnly),
             None => Relane::builder().node_mode(NodeMode::NoTools),
         };
-        let relane = builder.open_store(store.clone()).await?;
-        let local = folders
-            .as_ref()
-            .map(|folders| LocalFolders { store: folders.store.clone(), output: folders.output() });
-        let service = Arc::new(Service::new(relane, mode, config).with_store(store, local, credentials));
+        let relane = builder.supervisors(context.supervisors.clone()).open_store(store.clone()).await?;
+        if folders.is_some() {
+            Leftovers::new(relane.clone(), context.supervisors.clone()).start().await;
+        }
+        let service = Arc::new(Service::new(relane, mode, config).with_store(store, context));
         let host = Self { service, folders, has_socket: Arc::default() };
         if let Some(HostFolders { socket, .. }) = &host.folders {
             host.listen(Listener::bind(socket).map_err(failed_on(&socket.join(SOCKET)))?);
@@ -150,8 +152,7 @@ pub(crate) async fn list_tools(
     config: &Config,
     list: ListTools,
 ) -> Result<Vec<ListedTool>> {
-    let context =
-        HostFolders::of_store(location.folder()).tool_context(&Credentials::default(), config.workspace());
+    let context = HostFolders::of_store(location.folder()).tool_context();
     let relane = config.builder(&context)?.open_store(MemoryStore::new()).await?;
     let session = Session::new(Arc::new(Service::new(relane, HostMode::Command, None)), Caller::LOCAL, None);
     session.call(list).await.map_err(ServiceError::into_error)

@@ -21,10 +21,14 @@ pub(crate) struct Signals {
 
 impl Signals {
     pub(crate) fn listen() -> Result<Self> {
-        let listen = |kind| unix::signal(kind).map_err(|error| HostError::Os(error.to_string()));
         let hangup = (!ignores_hangup()).then(|| listen(SignalKind::hangup())).transpose()?;
+        Ok(Self { hangup, ..Self::without_hangup()? })
+    }
+
+    /// For a daemon, to which SIGHUP means something else.
+    pub(super) fn without_hangup() -> Result<Self> {
         Ok(Self {
-            hangup,
+            hangup: None,
             interrupt: listen(SignalKind::interrupt())?,
             terminate: listen(SignalKind::terminate())?,
         })
@@ -37,6 +41,10 @@ impl Signals {
             Some(()) = async { self.hangup.as_mut()?.recv().await } => Signal::Terminate,
         }
     }
+}
+
+pub(super) fn listen(kind: SignalKind) -> Result<unix::Signal> {
+    unix::signal(kind).map_err(|error| HostError::Os(error.to_string()))
 }
 
 /// Whether SIGHUP is ignored, as under `nohup`. Installing a handler would undo that.

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::Need;
 use crate::journal::DecisionRecord;
 use crate::record::{
-    CallId, Content, Outcome, Output, PlannedCall, Reason, SettledBy, Timestamp, Usage, Verdict,
+    CallId, Content, JobEnding, Outcome, Output, PlannedCall, Reason, SettledBy, Timestamp, Usage, Verdict,
     display_as_json_name, is_default, weight,
 };
 
@@ -73,6 +73,21 @@ pub struct CallReport {
     /// The tokens that it spent.
     #[serde(default, skip_serializing_if = "is_default")]
     pub usage: Usage,
+    /// Whether its running attempt outlives relane.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub detached: bool,
+    /// Whether it has handed its work over, and waits for the result to arrive.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deferred: bool,
+    /// Until when a deferred call waits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Timestamp>,
+    /// Whether it starts a background job, whose id is the call's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub background: bool,
+    /// How that job ended, once it has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job_ending: Option<JobEnding>,
 }
 
 /// Where a call stands.
@@ -138,6 +153,11 @@ impl CallReport {
             nested: Vec::new(),
             subagent_waits: false,
             usage: Usage::default(),
+            detached: false,
+            deferred: false,
+            deadline: None,
+            background: false,
+            job_ending: None,
         }
     }
 

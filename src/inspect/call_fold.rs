@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::{CallReport, CallState, Need};
 use crate::journal::DecisionRecord;
 use crate::machine::state::{Call, Stage};
-use crate::record::{Event, EventKind, PlannedCall};
+use crate::record::{Event, EventKind, Outcome, PlannedCall};
 
 #[derive(Debug)]
 pub(super) struct CallFold {
@@ -56,6 +56,9 @@ impl CallFold {
         report.attempts = call.attempts;
         report.needs = need_in(&call.stage).filter(|_| !self.is_cut_short);
         report.subagent_waits = call.subagent_waits && !self.is_cut_short;
+        report.detached = call.handle.is_some();
+        report.deferred = call.awaits_result() && !self.is_cut_short;
+        report.deadline = call.deferral.filter(|_| report.deferred).and_then(|deferral| deferral.deadline);
         report.state = match &call.stage {
             Stage::AwaitingApproval { repeats, .. } if !self.is_cut_short => {
                 report.repeats = *repeats;
@@ -84,9 +87,15 @@ impl CallFold {
             EventKind::CallDecided { decision, .. } => {
                 report.decisions.push(DecisionRecord { decision, at: event.at });
             }
-            EventKind::CallStarted { .. } => _ = report.started_at.get_or_insert(event.at),
+            EventKind::CallStarted { background, .. } => {
+                report.started_at.get_or_insert(event.at);
+                report.background = background;
+            }
+            EventKind::CallInterrupted { .. } => report.background = false,
+            EventKind::JobEnded { ending, .. } => report.job_ending = Some(ending),
             EventKind::UsageRecorded { usage, .. } => report.usage += usage,
             EventKind::CallFinished { outcome, reason, settled_by, output, memos, .. } => {
+                report.background &= outcome == Outcome::Ok;
                 report.outcome = Some(outcome);
                 report.reason = reason;
                 report.settled_by = settled_by;

@@ -14,6 +14,7 @@ use crate::journal::Journal;
 use crate::machine::state::{LaneState, Phase, Stage};
 use crate::record::{
     CallId, LaneName, Outcome, Output, Reason, RunId, Scratch, Timestamp, Usage, display_as_json_name,
+    is_default,
 };
 
 /// Where a lane stands.
@@ -38,6 +39,24 @@ pub struct LaneSummary {
     pub updated_at: Timestamp,
     /// Tokens spent in it.
     pub usage: Usage,
+    /// How many deferred calls wait for their results.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deferred: usize,
+    /// Its background jobs that are not known to have ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub jobs: Vec<RunningJob>,
+}
+
+/// A background job that is not known to have ended.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct RunningJob {
+    /// The id of the call that started it.
+    pub id: CallId,
+    /// The start of its command.
+    pub command: String,
+    /// When it started.
+    pub since: Timestamp,
 }
 
 /// What a lane is doing.
@@ -49,7 +68,7 @@ pub enum LaneStatus {
     Idle,
     /// The executor is working on it.
     Running,
-    /// It needs a person.
+    /// It needs a person, or the result of a deferred call.
     Waiting,
     /// It has calls or a request that were cut short, and needs resuming.
     Interrupted,
@@ -120,6 +139,7 @@ pub(crate) fn summarize(lane: &LaneName, state: &LaneState, driven: bool) -> Lan
     let waiting = state.open_calls().filter(|(_, call)| call.needs_a_person() && !cancelled).count();
     let under_way = state.open_calls().any(|(_, call)| call.is_under_way() && !call.waits_for_others());
     let subagent_waits = state.open_calls().any(|(_, call)| call.subagent_waits && !cancelled);
+    let deferred = state.open_calls().filter(|(_, call)| call.awaits_result() && !cancelled).count();
     let sampling = state
         .current()
         .and_then(|run| run.turns.as_ref())
@@ -127,7 +147,7 @@ pub(crate) fn summarize(lane: &LaneName, state: &LaneState, driven: bool) -> Lan
     let status = match state.runs.is_empty() {
         _ if state.held => LaneStatus::Held,
         true => LaneStatus::Idle,
-        false if (waiting > 0 || subagent_waits) && !under_way => LaneStatus::Waiting,
+        false if (waiting + deferred > 0 || subagent_waits) && !under_way => LaneStatus::Waiting,
         false if driven => LaneStatus::Running,
         false if under_way || sampling => LaneStatus::Interrupted,
         false => LaneStatus::Paused,
@@ -142,6 +162,10 @@ pub(crate) fn summarize(lane: &LaneName, state: &LaneState, driven: bool) -> Lan
         seq: state.seq,
         updated_at: state.updated_at,
         usage: state.usage,
+        deferred,
+        jobs: (state.background_jobs.iter())
+            .map(|(&id, job)| RunningJob { id, command: job.command.clone(), since: job.since })
+            .collect(),
     }
 }
 

@@ -14,7 +14,7 @@ mod tree;
 
 pub use self::call::{CallReport, CallState};
 pub(crate) use self::calls::{read_call, read_ended_calls};
-pub use self::lane::{LaneStatus, LaneSummary, Need, Pending};
+pub use self::lane::{LaneStatus, LaneSummary, Need, Pending, RunningJob};
 pub(crate) use self::lane::{pending_in, summarize, unresolved_in};
 pub(crate) use self::lane_at::{LaneAt, ModelRequest, lane_at, request_at};
 pub(crate) use self::listing::Listing;

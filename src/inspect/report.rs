@@ -94,7 +94,7 @@ pub enum RunStatus {
     Queued,
     /// It has started and not ended. It may be interrupted, and need resuming.
     Running,
-    /// Nothing is under way, and a call waits for a person.
+    /// Nothing is under way, and a call waits for a person or for a deferred result.
     Waiting,
     /// It did all of its work. Its calls may still have failed.
     Completed,
@@ -277,7 +277,7 @@ impl Fold {
     fn finish(self) -> RunReport {
         let results = self.calls.finish();
         let all = || results.iter().flat_map(CallReport::with_nested);
-        let waits = |call: &CallReport| call.needs.is_some() || call.subagent_waits;
+        let waits = |call: &CallReport| call.needs.is_some() || call.subagent_waits || call.deferred;
         let at_work = |call: &CallReport| {
             call.state == CallState::EffectPending
                 && !waits(call)

@@ -121,6 +121,9 @@ impl TranscriptReader {
             EventKind::LaneReleased { by } => {
                 return Some(TranscriptItem::Aside(format!("The lane was released by {by}.")));
             }
+            EventKind::JobEnded { call, ending } => {
+                return Some(TranscriptItem::Aside(format!("The background job {call} {ending}.")));
+            }
             EventKind::TextDelta { text, .. } => self.text += &text,
             EventKind::BatchPlanned { run, .. } => self.open.entry(run).or_default().apply(event),
             ref kind => {

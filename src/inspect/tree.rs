@@ -51,7 +51,7 @@ impl CallTree {
         }
     }
 
-    /// Adds what is true now but not in these events: memos and checkpoints, and later resolutions.
+    /// Adds what is true now but not in these events: memos and checkpoints, later resolutions, and the ends of jobs.
     pub(super) async fn bring_up_to_date(&mut self, journal: &Journal, lane: &LaneName) -> Result<()> {
         let is_open = |call: &CallReport| call.state == CallState::EffectPending;
         let has_open = self.calls.values().any(|fold| is_open(&fold.report));
@@ -62,6 +62,8 @@ impl CallTree {
                 call.set_output(scratch.checkpoint().cloned().unwrap_or_default());
             } else if call.outcome == Some(Outcome::Unknown) {
                 call.decisions = journal.decisions(lane, call.call).await?;
+            } else if call.background {
+                call.job_ending = journal.job_ending(lane, call.call).await?;
             }
         }
         Ok(())

@@ -103,6 +103,7 @@ impl Journal {
         for (lane, copy) in &mut copies {
             let funds = self.funds(lane.account()).await?;
             copy.decide(|machine| {
+                machine.disown_attempts();
                 machine.charge_runs_to_copy(&funds).map(|()| machine.hold("it was imported".into(), false))
             })?;
         }

@@ -13,7 +13,8 @@ use crate::machine::KeyUse;
 use crate::record::json::{flaw, size_within};
 use crate::record::{Event, LaneName, codec};
 
-const VERSION: u32 = 1;
+/// An export's version is the format of its lane.
+const NEWEST: u32 = codec::Format::NEWEST as u32;
 /// Arguments may nest to their limit, and a line wraps them a few times.
 const DEPTH: usize = limits::NESTING + 16;
 
@@ -40,6 +41,7 @@ pub(crate) enum Line {
 
 #[derive(Clone, Copy)]
 enum Section {
+    Name,
     Head,
     Commits,
     Memos,
@@ -64,14 +66,13 @@ pub(crate) struct Exporter {
 
 impl Journal {
     pub(crate) fn export(&self, lane: &LaneName) -> Exporter {
-        let ready = [Line::Lane { name: lane.to_string(), version: VERSION }].into();
         Exporter {
             journal: self.clone(),
             lane: lane.clone(),
-            section: Section::Head,
+            section: Section::Name,
             events: None,
             seq: 0,
-            ready,
+            ready: VecDeque::new(),
             memos: Vec::new(),
         }
     }
@@ -88,6 +89,12 @@ impl Exporter {
     async fn read(&mut self) -> Result<()> {
         let (journal, lane) = (&self.journal, &self.lane);
         match self.section {
+            Section::Name => {
+                self.section = Section::Head;
+                // The sections that follow report what is wrong with a lane that cannot be loaded.
+                let version = journal.load(lane).await.map_or(NEWEST, |stored| stored.state.format as u32);
+                self.ready.push_back(Line::Lane { name: lane.to_string(), version });
+            }
             Section::Head => {
                 // Set first, so that a lane that was never pruned can be exported even if its base is unreadable.
                 (self.section, self.events) = (Section::Commits, Some(journal.events(lane, 0)));
@@ -146,10 +153,10 @@ pub(crate) fn parse_export(text: &str) -> Result<Vec<(String, LaneCopy)>, Reject
             (Line::Lane { name, .. }, None) if !names.insert(name.clone()) => {
                 return Err(mistake(format!("lane {name:?} comes twice")));
             }
-            (Line::Lane { name, version: VERSION }, None) => Some((name, LaneCopy::default())),
+            (Line::Lane { name, version: 1..=NEWEST }, None) => Some((name, LaneCopy::default())),
             (Line::Lane { version, .. }, None) => {
                 return Err(mistake(format!(
-                    "this relane reads version {VERSION} of the format, not {version}"
+                    "this relane reads up to version {NEWEST} of the format, not {version}"
                 )));
             }
             (_, None) => return Err(mistake("an export starts with a line that names its lane".into())),

@@ -8,11 +8,12 @@ use crate::record::{CallId, LaneName, RunId, Slot, Timestamp};
 pub(super) const FORMAT: &[u8] = b"F";
 pub(super) const IDENTITY: &[u8] = b"I";
 pub(super) const SEAL: &[u8] = b"S";
+pub(super) const CALLBACK_SECRET: &[u8] = b"W";
 pub(super) const STATES: &[u8] = b"L";
 pub(super) const UNFINISHED: &[u8] = b"U";
 pub(super) const NOTICES: &[u8] = b"N";
 pub(super) const USAGE: &[u8] = b"B";
-pub(super) const DOUBTS: &[u8] = b"X";
+pub(super) const IN_DOUBT: &[u8] = b"X";
 const BASES: &[u8] = b"P";
 const ACCOUNTS: &[u8] = b"A";
 const LOTS: &[u8] = b"C";
@@ -21,6 +22,8 @@ pub(super) const COMMITS: &[u8] = b"J";
 const SCRATCH: &[u8] = b"M";
 const IDEMPOTENCY: &[u8] = b"K";
 const DECISIONS: &[u8] = b"D";
+const RECEIVED: &[u8] = b"R";
+const JOB_ENDINGS: &[u8] = b"G";
 pub(super) const ORIGINS: &[u8] = b"O";
 
 fn in_lane(prefix: &[u8], lane: &LaneName, rest: &[u8]) -> Vec<u8> {
@@ -38,12 +41,12 @@ pub(super) fn unfinished(lane: &LaneName) -> Vec<u8> {
     in_lane(UNFINISHED, lane, &[])
 }
 
-pub(super) fn doubts_in_family(lane: &LaneName) -> Vec<u8> {
-    in_lane(DOUBTS, &lane.root(), &[])
+pub(super) fn in_doubt_in_family(lane: &LaneName) -> Vec<u8> {
+    in_lane(IN_DOUBT, &lane.root(), &[])
 }
 
 pub(super) fn doubt(lane: &LaneName, call: CallId) -> Vec<u8> {
-    [&doubts_in_family(lane)[..], &call.to_bytes()].concat()
+    [&in_doubt_in_family(lane)[..], &call.to_bytes()].concat()
 }
 
 pub(super) fn base(lane: &LaneName) -> Vec<u8> {
@@ -112,6 +115,14 @@ pub(super) fn decisions_on(lane: &LaneName, call: CallId) -> Vec<u8> {
 
 pub(super) fn decision(lane: &LaneName, call: CallId, seq: u64) -> Vec<u8> {
     [&decisions_on(lane, call)[..], &seq.to_be_bytes()].concat()
+}
+
+pub(super) fn received(lane: &LaneName, call: CallId) -> Vec<u8> {
+    in_lane(RECEIVED, lane, &call.to_bytes())
+}
+
+pub(super) fn job_ending(lane: &LaneName, call: CallId) -> Vec<u8> {
+    in_lane(JOB_ENDINGS, lane, &call.to_bytes())
 }
 
 pub(super) fn origins_at(minted_at: Timestamp, within: Option<&LaneName>) -> Vec<u8> {

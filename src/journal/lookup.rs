@@ -114,7 +114,7 @@ impl Journal {
 
     /// The lanes that have an unresolved unknown, and perhaps some that have an interrupted call.
     pub(crate) async fn lanes_in_doubt(&self) -> Result<BTreeSet<LaneName>> {
-        let stored = self.scan_all(Scan::prefix(keys::DOUBTS)).await?;
+        let stored = self.scan_all(Scan::prefix(keys::IN_DOUBT)).await?;
         stored
             .iter()
             .map(|(_, value)| Ok(LaneName::new(&codec::decode::<InDoubtRecord>(value, "a doubt")?.lane)?))

@@ -5,6 +5,7 @@
 //! rewrites its state.
 
 mod accounts;
+mod callbacks;
 mod copying;
 mod export;
 mod keys;
@@ -45,7 +46,7 @@ use crate::machine::state::{Call, LaneState, Run};
 use crate::machine::{KeyUse, Transcript};
 use crate::memory;
 use crate::record::{
-    CallId, Decision, LaneName, RunId, Scratch, ScratchEntry, Slot, Timestamp, codec, weight,
+    CallId, Decision, JobEnding, LaneName, RunId, Scratch, ScratchEntry, Slot, Timestamp, codec, weight,
 };
 
 /// From this weight on, lanes are read one at a time.
@@ -72,6 +73,13 @@ struct InDoubtRecord {
     lane: String,
     call: CallId,
     fingerprints: Vec<String>,
+}
+
+/// Which result a call has received from outside.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ReceivedRecord {
+    pub(crate) attempt: u32,
+    pub(crate) digest: String,
 }
 
 /// A decision, and when it was made.
@@ -104,9 +112,10 @@ impl StoredLane {
         }
         let is_partial = |run: &&Run| {
             let calls = || run.batch.iter().flat_map(|batch| batch.calls.values());
-            let kept = || calls().filter_map(|call| call.kept_result.as_ref());
+            let kept = calls().filter_map(|call| Some(&call.kept_result.as_ref()?.1));
+            let mut outputs = kept.chain(calls().filter_map(|call| call.received.as_ref()));
             calls().flat_map(Call::values).any(|value| value == LEFT_OUT)
-                || kept().any(|(_, output)| output.to_text().contains(LEFT_OUT))
+                || outputs.any(|output| output.to_text().contains(LEFT_OUT))
                 || self.state.messages().any(|(to, text)| to == Some(run.id) && text == LEFT_OUT)
         };
         self.state.runs.iter().filter(is_partial).map(|run| run.id).collect()
@@ -238,7 +247,7 @@ impl Journal {
         fingerprints: &[String],
     ) -> Result<Option<CallId>> {
         let mut duplicate = None;
-        for (_, value) in self.scan_all(Scan::prefix(keys::doubts_in_family(lane))).await? {
+        for (_, value) in self.scan_all(Scan::prefix(keys::in_doubt_in_family(lane))).await? {
             let doubt: InDoubtRecord = codec::decode(&value, format_args!("a doubt near lane {lane}"))?;
             if doubt.lane != lane.as_str()
                 && doubt.fingerprints.iter().any(|theirs| fingerprints.contains(theirs))
@@ -289,6 +298,14 @@ impl Journal {
             .iter()
             .map(|(_, bytes)| Ok(codec::decode(bytes, format_args!("a decision on call {call}"))?))
             .collect()
+    }
+
+    pub(crate) async fn received(&self, lane: &LaneName, call: CallId) -> Result<Option<ReceivedRecord>> {
+        self.get(&keys::received(lane, call), "a received result").await
+    }
+
+    pub(crate) async fn job_ending(&self, lane: &LaneName, call: CallId) -> Result<Option<JobEnding>> {
+        self.get(&keys::job_ending(lane, call), "the end of a job").await
     }
 
     async fn get<T: DeserializeOwned>(&self, key: &[u8], what: &str) -> Result<Option<T>> {

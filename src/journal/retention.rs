@@ -132,7 +132,7 @@ impl Journal {
             pruning.writes.push((keys::usage(lane, None), Some(codec::encode(&sum))));
         }
         pruned.events += base.state.seq - from;
-        pruning.writes.push((keys::base(lane), Some(codec::encode(&base))));
+        pruning.writes.push((keys::base(lane), Some(codec::encode_as(base.state.format, &base))));
         Ok((base.state.seq > from).then_some(Pruning { from, base: Some(base.state), ..pruning }))
     }
 
@@ -172,6 +172,8 @@ pub(super) fn index_of(lane: &LaneName, event: &Event, last_seq: u64) -> Option<
             Some(keys::origin(calls.first()?.call.minted_at(), lane, last_seq))
         }
         EventKind::CallDecided { call, .. } => Some(keys::decision(lane, *call, event.seq)),
+        EventKind::ResultReceived { call, .. } => Some(keys::received(lane, *call)),
+        EventKind::JobEnded { call, .. } => Some(keys::job_ending(lane, *call)),
         EventKind::RunEnded { run, charge: Some(_), .. } => Some(keys::usage(lane, Some(*run))),
         _ => None,
     }

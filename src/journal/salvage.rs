@@ -43,6 +43,7 @@ impl Journal {
                     machine.end_open_work_for_copy(Reason::Salvaged);
                     suspect_families.insert(lane.root());
                 }
+                machine.disown_attempts();
                 if suspect_families.contains(&lane.root()) {
                     // Only a root lane is held while idle, since a subagent's lane takes no new work.
                     let even_idle = lane.parent().is_none();

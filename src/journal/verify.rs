@@ -140,7 +140,7 @@ impl Check<'_> {
             let marked = journal.store.get(&keys::unfinished(lane)).await?.is_some();
             let (scratch, in_doubt) = (
                 journal.scratch(lane).await?,
-                journal.scan_all(Scan::prefix(keys::doubts_in_family(lane))).await?,
+                journal.scan_all(Scan::prefix(keys::in_doubt_in_family(lane))).await?,
             );
             if journal.events(lane, self.state.seq).next().await?.is_some() {
                 continue;

@@ -7,7 +7,8 @@ use relane_storage::cluster::Lease;
 use relane_storage::{Commit, Fence, Result, Store, StoreError};
 
 use super::{
-    CommitRecord, DecisionRecord, InDoubtRecord, Journal, LaneCopy, Pruning, ScratchRecord, UsageRow, keys,
+    CommitRecord, DecisionRecord, InDoubtRecord, Journal, LaneCopy, Pruning, ReceivedRecord, ScratchRecord,
+    UsageRow, keys,
 };
 use crate::machine::state::{Call, LaneState, Stage};
 use crate::machine::{Changes, KeyUse};
@@ -27,7 +28,7 @@ pub(crate) struct LaneWriter {
     lane: LaneName,
     fence: Fence,
     marked_unfinished: bool,
-    shared_doubts: BTreeSet<CallId>,
+    indexed_in_doubt: BTreeSet<CallId>,
     snapshot_seq: u64,
     snapshot_bytes: usize,
     tail_bytes: usize,
@@ -49,7 +50,7 @@ impl LaneWriter {
             store: journal.store.clone(),
             lane: lane.clone(),
             fence,
-            shared_doubts: stored.state.doubts.calls().collect(),
+            indexed_in_doubt: stored.state.doubts.calls().collect(),
             marked_unfinished: !stored.state.runs.is_empty(),
             snapshot_seq: stored.snapshot_seq,
             snapshot_bytes: stored.snapshot_bytes,
@@ -129,10 +130,10 @@ impl LaneWriter {
             commit.put(keys::idempotency(&self.lane, key), codec::encode(used));
         }
         if copy.base.state.seq > 0 {
-            commit.put(keys::base(&self.lane), codec::encode(&copy.base));
+            commit.put(keys::base(&self.lane), codec::encode_as(copy.base.state.format, &copy.base));
         }
         self.mark_unfinished(&mut commit, !state.runs.is_empty());
-        commit.put(keys::state(&self.lane), codec::encode(state));
+        commit.put(keys::state(&self.lane), codec::encode_as(state.format, state));
         self.store.commit(commit).await?;
         self.release().await
     }
@@ -148,7 +149,7 @@ impl LaneWriter {
         // The events after the snapshot must all be kept.
         if let Some(state) = pruning.base.filter(|state| state.seq > self.snapshot_seq) {
             self.snapshot_seq = state.seq;
-            commit.put(keys::state(&self.lane), codec::encode(&state));
+            commit.put(keys::state(&self.lane), codec::encode_as(state.format, &state));
         }
         self.store.commit(commit).await
     }
@@ -177,6 +178,13 @@ impl LaneWriter {
                     commit.put(keys::debt(&self.lane, run), codec::encode(&charge.credits));
                 }
             }
+            EventKind::ResultReceived { call, attempt, digest, .. } => {
+                let record = ReceivedRecord { attempt: *attempt, digest: digest.clone() };
+                commit.put(keys::received(&self.lane, *call), codec::encode(&record));
+            }
+            EventKind::JobEnded { call, ending } => {
+                commit.put(keys::job_ending(&self.lane, *call), codec::encode(ending));
+            }
             EventKind::CallDecided { call, decision } => {
                 let record = DecisionRecord { decision: decision.clone(), at: event.at };
                 commit.put(keys::decision(&self.lane, *call, event.seq), codec::encode(&record));
@@ -195,9 +203,9 @@ impl LaneWriter {
                 let record =
                     InDoubtRecord { lane: self.lane.to_string(), call, fingerprints: fingerprints.into() };
                 commit.put(keys::doubt(&self.lane, call), codec::encode(&record));
-                self.shared_doubts.insert(call);
+                self.indexed_in_doubt.insert(call);
             }
-            None if self.shared_doubts.remove(&call) => commit.delete(keys::doubt(&self.lane, call)),
+            None if self.indexed_in_doubt.remove(&call) => commit.delete(keys::doubt(&self.lane, call)),
             None => {}
         }
     }
@@ -225,7 +233,7 @@ impl LaneWriter {
         let snapshot =
             if between_batches && self.tail_bytes >= due_at.max(TAIL_PER_SNAPSHOT * self.snapshot_bytes) {
                 (self.tail_bytes, self.snapshot_seq) = (0, state.seq);
-                codec::encode(state)
+                codec::encode_as(state.format, state)
             } else if self.snapshot_bytes == 0 {
                 // A new lane gets an empty snapshot, since lanes are listed by this key.
                 codec::encode(&LaneState::default())
@@ -254,5 +262,6 @@ fn encode_commit(first_seq: u64, events: &[Event]) -> Vec<u8> {
         first_seq,
         events: events.iter().map(|event| (event.at, event.recovery, &event.kind)).collect(),
     };
-    codec::encode_sized(&record, events.iter().map(bytes).sum())
+    let format = events.iter().map(|event| event.kind.format()).max().unwrap_or_default();
+    codec::encode_sized(format, &record, events.iter().map(bytes).sum())
 }

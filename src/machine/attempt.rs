@@ -16,11 +16,18 @@ impl Machine {
         let Some(tool) = context.tool() else { return };
         let (call, replay, spawns) = (context.call, tool.spec.replay, tool.spec.spawns);
         let incidental_args = tool.spec.incidental_args.clone();
+        let (supervised, background) =
+            (tool.spec.is_supervised(call.args()), tool.spec.is_background(call.args()));
+        let deferred = tool.spec.deferred;
+        let deadline = tool.spec.timeout.filter(|_| deferred).map(|timeout| self.now.plus(timeout));
         let crashed =
             matches!(&call.stage, Stage::Interrupted(interruption) if interruption.reason == Reason::Crash);
         let suspect = crashed && call.strikes >= CRASHES_TO_BE_SUSPECT;
         if !context.progress.admitted && (spawns || suspect || !context_ready) {
             return self.begin_job(index, Job::Admit { process: spawns, suspect });
+        }
+        if supervised && context.progress.reserved.is_none() {
+            return self.begin_job(index, Job::Reserve);
         }
 
         let (attempt, ground) = (call.attempts + 1, self.ground(id));
@@ -35,22 +42,52 @@ impl Machine {
         let progress = self.schedule().progress_mut(index);
         (progress.swept, progress.delayed, progress.closing) = (None, false, false);
         (progress.started_here, progress.probe_overruled) = (true, false);
-        self.emit(EventKind::CallStarted { call: id, attempt, replay, spawns, ground, incidental_args });
+        let supervisor = progress.reserved.take_if(|_| supervised);
+        self.emit(EventKind::CallStarted {
+            call: id,
+            attempt,
+            replay,
+            spawns,
+            ground,
+            incidental_args,
+            supervisor,
+            background,
+            deferred,
+            deadline,
+        });
         self.begin_job(index, Job::Execute);
+    }
+
+    pub(super) fn reserved(&mut self, index: usize, supervisor: Result<Box<str>, String>) {
+        let Some((call, context)) = self.call_context(index) else { return };
+        match supervisor {
+            Ok(name) => self.schedule().progress_mut(index).reserved = Some(name),
+            Err(why) if context.call.attempts == 0 => {
+                self.finish(index, call, CallResult::not_run(Reason::NoContext, &why))
+            }
+            Err(why) => self.schedule().progress_mut(index).context_error = Some(why),
+        }
     }
 
     pub(super) fn attempt_ended(&mut self, index: usize, end: AttemptEnd) {
         let Some((call, context)) = self.call_context(index) else { return };
         let step_in_doubt = context.scratch.is_some_and(|scratch| scratch.steps_in_doubt().next().is_some());
         let aborted_for = context.run.cut_reason().unwrap_or(Reason::Shutdown);
-        let nested = &context.call.nested;
+        let (nested, is_deferred) = (&context.call.nested, context.call.deferral.is_some());
+        let is_supervised = context.call.supervisor().is_some();
         match end {
+            AttemptEnd::Left => self.left(index, call),
+            AttemptEnd::Withdrawn => self.withdrawn(index, call),
+            AttemptEnd::NotFound => self.not_found(index, call),
             AttemptEnd::Returned(output) if nested.unfinished > 0 => {
                 self.schedule().progress_mut(index).returned = Some(output);
                 self.close_nested(index);
             }
             AttemptEnd::Returned(output) if nested.has_unknown => {
                 self.cut_short(index, call, Reason::NestedUnknown, None, Some(output))
+            }
+            AttemptEnd::Returned(output) if !step_in_doubt && is_deferred => {
+                self.handover_returned(index, call, output)
             }
             AttemptEnd::Returned(output) if !step_in_doubt => {
                 self.finish(index, call, CallResult::returned(output))
@@ -59,6 +96,8 @@ impl Machine {
                 self.cut_short(index, call, Reason::UnfinishedStep, None, Some(output))
             }
             AttemptEnd::CutShort { reason, detail, partial } => {
+                // Its supervisor's file is on this machine, so a sweep here reaches its processes.
+                self.schedule().progress_mut(index).started_here |= is_supervised;
                 self.cut_short(index, call, reason.unwrap_or(aborted_for), detail, partial);
             }
         }
@@ -81,6 +120,15 @@ impl Machine {
     }
 
     pub(super) fn interrupt(&mut self, id: CallId, reason: Reason, detail: Option<String>) {
+        self.store_interruption(id, reason, detail, false);
+    }
+
+    /// For an attempt whose work may go on where no sweep reaches it.
+    pub(super) fn interrupt_elsewhere(&mut self, id: CallId, reason: Reason, detail: String) {
+        self.store_interruption(id, reason, Some(detail), true);
+    }
+
+    fn store_interruption(&mut self, id: CallId, reason: Reason, detail: Option<String>, elsewhere: bool) {
         let Some((_, call)) = self.state.call(id) else { return };
         let advanced = self.scratch.get(&id).is_some_and(|scratch| scratch.advanced_in(call.attempts))
             || call.nested.advanced_in == call.attempts;
@@ -94,6 +142,7 @@ impl Machine {
             _ => call.strikes + 1,
         };
         let detail = detail.as_deref().map(brief);
-        self.emit(EventKind::CallInterrupted { call: id, reason, strikes, detail });
+        self.emit(EventKind::CallInterrupted { call: id, reason, strikes, detail, elsewhere });
+        self.reconsider_behind_background_jobs();
     }
 }

@@ -15,8 +15,7 @@ impl Machine {
         let verdict = decision.verdict;
         let refuse = |why: &str| Err(Rejection::NotWaiting { call, verdict, why: why.into() });
 
-        let latest =
-            self.state.call(call).map(|(_, call)| call.attempts).or(self.state.doubts.attempt_of(call));
+        let latest = self.state.latest_attempt(call);
         if let Some((named, latest)) = decision.attempt.zip(latest).filter(|(named, latest)| named != latest)
         {
             return refuse(&format!(
@@ -38,6 +37,7 @@ impl Machine {
         match &open.stage {
             Stage::Finished { .. } => return refuse("it has already ended"),
             _ if run.is_cut_short() => return refuse("its run was cancelled"),
+            _ if open.awaits_result() => return refuse("it is deferred. Complete it, or cancel its run"),
             _ if !open.needs_a_person() => return refuse("it is not waiting for a person"),
             Stage::AwaitingApproval { .. } if !verdict.is_about_approval() => {
                 return refuse("it has not started. Approve or deny it");

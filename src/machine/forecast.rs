@@ -26,8 +26,11 @@ pub(crate) struct Forecast {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Action {
+    Attach,
     Replay,
     Probe,
+    /// Wait for the result of a deferred call.
+    Wait,
     Hold,
     Unknown,
     Error,
@@ -49,13 +52,29 @@ impl Machine {
         for index in (0..self.state.open_calls().count()).rev() {
             self.schedule().progress_mut(index).swept = Some(true);
             let Some((call, context)) = self.call_context(index) else { continue };
+            let forecast = |reason, action, ground, why: &str| Forecast {
+                lane: lane.into(),
+                run,
+                call,
+                id: context.call.caller_id.clone(),
+                tool: context.call.tool.clone(),
+                reason,
+                action,
+                ground,
+                why: format!("{if_held}{why}"),
+            };
+            if context.call.handle.is_some() {
+                let why = "it is detached, so it may still be running or have left its result";
+                forecasts.push(forecast(Reason::Crash, Action::Attach, None, why));
+            }
             let Stage::Interrupted(interruption) = &context.call.stage else { continue };
             let (step, ground) = recovery::recover(&context, interruption);
             let action = match step {
                 Recovery::Replay => Action::Replay,
                 Recovery::Probe(_) => Action::Probe,
                 Recovery::Hold | Recovery::Wait | Recovery::Sweep => Action::Hold,
-                Recovery::Resolved(_) => Action::Resolved,
+                Recovery::Defer => Action::Wait,
+                Recovery::Resolved(_) | Recovery::Received(_) => Action::Resolved,
                 Recovery::Fail => Action::Error,
                 Recovery::Unknown => Action::Unknown,
             };
@@ -66,13 +85,13 @@ impl Machine {
             } else {
                 ""
             };
-            let why = format!(
-                "{if_held}{}{proviso}",
-                ground.map_or("it already waits for a person".into(), |ground| ground.to_string())
-            );
-            let (id, tool, reason) =
-                (context.call.caller_id.clone(), context.call.tool.clone(), interruption.reason);
-            forecasts.push(Forecast { lane: lane.into(), run, call, id, tool, reason, action, ground, why });
+            let why = match (ground, action) {
+                (Some(ground), _) => ground.to_string(),
+                (None, Action::Wait) => "it is deferred, and may have handed its work over".into(),
+                (None, Action::Resolved) => "its result has arrived".into(),
+                (None, _) => "it already waits for a person".into(),
+            };
+            forecasts.push(forecast(interruption.reason, action, ground, &(why + proviso)));
             if let Move::Finish(result) = recovery::next_move(&context, interruption) {
                 self.end_nested_for_copy(call, Reason::Forked);
                 self.store_result(call, result);

@@ -11,6 +11,7 @@ impl Machine {
     /// agent's run that had started is left to go on. The `reason` is a fork or a salvage.
     pub(crate) fn end_open_work_for_copy(&mut self, reason: Reason) {
         self.abandon_model_job(Discard::Cancel);
+        self.abandon_background_jobs();
         for run in Vec::from_iter(self.state.runs.iter().map(|run| run.id)) {
             if let Some(batch) = self.state.run(run).and_then(|run| run.batch.as_ref()) {
                 let unplaced =

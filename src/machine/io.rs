@@ -7,10 +7,11 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Notice;
+use super::state::Handle;
 use crate::model::{ModelError, Request, Response};
 use crate::policy::Cut;
 use crate::record::{
-    Bounds, CallId, Capability, Decision, Event, Output, Reason, RunId, ScratchEntry, Slot, Usage,
+    Bounds, CallId, Capability, Decision, Event, Output, Reason, RunId, ScratchEntry, Slot, Timestamp, Usage,
 };
 
 /// One commit, and what to do once it is stored.
@@ -29,6 +30,15 @@ pub(crate) enum Effect {
     Start(Job, Target),
     /// Tells the call's job to stop. It still reports.
     Abort(CallId),
+    /// Tells the call's job to stop following its detached attempt, which goes on. It still reports.
+    Leave(CallId),
+    /// Nothing needs the files of this supervisor any more.
+    DiscardSupervisor(Box<str>),
+    /// The call's program goes on as a background job, and takes the call's permits along.
+    KeepBackgroundJob {
+        call: CallId,
+        supervisor: Box<str>,
+    },
     /// Releases the permits that [`Job::Admit`] took.
     Release(CallId),
     /// The batch is over, and so is its tool context.
@@ -96,6 +106,9 @@ pub(crate) enum Job {
         process: bool,
         suspect: bool,
     },
+    /// Get a name for the next attempt's supervisor.
+    Reserve,
+    /// Make an attempt, or go on with a detached one.
     Execute,
     /// End the call's surviving processes.
     Sweep,
@@ -127,6 +140,45 @@ pub(crate) struct Target {
     pub(crate) fingerprints: Vec<String>,
     /// For a call that runs a subagent.
     pub(crate) grant: Option<Arc<Grant>>,
+    /// Set if the attempt is detached.
+    pub(crate) handle: Option<Handle>,
+    /// Set if another process began the attempt.
+    pub(crate) attaching: Option<Attaching>,
+    pub(crate) is_deferred: bool,
+    pub(crate) is_background: bool,
+}
+
+impl Target {
+    /// For showing a call to hooks outside of any job.
+    pub(crate) fn without_job(
+        call: CallId,
+        run: RunId,
+        tool: String,
+        args: Arc<Value>,
+        attempt: u32,
+    ) -> Self {
+        Self {
+            ticket: Ticket { call, number: 0 },
+            run,
+            tool,
+            args,
+            attempt,
+            fingerprints: Vec::new(),
+            grant: None,
+            handle: None,
+            attaching: None,
+            is_deferred: false,
+            is_background: false,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Attaching {
+    /// When the attempt began.
+    pub(crate) since: Timestamp,
+    /// Whether to start its program, if that turns out never to have started.
+    pub(crate) may_start: bool,
 }
 
 /// The most that a subagent may have: what is left to the run that starts it.
@@ -159,6 +211,8 @@ pub(crate) enum Report {
     Consulted(Option<Decision>),
     /// The error says why there is no context.
     Admitted(Result<(), String>),
+    /// The supervisor's name, or why there is none.
+    Reserved(Result<Box<str>, String>),
     Executed(AttemptEnd),
     /// If not `sure`, some process of the call may still be alive.
     Swept {
@@ -182,6 +236,12 @@ pub(crate) enum AttemptEnd {
     Returned(Output),
     /// The tool gave no result. `reason` is `None` if the machine aborted the attempt.
     CutShort { reason: Option<Reason>, detail: Option<String>, partial: Option<Output> },
+    /// The detached attempt goes on without this process.
+    Left,
+    /// The detached attempt's program never started, and no longer can.
+    Withdrawn,
+    /// Nothing on this machine knows of the detached attempt.
+    NotFound,
 }
 
 /// What a probe found out about an attempt that did not reach its end.

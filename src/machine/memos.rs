@@ -16,24 +16,32 @@ pub(crate) enum MemoRequest {
     BeginStep {
         name: String,
         idempotent: bool,
+        /// Names this request, so that it can be sent again.
+        #[serde(default)]
+        request: Option<String>,
     },
     EndStep(String, StepResult),
     Checkpoint(Output),
+    /// Stores the handle by which the tool finds the attempt again.
+    Detach(String),
 }
 
 impl Machine {
     /// Gives what is stored under the name once the request is carried out.
     pub(crate) fn memo(&mut self, ticket: Ticket, request: MemoRequest) -> Result<Option<Kept>, Rejection> {
         let call = ticket.call;
-        match (self.job_of(ticket), &request) {
-            (Some((_, Job::Execute)), _) | (Some((_, Job::Probe)), MemoRequest::Get(_)) => {}
+        let index = match (self.job_of(ticket), &request) {
+            (Some((index, Job::Execute)), _) | (Some((index, Job::Probe)), MemoRequest::Get(_)) => index,
             (Some((_, Job::Probe)), _) => return Err(Rejection::ProbeCannotWrite),
             _ => return Err(Rejection::AttemptEnded),
-        }
+        };
         match request {
+            MemoRequest::Detach(handle) => self.detach(index, call, handle).map(|()| None),
             MemoRequest::Get(name) => Ok(self.kept(call, &Slot::Memo(name)).cloned()),
             MemoRequest::Set(name, value) => self.set_memo(call, name, value).map(|()| None),
-            MemoRequest::BeginStep { name, idempotent } => self.begin_step(call, name, idempotent),
+            MemoRequest::BeginStep { name, idempotent, request } => {
+                self.begin_step(call, name, idempotent, request)
+            }
             MemoRequest::EndStep(name, result) => Ok(Some(self.end_step(call, name, result))),
             MemoRequest::Checkpoint(output) => {
                 self.keep_checkpoint(call, output);
@@ -59,18 +67,20 @@ impl Machine {
         call: CallId,
         name: String,
         idempotent: bool,
+        request: Option<String>,
     ) -> Result<Option<Kept>, Rejection> {
         check_name("a step's name", &name)?;
         let slot = Slot::Step(name.clone());
         match self.kept(call, &slot) {
             Some(ended @ Kept::StepEnded(_)) => return Ok(Some(ended.clone())),
-            Some(&Kept::StepStarted { idempotent: was }) if !(was && idempotent) => {
+            Some(Kept::StepStarted { request: first @ Some(_), .. }) if *first == request => return Ok(None),
+            Some(&Kept::StepStarted { idempotent: was, .. }) if !(was && idempotent) => {
                 return Err(Rejection::StepInDoubt(name));
             }
             _ => {}
         }
         self.check_room(call, &slot, Some(0))?;
-        self.keep(call, slot, Kept::StepStarted { idempotent }, 0);
+        self.keep(call, slot, Kept::StepStarted { idempotent, request }, 0);
         Ok(None)
     }
 

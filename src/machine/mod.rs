@@ -12,6 +12,9 @@
 //! | `schedule`, `moves` | which call moves next, and what that move is |
 //! | `screening` | whether a planned call may start |
 //! | `attempt` | the intent, and what an attempt's end means |
+//! | `detached` | how an attempt outlives its process, and is found again |
+//! | `deferred` | how a call waits for a result from outside, and which result counts |
+//! | `background` | what background jobs mean for their lane |
 //! | `recovery` | what becomes of an interrupted call |
 //! | `nesting`, `subagents` | what a call's own calls may do, and what they mean for it |
 //! | `decisions` | what a person's verdict does |
@@ -20,7 +23,10 @@
 //! | `results` | what the model is told, and in which order |
 
 mod attempt;
+mod background;
 mod decisions;
+mod deferred;
+mod detached;
 mod forecast;
 mod fork;
 mod intake;
@@ -45,12 +51,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(crate) use self::decisions::judge_late_decision;
+pub(crate) use self::deferred::{Delivery, Sender};
+pub(crate) use self::detached::SupervisorUse;
 pub(crate) use self::forecast::Forecast;
 pub(crate) use self::intake::{Funds, KeyUse, Submission, SubmissionKind};
 pub use self::io::Finding;
 pub(crate) use self::io::{
-    AttemptEnd, Changes, Effect, Grant, Job, ModelJob, ModelReport, NestedResults, Preparation, Report,
-    Target, Ticket,
+    Attaching, AttemptEnd, Changes, Effect, Grant, Job, ModelJob, ModelReport, NestedResults, Preparation,
+    Report, Target, Ticket,
 };
 pub(crate) use self::memos::MemoRequest;
 pub(crate) use self::notices::Notice;
@@ -113,6 +121,24 @@ impl Machine {
         Self { partial_runs, ..self }
     }
 
+    /// Takes new rules, and gives whether it did. It keeps the old ones while its run's agent is only in those.
+    pub(crate) fn adopt(&mut self, rules: &Arc<Rules>) -> bool {
+        let agent = self.state.current().and_then(|run| run.agent());
+        if agent
+            .is_some_and(|agent| self.rules.usable_agent(agent).is_ok() && rules.usable_agent(agent).is_err())
+        {
+            return false;
+        }
+        self.rules = rules.clone();
+        self.preamble.mark_stale();
+        if let Some((schedule, batch)) =
+            self.schedule.as_mut().zip(self.state.current().and_then(|run| run.batch.as_ref()))
+        {
+            schedule.adopt(batch, rules);
+        }
+        true
+    }
+
     pub(crate) fn state(&self) -> &LaneState {
         &self.state
     }
@@ -165,8 +191,9 @@ impl Machine {
         self.is_busy() || self.schedule.as_ref().is_some_and(Schedule::has_jobs)
     }
 
-    /// Whether the lane only waits for a person, and can leave memory until it is [unparked](Self::unpark). Not with an
-    /// interrupted call, which would look like a restart, nor a tool context, which is resolved only once.
+    /// Whether the lane only waits for a person or a deferred result, and can leave memory until it is
+    /// [unparked](Self::unpark). Not with an interrupted call, which would look like a restart, nor a tool context,
+    /// which is resolved only once.
     pub(crate) fn can_park(&self) -> bool {
         !self.has_work_under_way()
             && !self.rules.has_context
@@ -185,9 +212,11 @@ impl Machine {
         }
     }
 
-    /// Whether a report or a retry is outstanding. If none is, only a command or a deadline moves the lane.
+    /// Whether a report, a retry or the end of a background job is awaited. If none is, only a command or a deadline
+    /// moves the lane.
     pub(crate) fn is_busy(&self) -> bool {
         self.schedule.as_ref().is_some_and(Schedule::is_busy)
+            || self.waits_for_background_jobs()
             || self.model_state.has_job()
             || self.retry_at().is_some()
     }
@@ -202,6 +231,7 @@ impl Machine {
         while self.enter_run() {
             self.enforce_deadline();
             let moved_on = if self.enter_batch() {
+                self.reconsider_overdue();
                 self.move_calls();
                 self.release_idle_parents();
                 self.end_batch_if_placed()
@@ -231,6 +261,7 @@ impl Machine {
             }
         };
         let event = Event { seq: self.state.seq + 1, at: self.now, kind, recovery };
+        self.changes.effects.extend(self.supervisor_effect_of(&event.kind));
         if let Err(invalid) = self.state.apply(&event) {
             // This is a bug in relane. Panicking keeps the invalid event out of the store.
             panic!("the machine made event {} of the wrong kind: {invalid}", event.seq);

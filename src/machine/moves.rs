@@ -1,19 +1,30 @@
 //! Moving the current batch's calls along, one step each, and taking in the reports of their jobs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::results::CallResult;
 use super::schedule::{CallProgress, Schedule};
-use super::state::{Batch, Call, InDoubtCalls, Run, Stage};
-use super::{Drive, Effect, Job, Machine, Report, Target, Ticket, nesting, recovery, screening, subagents};
+use super::state::{BackgroundJob, Batch, Call, InDoubtCalls, Run, Stage};
+use super::{
+    Drive, Effect, Job, Machine, Report, Target, Ticket, deferred, detached, nesting, recovery, screening,
+    subagents,
+};
 use crate::policy::{KnownTool, LUA, Rules};
-use crate::record::{CallId, EventKind, Mode, Scratch, Timestamp};
+use crate::record::{CallId, EventKind, Mode, Reason, Scratch, Timestamp};
 
 /// A call's next step.
 #[derive(Debug)]
 pub(super) enum Move {
     Wait,
+    WaitUntil(Timestamp),
     WaitForDuplicate,
+    WaitForBackgroundJobs,
+    /// Go on with a detached attempt that another process began.
+    Attach,
+    /// Wait for the result of a deferred call whose handover was interrupted.
+    Defer,
+    /// Stop waiting for the result of a deferred call.
+    GiveUp(Reason),
     RequestApproval {
         repeats: Option<CallId>,
     },
@@ -39,6 +50,7 @@ pub(super) struct CallContext<'a> {
     pub(super) scratch: Option<&'a Scratch>,
     pub(super) doubts: &'a InDoubtCalls,
     pub(super) added_tools: &'a BTreeSet<String>,
+    pub(super) background_jobs: &'a BTreeMap<CallId, BackgroundJob>,
     pub(super) behind_exclusive: bool,
     pub(super) now: Timestamp,
     /// What this process knows of the parent call, if this is a nested call.
@@ -84,6 +96,10 @@ impl CallContext<'_> {
             Stage::Running { .. } if self.progress.returned.is_some() && self.call.nested.unfinished == 0 => {
                 Move::Return
             }
+            Stage::Running { .. } if self.call.is_handed_over() => deferred::next_move(self),
+            Stage::Running { .. } if self.call.handle.is_some() && self.progress.returned.is_none() => {
+                Move::Attach
+            }
             Stage::Running { .. } | Stage::Finished { .. } => Move::Wait,
         }
     }
@@ -104,6 +120,7 @@ impl Machine {
             scratch: self.scratch.get(&id),
             doubts: &self.state.doubts,
             added_tools: &self.state.added_tools,
+            background_jobs: &self.state.background_jobs,
             behind_exclusive: schedule.is_behind_exclusive(index),
             now: self.now,
             parent: call
@@ -148,6 +165,7 @@ impl Machine {
             {
                 next
             }
+            (_, next @ Move::Finish(_)) if context.call.received.is_some() => next,
             (_, next) if context.run.is_cut_short() => next,
             _ => Move::Wait,
         };
@@ -161,11 +179,19 @@ impl Machine {
                 self.release_slot_and_permits(index, call);
             }
             Move::Return => self.returned_late(index),
-            Move::Start | Move::Run(_) if !has_slot => {
+            Move::Start | Move::Attach | Move::Run(_) if !has_slot => {
                 self.schedule().progress_mut(index).validated = true;
                 self.schedule().queue_for_slot(index, has_run);
             }
             Move::Start => self.start(index),
+            Move::Attach => self.attach(index, call),
+            Move::Defer => self.defer(index, call, true),
+            Move::GiveUp(reason) => self.give_up(index, call, reason),
+            Move::WaitUntil(deadline) => self.schedule().reconsider_at(deadline, index),
+            Move::WaitForBackgroundJobs => {
+                self.schedule().behind_background_jobs.insert(index);
+                self.release_slot_and_permits(index, call);
+            }
             Move::Run(job) => self.begin_job(index, job),
             Move::Finish(result) => self.finish(index, call, result),
             Move::RequestApproval { repeats } => {
@@ -200,6 +226,8 @@ impl Machine {
         if std::mem::take(&mut self.schedule().progress_mut(index).admitted) {
             self.changes.effects.push(Effect::Release(call));
         }
+        let unused = self.schedule().progress_mut(index).reserved.take();
+        self.changes.effects.extend(unused.map(Effect::DiscardSupervisor));
     }
 
     pub(super) fn begin_job(&mut self, index: usize, job: Job) {
@@ -220,6 +248,10 @@ impl Machine {
                 Vec::new()
             },
             grant: subagents::grant(&context),
+            handle: call.handle.clone(),
+            attaching: detached::attaching(&context),
+            is_deferred: call.deferral.is_some(),
+            is_background: context.background_jobs.contains_key(&id),
         };
         if job == Job::Probe {
             self.emit(EventKind::ProbeStarted { call: id });
@@ -253,6 +285,7 @@ impl Machine {
                 (progress.admitted, progress.family_duplicate) = (true, None);
             }
             Report::Admitted(Err(error)) => self.schedule().progress_mut(index).context_error = Some(error),
+            Report::Reserved(supervisor) => self.reserved(index, supervisor),
             Report::Executed(end) => self.attempt_ended(index, end),
             Report::Swept { sure } => self.schedule().progress_mut(index).swept = Some(sure),
             Report::Delayed => self.schedule().progress_mut(index).delayed = true,

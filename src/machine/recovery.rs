@@ -1,5 +1,6 @@
 //! What becomes of a call whose effect may or may not have happened.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::moves::{CallContext, Move};
@@ -8,7 +9,7 @@ use super::state::{Interruption, Stage};
 use super::{Finding, Job, Machine};
 use crate::limits;
 use crate::policy::{Access, OnUnknown, ToolSpec};
-use crate::record::{CallId, Decision, EventKind, Ground, Reason, Replay, Scratch, Verdict};
+use crate::record::{CallId, Decision, EventKind, Ground, Output, Reason, Replay, Scratch, Verdict};
 
 /// The recovery table of `docs/guarantees.md`. The first row that fits applies.
 pub(super) fn recover(context: &CallContext, interruption: &Interruption) -> (Recovery, Option<Ground>) {
@@ -21,8 +22,11 @@ pub(super) fn recover(context: &CallContext, interruption: &Interruption) -> (Re
         resolution => resolution.is_some(),
     };
     // In a held copy, the call's processes belong to the original lane, so cancelling the copy must not kill them.
-    if interruption.spawns && progress.swept.is_none() && !context.lane_is_held {
+    if interruption.spawns && !interruption.elsewhere && progress.swept.is_none() && !context.lane_is_held {
         return (Recovery::Sweep, None);
+    }
+    if let Some(output) = &call.received {
+        return (Recovery::Received(output.clone()), None);
     }
     let tool = context.tool().filter(|tool| context.permits(tool) && progress.context_error.is_none());
     let tool = tool.map(|tool| &tool.spec);
@@ -65,6 +69,10 @@ pub(super) fn recover(context: &CallContext, interruption: &Interruption) -> (Re
                 Ground::HasProbe,
             )
         }
+        // The work may have been handed over, and then its result will come.
+        _ if call.deferral.is_some() && accidental && !interruption.elsewhere => {
+            return (Recovery::Defer, None);
+        }
         _ => {
             let policy =
                 rules.tools.get(&call.tool).and_then(|tool| tool.spec.on_unknown).unwrap_or(rules.on_unknown);
@@ -90,6 +98,8 @@ pub(super) enum Recovery {
     /// Run the probe, after the delay if there is one.
     Probe(Option<Duration>),
     Hold,
+    Defer,
+    Received(Arc<Output>),
     Resolved(Decision),
     Fail,
     Unknown,
@@ -103,6 +113,8 @@ pub(super) fn next_move(context: &CallContext, interruption: &Interruption) -> M
         Recovery::Replay => Move::Start,
         Recovery::Probe(delay) => Move::Run(delay.map_or(Job::Probe, Job::Delay)),
         Recovery::Hold => Move::Hold,
+        Recovery::Defer => Move::Defer,
+        Recovery::Received(output) => Move::Finish(CallResult::returned(Arc::unwrap_or_clone(output))),
         Recovery::Resolved(decision) => Move::Finish(CallResult::resolved(&decision)),
         Recovery::Fail => {
             Move::Finish(CallResult::cut_short(interruption, scratch, remains(context, interruption)))
@@ -146,9 +158,15 @@ impl Machine {
 
     pub(super) fn probed(&mut self, index: usize, finding: Finding) {
         let Some((call, context)) = self.call_context(index) else { return };
+        // A result has arrived meanwhile, and the first one counts.
+        if context.call.received.is_some() {
+            return;
+        }
         // Another node may be frozen and not dead, and no sweep reaches its processes.
-        let overruled =
-            finding == Finding::DidNotHappen && self.rules.has_other_nodes && !context.progress.started_here;
+        let on_other_node = self.rules.has_other_nodes && !context.progress.started_here;
+        let elsewhere =
+            matches!(context.call.stage, Stage::Interrupted(Interruption { elsewhere: true, .. }));
+        let overruled = finding == Finding::DidNotHappen && (on_other_node || elsewhere);
         let happened = match finding {
             Finding::Happened(_) => Some(true),
             // A process that is still alive could yet make it happen.
@@ -157,10 +175,11 @@ impl Machine {
         };
         let error = match &finding {
             Finding::Failed(error) => Some(brief(error)),
-            _ => overruled
-                .then(|| "it found nothing, but the node that began the call may yet finish it".into()),
+            _ if !overruled => None,
+            _ if elsewhere => Some("it found nothing, but the work may yet be finished elsewhere".into()),
+            _ => Some("it found nothing, but the node that began the call may yet finish it".into()),
         };
-        self.schedule().progress_mut(index).probe_overruled = overruled;
+        self.schedule().progress_mut(index).probe_overruled = overruled && !elsewhere;
         self.emit(EventKind::ProbeAnswered { call, happened, error });
         if let Finding::Happened(output) = finding {
             self.finish(index, call, CallResult::probed(output));

@@ -196,6 +196,9 @@ impl Machine {
         self.store_result(call, result);
         self.release_slot_and_permits(index, call);
         self.schedule().finished(index);
+        if self.state.background_jobs.is_empty() {
+            self.reconsider_behind_background_jobs();
+        }
         self.tell_parent(index);
         if was_in_doubt {
             self.schedule().duplicate_settled();

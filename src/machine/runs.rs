@@ -6,7 +6,7 @@ use super::results::CallResult;
 use super::schedule::Schedule;
 use super::state::{Run, Stage};
 use super::turn::ModelState;
-use super::{Drive, Effect, Job, Machine};
+use super::{Drive, Effect, Job, Machine, Ticket};
 use crate::error::Rejection;
 use crate::limits;
 use crate::record::{CallId, Charge, Discard, Ending, EventKind, Reason, RunId};
@@ -63,12 +63,21 @@ impl Machine {
         was_held
     }
 
-    /// Starts nothing more. Running calls and requests go on, unless `interrupt` is set.
+    /// Starts nothing more. Running calls and requests go on, unless `interrupt` is set. Detached attempts are left to
+    /// the next process.
     pub(crate) fn drain(&mut self, interrupt: bool) {
         self.drive = Drive::Draining;
-        self.abort_jobs(|job| {
-            !matches!(job, Job::Sweep | Job::CancelSubagent) && (interrupt || job != Job::Execute)
-        });
+        for (job, Ticket { call, .. }) in Vec::from_iter(self.schedule.iter().flat_map(Schedule::jobs)) {
+            let effect = match job {
+                Job::Sweep | Job::CancelSubagent => continue,
+                Job::Execute if self.position(call).is_some_and(|index| self.may_leave(index, interrupt)) => {
+                    Effect::Leave(call)
+                }
+                Job::Execute if !interrupt => continue,
+                _ => Effect::Abort(call),
+            };
+            self.changes.effects.push(effect);
+        }
         if interrupt && self.model_state.has_job() {
             self.abandon_model_job(Discard::Shutdown);
         }
@@ -156,9 +165,10 @@ impl Machine {
         };
         if self.state.open_calls().any(|(_, call)| call.is_under_way()) {
             self.emit(EventKind::BatchResumed { run: run.id });
-            let running =
-                self.state.open_calls().filter(|(_, call)| matches!(call.stage, Stage::Running { .. }));
-            // This process has started nothing yet, so these calls were started by a process that died.
+            // This process has started nothing yet, so these calls were started by a process that died, and with it.
+            let running = self.state.open_calls().filter(|(_, call)| {
+                matches!(call.stage, Stage::Running { .. }) && call.handle.is_none() && !call.is_handed_over()
+            });
             for call in running.map(|(id, _)| id).collect::<Vec<_>>() {
                 let detail = self.rules.has_other_nodes.then(|| "its node died, or lost its lease".into());
                 self.interrupt(call, Reason::Crash, detail);

@@ -8,7 +8,7 @@ use super::io::Refusal;
 use super::state::Batch;
 use super::{Job, Ticket};
 use crate::policy::Rules;
-use crate::record::{CallId, Output, Usage};
+use crate::record::{CallId, Output, Timestamp, Usage};
 
 #[derive(Debug)]
 pub(super) struct Schedule {
@@ -19,6 +19,9 @@ pub(super) struct Schedule {
     queue: BTreeSet<(bool, usize)>,
     /// The calls that wait for an interrupted duplicate to be settled.
     behind_duplicate: BTreeSet<usize>,
+    pub(super) behind_background_jobs: BTreeSet<usize>,
+    /// The calls that wait until a time.
+    deadlines: BTreeSet<(Timestamp, usize)>,
     /// Keyed by parent: only siblings keep source order, or a nested call could deadlock with its own parent.
     unfinished_exclusive: BTreeSet<(Option<CallId>, usize)>,
     free_slots: usize,
@@ -38,6 +41,8 @@ pub(super) struct CallProgress {
     pub(super) validated: bool,
     pub(super) consulted: bool,
     pub(super) admitted: bool,
+    /// The name of the next attempt's supervisor, until the intent has it.
+    pub(super) reserved: Option<Box<str>>,
     pub(super) delayed: bool,
     /// Whether this process began its last attempt.
     pub(super) started_here: bool,
@@ -82,6 +87,8 @@ impl Schedule {
             behind_duplicate,
             unfinished_exclusive,
             blocked,
+            behind_background_jobs: BTreeSet::new(),
+            deadlines: BTreeSet::new(),
             free_slots: slots,
             slots,
             jobs: 0,
@@ -105,6 +112,36 @@ impl Schedule {
                 self.unfinished_exclusive.extend(exclusive.then_some((parent, index)));
             }
         }
+    }
+
+    /// Makes new rules count for the calls that have not started.
+    pub(super) fn adopt(&mut self, batch: &Batch, rules: &Rules) {
+        for (index, (progress, call)) in self.calls.iter_mut().zip(batch.calls.values()).enumerate() {
+            if call.attempts > 0 || call.is_finished() {
+                continue;
+            }
+            progress.validated = false;
+            progress.exclusive = rules.tools.get(&call.tool).is_some_and(|tool| tool.spec.exclusive);
+            if progress.exclusive {
+                self.unfinished_exclusive.insert((progress.parent, index));
+            } else {
+                self.unfinished_exclusive.remove(&(progress.parent, index));
+            }
+        }
+        self.reconsider_all();
+    }
+
+    pub(super) fn reconsider_at(&mut self, deadline: Timestamp, index: usize) {
+        self.deadlines.insert((deadline, index));
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Timestamp> {
+        self.deadlines.first().map(|&(deadline, _)| deadline)
+    }
+
+    pub(super) fn reconsider_due_by(&mut self, now: Timestamp) {
+        let due = self.deadlines.extract_if(..=(now, usize::MAX), |_| true);
+        self.stale.extend(due.map(|(_, index)| index));
     }
 
     pub(super) fn set_blocked(&mut self, index: usize, blocked: bool) {
@@ -150,6 +187,7 @@ impl Schedule {
         if let Some(index) = self.stale.pop_first() {
             self.queue.remove(&(true, index));
             self.queue.remove(&(false, index));
+            self.behind_background_jobs.remove(&index);
             return Some(index);
         }
         let &(_, index) = self.queue.first()?;

@@ -3,7 +3,7 @@
 use super::moves::{CallContext, Move};
 use super::results::CallResult;
 use super::state::DuplicateOf;
-use super::{Job, Machine, Preparation, subagents};
+use super::{Job, Machine, Preparation, background, subagents};
 use crate::limits;
 use crate::policy::{OnRepeat, ToolSpec};
 use crate::record::{CallId, EventKind, Reason, json, weight};
@@ -33,6 +33,9 @@ pub(super) fn screen(context: &CallContext) -> Move {
     if let Some(why) = subagents::past_a_limit(context) {
         return not_run(Reason::Forbidden, why);
     }
+    if let Some(refusal) = background::refuse_past_limit(context, &tool.spec) {
+        return refusal;
+    }
     if rules.has_before_hook && !call.prepared {
         return Move::Run(Job::Prepare);
     }
@@ -44,6 +47,9 @@ pub(super) fn screen(context: &CallContext) -> Move {
     }
     if let Some(error) = &progress.context_error {
         return not_run(Reason::NoContext, format!("the tool context could not be resolved: {error}"));
+    }
+    if background::must_wait(context, &tool.spec) {
+        return Move::WaitForBackgroundJobs;
     }
     if context.behind_exclusive { Move::Wait } else { Move::Start }
 }

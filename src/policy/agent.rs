@@ -11,6 +11,10 @@ pub(crate) const READ_RESULT: &str = "read_result";
 
 /// The tool that runs a subagent.
 pub(crate) const AGENT: &str = "agent";
+/// The tool that runs a command, and can start a background job.
+pub(crate) const BASH: &str = "bash";
+/// The tool that reads, waits for and kills background jobs.
+pub(crate) const JOB: &str = "job";
 /// The tool that runs a script.
 pub(crate) const LUA: &str = "lua";
 

@@ -8,7 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub(crate) use self::agent::{AGENT, AgentRules, Hidden, LUA, ModelRules, READ_RESULT, is_among, matches};
+pub(crate) use self::agent::{
+    AGENT, AgentRules, BASH, Hidden, JOB, LUA, ModelRules, READ_RESULT, is_among, matches,
+};
 pub use self::agent::{Cut, Trigger};
 pub use self::spec::{Access, ToolSpec};
 use crate::error::{Rejection, check_name, suggestion};
@@ -116,7 +118,8 @@ impl Rules {
         agent: Option<&AgentRules>,
     ) -> Option<&KnownTool> {
         self.tools.get(name).filter(|tool| match agent {
-            Some(_) if name == READ_RESULT => true,
+            // An agent that could start a job may look after it.
+            Some(_) if name == READ_RESULT || (name == JOB && added.contains(JOB)) => true,
             _ => {
                 (!tool.spec.on_demand || added.contains(name))
                     && agent.is_none_or(|agent| agent.may_use(name))

@@ -43,6 +43,15 @@ pub struct ToolSpec {
     pub on_repeat: Option<OnRepeat>,
     /// Arguments that do not change what a call does, such as a timeout. The repeat guard ignores them.
     pub incidental_args: Vec<String>,
+    /// Whether it only hands the work over. Once it has returned without an error, the call waits for its
+    /// [result to arrive](crate::Relane::call_back), until the timeout.
+    pub deferred: bool,
+    /// Its programs run under a supervisor, which outlives this process.
+    pub(crate) detach: bool,
+    /// A call with the argument `background: true` starts a background job.
+    pub(crate) starts_jobs: bool,
+    /// What carries out its detached attempts is ended at a shutdown, so they get the grace that others do.
+    pub(crate) ends_at_shutdown: bool,
     /// The tool only waits, so crashes during its calls are not counted against them.
     pub(crate) only_waits: bool,
     /// The operator set its timeout, so a call may ask for less time, but not for more.
@@ -68,14 +77,28 @@ impl ToolSpec {
             on_unknown: None,
             on_repeat: None,
             incidental_args: Vec::new(),
+            deferred: false,
+            detach: false,
+            starts_jobs: false,
+            ends_at_shutdown: false,
             only_waits: false,
             timeout_is_ceiling: false,
         }
     }
 
+    pub(crate) fn is_background(&self, args: &Value) -> bool {
+        self.starts_jobs && args["background"] == true
+    }
+
+    pub(crate) fn is_supervised(&self, args: &Value) -> bool {
+        self.detach || self.is_background(args)
+    }
+
     /// The timeout of a call whose arguments have `asked` for one.
-    pub(crate) fn timeout_of_call(&self, asked: Option<Duration>) -> Option<Duration> {
+    pub(crate) fn timeout_of_call(&self, args: &Value, asked: Option<Duration>) -> Option<Duration> {
         match (asked, self.timeout) {
+            // A job is often a server, which the default must not end.
+            _ if self.is_background(args) && !self.timeout_is_ceiling => asked,
             (Some(asked), Some(ceiling)) if self.timeout_is_ceiling => Some(asked.min(ceiling)),
             _ => asked.or(self.timeout),
         }

@@ -12,6 +12,8 @@ mod sweep;
 mod watchdog;
 
 use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
+use std::process::Stdio;
 
 use tokio::process::Command;
 
@@ -66,11 +68,24 @@ impl Mark {
 pub(crate) fn command(program: &OsStr, call: CallId, attempt: u32) -> Command {
     let mut command = Command::new(program);
     secrets::withhold(&mut command);
+    mark(&mut command, call, attempt);
+    command
+}
+
+/// Gives the command's processes the marks of this attempt, a session of their own, and no input.
+pub(crate) fn mark(command: &mut Command, call: CallId, attempt: u32) {
     let mark = Mark::of(call, attempt);
-    command
-        .env(&mark.variable, mark.attempt.to_string())
-        .stdin(std::process::Stdio::null())
-        .kill_on_drop(true);
-    session::detach_and_mark(&mut command, mark.limit);
-    command
+    command.env(&mark.variable, mark.attempt.to_string()).stdin(Stdio::null()).kill_on_drop(true);
+    session::detach_and_mark(command, mark.limit);
+}
+
+/// Has what is still written to `pipe` read and thrown away, even after this process has ended. A program that was
+/// started with `&` would otherwise die of SIGPIPE at its next line.
+pub(crate) fn discard_rest(pipe: OwnedFd) {
+    let mut reader = Command::new("cat");
+    reader.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into()));
+    reader.current_dir("/").process_group(0).stdin(pipe).stdout(Stdio::null()).stderr(Stdio::null());
+    if let Err(error) = reader.spawn() {
+        tracing::warn!(%error, "nothing reads the output of a program that was left running");
+    }
 }

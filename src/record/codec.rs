@@ -1,20 +1,36 @@
 //! A record is one byte of format version, then MessagePack with named fields.
 
 use relane_storage::StoreError;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-/// Raised when an older relane could misread what this one writes. A new optional field does not raise it.
-pub(crate) const FORMAT: u8 = 1;
+/// A record is written in the oldest format that can hold it, so that an older relane refuses only what it would
+/// misread. A new optional field needs no new format.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Format {
+    #[default]
+    V1 = 1,
+    /// Adds attempts that outlive their process.
+    V2 = 2,
+}
+
+impl Format {
+    pub(crate) const NEWEST: Self = Self::V2;
+}
 
 pub(crate) fn encode(record: &impl Serialize) -> Vec<u8> {
-    encode_sized(record, 256)
+    encode_as(Format::V1, record)
+}
+
+pub(crate) fn encode_as(format: Format, record: &impl Serialize) -> Vec<u8> {
+    encode_sized(format, record, 256)
 }
 
 /// Encodes into a buffer of `about` bytes, since growing it step by step costs as much as the encoding.
-pub(crate) fn encode_sized(record: &impl Serialize, about: usize) -> Vec<u8> {
+pub(crate) fn encode_sized(format: Format, record: &impl Serialize, about: usize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(about);
-    bytes.push(FORMAT);
+    bytes.push(format as u8);
     rmp_serde::encode::write_named(&mut bytes, record).expect("records are plain data, written to memory");
     bytes
 }
@@ -25,11 +41,11 @@ pub(crate) fn decode<T: DeserializeOwned>(
     what: impl std::fmt::Display,
 ) -> Result<T, StoreError> {
     match bytes.split_first() {
-        Some((&FORMAT, body)) => {
-            rmp_serde::from_slice(body).map_err(|error| StoreError::Damaged(format!("{what}: {error}")))
-        }
-        Some((&newer, _)) if newer > FORMAT => {
+        Some((&newer, _)) if newer > Format::NEWEST as u8 => {
             Err(StoreError::NewerFormat(format!("relane record format {newer}")))
+        }
+        Some((1.., body)) => {
+            rmp_serde::from_slice(body).map_err(|error| StoreError::Damaged(format!("{what}: {error}")))
         }
         _ => Err(StoreError::Damaged(format!("{what} has no format version"))),
     }
@@ -50,7 +66,7 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_refused_by_name() {
-        let refusal = decode::<Decision>(&[FORMAT + 1, 0x80], "a decision");
-        assert_eq!(refusal, Err(StoreError::NewerFormat("relane record format 2".into())));
+        let refusal = decode::<Decision>(&[Format::NEWEST as u8 + 1, 0x80], "a decision");
+        assert_eq!(refusal, Err(StoreError::NewerFormat("relane record format 3".into())));
     }
 }

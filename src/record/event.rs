@@ -7,10 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::codec::Format;
 use super::{
-    CallId, Capability, Charge, Decision, Discard, Ending, Finish, Ground, Mode, OfferedTool, Outcome,
-    Output, PlannedCall, Reason, Replay, RunId, SettledBy, Source, StoredPart, Task, Timestamp, Usage,
-    is_default, weight,
+    CallId, Capability, Charge, Decision, Discard, Ending, Finish, Ground, JobEnding, Mode, OfferedTool,
+    Outcome, Output, PlannedCall, Reason, Replay, RunId, SettledBy, Source, StoredPart, Task, Timestamp,
+    Usage, is_default, weight,
 };
 
 /// One entry of a lane's journal. Nobody sees it before it is on stable storage.
@@ -190,7 +191,8 @@ pub enum EventKind {
         decision: Decision,
     },
     /// The intent: an attempt starts once this is stored, and may start processes if it `spawns`. Here and
-    /// below, `ground` is why an interrupted call was treated so.
+    /// below, `ground` is why an interrupted call was treated so. An attempt that names a `supervisor` is detached,
+    /// and with `background` it starts a job. The result of a `deferred` one may arrive until its `deadline`.
     #[non_exhaustive]
     CallStarted {
         call: CallId,
@@ -203,8 +205,37 @@ pub enum EventKind {
         ground: Option<Ground>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         incidental_args: Vec<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        supervisor: Option<Box<str>>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        background: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        deferred: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        deadline: Option<Timestamp>,
     },
-    /// The attempt did not reach its own end. `strikes` counts such attempts since the last progress.
+    /// The running attempt is detached from here on: its tool can find it again by this `handle`.
+    #[non_exhaustive]
+    CallDetached { call: CallId, handle: String },
+    /// A new process is about to look for the detached attempt, and to go on with it.
+    #[non_exhaustive]
+    AttachStarted { call: CallId },
+    /// The call now waits for its result to arrive. It is `unconfirmed` if its tool was interrupted before it said that
+    /// it had handed the work over.
+    #[non_exhaustive]
+    CallDeferred {
+        call: CallId,
+        #[serde(default, skip_serializing_if = "is_default")]
+        unconfirmed: bool,
+    },
+    /// The attempt's result arrived from outside. `digest` identifies it, so that a repeat can be told.
+    #[non_exhaustive]
+    ResultReceived { call: CallId, attempt: u32, by: String, digest: String, output: Arc<Output> },
+    /// The background job that this call started is over.
+    #[non_exhaustive]
+    JobEnded { call: CallId, ending: JobEnding },
+    /// The attempt did not reach its own end. `strikes` counts such attempts since the last progress. If its work is
+    /// `elsewhere`, relane can neither see nor end it.
     #[non_exhaustive]
     CallInterrupted {
         call: CallId,
@@ -212,6 +243,8 @@ pub enum EventKind {
         strikes: u32,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         detail: Option<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        elsewhere: bool,
     },
     /// The tool is about to be asked what became of the interrupted attempt.
     #[non_exhaustive]
@@ -252,7 +285,7 @@ pub enum EventKind {
     /// The call's result took its place in the transcript, after those of all earlier calls.
     #[non_exhaustive]
     CallPlaced { call: CallId },
-    /// A note for the model about an unknown call that a person has since resolved.
+    /// A note for the model about an unknown call that was resolved, or a background job that has ended.
     #[non_exhaustive]
     NoteAdded { call: CallId, text: String },
     /// Every result is placed. With `terminate`, all of them asked the agent to end.
@@ -331,6 +364,11 @@ impl EventKind {
             | Self::ApprovalRequested { call, .. }
             | Self::CallDecided { call, .. }
             | Self::CallStarted { call, .. }
+            | Self::CallDetached { call, .. }
+            | Self::AttachStarted { call }
+            | Self::CallDeferred { call, .. }
+            | Self::ResultReceived { call, .. }
+            | Self::JobEnded { call, .. }
             | Self::CallInterrupted { call, .. }
             | Self::ProbeStarted { call }
             | Self::ProbeAnswered { call, .. }
@@ -341,6 +379,21 @@ impl EventKind {
             | Self::UsageRecorded { call, .. }
             | Self::CallPlaced { call }
             | Self::NoteAdded { call, .. } => Subject::Call(call),
+        }
+    }
+
+    /// The oldest format whose readers understand this.
+    pub(crate) fn format(&self) -> Format {
+        match self {
+            Self::CallStarted { supervisor: Some(_), .. }
+            | Self::CallStarted { deferred: true, .. }
+            | Self::CallDetached { .. }
+            | Self::AttachStarted { .. }
+            | Self::CallDeferred { .. }
+            | Self::ResultReceived { .. }
+            | Self::JobEnded { .. }
+            | Self::CallInterrupted { elsewhere: true, .. } => Format::V2,
+            _ => Format::V1,
         }
     }
 
@@ -378,7 +431,12 @@ impl EventKind {
     /// The JSON weight, plus the text and pictures of a result.
     pub(crate) fn weight(&self) -> usize {
         self.json_weight()
-            + if let Self::CallFinished { output, .. } = self { output.content_bytes() } else { 0 }
+            + match self {
+                Self::CallFinished { output, .. } | Self::ResultReceived { output, .. } => {
+                    output.content_bytes()
+                }
+                _ => 0,
+            }
     }
 
     /// The run that this names. An event about a call names only the call.

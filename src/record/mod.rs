@@ -1,6 +1,7 @@
 //! What is stored. Field and variant names here are the storage format, and much of the JSON interface:
 //! a field may be added with a default, and nothing may be renamed.
 
+mod background;
 mod call;
 pub(crate) mod codec;
 mod event;
@@ -16,6 +17,7 @@ mod scratch;
 mod time;
 pub(crate) mod weight;
 
+pub use self::background::JobEnding;
 pub use self::call::{Capability, Decision, Mode, Outcome, PlannedCall, Reason, Replay, SettledBy, Verdict};
 pub(crate) use self::event::Subject;
 pub use self::event::{Event, EventKind};

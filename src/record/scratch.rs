@@ -20,7 +20,12 @@ pub(crate) enum Slot {
 pub(crate) enum Kept {
     Checkpoint(Output),
     Memo(Value),
-    StepStarted { idempotent: bool },
+    StepStarted {
+        idempotent: bool,
+        /// Names the request that began the step, which may be sent again if its answer was lost.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        request: Option<String>,
+    },
     StepEnded(StepResult),
 }
 
@@ -86,7 +91,7 @@ impl Scratch {
     /// The steps that were started, have no result, and may not simply run again.
     pub(crate) fn steps_in_doubt(&self) -> impl Iterator<Item = &str> {
         self.entries.iter().filter_map(|(slot, entry)| match (slot, &entry.kept) {
-            (Slot::Step(name), Kept::StepStarted { idempotent: false }) => Some(name.as_str()),
+            (Slot::Step(name), Kept::StepStarted { idempotent: false, .. }) => Some(name.as_str()),
             _ => None,
         })
     }

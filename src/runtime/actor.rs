@@ -100,12 +100,20 @@ async fn serve(
     let lease = writer.lease().cloned();
     let (memo_sender, memos) = mpsc::channel(MEMOS_IN_MAILBOX);
     let (model_report_sender, model_reports) = mpsc::channel(1);
+    let registry = shared.registry();
     let mut actor = Actor {
         model_reports,
-        machine: Machine::restore(shared.rules.clone(), state, scratch)
+        machine: Machine::restore(registry.rules.clone(), state, scratch)
             .with_partial_runs(writer.partial_runs().into()),
         memory: Share::default(),
-        jobs: Jobs::new(shared.clone(), lane.clone(), lease.clone(), memo_sender, model_report_sender),
+        jobs: Jobs::new(
+            shared.clone(),
+            registry,
+            lane.clone(),
+            lease.clone(),
+            memo_sender,
+            model_report_sender,
+        ),
         phase: shared.phase.subscribe(),
         draining: false,
         shared,
@@ -126,7 +134,8 @@ async fn serve(
         worked = actor.work(status) => worked,
     };
     // End the jobs first, since another node can take the lane over once the writer is dropped.
-    actor.jobs.abandon().await;
+    let state = actor.machine.state();
+    actor.jobs.abandon(|call| state.call(call).is_some_and(|(_, call)| call.handle.is_some())).await;
     actor.writer.unless_damaged(worked).await
 }
 
@@ -186,6 +195,7 @@ impl Actor<'_> {
 
     async fn take_inputs(&mut self, first: Input) -> Result<()> {
         self.machine.set_time(Timestamp::now());
+        self.adopt_registry();
         let mut reported = matches!(first, Input::Report(..));
         self.take(first).await?;
         // Bounded, so that a stream of requests cannot put the commit off.
@@ -207,6 +217,13 @@ impl Actor<'_> {
             }
             // Siblings that are about to finish then share this commit, and need not wait for the next.
             tokio::task::yield_now().await;
+        }
+    }
+
+    fn adopt_registry(&mut self) {
+        let newest = self.shared.registry();
+        if !Arc::ptr_eq(&newest, &self.jobs.registry) && self.machine.adopt(&newest.rules) {
+            self.jobs.registry = newest;
         }
     }
 
@@ -248,6 +265,11 @@ impl Actor<'_> {
                 answer = self.machine.decide(call, decision).map_err(Error::from).and(answer);
             }
             Command::SubagentWaits(call, waiting) => self.machine.subagent_waits(call, waiting),
+            Command::Deliver(delivery) => {
+                answer = self.machine.deliver(*delivery).map_err(Error::from).and(answer)
+            }
+            Command::BackgroundJobEnded(call, ending) => self.machine.background_job_ended(call, ending),
+            Command::DisownAttempts => self.machine.disown_attempts(),
             Command::Hold(why) => self.machine.hold(why, false),
             Command::Release(by) => {
                 answer = Ok(Receipt { was_held: self.machine.release(by), ..Receipt::default() })

@@ -7,60 +7,134 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::hooks::{self, catch_panic};
-use super::jobs::JobContext;
-use crate::machine::{AttemptEnd, Finding};
-use crate::record::{Output, Reason};
-use crate::tool::{Invocation, ToolError};
+use super::job_context::JobContext;
+use crate::machine::state::Handle;
+use crate::machine::{Attaching, AttemptEnd, Finding};
+use crate::record::{Output, Reason, Timestamp};
+use crate::tool::{Attached, Invocation, ToolError};
 
 /// How long a tool that listens for the signal to stop may take to say how it ended.
 const GRACE: Duration = Duration::from_secs(2);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Why an attempt has no result: no reason if it was aborted, and perhaps some detail.
-type Cut = (Option<Reason>, Option<String>);
-
 pub(super) async fn execute(job: &JobContext) -> AttemptEnd {
-    let call = job.invocation();
-    let ending = tokio::select! {
+    if job.call.target.attaching.is_some() {
+        // The attempt goes on whether or not there is a tool context.
+        let _ = job.abort.run_until_cancelled(Box::pin(job.admit(false, false, &mut Vec::new()))).await;
+    }
+    let call = match job.invocation().await {
+        Ok(call) => call,
+        Err(error) => return ended(Err(ToolError::lost_connection(error.to_string()))),
+    };
+    let end = tokio::select! {
         biased;
-        ending = catch_panic(supervise(job, &call)) => ending,
+        end = catch_panic(run_until_stopped(job, &call)) => {
+            end.unwrap_or_else(|panic| cut_short(Some(Reason::Panic), Some(panic)))
+        }
+        () = job.leave.cancelled() => AttemptEnd::Left,
         never = call.keep_saving_checkpoints() => match never {},
     };
-    let partial = call.end();
-    match ending.unwrap_or_else(|panic| Err((Some(Reason::Panic), Some(panic)))) {
-        Ok(output) => AttemptEnd::Returned(review(job, &call, output).await),
-        Err((reason, detail)) => {
-            AttemptEnd::CutShort { reason, detail, partial: partial.map(Arc::unwrap_or_clone) }
+    let partial = call.end().map(Arc::unwrap_or_clone);
+    match end {
+        AttemptEnd::Returned(output) => {
+            AttemptEnd::Returned(review(job, &call, call.without_token(output)).await)
         }
+        AttemptEnd::CutShort { reason, detail, .. } => {
+            AttemptEnd::CutShort { reason, detail: call.without_token(detail), partial }
+        }
+        other => other,
     }
 }
 
-async fn supervise(job: &JobContext, call: &Invocation) -> Result<Output, Cut> {
-    if job.abort.is_cancelled() {
-        return Err((None, None));
+fn ended(result: Result<Output, ToolError>) -> AttemptEnd {
+    match result {
+        Ok(output) => AttemptEnd::Returned(output),
+        Err(ToolError { message, cut_short: None, .. }) => AttemptEnd::Returned(Output::error(message)),
+        Err(ToolError { message, cut_short: reason, .. }) => cut_short(reason, Some(message)),
     }
-    let tool = job.tool();
-    let limit = job.shared.rules.tools[call.tool()].spec.timeout_of_call(tool.timeout_for(call.args()));
-    let mut running = pin!(tool.call(call.clone()));
-    let cut = tokio::select! {
+}
+
+/// Without a `reason`, the machine has aborted the attempt.
+fn cut_short(reason: Option<Reason>, detail: Option<String>) -> AttemptEnd {
+    AttemptEnd::CutShort { reason, detail, partial: None }
+}
+
+async fn run_until_stopped(job: &JobContext, call: &Invocation) -> AttemptEnd {
+    let (attaching, is_supervised) = (call.target.attaching, call.supervisor().is_some());
+    if job.abort.is_cancelled() && attaching.is_none() {
+        return cut_short(None, None);
+    }
+    // A supervisor enforces the timeout itself.
+    let limit = call.timeout().filter(|_| !is_supervised);
+    let time_left = limit.map(|limit| match attaching {
+        // However late it is, there is time to fetch a result that was ready.
+        Some(Attaching { since, .. }) => limit.saturating_sub(Timestamp::now().since(since)).max(GRACE),
+        None => limit,
+    });
+    let mut running = pin!(async {
+        match (attaching, job.tool()) {
+            (Some(attaching), _) => Box::pin(attach(job, call, attaching)).await,
+            (None, Some((tool, _))) => Ok(tool.call(call.clone()).await),
+            (None, None) => Err(AttemptEnd::Withdrawn),
+        }
+    });
+    let stopped = tokio::select! {
         biased;
-        result = &mut running => return match result {
-            Ok(output) => Ok(output),
-            Err(ToolError { message, cut_short: None, .. }) => Ok(Output::error(message)),
-            Err(ToolError { message, cut_short, .. }) => Err((cut_short, Some(message))),
-        },
-        () = job.abort.cancelled() => (None, None),
-        () = call.timed_out(limit.unwrap_or_default()), if limit.is_some() => {
-            (Some(Reason::Timeout), limit.map(|limit| format!("after {}", humantime::format_duration(limit))))
+        result = &mut running => return result.map_or_else(|end| end, ended),
+        () = job.abort.cancelled() => cut_short(None, None),
+        () = call.timed_out(time_left.unwrap_or_default()), if limit.is_some() => {
+            cut_short(Some(Reason::Timeout), limit.map(|limit| format!("after {}", humantime::format_duration(limit))))
         }
     };
-    // After the stop signal, an error may only mean that the tool gave up halfway, so only `Ok` is trusted.
-    if call.tell_to_stop()
-        && let Ok(Ok(output)) = timeout(GRACE, running).await
-    {
-        return Ok(output);
+    if !(call.tell_to_stop() || is_supervised || attaching.is_some()) {
+        return stopped;
     }
-    Err(cut)
+    match timeout(GRACE, running).await {
+        Ok(Ok(Ok(output))) => AttemptEnd::Returned(output),
+        Ok(Err(end)) => end,
+        // After the stop signal, an error may only mean that the tool gave up halfway.
+        Ok(Ok(Err(_))) | Err(_) => stopped,
+    }
+}
+
+/// Goes on with an attempt that another process began. The outer error is an end that no tool gave.
+async fn attach(
+    job: &JobContext,
+    call: &Invocation,
+    Attaching { may_start, .. }: Attaching,
+) -> Result<Result<Output, ToolError>, AttemptEnd> {
+    let mut permits = Vec::new();
+    let result = match (&call.target.handle, job.tool()) {
+        (Some(Handle::Tool(handle)), Some((tool, _))) => tool.attach(call.clone(), handle).await,
+        (Some(Handle::Tool(_)), None) => Err(ToolError::lost_connection("its tool is not available")),
+        (_, tool) => {
+            let (supervisors, name) = call.supervisor().ok_or(AttemptEnd::NotFound)?;
+            // The program counts against the limit on processes, but it is running already, and cannot wait.
+            let attached = tokio::select! {
+                attached = supervisors.attach(name, call, may_start) => attached,
+                never = job.shared.count_a_process() => match never {},
+            };
+            match (attached, tool) {
+                (Attached::Ended(result), _) => result,
+                (Attached::NotFound, _) => return Err(AttemptEnd::NotFound),
+                (Attached::Unstarted, Some((tool, _))) => {
+                    let admitted = job.abort.run_until_cancelled(job.admit(true, false, &mut permits)).await;
+                    return match admitted {
+                        Some(Ok(())) => Ok(tool.call(call.clone()).await),
+                        _ => Err(cut_short(None, None)),
+                    };
+                }
+                (Attached::Unstarted | Attached::Withdrawn, _) => return Err(AttemptEnd::Withdrawn),
+            }
+        }
+    };
+    // The attempt is gone, so the restart has cost it after all.
+    Ok(result.map_err(|error| match error.cut_short {
+        Some(Reason::LostConnection) => {
+            ToolError::cut_short(Reason::Crash, format!("relane restarted, and then: {error}"))
+        }
+        _ => error,
+    }))
 }
 
 /// Runs the `after_tool` hooks, once all of the call's progress is delivered and stored.
@@ -81,16 +155,21 @@ async fn review(job: &JobContext, call: &Invocation, mut output: Output) -> Outp
 
 pub(super) async fn probe(job: &JobContext) -> Finding {
     let mut permits = Vec::new();
-    if let Err(no_context) =
-        job.admit(job.shared.rules.tools[job.call.tool()].spec.spawns, false, &mut permits).await
-    {
+    let Some((tool, spec)) = job.tool() else { return Finding::CannotTell };
+    if let Err(no_context) = job.admit(spec.spawns, false, &mut permits).await {
         return Finding::Failed(no_context);
     }
-    let call = job.invocation();
-    let finding = timeout(PROBE_TIMEOUT, catch_panic(async { job.tool().probe(call.clone()).await })).await;
+    let call = match job.invocation().await {
+        Ok(call) => call,
+        Err(error) => return Finding::Failed(error.to_string()),
+    };
+    let finding = timeout(PROBE_TIMEOUT, catch_panic(async { tool.probe(call.clone()).await })).await;
     call.end();
     match finding {
-        Ok(Ok(Finding::Happened(output))) => Finding::Happened(review(job, &call, output).await),
+        Ok(Ok(Finding::Happened(output))) => {
+            Finding::Happened(review(job, &call, call.without_token(output)).await)
+        }
+        Ok(Ok(Finding::Failed(error))) => Finding::Failed(call.without_token(error)),
         Ok(Ok(finding)) => finding,
         Ok(Err(panic)) => Finding::Failed(format!("it panicked: {panic}")),
         Err(_) => Finding::Failed("it timed out".into()),

@@ -1,41 +1,33 @@
 //! Setting up an executor: its tools, models, agents, hooks and store.
 
 use std::any::Any;
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use futures_util::future::join_all;
 use futures_util::{FutureExt, TryFutureExt};
 use relane_storage::admin::embedded;
 use relane_storage::{Store, StoreError};
 use tokio::sync::{Semaphore, watch};
 
 use super::hooks::Hooks;
-use super::read_result::read_result;
+use super::registry::{Checked, Declared};
 use super::shared::{Phase, Shared};
-use super::subagent::Subagents;
 use super::{Approver, BeforeTool, Lifecycle, NodeMode, Relane, RunInfo};
-use crate::agent::{self, Agent};
+use crate::agent::Agent;
 use crate::error::{Rejection, Result};
 use crate::journal::Journal;
 use crate::model::Model;
-use crate::policy::{AGENT, Approval, KnownTool, OnRepeat, OnUnknown, READ_RESULT, Rules, ToolSpec};
+use crate::policy::{Approval, OnRepeat, OnUnknown, ToolSpec};
 use crate::record::{Capability, Output};
-use crate::tool::{CallInfo, Context, Opening, Tool, ToolError, Toolset};
+use crate::tool::{CallInfo, Context, Supervisors, Tool, ToolError, Toolset};
 use crate::{limits, memory, strict_json};
 
 /// Sets up a [`Relane`].
 #[must_use]
 pub struct Builder {
-    rules: Rules,
-    tools: BTreeMap<String, (ToolSpec, Arc<dyn Tool>)>,
-    models: BTreeMap<String, Arc<dyn Model>>,
-    agents: BTreeMap<String, Agent>,
-    adjustments: BTreeMap<String, Adjustment>,
+    declared: Declared,
     hooks: Hooks,
-    toolsets: Vec<Box<dyn Toolset>>,
-    secrets: Vec<String>,
+    supervisors: Option<Arc<dyn Supervisors>>,
     max_processes: usize,
     node_mode: NodeMode,
 }
@@ -43,14 +35,9 @@ pub struct Builder {
 impl Builder {
     pub(super) fn new() -> Self {
         Self {
-            rules: Rules::default(),
-            tools: BTreeMap::new(),
-            models: BTreeMap::new(),
-            agents: BTreeMap::new(),
-            adjustments: BTreeMap::new(),
+            declared: Declared::default(),
             hooks: Hooks::default(),
-            toolsets: Vec::new(),
-            secrets: Vec::new(),
+            supervisors: None,
             max_processes: 128,
             node_mode: NodeMode::default(),
         }
@@ -65,14 +52,14 @@ impl Builder {
     pub fn tools(mut self, tools: impl IntoIterator<Item = Arc<dyn Tool>>) -> Self {
         for tool in tools {
             let spec = tool.spec();
-            self.tools.insert(spec.name.clone(), (spec, tool));
+            self.declared.tools.insert(spec.name.clone(), (spec, tool));
         }
         self
     }
 
     /// Adds tools that are found when the executor opens. They never replace a tool that was added directly.
     pub fn toolset(mut self, toolset: impl Toolset) -> Self {
-        self.toolsets.push(Box::new(toolset));
+        self.declared.toolsets.push(Box::new(toolset));
         self
     }
 
@@ -82,20 +69,20 @@ impl Builder {
         tool: &str,
         adjust: impl Fn(&mut ToolSpec) + Send + Sync + 'static,
     ) -> Self {
-        self.adjustments.insert(tool.into(), Box::new(adjust));
+        self.declared.adjustments.insert(tool.into(), Box::new(adjust));
         self
     }
 
     /// Adds a model under a name that agents use. A model named `default` also creates an agent of that name, unless
     /// one was added.
     pub fn model(mut self, name: impl Into<String>, model: impl Model) -> Self {
-        self.models.insert(name.into(), Arc::new(model));
+        self.declared.models.insert(name.into(), Arc::new(model));
         self
     }
 
     /// Adds an agent, in place of any earlier one of its name.
     pub fn agent(mut self, agent: Agent) -> Self {
-        self.agents.insert(agent.name.clone(), agent);
+        self.declared.agents.insert(agent.name.clone(), agent);
         self
     }
 
@@ -107,7 +94,7 @@ impl Builder {
 
     /// Which calls wait for approval. By default, those of destructive tools.
     pub fn approval(mut self, approval: Approval) -> Self {
-        self.rules.approval = approval;
+        self.declared.rules.approval = approval;
         self
     }
 
@@ -119,25 +106,25 @@ impl Builder {
 
     /// What becomes of an interrupted call that nothing else settles. By default it is `unknown`.
     pub fn on_unknown(mut self, on_unknown: OnUnknown) -> Self {
-        self.rules.on_unknown = on_unknown;
+        self.declared.rules.on_unknown = on_unknown;
         self
     }
 
     /// What becomes of a repeat of an unknown call. By default it waits for a person.
     pub fn on_repeat(mut self, on_repeat: OnRepeat) -> Self {
-        self.rules.on_repeat = on_repeat;
+        self.declared.rules.on_repeat = on_repeat;
         self
     }
 
     /// The most that any run may do. By default, everything.
     pub fn capability(mut self, capability: Capability) -> Self {
-        self.rules.capability = capability;
+        self.declared.rules.capability = capability;
         self
     }
 
     /// How many calls of one lane may run at once. By default 32.
     pub fn concurrency(mut self, calls: usize) -> Self {
-        self.rules.lane_concurrency = calls;
+        self.declared.rules.lane_concurrency = calls;
         self
     }
 
@@ -148,18 +135,23 @@ impl Builder {
     }
 
     pub(crate) fn metering(mut self, tokens_per_credit: std::num::NonZeroU64) -> Self {
-        self.rules.tokens_per_credit = tokens_per_credit.get();
+        self.declared.rules.tokens_per_credit = tokens_per_credit.get();
         self
     }
 
     pub(crate) fn notifying(mut self, notifies: bool) -> Self {
-        self.rules.notifies = notifies;
+        self.declared.rules.notifies = notifies;
         self
     }
 
     /// Keeps these environment variables from tools' processes, whatever their names look like.
     pub fn hiding_env(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.secrets.extend(names.into_iter().map(Into::into));
+        self.declared.secrets.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    pub(crate) fn supervisors(mut self, supervisors: Arc<dyn Supervisors>) -> Self {
+        self.supervisors = Some(supervisors);
         self
     }
 
@@ -169,7 +161,7 @@ impl Builder {
     }
 
     pub(crate) fn origin(mut self, origin: String) -> Self {
-        self.rules.origin = Some(origin);
+        self.declared.rules.origin = Some(origin);
         self
     }
 
@@ -249,101 +241,54 @@ impl Builder {
     }
 
     /// The store is opened last, so that a bad set-up creates nothing.
-    async fn build(self, store: impl Future<Output = Result<Arc<dyn Store>>>) -> Result<Relane> {
-        let Self {
-            mut rules,
-            tools,
-            models,
-            mut agents,
-            adjustments,
-            hooks,
-            toolsets,
-            secrets,
-            max_processes,
-            node_mode,
-        } = self;
-        let adjusted = |mut spec: ToolSpec| {
-            if let Some(adjust) = adjustments.get(&spec.name) {
-                adjust(&mut spec);
-            }
-            KnownTool::new(spec)
-        };
-        for (what, limit) in [("concurrency", rules.lane_concurrency), ("max_processes", max_processes)] {
-            if !(1..=limits::CALLS_IN_BATCH).contains(&limit) {
-                return Err(Rejection::Invalid(format!(
-                    "{what} must be from 1 to {}",
-                    limits::CALLS_IN_BATCH
-                ))
-                .into());
-            }
-        }
-        (rules.batch_weight, rules.lane_weight) = (strict_json::most_weight(), memory::for_one());
-        rules.has_before_hook = !hooks.before.is_empty();
-        rules.has_context = hooks.context.is_some();
-        rules.has_approver = hooks.approver.is_some();
-        let mut implementations = BTreeMap::new();
-        for (spec, tool) in tools.into_values() {
-            implementations.insert(spec.name.clone(), tool);
-            rules.tools.insert(spec.name.clone(), adjusted(spec)?);
-        }
-        let secrets: Arc<[_]> =
-            models.values().filter_map(|model| model.secret_variable()).chain(secrets).collect();
-        let opening = Opening { hidden_env: secrets.clone() };
-        for tool in join_all(toolsets.iter().map(|set| set.tools(&opening))).await.into_iter().flatten() {
-            match KnownTool::new(tool.spec()) {
-                Ok(known) if !implementations.contains_key(&known.spec.name) => {
-                    implementations.insert(known.spec.name.clone(), tool);
-                    rules.tools.insert(known.spec.name.clone(), known);
-                }
-                Ok(known) => tracing::warn!(tool = known.spec.name, "a second tool of this name is left out"),
-                Err(error) => tracing::warn!(%error, "a tool is left out"),
-            }
-        }
-        if models.contains_key(agent::DEFAULT) {
-            agents.entry(agent::DEFAULT.into()).or_insert_with(|| Agent::new(agent::DEFAULT));
-        }
-        let subagents = Arc::new(Subagents::new(&agents));
-        if !agents.is_empty() && !implementations.contains_key(AGENT) {
-            rules.tools.insert(AGENT.into(), adjusted(subagents.spec())?);
-            implementations.insert(AGENT.into(), subagents.clone());
-        }
-        let patterns: Vec<String> = toolsets.iter().map(|set| set.prefix() + "*").collect();
-        let tool_names = implementations.keys().chain(&patterns).map(String::as_str).collect();
-        for (name, agent) in &agents {
-            rules.agents.insert(name.clone(), agent.rules(&models, &tool_names)?);
-        }
+    async fn build(mut self, store: impl Future<Output = Result<Arc<dyn Store>>>) -> Result<Relane> {
+        let checked = self.check().await?;
         let journal = Journal::open(store.await?).await?;
-        rules.has_other_nodes = journal.cluster().is_some();
-        if !agents.is_empty() {
-            let tool = read_result(journal.clone());
-            rules.tools.insert(READ_RESULT.into(), KnownTool::new(tool.spec())?);
-            implementations.insert(READ_RESULT.into(), Arc::new(tool));
-        }
-
+        let (registry, link_subagents) = checked.on(&journal)?;
         let relane = Relane::new(Shared {
             journal,
-            toolsets,
-            secrets,
-            models,
-            agents,
-            rules: Arc::new(rules),
-            tools: implementations,
-            hooks,
-            processes: Arc::new(Semaphore::new(max_processes)),
+            registry: watch::Sender::new(registry),
+            hooks: self.hooks,
+            supervisors: self.supervisors,
+            callback_secret: Default::default(),
+            processes: Arc::new(Semaphore::new(self.max_processes)),
             quarantine: Arc::new(Semaphore::new(1)),
             feed: Default::default(),
-            node_mode,
+            node_mode: self.node_mode,
             serving: Default::default(),
             mailboxes: Default::default(),
             parked: Default::default(),
             phase: watch::Sender::new(Phase::Open),
         });
-        let _ = subagents.shared.set(Arc::downgrade(relane.shared()));
+        link_subagents(Arc::downgrade(relane.shared()));
         if relane.journal().cluster().is_some() {
             tokio::spawn(relane.shared().clone().keep_answering());
         }
         Ok(relane)
     }
-}
 
-type Adjustment = Box<dyn Fn(&mut ToolSpec) + Send + Sync>;
+    /// Gives an open executor these rules, tools, models and agents. It keeps its hooks and its limit on processes.
+    pub(crate) async fn apply_to(mut self, relane: &Relane) -> Result<()> {
+        let (registry, link_subagents) = self.check().await?.on(relane.journal())?;
+        link_subagents(Arc::downgrade(relane.shared()));
+        relane.shared().registry.send_replace(registry);
+        Ok(())
+    }
+
+    async fn check(&mut self) -> Result<Checked> {
+        let mut declared = std::mem::take(&mut self.declared);
+        let rules = &mut declared.rules;
+        for (what, limit) in [("concurrency", rules.lane_concurrency), ("max_processes", self.max_processes)]
+        {
+            if !(1..=limits::CALLS_IN_BATCH).contains(&limit) {
+                let why = format!("{what} must be from 1 to {}", limits::CALLS_IN_BATCH);
+                return Err(Rejection::Invalid(why).into());
+            }
+        }
+        (rules.batch_weight, rules.lane_weight) = (strict_json::most_weight(), memory::for_one());
+        rules.has_before_hook = !self.hooks.before.is_empty();
+        rules.has_context = self.hooks.context.is_some();
+        rules.has_approver = self.hooks.approver.is_some();
+        declared.check().await
+    }
+}

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::journal::Pruning;
-use crate::machine::Submission;
-use crate::record::{CallId, Decision, RunId, Verdict};
+use crate::machine::{Delivery, Submission};
+use crate::record::{CallId, Decision, JobEnding, RunId, Verdict};
 
 /// Each is answered once its consequences are on stable storage.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -21,6 +21,10 @@ pub(super) enum Command {
     /// attempt.
     DecideAttempt(CallId, Decision),
     SubagentWaits(CallId, bool),
+    Deliver(Box<Delivery>),
+    BackgroundJobEnded(CallId, JobEnding),
+    /// For a copy of the lane.
+    DisownAttempts,
     Hold(String),
     Release(String),
     Prune(Box<Pruning>),

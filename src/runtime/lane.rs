@@ -13,7 +13,7 @@ use crate::journal::{EventReader, Lanes};
 use crate::machine::state::LaneState;
 use crate::machine::{Forecast, Machine, Submission, judge_late_decision};
 use crate::policy::ToolSpec;
-use crate::record::{CallId, Capability, Decision, Event, LaneName, RunId, Timestamp};
+use crate::record::{CallId, Capability, Decision, Event, JobEnding, LaneName, RunId, Timestamp};
 
 /// One named line of work, with its own journal. It has one run at a time, and queues the others.
 #[derive(Debug, Clone)]
@@ -27,12 +27,8 @@ impl Lane {
         Self { relane, name }
     }
 
-    fn shared(&self) -> &Arc<Shared> {
+    pub(super) fn shared(&self) -> &Arc<Shared> {
         self.relane.shared()
-    }
-
-    pub(crate) fn relane(&self) -> &Relane {
-        &self.relane
     }
 
     /// Its name.
@@ -87,7 +83,7 @@ impl Lane {
     }
 
     /// Waits until the run has ended or cannot go on by itself: because it, or a run ahead of it, waits for
-    /// a person, or because the lane was not resumed.
+    /// a person or a deferred result, or because the lane was not resumed.
     pub async fn wait(&self, run: RunId) -> Result<RunReport> {
         self.wait_from(run, None).await
     }
@@ -161,11 +157,24 @@ impl Lane {
             }
             decided => drop(decided?),
         }
-        // The parents would learn this by themselves, but too late for a caller that waits on them next.
+        self.wake_parents().await
+    }
+
+    /// The parents would learn by themselves that this lane goes on, but too late for a caller that waits on them next.
+    pub(super) async fn wake_parents(&self) -> Result<()> {
         for (parent, call) in self.name.ancestors() {
-            shared.ask(&parent, Command::SubagentWaits(call, false)).await?;
+            self.shared().ask(&parent, Command::SubagentWaits(call, false)).await?;
         }
         Ok(())
+    }
+
+    pub(crate) async fn background_job_ended(&self, call: CallId, ending: JobEnding) -> Result<()> {
+        self.shared().ask(&self.name, Command::BackgroundJobEnded(call, ending)).await.map(drop)
+    }
+
+    /// Makes a copied lane give up the attempts and background jobs that go on in its original.
+    pub(crate) async fn disown_attempts(&self) -> Result<()> {
+        self.shared().ask(&self.name, Command::DisownAttempts).await.map(drop)
     }
 
     /// What resuming would do about each interrupted call. A lane that is at work has none.
@@ -175,7 +184,7 @@ impl Lane {
             return Ok(Vec::new());
         }
         let mut machine = Machine::restore(
-            shared.rules.clone(),
+            shared.registry().rules.clone(),
             self.state().await?,
             shared.journal.scratch(&self.name).await?,
         );
@@ -330,6 +339,6 @@ impl Lane {
     /// The tools to offer a model in this lane: those that a run with this `capability` could dispatch.
     pub async fn tools(&self, capability: Capability) -> Result<Vec<ToolSpec>> {
         let state = self.state().await?;
-        Ok(self.shared().rules.offered(capability, &state.added_tools, None).cloned().collect())
+        Ok(self.shared().registry().rules.offered(capability, &state.added_tools, None).cloned().collect())
     }
 }

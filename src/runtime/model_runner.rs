@@ -9,7 +9,7 @@ use tokio::sync::{Notify, mpsc};
 use tracing::Instrument;
 
 use super::hooks::catch_panic;
-use super::shared::Shared;
+use super::registry::Registry;
 use super::telemetry;
 use crate::agent::{Agent, Answer, Compaction, History, KeepTokens};
 use crate::machine::{ModelJob, ModelReport};
@@ -23,7 +23,7 @@ const FIRST_TEXT: Duration = Duration::from_millis(100);
 const LATER_TEXT: Duration = Duration::from_millis(250);
 
 pub(super) struct ModelRunner {
-    pub(super) shared: Arc<Shared>,
+    pub(super) registry: Arc<Registry>,
     pub(super) lane: LaneName,
     pub(super) run: RunId,
     pub(super) agent: String,
@@ -42,7 +42,7 @@ struct Gathered {
 impl ModelRunner {
     pub(super) async fn run(self, job: ModelJob) {
         // The machine names only what its rules list, and both come from one registry.
-        let (agent, model) = (&self.shared.agents[&self.agent], &self.shared.models[&self.model]);
+        let (agent, model) = (&self.registry.agents[&self.agent], &self.registry.models[&self.model]);
         let report = match job {
             ModelJob::ReadInstructions => ModelReport::Instructions(read_instructions(agent).await),
             ModelJob::Sample(request) => {

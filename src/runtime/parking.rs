@@ -1,11 +1,12 @@
-//! Lanes that wait for a person, and have left memory meanwhile. This process still owns them, and goes on with
+//! Lanes that wait for a person or a deferred result, and have left memory meanwhile. This process still owns them, and goes on with
 //! them at the next command or at their deadline.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use relane_storage::Fence;
+use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::command::Command;
@@ -36,12 +37,24 @@ pub(super) fn linger(machine: &Machine, share: &Share) -> Duration {
 }
 
 #[derive(Default)]
-pub(super) struct ParkedLanes(Lock<HashMap<LaneName, Parked>>);
+pub(super) struct ParkedLanes {
+    list: Lock<List>,
+    /// Notified when there is a new first deadline.
+    sooner: Notify,
+}
+
+#[derive(Default)]
+struct List {
+    lanes: HashMap<LaneName, Parked>,
+    deadlines: BTreeSet<(Timestamp, LaneName)>,
+    /// The one task that wakes them all. It starts with the first deadline.
+    alarm: Option<AbortOnDropHandle<()>>,
+}
 
 pub(super) struct Parked {
     /// On a shared store, dropping it leaves the lane to other nodes.
     fence: Fence,
-    _alarm: Option<AbortOnDropHandle<()>>,
+    wake_at: Option<Timestamp>,
 }
 
 impl Parked {
@@ -52,33 +65,59 @@ impl Parked {
 
 impl ParkedLanes {
     pub(super) fn has(&self, lane: &LaneName) -> bool {
-        self.0.lock().get(lane).is_some_and(Parked::is_ours)
+        self.list.lock().lanes.get(lane).is_some_and(Parked::is_ours)
     }
 
     pub(super) fn take(&self, lane: &LaneName) -> Option<Parked> {
-        self.0.lock().remove(lane).filter(Parked::is_ours)
+        let mut list = self.list.lock();
+        let parked = list.lanes.remove(lane)?;
+        parked.wake_at.into_iter().for_each(|time| _ = list.deadlines.remove(&(time, lane.clone())));
+        Some(parked).filter(Parked::is_ours)
     }
 
     pub(super) fn clear(&self) {
-        self.0.lock().clear();
+        *self.list.lock() = List::default();
     }
 }
 
 impl Shared {
     pub(super) fn park(self: &Arc<Self>, lane: &LaneName, fence: Fence, wake_at: Option<Timestamp>) {
-        let alarm = wake_at.map(|time| {
-            let (shared, lane) = (self.clone(), lane.clone());
-            AbortOnDropHandle::new(tokio::spawn(async move {
-                clock::sleep_until(time).await;
-                if let Err(error) = shared.ask(&lane, Command::Resume).await {
-                    tracing::warn!(%lane, %error, "a waiting lane could not be woken at its deadline");
-                }
-            }))
-        });
         // Checked under the lock, or a lane could be parked just after a shutdown has cleared the list.
-        let mut parked = self.parked.0.lock();
-        if !self.is_closing() {
-            parked.insert(lane.clone(), Parked { fence, _alarm: alarm });
+        let mut list = self.parked.list.lock();
+        if self.is_closing() {
+            return;
+        }
+        list.lanes.insert(lane.clone(), Parked { fence, wake_at });
+        if let Some(time) = wake_at {
+            if list.deadlines.first().is_none_or(|(first, _)| time < *first) {
+                self.parked.sooner.notify_one();
+            }
+            list.deadlines.insert((time, lane.clone()));
+            list.alarm.get_or_insert_with(|| {
+                AbortOnDropHandle::new(tokio::spawn(self.clone().wake_at_deadlines()))
+            });
+        }
+    }
+
+    async fn wake_at_deadlines(self: Arc<Self>) {
+        loop {
+            let first = self.parked.list.lock().deadlines.first().cloned();
+            let Some(first) = first else {
+                self.parked.sooner.notified().await;
+                continue;
+            };
+            tokio::select! {
+                () = clock::sleep_until(first.0) => {}
+                () = self.parked.sooner.notified() => continue,
+            }
+            if self.parked.list.lock().deadlines.remove(&first) {
+                let (shared, (_, lane)) = (self.clone(), first);
+                tokio::spawn(async move {
+                    if let Err(error) = shared.ask(&lane, Command::Resume).await {
+                        tracing::warn!(%lane, %error, "a waiting lane could not be woken at its deadline");
+                    }
+                });
+            }
         }
     }
 

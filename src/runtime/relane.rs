@@ -56,6 +56,11 @@ impl Relane {
         Lane::new(self.clone(), name)
     }
 
+    /// Counts a program against the limit on processes, until the future is dropped.
+    pub(crate) async fn count_a_process(&self) -> std::convert::Infallible {
+        self.shared().count_a_process().await
+    }
+
     /// Whether it takes no more work.
     pub(crate) fn is_closing(&self) -> bool {
         self.shared().is_closing()
@@ -166,6 +171,7 @@ impl Relane {
         for lane in lanes.iter().filter(|_| lanes.len() > 1) {
             let state = self.journal().load(lane).await?.state;
             if state.doubts.is_unknown(call)
+                || state.takes_callback(call)
                 || state.call(call).is_some_and(|(_, call)| call.needs_a_person())
             {
                 in_question.push(lane);
@@ -245,7 +251,7 @@ impl Relane {
     pub async fn shutdown(&self, grace: Duration) {
         self.drain(grace).await;
         self.shared().enter(Phase::Halted(Error::ShuttingDown));
-        futures_util::future::join_all(self.shared().toolsets.iter().map(|set| set.close())).await;
+        futures_util::future::join_all(self.shared().registry().toolsets.iter().map(|set| set.close())).await;
         self.shared().journal.close().await;
     }
 

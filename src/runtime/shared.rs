@@ -1,33 +1,27 @@
 //! What all lanes of one executor have in common.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{OnceCell, Semaphore, watch};
 
 use super::feed::Feed;
 use super::hooks::Hooks;
 use super::mailbox::Mailboxes;
 use super::parking::ParkedLanes;
+use super::registry::Registry;
 use super::routing::NodeMode;
-use crate::agent::Agent;
 use crate::error::Error;
 use crate::journal::Journal;
-use crate::model::Model;
-use crate::policy::Rules;
-use crate::tool::{Tool, Toolset};
+use crate::tool::Supervisors;
 
 pub(super) struct Shared {
     pub(super) journal: Journal,
-    pub(super) rules: Arc<Rules>,
-    pub(super) tools: BTreeMap<String, Arc<dyn Tool>>,
-    pub(super) models: BTreeMap<String, Arc<dyn Model>>,
-    pub(super) agents: BTreeMap<String, Agent>,
-    /// The environment variables that hold the models' keys, and the like.
-    pub(super) secrets: Arc<[String]>,
-    pub(super) toolsets: Vec<Box<dyn Toolset>>,
+    pub(super) registry: watch::Sender<Arc<Registry>>,
     pub(super) hooks: Hooks,
+    /// None unless programs can outlive this process.
+    pub(super) supervisors: Option<Arc<dyn Supervisors>>,
+    pub(super) callback_secret: OnceCell<String>,
     pub(super) processes: Arc<Semaphore>,
     /// One permit, for the call that is suspected of killing the process.
     pub(super) quarantine: Arc<Semaphore>,
@@ -63,6 +57,16 @@ impl Phase {
 }
 
 impl Shared {
+    pub(super) fn registry(&self) -> Arc<Registry> {
+        self.registry.borrow().clone()
+    }
+
+    /// Holds a process permit, from when one is free until the future is dropped.
+    pub(super) async fn count_a_process(&self) -> std::convert::Infallible {
+        let _permit = self.processes.acquire().await;
+        std::future::pending().await
+    }
+
     pub(super) fn enter(&self, next: Phase) {
         self.phase.send_if_modified(|phase| {
             let moves_on = next.rank() > phase.rank();

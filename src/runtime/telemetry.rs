@@ -105,6 +105,7 @@ fn recovery(event: &Event) -> Option<&'static str> {
     match event.kind {
         _ if !event.recovery => None,
         EventKind::CallStarted { .. } => Some("replayed"),
+        EventKind::AttachStarted { .. } => Some("attached"),
         EventKind::ProbeAnswered { .. } => Some("probed"),
         EventKind::CallHeld { .. } => Some("held"),
         EventKind::CallFinished { outcome: Outcome::Unknown, .. } => Some("unknown"),
@@ -117,7 +118,7 @@ pub(crate) fn announce_metrics() {
     for outcome in [Outcome::Ok, Outcome::Error, Outcome::NotRun, Outcome::Unknown] {
         counter!("relane_calls_total", "outcome" => outcome.name()).increment(0);
     }
-    for action in ["replayed", "probed", "held", "unknown"] {
+    for action in ["attached", "replayed", "probed", "held", "unknown"] {
         counter!("relane_recoveries_total", "action" => action).increment(0);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use axum::extract::{FromRequest, Request};
+use axum::extract::{DefaultBodyLimit, FromRequest, Request};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -10,21 +10,22 @@ use serde::de::DeserializeOwned;
 
 use super::Problem;
 use super::openapi::{Describe, Route};
-use crate::Rejection;
+use crate::{Rejection, limits};
 
 /// A JSON object, whatever the content type says, since `curl -d` says it is a form. No body is an empty object.
-pub(super) struct Body<T>(pub(super) T);
+pub(super) struct Body<T, const BYTES: usize = { limits::REQUEST_BYTES }>(pub(super) T);
 
-impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+impl<S: Send + Sync, T: DeserializeOwned, const BYTES: usize> FromRequest<S> for Body<T, BYTES> {
     type Rejection = Response;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, Response> {
+    async fn from_request(mut request: Request, state: &S) -> Result<Self, Response> {
+        DefaultBodyLimit::max(BYTES).apply(&mut request);
         let text = String::from_request(request, state).await.map_err(IntoResponse::into_response)?;
         parse(&text).map(Self).map_err(|rejection| Problem::from(rejection).into_response())
     }
 }
 
-impl<T: DeserializeOwned + JsonSchema> Describe for Body<T> {
+impl<T: DeserializeOwned + JsonSchema, const BYTES: usize> Describe for Body<T, BYTES> {
     fn describe(route: &mut Route<'_>) {
         route.body::<T>(parse::<T>("").is_err());
     }

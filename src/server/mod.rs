@@ -7,18 +7,19 @@ mod page;
 mod problem;
 mod routes;
 mod streams;
-mod tokens;
 pub(crate) mod tunnel;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::Body;
 use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::header::{AUTHORIZATION, CACHE_CONTROL, X_CONTENT_TYPE_OPTIONS};
+use axum::http::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::{Next, from_fn_with_state, map_response};
 use axum::response::Response;
+use futures_util::StreamExt;
 use serde_json::Value;
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::set_header::SetResponseHeaderLayer;
@@ -26,35 +27,27 @@ use tower_http::timeout::RequestBodyTimeoutLayer;
 
 pub(crate) use self::connections::serve;
 use self::problem::Problem;
-pub(crate) use self::tokens::Tokens;
 use crate::limits;
-use crate::service::{Service, Session};
+use crate::service::{Caller, Service, Session};
 use crate::slots::Slot;
+use crate::tool::credentials::CALLBACKS;
 
 /// The longest that a client may pause in the middle of a body.
 const BODY_PAUSE: Duration = Duration::from_secs(30);
-/// Paths that need no token, since they reveal nothing about any lane.
-const OPEN_PATHS: [&str; 1] = ["/healthz"];
 
 #[derive(Clone)]
 struct ServerState {
     service: Arc<Service>,
-    tokens: Arc<Tokens>,
     streams: streams::Streams,
     /// Gives the metrics in Prometheus's format.
     metrics: Arc<dyn Fn() -> String + Send + Sync>,
     openapi: Arc<Value>,
 }
 
-pub(crate) fn router(
-    service: Arc<Service>,
-    tokens: Tokens,
-    metrics: impl Fn() -> String + Send + Sync + 'static,
-) -> Router {
+pub(crate) fn router(service: Arc<Service>, metrics: impl Fn() -> String + Send + Sync + 'static) -> Router {
     let (routes, openapi) = routes::all().finish();
     let state = ServerState {
         service,
-        tokens: Arc::new(tokens),
         streams: streams::Streams::default(),
         metrics: Arc::new(metrics),
         openapi: Arc::new(openapi),
@@ -73,28 +66,39 @@ pub(crate) fn router(
         .with_state(state)
 }
 
-/// Gives the request its [`Session`]. Every path needs one unless it is listed or is the page's. No body is read
-/// before this.
+/// Whether a path needs no token: it reveals nothing about any lane, or holds a secret of its own.
+fn is_open(path: &str) -> bool {
+    path == "/healthz" || path.starts_with(CALLBACKS) || page::has(path)
+}
+
+/// Gives the request its [`Session`]. No body is read before this.
 async fn authenticate(
-    State(state): State<ServerState>,
+    State(ServerState { service, .. }): State<ServerState>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    let path = request.uri().path();
-    if !OPEN_PATHS.contains(&path) && !page::has(path) {
-        let credentials = request
-            .headers()
-            .get(AUTHORIZATION)
-            .and_then(|value| value.as_bytes().split_at_checked("bearer ".len()));
-        let token = credentials
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "))
-            .map(|(_, token)| token.trim_ascii());
-        let caller = token.and_then(|token| state.tokens.caller(token)).cloned();
-        let caller = caller.ok_or_else(|| {
+    let slot = request.extensions_mut().remove::<Arc<Slot>>();
+    if is_open(request.uri().path()) {
+        request.extensions_mut().insert(Session::new(service, Caller::ANONYMOUS, slot));
+        return Ok(next.run(request).await);
+    }
+    let credentials = request
+        .headers()
+        .get(AUTHORIZATION)
+        .and_then(|value| value.as_bytes().split_at_checked("bearer ".len()));
+    let token = credentials
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "))
+        .and_then(|(_, secret)| service.token(secret.trim_ascii()))
+        .ok_or_else(|| {
             Problem::new(StatusCode::UNAUTHORIZED, "send a valid token as `Authorization: Bearer TOKEN`")
         })?;
-        let slot = request.extensions_mut().remove::<Arc<Slot>>();
-        request.extensions_mut().insert(Session::new(state.service, caller, slot));
-    }
-    Ok(next.run(request).await)
+    let session = Session::of_token(service, token, slot);
+    let revoked = session.revoked();
+    request.extensions_mut().insert(session);
+    let response = next.run(request).await;
+    // A stream of events would otherwise outlast its token.
+    Ok(match response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "text/event-stream") {
+        true => response.map(|body| Body::from_stream(body.into_data_stream().take_until(revoked))),
+        false => response,
+    })
 }

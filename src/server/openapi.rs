@@ -10,7 +10,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
 use super::problem::{MEDIA_TYPE, Problem};
-use super::{OPEN_PATHS, ServerState};
+use super::{ServerState, is_open};
 use crate::{CallId, RunId};
 
 pub(super) struct Api {
@@ -95,7 +95,7 @@ impl Api {
         let parameter = |name| {
             let schema = match name {
                 "run" => json!(self.schemas.subschema_for::<RunId>()),
-                "call" => json!(self.schemas.subschema_for::<CallId>()),
+                "call" | "job" => json!(self.schemas.subschema_for::<CallId>()),
                 _ => json!({"type": "string", "minLength": 1}),
             };
             json!({"name": name, "in": "path", "required": true, "schema": schema})
@@ -111,7 +111,7 @@ impl Api {
                 "content": {MEDIA_TYPE: {"schema": self.schemas.subschema_for::<Problem>()}},
             }},
         });
-        if OPEN_PATHS.contains(&path) {
+        if is_open(path) {
             description["security"] = json!([]);
         }
         Route { description, schemas: &mut self.schemas }

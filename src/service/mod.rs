@@ -4,28 +4,31 @@
 //! [`Session`] for them, and translates their request into an operation.
 
 mod access;
-mod credentials;
 mod error;
+mod leftovers;
 mod operation;
 pub(crate) mod operations;
 mod session;
 mod settings;
+mod tokens;
 
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
 
 use relane_storage::StoreError;
 use relane_storage::admin::Admin;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::access::{Caller, LaneView, Writer};
-pub(crate) use self::credentials::{CREDENTIAL_VARIABLE, Credentials};
 pub(crate) use self::error::ServiceError;
+pub(crate) use self::leftovers::Leftovers;
 pub(crate) use self::operation::{Operation, Part, Sink, ToolUse};
 pub(crate) use self::session::Session;
 pub(crate) use self::settings::{ExpectedSettings, Introduction};
-use crate::config::Config;
+pub(crate) use self::tokens::{Token, Tokens};
+use crate::config::{Config, ToolContext};
+use crate::sync::Lock;
 use crate::{Error, Relane};
 
 /// Why this process has the store open.
@@ -45,23 +48,21 @@ pub(crate) struct Service {
     pub(crate) mode: HostMode,
     /// None if the store does not exist yet.
     pub(crate) store: Option<Arc<dyn Admin>>,
-    /// None on PostgreSQL, unless this process runs tools.
-    pub(crate) folders: Option<LocalFolders>,
+    /// This machine's folders and supervisors. None if the store does not exist yet.
+    context: Option<ToolContext>,
     /// None if this process starts no tool. It then hands the store over to any command that would.
-    pub(crate) config: Option<Arc<Config>>,
-    pub(crate) credentials: Credentials,
+    config: watch::Sender<Option<Arc<Config>>>,
+    /// The settings from before any reload.
+    first_config: Option<Arc<Config>>,
+    tokens: Lock<Tokens>,
+    /// Where a daemon listens.
+    address: OnceLock<SocketAddr>,
     /// Set when this process is to hand the store over.
     pub(crate) handover: CancellationToken,
     /// Set once a daemon has held the lanes that it must not resume. Until then it starts no work for commands.
     pub(crate) restored: CancellationToken,
     backup_lock: Mutex<()>,
-}
-
-/// Where this machine keeps the store's files.
-pub(crate) struct LocalFolders {
-    pub(crate) store: PathBuf,
-    /// For output that is too long for a result.
-    pub(crate) output: PathBuf,
+    reload_lock: Mutex<()>,
 }
 
 impl Service {
@@ -69,23 +70,45 @@ impl Service {
         Self {
             relane,
             mode,
-            config,
+            config: watch::Sender::new(config.clone()),
+            first_config: config,
             store: None,
-            folders: None,
-            credentials: Credentials::default(),
+            context: None,
+            tokens: Lock::default(),
+            address: OnceLock::new(),
+            reload_lock: Mutex::default(),
             handover: CancellationToken::new(),
             restored: CancellationToken::new(),
             backup_lock: Mutex::default(),
         }
     }
 
-    pub(crate) fn with_store(
-        self,
-        store: Arc<dyn Admin>,
-        folders: Option<LocalFolders>,
-        credentials: Credentials,
-    ) -> Self {
-        Self { store: Some(store), folders, credentials, ..self }
+    pub(crate) fn with_store(self, store: Arc<dyn Admin>, context: ToolContext) -> Self {
+        Self { store: Some(store), context: Some(context), ..self }
+    }
+
+    pub(crate) fn config(&self) -> Option<Arc<Config>> {
+        self.config.borrow().clone()
+    }
+
+    pub(crate) fn watch_config(&self) -> watch::Receiver<Option<Arc<Config>>> {
+        self.config.subscribe()
+    }
+
+    pub(crate) fn open_to_http(&self, address: SocketAddr, tokens: Tokens) {
+        let _ = self.address.set(address);
+        self.set_public_url();
+        *self.tokens.lock() = tokens;
+    }
+
+    fn set_public_url(&self) {
+        if let Some((context, config)) = self.context.as_ref().zip(self.config()) {
+            *context.public_url.lock() = config.serving().public_url(self.address.get().copied());
+        }
+    }
+
+    pub(crate) fn token(&self, secret: &[u8]) -> Option<Token> {
+        self.tokens.lock().find(secret).cloned()
     }
 
     /// Fails unless work is accepted. Anyone may ask, so the error does not say where the database is.

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::sync::CancellationToken;
 
 use super::access::Access;
 use super::error::Result;
 use super::operation::Items;
-use super::{Caller, ExpectedSettings, Introduction, Operation, Service, ServiceError, ToolUse};
+use super::{Caller, ExpectedSettings, Introduction, Operation, Service, ServiceError, Token, ToolUse};
+use crate::Rejection;
 use crate::slots::Slot;
 
 #[derive(Clone)]
@@ -18,11 +20,22 @@ pub(crate) struct Session {
     slot: Option<Arc<Slot>>,
     /// None if the caller leaves the settings to the host.
     expected: Option<ExpectedSettings>,
+    /// Set when the caller's token is revoked.
+    revoked: CancellationToken,
 }
 
 impl Session {
     pub(crate) fn new(service: Arc<Service>, caller: Caller, slot: Option<Arc<Slot>>) -> Self {
-        Self { service, caller, slot, expected: None }
+        Self { service, caller, slot, expected: None, revoked: CancellationToken::new() }
+    }
+
+    pub(crate) fn of_token(service: Arc<Service>, token: Token, slot: Option<Arc<Slot>>) -> Self {
+        Self { revoked: token.revoked, ..Self::new(service, token.caller, slot) }
+    }
+
+    /// Completes once the caller's token is revoked.
+    pub(crate) fn revoked(&self) -> impl Future<Output = ()> + use<> {
+        self.revoked.clone().cancelled_owned()
     }
 
     pub(crate) fn expecting(self, expected: Option<ExpectedSettings>) -> Self {
@@ -53,14 +66,22 @@ impl Session {
 
     /// Every door runs every operation through here.
     pub(crate) async fn run<O: Operation>(&self, operation: O, items: Items<'_, O>) -> Result<O::Output> {
-        let access = O::Access::grant(self)?;
-        let _permit = if operation.waits() { self.wait_permit()? } else { None };
+        let revoked = || Rejection::Forbidden("this token was revoked".into());
+        if self.revoked.is_cancelled() {
+            return Err(revoked().into());
+        }
+        let (access, waits) = (O::Access::grant(self)?, operation.waits());
+        let _permit = if waits { self.wait_permit()? } else { None };
         if O::TOOL_USE != ToolUse::None
             && let Some(warning) = self.service.check_settings(self.expected.as_ref()).await?
         {
             items.warn(warning).await?;
         }
-        operation.run(access, items).await
+        tokio::select! {
+            biased;
+            output = operation.run(access, items) => output,
+            () = self.revoked.cancelled(), if waits => Err(revoked().into()),
+        }
     }
 
     pub(crate) async fn call<O: Operation<Item = ()>>(&self, operation: O) -> Result<O::Output> {

@@ -53,9 +53,9 @@ impl Introduction {
         let ours = expected.file_name()?;
         match self {
             Self::Daemon { text_digest, .. } if *text_digest == expected.text_digest => None,
-            Self::Daemon { file: Some(file), .. } if *file == ours => {
-                Some(format!("{ours} has changed since the daemon started. Restart it for that to count."))
-            }
+            Self::Daemon { file: Some(file), .. } if *file == ours => Some(format!(
+                "{ours} has changed since the daemon read it. Run `relane reload` for that to count."
+            )),
             Self::Daemon { .. } => {
                 Some(format!("{ours} differs from the daemon's settings, and only those count."))
             }
@@ -69,7 +69,7 @@ impl Introduction {
 
 impl Service {
     pub(super) fn introduction(&self) -> Introduction {
-        match (self.mode, &self.config) {
+        match (self.mode, self.config()) {
             (HostMode::Daemon, Some(config)) => {
                 Introduction::Daemon { file: config.file_name(), text_digest: config.text_digest.clone() }
             }
@@ -80,7 +80,7 @@ impl Service {
 
     /// Refuses a caller whose tools would not run as it expects, or gives it a warning.
     pub(super) async fn check_settings(&self, expected: Option<&ExpectedSettings>) -> Result<Option<String>> {
-        match (self.mode, &self.config) {
+        match (self.mode, self.config()) {
             (HostMode::ForwardOnly, _) => Ok(None),
             (_, None) => {
                 self.handover.cancel();

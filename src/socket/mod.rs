@@ -1,7 +1,7 @@
 //! The door for commands in other processes: the store's Unix socket, or the same bytes through `relane --url`.
 //!
 //! A connection carries one operation. The host greets, the client sends a [`Header`] and then the operation, and the
-//! host sends [`Reply`]s until one ends the answer. All but the greeting is private to a version.
+//! host sends [`Reply`]s until one ends the answer. All but the greeting and `UseMemo` is private to a version.
 
 mod connection;
 mod listener;
@@ -14,7 +14,8 @@ pub(crate) use self::connection::{Connection, GREETING, OtherVersion};
 pub(crate) use self::listener::{Listener, SOCKET, socket_in};
 pub(crate) use self::serve::serve;
 use crate::service::operations::{
-    copy, decide, end_run, events, history, lanes, memo, pending, resume, runs, submit, upkeep, usage,
+    complete, copy, decide, end_run, events, history, jobs, lanes, memo, pending, reload, resume, runs,
+    submit, upkeep, usage,
 };
 use crate::service::{ExpectedSettings, Operation, Part, ServiceError, Session};
 
@@ -47,14 +48,17 @@ macro_rules! remote_operations {
 }
 
 remote_operations! {
+    complete::{Complete},
     copy::{Export, Fork, Import},
     decide::{Decide, Release},
     end_run::{Cancel, CancelAndWait, Stop},
     events::{ListCommits, ListEvents},
     history::{CompleteId, FindCall, GetLaneAt, GetModelRequest, ListCalls, ReadTranscript},
+    jobs::{KillJob},
     lanes::{GetLane, ListLanes, ListTools},
     memo::{UseMemo},
     pending::{ListPending, ListUnresolved},
+    reload::{Reload},
     resume::{FinishRun, ForecastResume, Resume},
     runs::{GetRun, ListRuns},
     submit::{Submit},
@@ -82,5 +86,43 @@ pub(crate) type ReplyTo<O> = Reply<<O as Operation>::Item, <O as Operation>::Out
 impl<Item, Output> From<Result<Output, ServiceError>> for Reply<Item, Output> {
     fn from(ended: Result<Output, ServiceError>) -> Self {
         ended.map_or_else(Self::Failed, Self::Done)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::Rejection;
+    use crate::machine::MemoRequest;
+    use crate::record::{Kept, StepResult};
+
+    /// A detached program keeps the `relane` that it began with, and must be understood by the next.
+    #[test]
+    fn the_frames_of_a_memo_request_never_change() {
+        let header = Header { operation: memo::UseMemo::NAME.into(), expected: None };
+        assert_eq!(json!(header), json!({"operation": "UseMemo", "expected": null}));
+        for (request, spelt) in [
+            (MemoRequest::Get("a".into()), json!({"Get": "a"})),
+            (MemoRequest::Set("a".into(), "b".into()), json!({"Set": ["a", "b"]})),
+            (
+                MemoRequest::BeginStep { name: "a".into(), idempotent: false, request: Some("r".into()) },
+                json!({"BeginStep": {"name": "a", "idempotent": false, "request": "r"}}),
+            ),
+            (
+                MemoRequest::EndStep("a".into(), StepResult::Value(1.into())),
+                json!({"EndStep": ["a", {"value": 1}]}),
+            ),
+        ] {
+            let operation = memo::UseMemo { credential: "c".into(), request };
+            assert_eq!(json!(operation), json!({"credential": "c", "request": spelt}));
+        }
+        let reply = |reply: ReplyTo<memo::UseMemo>| json!(reply);
+        assert_eq!(reply(Reply::Done(Some(Kept::Memo("b".into())))), json!({"Done": {"memo": "b"}}));
+        assert_eq!(
+            reply(Reply::Failed(Rejection::AttemptEnded.into())),
+            json!({"Failed": {"Executor": {"Rejected": "AttemptEnded"}}})
+        );
     }
 }

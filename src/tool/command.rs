@@ -2,15 +2,18 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Deserialize;
 use tokio::process::Command;
 
-use super::program::{DEFAULT_TIMEOUT, Program, ProgramSettings, Stderr};
-use super::{Invocation, Tool, ToolError};
+use super::program::{self, DEFAULT_TIMEOUT, ProgramSettings};
+use super::{Invocation, Launch, Stderr, Tool, ToolError};
 use crate::machine::Finding;
 use crate::policy::ToolSpec;
 use crate::record::Output;
+
+const DEFERRED_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 /// Adjusts a command before it starts. The returned guard is dropped when the program has ended.
 pub(crate) type Setup = Arc<dyn Fn(&Invocation, &mut Command) -> Box<dyn Send> + Send + Sync>;
@@ -41,10 +44,11 @@ pub struct CommandTool {
 }
 
 impl CommandTool {
-    /// `command` is the program and its fixed arguments. If `spec` sets no timeout, it is an hour.
+    /// `command` is the program and its fixed arguments. If `spec` sets no timeout, it is an hour, or a week for a
+    /// deferred tool.
     pub fn new(mut spec: ToolSpec, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
         spec.spawns = true;
-        spec.timeout.get_or_insert(DEFAULT_TIMEOUT);
+        spec.timeout.get_or_insert(if spec.deferred { DEFERRED_TIMEOUT } else { DEFAULT_TIMEOUT });
         let program_settings = ProgramSettings { directory: ".".into(), ..ProgramSettings::default() };
         Self {
             spec,
@@ -99,8 +103,12 @@ impl CommandTool {
             let mut command = self.program_settings.command(program, call);
             command.args(arguments);
             let _held_while_it_runs = self.setup.as_ref().map(|setup| setup(call, &mut command));
-            let input = format!("{}\n", call.args());
-            Program::spawn(command, Some(input), Stderr::Separate, overflow.clone())?.run(call).await
+            let input = Some(format!("{}\n", call.args()));
+            program::run(
+                call,
+                Launch { command, input, stderr: Stderr::Separate, overflow: overflow.clone() },
+            )
+            .await
         };
         call.wait_out_shortage(run).await
     }

@@ -83,6 +83,33 @@ impl FnTool {
         self.replay_safe().with_spec(|spec| (spec.access, spec.destructive) = (Access::Read, false))
     }
 
+    /// Declares that it is [deferred](ToolSpec::deferred).
+    ///
+    /// ```
+    /// use relane::{Batch, Call, Invocation, Output, Relane, RunStatus, tool};
+    /// use serde_json::{Value, json};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> relane::Result<()> {
+    /// # let store = relane::storage::MemoryStore::new();
+    /// let (queue, tokens) = std::sync::mpsc::channel();
+    /// let render = tool("render", "", move |_: Value, call: Invocation| {
+    ///     let queued = queue.send(call.callback_token());
+    ///     async { Ok(queued.map(|()| Output::text("queued"))?) }
+    /// });
+    /// let relane = Relane::builder().tool(render.deferred()).open_store(store).await?;
+    /// let waiting = relane.lane("main")?.run(Batch::parallel([Call::new("render", json!({}))]).preapproved()).await?;
+    /// assert_eq!(waiting.status, RunStatus::Waiting);
+    ///
+    /// let token = tokens.recv().unwrap().unwrap();
+    /// let lane = relane.call_back(&token, Output::text("film.mp4")).await?;
+    /// assert_eq!(lane.wait(waiting.run).await?.results[0].text, "film.mp4");
+    /// # Ok(()) }
+    /// ```
+    pub fn deferred(self) -> Self {
+        self.with_spec(|spec| spec.deferred = true)
+    }
+
     /// Limits how long one attempt may take.
     pub fn with_timeout(self, timeout: Duration) -> Self {
         self.with_spec(|spec| spec.timeout = Some(timeout))

@@ -5,14 +5,17 @@ use std::ffi::OsStr;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
+use std::time::Duration;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{Message, ToolError};
+use super::{CallbackToken, Message, Supervisors, ToolError};
+use crate::machine::state::Handle;
 use crate::machine::{MemoRequest, Target};
 use crate::record::{CallId, LaneName, Output, RunId, json};
 use crate::sync::Lock;
@@ -82,6 +85,9 @@ pub(crate) struct Link {
     pub(crate) publish: Box<dyn Fn(Arc<Output>) + Send + Sync>,
     pub(crate) stop: CancellationToken,
     pub(crate) secrets: Arc<[String]>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) callback: Option<Box<CallbackToken>>,
+    pub(crate) supervisors: Option<Arc<dyn Supervisors>>,
 }
 
 pub(super) struct Attempt {
@@ -147,8 +153,37 @@ impl Invocation {
         command
     }
 
+    /// For a [deferred](crate::ToolSpec::deferred) tool: what [`Relane::call_back`](crate::Relane::call_back) needs to
+    /// deliver this attempt's result. It is a secret, and is taken out of the attempt's output and memos.
+    pub fn callback_token(&self) -> Option<String> {
+        self.0.link.callback.as_ref().map(|token| token.to_string())
+    }
+
+    /// Declares that the attempt's work goes on without this process, and returns once that is stored. A shutdown
+    /// then does not wait for it, and the next process gives `handle` to [`Tool::attach`](crate::Tool::attach).
+    pub async fn detach(&self, handle: impl Into<String>) -> crate::Result<()> {
+        self.request(MemoRequest::Detach(handle.into())).await.map(drop)
+    }
+
+    /// The supervisor that the attempt's program must run under, if it has one.
+    pub(crate) fn supervisor(&self) -> Option<(&dyn Supervisors, &str)> {
+        let Some(Handle::Supervisor(name)) = &self.target.handle else { return None };
+        Some((self.0.link.supervisors.as_deref()?, name))
+    }
+
+    pub(crate) fn timeout(&self) -> Option<Duration> {
+        self.0.link.timeout
+    }
+
+    pub(crate) fn without_token<T: Serialize + DeserializeOwned>(&self, value: T) -> T {
+        match &self.0.link.callback {
+            Some(token) => token.hide_in(value),
+            None => value,
+        }
+    }
+
     fn update(&self, output: Output, store: bool) {
-        let output = Arc::new(output.bounded(limits::CHECKPOINT_BYTES));
+        let output = Arc::new(self.without_token(output).bounded(limits::CHECKPOINT_BYTES));
         // Published under the lock, so that no progress follows the call's outcome.
         let mut progress = self.0.progress.lock();
         if progress.ended {
@@ -181,6 +216,10 @@ impl Invocation {
     pub(crate) fn tell_to_stop(&self) -> bool {
         self.0.link.stop.cancel();
         self.0.progress.lock().listens_for_stop
+    }
+
+    pub(crate) fn is_told_to_stop(&self) -> bool {
+        self.0.link.stop.is_cancelled()
     }
 
     /// Ends the attempt for every clone, and returns the last output that the tool showed.

@@ -67,13 +67,14 @@ impl Invocation {
         idempotent: bool,
         effect: impl Future<Output = Result<T, ToolError>>,
     ) -> Result<T, ToolError> {
-        let mut kept = self.request(MemoRequest::BeginStep { name: name.into(), idempotent }).await?;
+        let mut kept =
+            self.request(MemoRequest::BeginStep { name: name.into(), idempotent, request: None }).await?;
         if kept.is_none() {
             let outcome = effect.await.and_then(|value| Ok(serde_json::to_value(value)?));
             let result = match outcome {
                 Ok(value) => StepResult::Value(value),
                 // An effect that lost its connection or was told to stop has no result, so the step stays "started".
-                Err(error) if error.cut_short.is_some() || self.0.link.stop.is_cancelled() => {
+                Err(error) if error.cut_short.is_some() || self.is_told_to_stop() => {
                     return Err(error);
                 }
                 Err(error) => StepResult::Error(error.message),
@@ -92,7 +93,8 @@ impl Invocation {
         if self.has_ended() {
             return Err(Rejection::AttemptEnded.into());
         }
-        self.send(request).await
+        let Some(token) = &self.0.link.callback else { return self.send(request).await };
+        Ok(token.reveal_in(self.send(token.hide_in(request)).await?))
     }
 
     pub(super) async fn send(&self, request: MemoRequest) -> Result<Option<Kept>> {

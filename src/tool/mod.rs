@@ -2,8 +2,11 @@
 
 #[cfg(feature = "tools")]
 pub(crate) mod builtin;
+mod callback;
 #[cfg(feature = "tools")]
 pub(crate) mod command;
+#[cfg(feature = "cli")]
+pub(crate) mod credentials;
 mod error;
 mod function;
 mod invocation;
@@ -16,17 +19,22 @@ mod nested;
 #[cfg(feature = "tools")]
 pub(crate) mod program;
 mod starting;
+mod supervision;
+#[cfg(feature = "cli")]
+pub(crate) mod supervisor;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 
+pub(crate) use self::callback::CallbackToken;
 pub use self::error::ToolError;
 pub use self::function::{FnTool, tool};
 pub use self::invocation::{CallInfo, Invocation};
 pub(crate) use self::invocation::{Context, Link};
 pub(crate) use self::memos::Message;
+pub(crate) use self::supervision::{Attached, Launch, Stderr, Supervisors};
 use crate::machine::Finding;
 use crate::policy::ToolSpec;
 use crate::record::Output;
@@ -98,6 +106,12 @@ pub trait Tool: Send + Sync + 'static {
     ///
     /// The future may be dropped at any `await`, after a cancel or a timeout, and must not block its thread.
     async fn call(&self, call: Invocation) -> Result<Output, ToolError>;
+
+    /// Goes on with an attempt that was [detached](Invocation::detach) under `handle` before a restart, and gives its
+    /// result. It must start nothing. If the attempt is gone, return [`ToolError::lost_connection`].
+    async fn attach(&self, _call: Invocation, _handle: &str) -> Result<Output, ToolError> {
+        Err(ToolError::lost_connection("its tool cannot find it again"))
+    }
 
     /// Finds out whether an interrupted attempt took effect, if the spec [has a probe](ToolSpec::has_probe).
     /// It may be asked more than once, and must change nothing.

@@ -113,3 +113,29 @@ fn every_released_store_goes_on() {
         check_store(&project);
     }
 }
+
+/// Format 2: a deferred call, a background job, and a detached call whose program ended while relane was down.
+#[test]
+fn a_store_with_work_that_outlived_relane_goes_on() {
+    let archive = fixtures().join("outliving/0.2.0.tar.gz");
+    let project = Project::new();
+    assert!(
+        Command::new("tar")
+            .arg("-xzf")
+            .arg(archive)
+            .current_dir(project.path("."))
+            .status()
+            .unwrap()
+            .success()
+    );
+    project.relane("verify").exits(0);
+
+    let resumed = project.relane("resume detached --config relane.toml --json").exits(0);
+    assert_eq!(resumed.each("text"), json!(["before\nafter\n"]));
+    let job = project.relane("show job --json");
+    assert_eq!(job.each("job_ending"), json!([{"how": "exited", "code": 7}]));
+    let call = project.relane("show deferred --json").each("call")[0].take();
+    project.relane(&format!("complete {} --output film", call.as_str().unwrap())).exits(0);
+    assert_eq!(project.relane("show deferred --json").each("text"), json!(["film"]));
+    project.relane("verify").exits(0);
+}

@@ -1,15 +1,16 @@
-//! `approve`, `deny`, `resolve`, `cancel`, `stop` and `release`.
+//! `approve`, `deny`, `resolve`, `complete`, `cancel`, `stop` and `release`.
 
 use std::time::Duration;
 
 use super::follow::print_run;
-use super::show::complete;
+use super::show::expand_id;
 use super::{Ended, without_settings};
 use crate::cli::args::{Deciding, Global, Resolution};
 use crate::cli::exit::Failure;
 use crate::cli::view::{self, Out};
 use crate::host::Client;
 use crate::service::operations::LaneRun;
+use crate::service::operations::complete::{Complete, DeferredResult};
 use crate::service::operations::decide::{Decide, Release};
 use crate::service::operations::end_run::{Cancel, CancelAndWait, Runs, Stop};
 use crate::service::operations::history::IdKind;
@@ -47,27 +48,39 @@ pub(super) async fn decide(
     }
     let decision = Decision { verdict, by: deciding.by.unwrap_or_else(user_name), note, attempt };
     without_settings(global, async |client| {
-        let call = complete(client, &deciding.call, IdKind::Call).await?;
+        let call = expand_id(client, &deciding.call, IdKind::Call).await?;
         let decided = client.call(Decide { call, lane: deciding.lane, decision }).await?;
         let tense = if verdict == Verdict::Retry { "is to be" } else { "is" };
         out.print(&decided, || format!("Stored: call {call} {tense} {verdict}."))?;
-        // A daemon continues the lane by itself, so no hint is needed.
-        if client.has_met_daemon() {
-            return Ok(());
-        }
-        let lane = client.call(GetLane { lane: decided.lane }).await?;
-        if matches!(lane.status, LaneStatus::Paused | LaneStatus::Interrupted)
-            || (lane.status == LaneStatus::Waiting && client.is_host().await)
-        {
-            view::note(format_args!(
-                "To act on that:\n  {} resume {}",
-                out.relane,
-                view::shell_word(&lane.lane)
-            ));
-        }
-        Ok(())
+        hint_to_resume(client, out, decided.lane).await
     })
     .await
+}
+
+pub(super) async fn complete_call(
+    client: &Client,
+    out: &Out,
+    Deciding { call, lane, by }: Deciding,
+    result: DeferredResult,
+) -> Result<(), Failure> {
+    let call = expand_id(client, &call, IdKind::Call).await?;
+    let completed = client.call(Complete { call, lane, by: by.unwrap_or_else(user_name), result }).await?;
+    out.print(&completed, || format!("Stored: call {call} has its result."))?;
+    hint_to_resume(client, out, completed.lane).await
+}
+
+async fn hint_to_resume(client: &Client, out: &Out, lane: String) -> Result<(), Failure> {
+    // A daemon continues the lane by itself.
+    if client.has_met_daemon() {
+        return Ok(());
+    }
+    let lane = client.call(GetLane { lane }).await?;
+    if matches!(lane.status, LaneStatus::Paused | LaneStatus::Interrupted)
+        || (lane.status == LaneStatus::Waiting && client.is_host().await)
+    {
+        view::note(format_args!("To act on that:\n  {} resume {}", out.relane, view::shell_word(&lane.lane)));
+    }
+    Ok(())
 }
 
 pub(super) async fn cancel(
@@ -98,7 +111,7 @@ pub(super) async fn stop(
 /// The id of the run to end. The request names the run, so that sending it twice cannot end the next run too.
 async fn run_to_end(client: &Client, lane: &str, named: Option<String>) -> Result<Option<RunId>, Failure> {
     let named = match named {
-        Some(start) => Some(complete(client, &start, IdKind::Run).await?),
+        Some(start) => Some(expand_id(client, &start, IdKind::Run).await?),
         None => None,
     };
     let run = named.or(client.call(GetLane { lane: lane.into() }).await?.run);

@@ -16,6 +16,8 @@ use crate::{CallReport, Outcome, RunReport};
 
 const CONFIG: &str = include_str!("../../../fixtures/demo/relane.toml");
 const BATCH: &str = include_str!("../../../fixtures/demo/batch.json");
+/// The one tool that has `detach`.
+const DETACHED: &str = "deploy";
 const DEMO_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) async fn demo(out: &Out) -> Ended {
@@ -48,6 +50,9 @@ fn what_happened(call: &CallReport) -> &'static str {
     match call.outcome {
         Some(Outcome::Ok) if call.settled_by.is_some() => "settled: its probe found that it had taken effect",
         Some(Outcome::Ok) if call.attempts > 1 => "replayed: it is declared safe",
+        Some(Outcome::Ok) if call.tool == DETACHED => {
+            "attached: it ran on through the kill, and this is its real result"
+        }
         Some(Outcome::Ok) => "kept: it had finished before the kill",
         Some(Outcome::Unknown) => "unknown: it is unsafe and has no probe, so it was not run again",
         _ => "it failed",
@@ -61,7 +66,7 @@ async fn kill_and_resume() -> io::Result<(RunReport, String)> {
     fs::write(folder.join("relane.toml"), CONFIG)?;
     fs::write(folder.join("batch.json"), BATCH)?;
 
-    view::note("Starting a relane with four calls: build, fetch, charge and email.");
+    view::note("Starting a relane with five calls: build, fetch, charge, email and deploy.");
     let mut child = relane(folder, &["run", "batch.json", "--yes"])?.stdout(Stdio::null()).spawn()?;
     // Each tool prints something once it has had its effect, so this waits until all of that is stored.
     while !report(folder, &["show", "main"]).await.is_ok_and(|run| {
@@ -73,10 +78,11 @@ async fn kill_and_resume() -> io::Result<(RunReport, String)> {
         sleep(Duration::from_millis(50)).await;
     }
     view::note(format_args!(
-        "One has finished and three are running. Sending SIGKILL to process {}.",
+        "One has finished and four are running. Sending SIGKILL to process {}.",
         child.id().unwrap_or_default()
     ));
     child.kill().await?;
+    fs::write(folder.join("killed"), "")?;
 
     view::note("Resuming in a new process.");
     Ok((report(folder, &["resume"]).await?, fs::read_to_string(folder.join("starts.log"))?))

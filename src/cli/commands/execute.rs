@@ -194,7 +194,10 @@ async fn carry_out(
         },
     };
     if runs.is_empty() && failure.is_none() {
-        view::note("There is nothing to resume.");
+        view::note(match client.has_store() {
+            true => "There is nothing to resume.".into(),
+            false => format!("There is nothing to resume. There is no store in {} yet.", client.location()),
+        });
     }
     let mut follower = Follower::new(client, out, prompter, runs, narrate);
     let signal = match early_signal {

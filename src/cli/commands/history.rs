@@ -23,7 +23,7 @@ use crate::{LaneStatus, LaneSummary, limits, text_file};
 #[derive(Serialize)]
 struct RequestLine {
     #[serde(flatten)]
-    sampled: ModelRequest,
+    asked: ModelRequest,
     /// The request in the provider's own format, if the settings have its model.
     body: Option<Value>,
 }
@@ -58,17 +58,17 @@ async fn print_timeline(client: &Client, out: &Out, lane: String) -> Result<(), 
     Ok(())
 }
 
-fn print_request(global: &Global, out: &Out, sampled: ModelRequest) -> Result<(), Failure> {
+fn print_request(global: &Global, out: &Out, asked: ModelRequest) -> Result<(), Failure> {
     // Building the provider's body needs the settings. Without them, relane's own form of the request is printed.
     let config = (global.url.is_none() || global.config.is_some()).then(|| {
         let config = Config::load(global.config.as_deref());
         config.inspect_err(|why| view::note(format_args!("The settings are left out: {why}")))
     });
-    let body = config.and_then(|config| config.ok()?.model(&sampled.model)?.body(&sampled.request));
-    let line = RequestLine { sampled, body };
+    let body = config.and_then(|config| config.ok()?.model(&asked.model)?.body(&asked.request));
+    let line = RequestLine { asked, body };
     out.print(&line, || match &line.body {
         Some(body) => format!("{body:#}"),
-        None => format!("{:#}", json!(line.sampled.request)),
+        None => format!("{:#}", json!(line.asked.request)),
     })
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::LaneStatus;
 use crate::cli::exit::Failure;
 use crate::cli::view::{self, Out};
 use crate::host::Client;
@@ -39,6 +40,15 @@ pub(super) async fn pending(client: &Client, out: &Out, with_unknowns: bool) -> 
         pending.extend(client.collect(ListUnresolved).await?.0);
     }
     out.print_all(&pending, |pending| view::tables::pending(pending, &out.relane))?;
+    if pending.is_empty() && !out.json && client.is_host().await {
+        // An empty list must not pass for "all is settled" while a crash has not been recovered from.
+        let (lanes, _) = client.collect(ListLanes::default()).await?;
+        let interrupted = lanes.iter().filter(|lane| lane.status == LaneStatus::Interrupted).count();
+        if interrupted > 0 {
+            let lanes = view::count(interrupted, "interrupted lane");
+            view::note(format_args!("That may change once `{} resume` has recovered {lanes}.", out.relane));
+        }
+    }
     if pending.is_empty() && !with_unknowns && !out.json {
         view::note("Add --unknown for calls whose outcome is unknown. `lanes` shows any lane that is held.");
     }

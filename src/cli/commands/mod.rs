@@ -6,6 +6,7 @@ mod demo;
 mod execute;
 mod follow;
 mod history;
+mod jobs;
 mod look;
 mod migrate;
 mod operate;
@@ -23,6 +24,7 @@ use super::view::{self, Out};
 use crate::Verdict;
 use crate::config::Config;
 use crate::host::{Client, StoreLocation};
+use crate::service::operations::complete::DeferredResult;
 use crate::service::operations::copy::Fork;
 
 pub(crate) type Ended = Result<Exit, Failure>;
@@ -77,6 +79,19 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
         Command::Stop { lane, run } => {
             without_settings(global, async |client| decide::stop(client, out, lane, run).await).await
         }
+        Command::Complete { deciding, output, error } => {
+            let result = DeferredResult { output: output.map(Into::into), error: error.map(Into::into) };
+            without_settings(global, async |client| {
+                decide::complete_call(client, out, deciding, result).await
+            })
+            .await
+        }
+        Command::Jobs => without_settings(global, async |client| jobs::list(client, out).await).await,
+        Command::Kill { job } => {
+            without_settings(global, async |client| jobs::kill(client, out, &job).await).await
+        }
+        Command::Check => setup::check(global, out).await,
+        Command::Reload => without_settings(global, async |client| setup::reload(client, out).await).await,
         Command::Serve { listen } => serve::serve(global, out, listen.as_deref()).await,
         Command::Release { lane } => {
             without_settings(global, async |client| decide::release(client, out, lane).await).await

@@ -1,4 +1,4 @@
-//! `tools`, `init` and `completions`.
+//! `tools`, `check`, `reload`, `init` and `completions`.
 
 use std::fs::File;
 use std::io::Write;
@@ -13,8 +13,9 @@ use crate::cli::args::{Cli, Global};
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::view::{self, Out};
 use crate::config::{Config, DEFAULT_FILE, STARTER};
-use crate::host::list_tools;
+use crate::host::{Client, list_tools};
 use crate::service::operations::lanes::ListTools;
+use crate::service::operations::reload::Reload;
 
 const STARTER_BATCH: &str = include_str!("../../../fixtures/init/batch.json");
 
@@ -34,6 +35,47 @@ pub(super) async fn tools(global: &Global, out: &Out, capability: Capability) ->
     };
     out.print_all(tools, view::tables::tools)?;
     Ok(Exit::Ok)
+}
+
+pub(super) async fn check(global: &Global, out: &Out) -> Ended {
+    let location = new_client(global, None)?.location().clone();
+    let (mut tools, mut warnings) = (0, Vec::new());
+    let mistakes = match Config::load_or_list_mistakes(global.config.as_deref()) {
+        Err(mistakes) => mistakes.iter().map(ToString::to_string).collect(),
+        Ok(config) => {
+            // Only a daemon reads the tokens, and it may have another environment.
+            warnings.extend(
+                config.warnings().into_iter().chain(config.tokens().err().map(|why| why.to_string())),
+            );
+            if config.file().is_none() {
+                warnings.push(format!("there is no {DEFAULT_FILE} here, so the defaults apply"));
+            }
+            let listed = list_tools(&location, &config, ListTools { capability: Capability::Full }).await;
+            Vec::from_iter(listed.map(|listed| tools = listed.len()).err().map(|error| error.to_string()))
+        }
+    };
+    if !out.json {
+        mistakes.iter().for_each(view::note);
+        warnings.iter().for_each(|warning| view::note(format_args!("warning: {warning}")));
+    }
+    out.print(&json!({"mistakes": mistakes, "warnings": warnings}), || match mistakes.len() {
+        0 => format!("The settings have no mistake, and give {}.", view::count(tools, "tool")),
+        count => format!("The settings have {}.", view::count(count, "mistake")),
+    })?;
+    Ok(if mistakes.is_empty() { Exit::Ok } else { Exit::BadInput })
+}
+
+pub(super) async fn reload(client: &Client, out: &Out) -> Result<(), Failure> {
+    let reloaded = client.call(Reload).await?;
+    reloaded.warnings.iter().for_each(|warning| view::note(format_args!("warning: {warning}")));
+    out.print(&reloaded, || {
+        let taken =
+            format!("The daemon has taken {}.", reloaded.file.as_deref().unwrap_or("the default settings"));
+        match reloaded.needs_restart.join(", ") {
+            none if none.is_empty() => taken,
+            keys => format!("{taken} These change only at a restart: {keys}."),
+        }
+    })
 }
 
 pub(super) fn init(global: &Global, out: &Out) -> Ended {

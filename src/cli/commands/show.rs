@@ -32,7 +32,7 @@ pub(super) async fn show(client: &Client, out: &Out, Show { subject, filter }: S
     match client.call(GetLane { lane: subject.clone() }).await {
         // No such lane, so try the subject as a call's id. Every id starts with a 0 until the year 3084.
         Err(HostError::Executor(Error::Rejected(_))) if subject.starts_with('0') => {
-            let call = complete(client, &subject, IdKind::Call).await?;
+            let call = expand_id(client, &subject, IdKind::Call).await?;
             calls(client, out, FindCall { call }, view::transcript::call_in_full).await
         }
         summary => lane(client, out, summary?).await,
@@ -40,7 +40,7 @@ pub(super) async fn show(client: &Client, out: &Out, Show { subject, filter }: S
 }
 
 /// Expands the start of an id to the whole id. An id that is already whole is returned without a search.
-pub(super) async fn complete<T: FromStr<Err = Rejection>>(
+pub(super) async fn expand_id<T: FromStr<Err = Rejection>>(
     client: &Client,
     start: &str,
     kind: IdKind,
@@ -67,7 +67,7 @@ async fn calls(
 }
 
 async fn lane(client: &Client, out: &Out, summary: LaneSummary) -> Result<(), Failure> {
-    let LaneSummary { lane, status, unknown, .. } = summary;
+    let LaneSummary { lane, status, unknown, waiting, deferred, jobs, .. } = summary;
     if out.json {
         let mut runs = client.request(ListRuns { lane: lane.clone(), after: 0, limit: None });
         while !out.is_closed()
@@ -84,12 +84,19 @@ async fn lane(client: &Client, out: &Out, summary: LaneSummary) -> Result<(), Fa
         }
     }
     let (relane, lane) = (&out.relane, view::shell_word(&lane));
+    for job in jobs {
+        let kill = format!("{relane} kill {}", job.id);
+        view::note(format_args!("\nThe background job {:?} is running. To end it:\n  {kill}", job.command));
+    }
     match status {
         LaneStatus::Interrupted | LaneStatus::Paused => {
             view::note(format_args!("\nThe lane is {status}. Go on with:\n  {relane} resume {lane}"))
         }
         LaneStatus::Held => {
             view::note(format_args!("\nThe lane is held. To let it go on:\n  {relane} release {lane}"))
+        }
+        LaneStatus::Waiting if deferred > 0 && waiting + unknown == 0 => {
+            view::note(format_args!("\nThe lane waits for {}.", view::count(deferred, "deferred result")))
         }
         _ if status == LaneStatus::Waiting || unknown > 0 => {
             view::note(format_args!("\nThe lane needs a person:\n  {relane} pending --unknown"))

@@ -20,7 +20,7 @@ use crate::machine::MemoRequest;
 use crate::record::{Kept, StepResult};
 use crate::text_file;
 use crate::tool::program::DRAIN;
-use crate::{limits, shortage};
+use crate::{limits, process, shortage};
 
 /// The most output that a step stores. This much fits in a memo even in Base64.
 const STEP_OUTPUT_BYTES: usize = limits::MEMO_BYTES / 2;
@@ -65,8 +65,11 @@ pub(super) async fn step(
     command: &[OsString],
 ) -> Ended {
     let failed = |why: &str| Failure::new(Exit::Failed, format_args!("step {name:?}: {why}"));
+    let request = Some(ulid::Ulid::generate().to_string());
     let status =
-        match use_memo(&global.store, MemoRequest::BeginStep { name: name.clone(), idempotent }).await? {
+        match use_memo(&global.store, MemoRequest::BeginStep { name: name.clone(), idempotent, request })
+            .await?
+        {
             None => {
                 let record = run_and_copy(out, command).await.map_err(|error| failed(&error.to_string()))?;
                 use_memo(&global.store, MemoRequest::EndStep(name, StepResult::Value(json!(record)))).await?;
@@ -110,11 +113,12 @@ async fn run_and_copy(out: &Out, command: &[OsString]) -> io::Result<StepRecord>
         io::Result::Ok(())
     };
     // A background child may hold the pipe long after the command has ended.
-    tokio::select! {
+    let is_still_open = tokio::select! {
         biased;
-        copied = copying => copied?,
-        () = async { drop(child.wait().await); tokio::time::sleep(DRAIN).await } => {}
-    }
+        copied = copying => copied.map(|()| false)?,
+        () = async { drop(child.wait().await); tokio::time::sleep(DRAIN).await } => true,
+    };
+    pipe.into_owned_fd().into_iter().filter(|_| is_still_open).for_each(process::discard_rest);
     let ended = child.wait().await?;
     let status =
         ended.code().ok_or_else(|| io::Error::other(format!("it did not reach its end ({ended})")))?;

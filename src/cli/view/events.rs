@@ -18,7 +18,9 @@ pub(super) fn without_time(event: &Event) -> String {
         EventKind::BatchPlanned { calls, .. } | EventKind::NestedPlanned { calls, .. } => {
             fields["calls"] = calls.iter().map(|call| call.tool.as_str()).collect()
         }
-        EventKind::CallFinished { output, .. } => fields["output"] = output.to_text().into(),
+        EventKind::CallFinished { output, .. } | EventKind::ResultReceived { output, .. } => {
+            fields["output"] = output.to_text().into()
+        }
         EventKind::ContextSet { tools, .. } => {
             fields["tools"] = tools.iter().map(|tool| tool.name.as_str()).collect()
         }

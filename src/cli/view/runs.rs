@@ -70,7 +70,13 @@ pub(super) fn use_of_tool(call: &CallReport) -> String {
 /// A call's outcome and its reason, or else where it stands.
 pub(in crate::cli) fn status_text(call: &CallReport) -> String {
     let status = match (call.outcome, call.needs) {
+        (Some(outcome), _) if call.background => match &call.job_ending {
+            Some(ending) => format!("{outcome}, and its job {ending}"),
+            None => format!("{outcome}, and its job is running"),
+        },
         (Some(outcome), _) => outcome.to_string(),
+        (None, _) if call.deferred => "deferred".into(),
+        (None, _) if call.detached => format!("{}, detached", call.state),
         (None, Some(Need::Resolution)) => "held".into(),
         (None, _) if call.subagent_waits => "its subagent waits".into(),
         (None, _) => call.state.to_string(),
@@ -136,7 +142,16 @@ pub(in crate::cli) fn next_steps(run: &RunReport, relane: &str) -> Vec<String> {
                      then:\n  {relane} resolve {id} --attempt {attempt} --as VERDICT   (succeeded, failed or retry)"
                 )
             }
-            (None, _) if call.subagent_waits => format!("A subagent waits for a person:\n  {relane} pending"),
+            (None, _) if call.subagent_waits => {
+                format!("A subagent waits for a person, or for a deferred result:\n  {relane} pending")
+            }
+            (None, _) if call.deferred => {
+                let until = call.deadline.map(|deadline| format!(" until {deadline}")).unwrap_or_default();
+                format!(
+                    "{tool} waits for its result{until}. A daemon takes it at the callback URL, or you can give it:\n  \
+                     {relane} complete {id} --output TEXT   (or --error)"
+                )
+            }
             (None, _) if call.is_unresolved() => {
                 format!(
                     "{tool} may or may not have taken effect. Once you know:\n  {relane} resolve {id} --attempt {attempt} --as VERDICT   (succeeded or failed)"
@@ -154,7 +169,9 @@ pub(in crate::cli) fn next_steps(run: &RunReport, relane: &str) -> Vec<String> {
     if run.held {
         steps.push(format!("The lane is held: its work may have run elsewhere. Once you know that it has not:\n  {relane} release {}   (or cancel)", shell_word(&run.lane)));
     } else if run.status == RunStatus::Queued {
-        steps.push(format!("An earlier run of this lane waits for a person:\n  {relane} pending"));
+        steps.push(format!(
+            "An earlier run of this lane waits for a person, or for a deferred result:\n  {relane} pending"
+        ));
     }
     if !run.status.has_ended() {
         steps.push(format!("Then go on with:\n  {relane} resume {}", shell_word(&run.lane)));

@@ -43,6 +43,18 @@ pub(in crate::cli) fn lanes(lanes: &[LaneSummary]) -> String {
     table(["LANE", "STATUS", "RUNS", "WAITING", "UNKNOWN", "EVENTS", "UPDATED"], lanes.iter().map(row))
 }
 
+/// Each job comes with its lane.
+pub(in crate::cli) fn jobs<'a>(
+    jobs: impl ExactSizeIterator<Item = (&'a str, &'a crate::RunningJob)>,
+) -> String {
+    if jobs.len() == 0 {
+        return "No background job is running.".into();
+    }
+    let rows =
+        jobs.map(|(lane, job)| [job.id.to_string(), lane.into(), job.since.to_string(), job.command.clone()]);
+    table(["JOB", "LANE", "SINCE", "COMMAND"], rows)
+}
+
 pub(in crate::cli) fn tools(tools: &[ListedTool]) -> String {
     let row = |tool: &ListedTool| {
         let after_a_crash = match (tool.replay == Replay::Safe, tool.probe) {

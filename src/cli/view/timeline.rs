@@ -53,20 +53,22 @@ impl Timeline {
         let call = event.kind.call()?;
         let is_last = matches!(event.kind, EventKind::CallFinished { .. });
         let tool = if is_last { self.tools.remove(&call) } else { self.tools.get(&call).cloned() };
-        let (action, ground) = match event.kind {
-            EventKind::CallStarted { ground, .. } => ("replayed".into(), ground?),
-            EventKind::ProbeStarted { .. } => ("probed".into(), Ground::HasProbe),
-            EventKind::CallHeld { ground, .. } => ("held".into(), ground?),
-            EventKind::CallFinished { outcome, ground, .. } => (format!("marked {outcome}"), ground?),
+        let (action, why) = match event.kind {
+            EventKind::CallStarted { ground, .. } => ("replayed".into(), ground?.to_string()),
+            EventKind::AttachStarted { .. } => {
+                ("attached".into(), "it is detached, and may have gone on".into())
+            }
+            EventKind::CallDeferred { unconfirmed: true, .. } => {
+                ("awaited".into(), "it is deferred, and may have handed its work over".into())
+            }
+            EventKind::ProbeStarted { .. } => ("probed".into(), Ground::HasProbe.to_string()),
+            EventKind::CallHeld { ground, .. } => ("held".into(), ground?.to_string()),
+            EventKind::CallFinished { outcome, ground, .. } => {
+                (format!("marked {outcome}"), ground?.to_string())
+            }
             _ => return None,
         };
-        Some(Explained {
-            seq: event.seq,
-            call,
-            tool: tool.unwrap_or_default(),
-            action,
-            why: ground.to_string(),
-        })
+        Some(Explained { seq: event.seq, call, tool: tool.unwrap_or_default(), action, why })
     }
 }
 

@@ -5,7 +5,8 @@ use std::path::Path;
 use reqwest::header::{CONNECTION, UPGRADE};
 use reqwest::{StatusCode, Url};
 
-use crate::host::{HostError, Result, token};
+use crate::config::operator_token;
+use crate::host::{HostError, Result};
 use crate::model::http::connector;
 use crate::server::tunnel::{PATH, PROTOCOL};
 use crate::socket::Connection;
@@ -26,8 +27,8 @@ impl DaemonUrl {
         let url = url.ok_or_else(|| bad(&"expected an address such as http://127.0.0.1:7411"))?;
         // The local store's token is sent only to a daemon on this machine.
         let is_local = matches!(url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]"));
-        let token =
-            token::from_environment().or_else(|| token::from_folder(store).ok()?.filter(|_| is_local));
+        let token = operator_token::from_environment()
+            .or_else(|| operator_token::from_folder(store).ok()?.filter(|_| is_local));
         let token = token.ok_or_else(|| bad(&"set RELANE_TOKEN to one of the daemon's tokens"))?;
         Ok(Self { client: connector(&url).map_err(|error| bad(&error))?, url, token })
     }

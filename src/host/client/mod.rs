@@ -4,8 +4,6 @@ mod daemon_url;
 mod replies;
 mod retry;
 
-use std::io;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -18,14 +16,11 @@ use tokio::time::{Instant, sleep, timeout};
 use self::daemon_url::DaemonUrl;
 pub(crate) use self::replies::Piece;
 use super::{Host, HostError, Result, StoreLocation, Warn, user};
+use crate::Error;
 use crate::config::Config;
-use crate::machine::MemoRequest;
-use crate::record::Kept;
-use crate::service::operations::memo::UseMemo;
-use crate::service::{CREDENTIAL_VARIABLE, ExpectedSettings, HostMode, Introduction, Session, ToolUse};
+use crate::service::{ExpectedSettings, HostMode, Introduction, Session, ToolUse};
 use crate::socket::{Connection, GREETING, OtherVersion, SOCKET};
 use crate::sync::Lock;
-use crate::{Error, Rejection};
 
 pub(super) const SHORT_PAUSE: Duration = Duration::from_millis(20);
 /// Long enough for another process to take a store that this one has handed over.
@@ -247,19 +242,4 @@ impl Client {
     fn name(&self) -> String {
         if self.url.is_some() { "at --url".into() } else { self.location.to_string() }
     }
-}
-
-/// Sends a command tool's memo request to the current host. There is no retry: the attempt ends with its host.
-pub(crate) async fn use_memo(store: &Path, request: MemoRequest) -> Result<Option<Kept>, Error> {
-    let credential = std::env::var(CREDENTIAL_VARIABLE).map_err(|_| {
-        Rejection::Invalid("`step` and `memo` work only inside a command tool that relane runs".into())
-    })?;
-    let ended = |_: io::Error| Rejection::AttemptEnded;
-    let mut connection = Connection::to_host_of(store).await.map_err(ended)?;
-    if let Err(OtherVersion(other)) = connection.receive_introduction().await.map_err(ended)? {
-        let why = format!("this is {GREETING}, and the tool is run by {other}; call \"$RELANE_BIN\"");
-        return Err(Rejection::Invalid(why).into());
-    }
-    let answer = connection.call(&UseMemo { credential, request }).await.map_err(ended)?;
-    answer.map_err(|error| error.as_final().cloned().unwrap_or(Rejection::AttemptEnded.into()))
 }

@@ -11,24 +11,24 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use relane_storage::StoreError;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::client::{GREETING_TIMEOUT, LONG_PAUSE, SHORT_PAUSE, SILENT_WAIT};
-use super::{Host, HostError, Result, Signals, StoreLocation, token};
-use crate::config::Config;
-use crate::server::{self, Tokens};
+use super::{Host, HostError, Result, Signals, StoreLocation, signals};
+use crate::config::{Config, DEFAULT_ADDRESS, operator_token};
+use crate::server;
+use crate::service::operations::reload::Reload;
 use crate::service::operations::upkeep::HandOver;
-use crate::service::{Caller, HostMode};
+use crate::service::{HostMode, Tokens};
 use crate::socket::{Connection, GREETING, OtherVersion};
 use crate::{Error, Rejection};
 
-const DEFAULT_ADDRESS: &str = "127.0.0.1:7411";
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 /// How long to wait for answers that are still being sent when the store has closed.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
@@ -41,9 +41,9 @@ pub(crate) async fn serve(
     on_listening: impl FnOnce(SocketAddr) -> Result<()>,
 ) -> Result<()> {
     let config = Arc::new(config);
-    let tokens = Tokens::new(config.tokens()?);
+    let named_tokens = config.tokens()?;
     raise_descriptor_limit();
-    let mut signals = Signals::listen()?;
+    let (mut signals, hangups) = (Signals::without_hangup()?, signals::listen(SignalKind::hangup())?);
     let host = tokio::select! {
         host = take_over(&location, &config) => host?,
         _ = signals.next() => return Ok(()),
@@ -53,7 +53,10 @@ pub(crate) async fn serve(
     let running = async {
         let (listener, address) =
             bind(listen.or(config.serving().listen.as_deref()).unwrap_or(DEFAULT_ADDRESS)).await?;
-        let router = router(location.folder(), &config, &host, tokens)?;
+        let operator_token = prepare_folder(location.folder(), &config)?;
+        host.service.open_to_http(address, Tokens::new(named_tokens, &operator_token)?);
+        let recorder = upkeep::record_metrics().map_err(|error| HostError::Os(error.to_string()))?;
+        let router = server::router(host.service.clone(), move || recorder.render());
         // The lanes of a shared store are restored as this node gets its share of them.
         if !location.is_database() {
             restore::restore(host.relane(), &config).await?;
@@ -75,14 +78,15 @@ pub(crate) async fn serve(
         tokio::select! {
             cause = host.relane().stopped() => Err(cause.into()),
             cause = upkeep::watch_store(&host) => Err(cause.into()),
-            () = notify::deliver(host.relane(), &config) => Ok(()),
-            () = upkeep::keep_pruning(&host, config.retention()) => Ok(()),
+            () = follow_settings(&host) => Ok(()),
+            () = reload_on(hangups, &host) => Ok(()),
         }
     };
     let ended = tokio::select! {
         ended = running => ended,
         _ = signals.next() => Ok(()),
     };
+    let config = host.service.config().unwrap_or(config);
     let grace = config.serving().grace.map_or(DEFAULT_GRACE, |span| span.0);
     tracing::info!(
         grace_seconds = grace.as_secs_f64(),
@@ -95,6 +99,26 @@ pub(crate) async fn serve(
     closed.cancel();
     let _ = timeout(FLUSH_TIMEOUT, tasks.join_all()).await;
     ended
+}
+
+/// Does the daemon's standing work, and begins it again with each new set of settings.
+async fn follow_settings(host: &Host) {
+    let mut settings = host.service.watch_config();
+    loop {
+        let Some(config) = settings.borrow_and_update().clone() else { return };
+        tokio::select! {
+            () = notify::deliver(host.relane(), &config) => return,
+            () = upkeep::keep_pruning(host, config.retention()) => return,
+            Ok(()) = settings.changed() => {}
+        }
+    }
+}
+
+async fn reload_on(mut hangups: Signal, host: &Host) {
+    while hangups.recv().await.is_some() {
+        // The operation logs how it went.
+        let _ = host.session().call(Reload).await;
+    }
 }
 
 /// Becomes the store's host. A command that has the store now first finishes its running calls.
@@ -142,7 +166,8 @@ async fn bind(address: &str) -> Result<(TcpListener, SocketAddr), Rejection> {
     Ok((listener, bound))
 }
 
-fn router(folder: &Path, config: &Config, host: &Host, mut tokens: Tokens) -> Result<Router> {
+/// Gives the operator's token.
+fn prepare_folder(folder: &Path, config: &Config) -> Result<String> {
     let failed = |error| HostError::Unreachable(format!("{}: {error}", folder.display()));
     let store = folder.canonicalize().map_err(failed)?;
     // Make the folder private, unless it holds the workspace and so is the user's own. relane's files in it are private
@@ -150,14 +175,7 @@ fn router(folder: &Path, config: &Config, host: &Host, mut tokens: Tokens) -> Re
     if !config.workspace().starts_with(&store) {
         let _ = fs::set_permissions(&store, Permissions::from_mode(0o700));
     }
-    tokens.add(&token::of_daemon(&store).map_err(failed)?, Caller::operator()).map_err(|other| {
-        Rejection::at(
-            format_args!("[tokens.{}]", other.token.unwrap_or_default()),
-            "it has the operator's token",
-        )
-    })?;
-    let recorder = upkeep::record_metrics().map_err(|error| HostError::Os(error.to_string()))?;
-    Ok(server::router(host.service.clone(), tokens, move || recorder.render()))
+    operator_token::of_daemon(&store).map_err(failed)
 }
 
 /// Raises the soft limit, usually 1,024, since each client and each running program takes descriptors. If this fails,

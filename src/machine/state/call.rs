@@ -9,7 +9,8 @@ use serde_json::Value;
 use super::InvalidTransition;
 use crate::record::json::Fingerprint;
 use crate::record::{
-    CallId, Decision, Event, EventKind, Outcome, Output, PlannedCall, Reason, Replay, Timestamp, Verdict,
+    CallId, Decision, Event, EventKind, Optional, Outcome, Output, PlannedCall, Reason, Replay, Timestamp,
+    Verdict,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -38,6 +39,35 @@ pub(crate) struct Call {
     pub(crate) subagent_waits: bool,
     /// The arguments that the repeat guard ignores, as the tool declared them at the last intent.
     pub(super) incidental_args: Vec<String>,
+    /// When its last attempt began.
+    #[serde(default)]
+    pub(crate) started_at: Optional<Timestamp>,
+    /// Set while its attempt is detached.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) handle: Option<Handle>,
+    /// Set if its last attempt is deferred.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) deferral: Option<Deferral>,
+    /// A result that has arrived from outside, and is not yet its outcome.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) received: Option<Arc<Output>>,
+}
+
+/// How another process finds a detached attempt.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Handle {
+    /// By the name of its supervisor.
+    Supervisor(Box<str>),
+    /// By giving this to its tool.
+    Tool(Box<str>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Deferral {
+    pub(crate) deadline: Option<Timestamp>,
+    /// The tool has no further part in the attempt.
+    pub(crate) handed_over: bool,
 }
 
 /// The calls that a call has made.
@@ -84,6 +114,9 @@ pub(crate) struct Interruption {
     pub(crate) proven_undone: bool,
     pub(crate) held: bool,
     pub(crate) resolution: Option<Decision>,
+    /// Its work may go on where relane can neither see nor end it.
+    #[serde(default, skip_serializing_if = "crate::record::is_default")]
+    pub(crate) elsewhere: bool,
 }
 
 impl Interruption {
@@ -100,6 +133,7 @@ impl Interruption {
             proven_undone: false,
             held: false,
             resolution: None,
+            elsewhere: false,
         }
     }
 
@@ -117,6 +151,10 @@ impl Call {
             nested: Nested::default(),
             subagent_waits: false,
             incidental_args: Vec::new(),
+            started_at: Optional(None),
+            handle: None,
+            deferral: None,
+            received: None,
             caller_id: planned.id.clone(),
             tool: planned.tool.clone(),
             issued_args: planned.args.clone(),
@@ -176,10 +214,25 @@ impl Call {
         }
     }
 
-    /// Whether it has started, and neither has an outcome nor was handed to a person.
+    /// Whether it is deferred, and its tool has handed the work over.
+    pub(crate) fn is_handed_over(&self) -> bool {
+        matches!(self.stage, Stage::Running { .. })
+            && self.deferral.is_some_and(|deferral| deferral.handed_over)
+    }
+
+    /// Whether all that it waits for is its result to arrive.
+    pub(crate) fn awaits_result(&self) -> bool {
+        self.is_handed_over() && self.received.is_none()
+    }
+
+    pub(crate) fn supervisor(&self) -> Option<&str> {
+        if let Some(Handle::Supervisor(name)) = &self.handle { Some(name) } else { None }
+    }
+
+    /// Whether it has started, has no outcome, and was handed neither over nor to a person.
     pub(crate) fn is_under_way(&self) -> bool {
         match &self.stage {
-            Stage::Running { .. } => true,
+            Stage::Running { .. } => !self.is_handed_over(),
             Stage::Interrupted(interruption) => !interruption.held,
             _ => false,
         }
@@ -226,19 +279,55 @@ impl Call {
             }
             (
                 Stage::Planned | Stage::Interrupted(_),
-                &EventKind::CallStarted { attempt, replay, spawns, ref incidental_args, .. },
-            ) if attempt == self.attempts + 1 => {
+                &EventKind::CallStarted {
+                    attempt,
+                    replay,
+                    spawns,
+                    ref incidental_args,
+                    ref supervisor,
+                    deferred,
+                    deadline,
+                    ..
+                },
+            ) if attempt == self.attempts + 1 && self.received.is_none() => {
+                self.started_at = Optional(Some(event.at));
+                self.handle = supervisor.clone().map(Handle::Supervisor);
+                self.deferral = deferred.then_some(Deferral { deadline, handed_over: false });
                 (self.attempts, self.subagent_waits) = (attempt, false);
                 self.incidental_args.clone_from(incidental_args);
                 self.stage = Stage::Running { replay, spawns };
             }
             (
                 &mut Stage::Running { replay, spawns },
-                EventKind::CallInterrupted { reason, strikes, detail, .. },
+                &EventKind::CallInterrupted { reason, strikes, ref detail, elsewhere, .. },
             ) => {
-                self.strikes = *strikes;
-                let interruption = Interruption::new(*reason, event.at, replay, spawns);
-                self.stage = Stage::Interrupted(Interruption { detail: detail.clone(), ..interruption });
+                (self.strikes, self.handle) = (strikes, None);
+                let interruption = Interruption::new(reason, event.at, replay, spawns);
+                self.stage =
+                    Stage::Interrupted(Interruption { detail: detail.clone(), elsewhere, ..interruption });
+            }
+            (Stage::Running { .. }, EventKind::CallDetached { handle, .. })
+                if !matches!(self.handle, Some(Handle::Supervisor(_))) =>
+            {
+                self.handle = Some(Handle::Tool(handle.as_str().into()));
+            }
+            (Stage::Running { .. }, EventKind::AttachStarted { .. }) if self.handle.is_some() => {}
+            (
+                &mut (Stage::Running { replay, spawns }
+                | Stage::Interrupted(Interruption { replay, spawns, .. })),
+                EventKind::CallDeferred { .. },
+            ) if let Some(deferral) = &mut self.deferral => {
+                (deferral.handed_over, self.handle) = (true, None);
+                self.stage = Stage::Running { replay, spawns };
+            }
+            (
+                Stage::Running { .. } | Stage::Interrupted(_),
+                EventKind::ResultReceived { attempt, output, .. },
+            ) if *attempt == self.attempts && self.received.is_none() => {
+                self.received = Some(output.clone());
+                if let Stage::Interrupted(interruption) = &mut self.stage {
+                    interruption.held = false;
+                }
             }
             // After a salvage, a call that seems not to have started may only have lost its intent.
             (
@@ -272,6 +361,7 @@ impl Call {
             (_, EventKind::CallFinished { outcome, output, .. }) if self.nested.unfinished == 0 => {
                 (self.kept_result, self.subagent_waits) =
                     (self.parent.map(|_| (*outcome, output.clone())), false);
+                (self.handle, self.received) = (None, None);
                 self.stage =
                     Stage::Finished { added_tools: output.added_tools.clone(), terminate: output.terminate };
             }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::Call;
-use crate::record::{CallId, Event, EventKind, Optional, Outcome};
+use crate::record::{CallId, Event, EventKind, Optional, Outcome, is_default};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "BTreeMap<CallId, InDoubtCall>", into = "BTreeMap<CallId, InDoubtCall>")]
@@ -24,6 +24,20 @@ struct InDoubtCall {
     unknown_since: Option<u64>,
     #[serde(default)]
     attempt: Optional<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    late_results: LateResults,
+}
+
+/// Where the result of an interrupted attempt may still come from.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum LateResults {
+    #[default]
+    Nowhere,
+    /// A supervisor that was out of reach.
+    Supervisor,
+    /// Whoever was handed the work of a deferred call.
+    Callback,
 }
 
 /// A call in doubt that has the same tool and arguments as another call. Ordered by priority: an unsettled call is
@@ -57,6 +71,10 @@ impl InDoubtCalls {
     /// The attempt that is in doubt.
     pub(crate) fn attempt_of(&self, call: CallId) -> Option<u32> {
         self.by_call.get(&call)?.attempt.0
+    }
+
+    pub(crate) fn late_results_of(&self, call: CallId) -> LateResults {
+        self.by_call.get(&call).map(|doubt| doubt.late_results).unwrap_or_default()
     }
 
     pub(crate) fn unknown_count(&self) -> usize {
@@ -97,7 +115,7 @@ impl InDoubtCalls {
 
     pub(super) fn follow(&mut self, id: CallId, call: &Call, run_seq: u64, event: &Event) {
         match &event.kind {
-            EventKind::CallInterrupted { .. } => {
+            &EventKind::CallInterrupted { elsewhere, .. } => {
                 let fingerprints = call.fingerprints(&call.incidental_args).collect();
                 self.insert(
                     id,
@@ -107,6 +125,11 @@ impl InDoubtCalls {
                         run_seq,
                         unknown_since: None,
                         attempt: Optional(Some(call.attempts)),
+                        late_results: match call.deferral {
+                            Some(_) => LateResults::Callback,
+                            None if elsewhere => LateResults::Supervisor,
+                            None => LateResults::Nowhere,
+                        },
                     },
                 );
             }
@@ -115,7 +138,9 @@ impl InDoubtCalls {
                     self.insert(id, InDoubtCall { unknown_since: Some(event.seq), ..doubt });
                 }
             }
-            EventKind::CallFinished { .. } | EventKind::CallStarted { .. } => self.remove(id),
+            EventKind::CallFinished { .. }
+            | EventKind::CallStarted { .. }
+            | EventKind::CallDeferred { .. } => self.remove(id),
             _ => {}
         }
     }

@@ -5,19 +5,21 @@ mod in_doubt;
 mod run;
 mod turns;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::call::{Call, Interruption, Stage};
-pub(crate) use self::in_doubt::{DuplicateOf, InDoubtCalls};
+pub(crate) use self::call::{Call, Handle, Interruption, Stage};
+pub(crate) use self::in_doubt::{DuplicateOf, InDoubtCalls, LateResults};
 pub(crate) use self::run::{Batch, Run};
 pub(crate) use self::turns::{Phase, Turns};
 use crate::limits;
 use crate::policy::AGENT;
+use crate::record::codec::Format;
 use crate::record::{
-    CallId, Ending, Event, EventKind, RunId, Source, Subject, Timestamp, Usage, Verdict, weight,
+    CallId, Ending, Event, EventKind, Outcome, RunId, Source, Subject, Timestamp, Usage, Verdict, is_default,
+    weight,
 };
 
 /// An event that cannot follow the ones before it.
@@ -49,6 +51,22 @@ pub(crate) struct LaneState {
     /// The copy may have lost whole runs, so it stays held even after its unfinished runs end.
     pub(crate) held_even_idle: bool,
     pub(crate) has_subagents: bool,
+    /// The background jobs that have not ended, by the calls that started them. Each counts from its call's intent.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) background_jobs: BTreeMap<CallId, BackgroundJob>,
+    /// The newest format of any of the lane's events. Its snapshots and exports have that format.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) format: Format,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct BackgroundJob {
+    pub(crate) supervisor: Box<str>,
+    /// The start of its command.
+    pub(crate) command: String,
+    pub(crate) since: Timestamp,
+    /// The first event of the run that started it.
+    run_seq: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -105,12 +123,13 @@ impl LaneState {
         }
     }
 
-    /// The oldest event that unfinished work, an unresolved unknown or the model's context needs.
+    /// The oldest event that unfinished work, an unresolved unknown, a background job or the model's context needs.
     pub(crate) fn needed_from(&self) -> Option<u64> {
         self.runs
             .iter()
             .map(|run| run.first_seq)
             .chain(self.doubts.oldest_run())
+            .chain(self.background_jobs.values().map(|job| job.run_seq))
             .chain(self.context_from)
             .min()
     }
@@ -127,6 +146,7 @@ impl LaneState {
                 self.held_even_idle = matches!(event.kind, EventKind::LaneHeld { even_idle: true, .. });
             }
         }
+        self.format = self.format.max(event.kind.format());
         self.seq = event.seq;
         self.updated_at = event.at;
         Ok(())
@@ -180,8 +200,16 @@ impl LaneState {
     }
 
     fn apply_to_call(&mut self, id: CallId, event: &Event) -> Result<(), InvalidTransition> {
-        // Notes and resolutions may come long after the call's batch has ended.
+        // These may come long after the call's batch has ended.
         match &event.kind {
+            EventKind::JobEnded { .. } => {
+                return self
+                    .background_jobs
+                    .remove(&id)
+                    .map(drop)
+                    .ok_or(InvalidTransition("its call has no job"));
+            }
+            EventKind::ResultReceived { .. } if self.doubts.is_unknown(id) => return Ok(()),
             EventKind::NoteAdded { text, .. } => {
                 // A lane that has had no prompt has no model to tell.
                 if self.context_from.is_some() && self.inbox.len() < limits::UNRESOLVED_IN_LANE {
@@ -233,6 +261,23 @@ impl LaneState {
                     batch.result_bytes += output.bytes();
                 }
                 self.doubts.follow(id, call, *first_seq, event);
+                match &event.kind {
+                    EventKind::CallStarted { background: true, supervisor: Some(supervisor), .. } => {
+                        let command = call.args()["command"].as_str().unwrap_or_default();
+                        let job = BackgroundJob {
+                            supervisor: supervisor.clone(),
+                            command: command.chars().take(limits::NAME_BYTES).collect(),
+                            since: event.at,
+                            run_seq: *first_seq,
+                        };
+                        self.background_jobs.insert(id, job);
+                    }
+                    EventKind::CallFinished { outcome: Outcome::Ok, .. } => {}
+                    EventKind::CallFinished { .. } | EventKind::CallInterrupted { .. } => {
+                        self.background_jobs.remove(&id);
+                    }
+                    _ => {}
+                }
                 if call.tool == AGENT && matches!(event.kind, EventKind::CallStarted { attempt: 1, .. }) {
                     (*subagents, self.has_subagents) = (*subagents + 1, true);
                     // The subagent's calls are in another lane, so assume effects that a fresh call would repeat.

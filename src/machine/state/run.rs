@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Call, InvalidTransition, Phase, Stage, Turns};
-use crate::policy::{LUA, READ_RESULT, is_among};
+use crate::policy::{BASH, JOB, LUA, READ_RESULT, is_among};
 use crate::record::{
     CallId, Capability, Ending, Event, EventKind, FailureCause, Mode, Optional, Outcome, Reason, Replay,
     RunId, Usage, json,
@@ -136,10 +136,11 @@ impl Run {
         })
     }
 
-    /// Whether every agent above this run has the tool. `lua` and `read_result` always pass, as they add no powers.
+    /// Whether every agent above this run has the tool. Those that add no powers to an agent's own pass too.
     pub(crate) fn inherits(&self, tool: &str) -> bool {
         let mut above = self.turns.iter().flat_map(|turns| &turns.task.within);
-        [LUA, READ_RESULT].contains(&tool) || above.all(|tools| is_among(tools, tool))
+        [LUA, READ_RESULT].contains(&tool)
+            || above.all(|tools| is_among(tools, tool) || (tool == JOB && is_among(tools, BASH)))
     }
 
     pub(crate) fn depth(&self) -> usize {

@@ -108,6 +108,9 @@ impl Driver {
         self.notices.extend(changes.notices);
         for effect in changes.effects {
             match effect {
+                Effect::Leave(_) | Effect::DiscardSupervisor(_) | Effect::KeepBackgroundJob { .. } => {
+                    unreachable!("no tool here is detached")
+                }
                 Effect::Start(Job::Admit { .. }, target) => {
                     self.machine.report(target.ticket, Report::Admitted(Ok(())));
                     self.advance();

@@ -8,7 +8,18 @@ fn fits(state: &LaneState, kind: EventKind) -> bool {
 
 fn started(call: CallId, attempt: u32) -> EventKind {
     let (replay, incidental_args) = (Replay::Never, Vec::new());
-    EventKind::CallStarted { call, attempt, replay, spawns: false, ground: None, incidental_args }
+    EventKind::CallStarted {
+        call,
+        attempt,
+        replay,
+        spawns: false,
+        ground: None,
+        incidental_args,
+        supervisor: None,
+        background: false,
+        deferred: false,
+        deadline: None,
+    }
 }
 
 fn finished(call: CallId) -> EventKind {

@@ -189,8 +189,10 @@ fn a_step_in_doubt_starts_again_only_if_it_was_and_is_idempotent() {
     for (was, is) in [(false, false), (false, true), (true, false), (true, true)] {
         let mut lane = Driver::running(&["fetch"], unchanged);
         let ticket = lane.ticket("fetch");
-        let mut begin =
-            |idempotent| lane.machine.memo(ticket, MemoRequest::BeginStep { name: "pay".into(), idempotent });
+        let mut begin = |idempotent| {
+            lane.machine
+                .memo(ticket, MemoRequest::BeginStep { name: "pay".into(), idempotent, request: None })
+        };
         begin(was).unwrap();
         assert_eq!(begin(is).is_ok(), was && is);
     }

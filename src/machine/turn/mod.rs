@@ -214,6 +214,10 @@ impl Machine {
 
     /// When the current run next has something to do by itself.
     pub(crate) fn wake_at(&self) -> Option<Timestamp> {
+        self.turn_deadline().into_iter().chain(self.deferral_deadline()).min()
+    }
+
+    fn turn_deadline(&self) -> Option<Timestamp> {
         let context =
             self.context().filter(|context| self.drive == Drive::Active && !context.run.is_cut_short())?;
         context.turns.deadline().map(|(at, _)| at).into_iter().chain(self.retry_at()).min()

@@ -21,6 +21,10 @@ pub(in crate::machine) struct Preamble {
 }
 
 impl Preamble {
+    pub(in crate::machine) fn mark_stale(&mut self) {
+        self.made_for = None;
+    }
+
     pub(super) fn event(&self, run: RunId) -> EventKind {
         EventKind::ContextSet {
             run,

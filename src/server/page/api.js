@@ -2,7 +2,8 @@
 
 /**
  * @typedef {{ lane: string, status: string, waiting: number, unknown: number, seq: number,
- *   updated_at: string }} Lane
+ *   updated_at: string, jobs?: Job[] }} Lane
+ * @typedef {{ id: string, command: string, since: string }} Job
  * @typedef {{ lane: string, call: string, tool: string, args: unknown, since: string,
  *   needs: "approval" | "resolution" | "unknown", reason?: string, repeats?: string, text?: string,
  *   memos?: object, attempt?: number }} Question A call that a person can decide.

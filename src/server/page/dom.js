@@ -11,7 +11,7 @@ const PAGE = 150;
 const TONES = {
   good: ["ok", "completed", "resolved"],
   busy: ["running", "probing"],
-  warn: ["waiting", "held", "unknown", "needs approval", "interrupted", "paused", "bounded"],
+  warn: ["waiting", "deferred", "held", "unknown", "needs approval", "interrupted", "paused", "bounded"],
   bad: ["error", "failed", "damaged"],
 };
 

@@ -1,6 +1,6 @@
 // Folds events into calls and a transcript. They may start anywhere, and unknown types are ignored.
 
-import { outputText, spaced } from "./words.js";
+import { describe, outputText, spaced } from "./words.js";
 
 /**
  * @typedef {import("./api.js").LaneEvent} LaneEvent
@@ -15,6 +15,7 @@ import { outputText, spaced } from "./words.js";
 const STATUS_AFTER = {
   approval_requested: "needs approval",
   call_started: "running",
+  call_deferred: "deferred",
   call_interrupted: "interrupted",
   probe_started: "probing",
   probe_answered: "interrupted",
@@ -101,6 +102,12 @@ class Folder {
         break;
       case "subagent_waiting":
         call.status = event.waiting ? "waiting" : "running";
+        break;
+      case "result_received":
+        if (call.status === "deferred" || call.status === "held") call.status = "result received";
+        break;
+      case "job_ended":
+        this.#say(event, "relane", `${describe(event)}: ${call.id}`);
         break;
       case "call_decided":
         call.status = call.end ? "resolved" : "decided";

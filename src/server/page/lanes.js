@@ -1,7 +1,7 @@
 // The list of lanes, and the heading of the open one.
 
 import { address, badge, h, quiet } from "./dom.js";
-import { clock, count } from "./words.js";
+import { clock, count, json } from "./words.js";
 
 /** @typedef {import("./api.js").Lane} Lane */
 
@@ -56,5 +56,16 @@ export function laneHead(name, lane) {
     lane && badge(lane.status),
     lane && quiet(`${count(lane.seq, "event")}, the last at ${clock(lane.updated_at)}`),
     parent && h("a", { href: address(parent, call) }, "The call that started this subagent"),
+    ...(lane?.jobs ?? []).map(({ id, command, since }) =>
+      h(
+        "p",
+        { class: "job", "data-key": id },
+        h("a", { href: address(name, id) }, "Background job"),
+        ` since ${clock(since)}: `,
+        h("code", {}, json(command)),
+        " ",
+        h("button", { "data-kill": id }, "Kill"),
+      ),
+    ),
   ];
 }

@@ -1,6 +1,6 @@
 // Holds the page's state, keeps it fresh, and connects the controls to it.
 
-import { Problem, get, lanePath, token, withNested } from "./api.js";
+import { Problem, get, lanePath, post, token, withNested } from "./api.js";
 import { details } from "./details.js";
 import { address, opened, show, showNewest } from "./dom.js";
 import { fold } from "./fold.js";
@@ -192,6 +192,14 @@ async function submit(card, verdict) {
   poll();
 }
 
+/** @param {string} job */
+async function killJob(job) {
+  const failure = await post(`v1/jobs/${job}/kill`, {}).catch((/** @type {Error} */ error) => error);
+  show(element("verdict"), failure ? `The job may not be killed: ${failure.message}.` : "The job has ended.");
+  element("verdict").className = failure ? "bad" : "good";
+  poll();
+}
+
 /** @type {Record<string, () => void>} */
 const BUTTONS = {
   skip: () => element("queue-title").focus(),
@@ -204,10 +212,11 @@ const BUTTONS = {
 document.addEventListener("click", ({ target, detail }) => {
   const button = target instanceof Element && target.closest("button");
   if (!button || button.ariaDisabled === "true") return;
-  const { verdict, unfold, list, page, seq, lanesAfter } = button.dataset;
+  const { verdict, unfold, list, page, seq, lanesAfter, kill } = button.dataset;
   const card = button.closest("li");
   // The second half of a double click could land on the card that has moved up.
   if (verdict && card && detail < 2 && !deciding) submit(card, verdict);
+  if (kill && detail < 2) killJob(kill);
   if (unfold) opened.texts.add(unfold);
   if (list) opened.pages.set(list, Number(page));
   if (seq) open?.journal.pin(Number(seq));

@@ -14,6 +14,8 @@ import { clock, describe, duration, json, spaced } from "./words.js";
 const BARS = {
   approval_requested: "wait",
   call_held: "wait",
+  call_deferred: "wait",
+  attach_started: "attempt",
   call_started: "attempt",
   probe_started: "probe",
   sample_started: "model",
@@ -46,6 +48,7 @@ function axis({ events }) {
 function markOf({ type, attempt, reason, why }) {
   if (type === "call_interrupted") return { sign: "×", word: spaced(reason), tone: "bad" };
   if (type === "sample_discarded") return { sign: "×", word: `model: ${why}`, tone: "bad" };
+  if (type === "attach_started") return { sign: "→", word: "attached", tone: "busy" };
   if (type === "probe_started") return { sign: "?", word: "probed", tone: "probed" };
   if (type === "call_started" && attempt > 1) return { sign: "↻", word: "replayed", tone: "busy" };
   return undefined;
@@ -114,7 +117,7 @@ function statusOf({ status, calls }) {
     call && call.nested.every(({ end }) => end) ? call.status : [],
   );
   const has = (/** @type {string[]} */ ...names) => open.some((name) => names.includes(name));
-  const waits = has("held", "needs approval", "waiting") && !has("running", "probing", "interrupted");
+  const waits = has("held", "needs approval", "waiting", "deferred") && !has("running", "probing", "interrupted");
   return status === "running" && waits ? "waiting" : status;
 }
 

@@ -63,8 +63,23 @@ export function describe(event) {
       return event.args ? "A hook changed the arguments" : "Passed the hooks";
     case "call_decided":
       return `${decided(event.verdict)}${event.by ? ` by ${event.by}` : ""}${also(event.note)}`;
-    case "call_started":
-      return `Attempt ${event.attempt} started${event.replay === "safe" ? " (safe to replay)" : ""}`;
+    case "call_started": {
+      const kind = event.background ? "as a background job" : event.supervisor && "detached";
+      const traits = [event.replay === "safe" && "safe to replay", kind].filter(Boolean).join(", ");
+      return `Attempt ${event.attempt} started${traits && ` (${traits})`}`;
+    }
+    case "call_detached":
+      return "Detached, so it outlives relane";
+    case "attach_started":
+      return "A new process looks for the attempt, to go on with it";
+    case "call_deferred":
+      return `Waits for its result${event.unconfirmed ? ", though its handover was interrupted" : ""}`;
+    case "result_received":
+      return `Got its result from ${event.by}`;
+    case "job_ended": {
+      const { how, code, signal } = event.ending;
+      return `The background job ended (${[spaced(how), code ?? signal].join(" ").trim()})`;
+    }
     case "call_interrupted":
       return `Interrupted (${spaced(event.reason)})${also(event.detail)}`;
     case "probe_started":

@@ -71,7 +71,7 @@ pub(super) struct Ending {
 #[serde(deny_unknown_fields)]
 pub(super) struct LaneQuery {
     /// Needed only if the call waits in a lane and in its copy.
-    lane: Option<String>,
+    pub(super) lane: Option<String>,
 }
 
 pub(super) async fn approve(

@@ -4,6 +4,7 @@ mod decide;
 mod events;
 mod look;
 mod operate;
+mod outliving;
 mod submit;
 
 use axum::Json;
@@ -29,12 +30,16 @@ pub(super) fn all() -> Api {
     api.post("/v1/calls/{call}/approve", decide::approve, "Let a waiting call run");
     api.post("/v1/calls/{call}/deny", decide::deny, "Refuse a waiting call");
     api.post("/v1/calls/{call}/resolve", decide::resolve, "Say what became of a held or unknown call");
+    api.post("/v1/calls/{call}/complete", outliving::complete, "Give a deferred call its result");
+    api.post("/v1/callbacks/{token}", outliving::call_back, "Give a deferred call its result, at its callback URL");
+    api.post("/v1/jobs/{job}/kill", outliving::kill_job, "Kill a background job");
     api.post("/v1/lanes/{lane}/cancel", decide::cancel, "End a run now, or all of them");
     api.post("/v1/lanes/{lane}/stop", decide::stop, "End a run after its present turn");
     api.post("/v1/lanes/{lane}/release", decide::release, "Let a held lane go on");
     api.get("/v1/usage", operate::get_usage, "Give what each account has spent, and its balance");
     api.get("/v1/lanes/{lane}/usage", operate::get_lane_usage, "Give what a lane and its runs have spent");
     api.post("/v1/accounts/{account}/credits", operate::add_credits, "Add a lot of credits. Only the operator may");
+    api.post("/v1/reload", operate::reload, "Read the settings again. Only the operator may");
     api.get("/metrics", operate::get_metrics, "Give Prometheus metrics");
     api.get("/healthz", operate::get_health, "Say whether work is accepted");
     api.get("/openapi.json", operate::get_openapi, "Give this document");

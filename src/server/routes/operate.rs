@@ -1,4 +1,4 @@
-//! Usage and credits, and what monitoring asks for.
+//! Usage and credits, reloading, and what monitoring asks for.
 
 use std::sync::Arc;
 
@@ -12,11 +12,12 @@ use serde_json::Value;
 
 use super::JsonResult;
 use crate::Need;
-use crate::server::extract::{Body, NoFields, Paging};
+use crate::server::extract::{Body, NoBody, NoFields, Paging};
 use crate::server::openapi::{Describe, Route};
 use crate::server::{Problem, ServerState};
 use crate::service::Session;
 use crate::service::operations::pending::CountBacklog;
+use crate::service::operations::reload::{Reload, Reloaded};
 use crate::service::operations::usage::{AddCredits, Balance, GetLaneUsage, GetUsage, LaneUsage, Spending};
 
 #[derive(Serialize, JsonSchema)]
@@ -68,6 +69,14 @@ pub(super) async fn add_credits(
     Body(NewLot { id, credits }): Body<NewLot>,
 ) -> JsonResult<Balance> {
     Ok(Json(session.call(AddCredits { account, id, credits, by: String::new() }).await?))
+}
+
+pub(super) async fn reload(
+    Extension(session): Extension<Session>,
+    _: Query<NoFields>,
+    _: NoBody,
+) -> JsonResult<Reloaded> {
+    Ok(Json(session.call(Reload).await?))
 }
 
 pub(super) async fn get_metrics(

@@ -5,14 +5,15 @@ use crate::journal::{EventReader, Exporter, Journal, Lanes, UsageRow};
 use crate::machine::Forecast;
 use crate::record::LaneName;
 use crate::{
-    CallId, CallReport, Capability, Lane, LaneSummary, Pending, Result, RunId, RunReport, Subscription,
-    Timestamp, ToolSpec,
+    CallId, CallReport, Capability, Lane, LaneSummary, Pending, Relane, Result, RunId, RunReport,
+    Subscription, Timestamp, ToolSpec,
 };
 
 /// A lane that the caller may see. It changes nothing, and names lanes as the caller knows them.
 #[derive(Clone)]
 pub(crate) struct LaneView {
     lane: Lane,
+    relane: Relane,
     /// The length of the account's prefix in stored names.
     prefix_bytes: usize,
 }
@@ -35,8 +36,8 @@ macro_rules! in_lane {
 in_lane!(RunReport, LaneSummary, Pending, Forecast);
 
 impl LaneView {
-    pub(super) fn new(lane: Lane, prefix_bytes: usize) -> Self {
-        Self { lane, prefix_bytes }
+    pub(super) fn new(relane: &Relane, name: LaneName, prefix_bytes: usize) -> Self {
+        Self { lane: relane.lane_named(name), relane: relane.clone(), prefix_bytes }
     }
 
     pub(super) fn handle(&self) -> &Lane {
@@ -185,11 +186,11 @@ impl LaneView {
     }
 
     fn journal(&self) -> &Journal {
-        self.lane.relane().journal()
+        self.relane.journal()
     }
 
     fn relative(&self, name: LaneName) -> Self {
-        Self::new(self.lane.relane().lane_named(name), self.prefix_bytes)
+        Self::new(&self.relane, name, self.prefix_bytes)
     }
 
     fn strip_each<T: InLane>(&self, items: Vec<T>) -> Vec<T> {

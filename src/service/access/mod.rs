@@ -13,11 +13,12 @@ use std::sync::Arc;
 pub(crate) use self::lane_view::LaneView;
 pub(crate) use self::reader::Reader;
 pub(crate) use self::writer::Writer;
-use super::{Credentials, Service, Session};
+use super::{Service, Session};
 use crate::config::Role;
 use crate::record::DEFAULT_ACCOUNT;
 use crate::runtime::Backlog;
-use crate::{Invocation, Rejection, Relane, Result};
+use crate::tool::credentials::Credentials;
+use crate::{CallId, Invocation, Output, Rejection, Relane, Result};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Caller {
@@ -31,6 +32,9 @@ pub(crate) struct Caller {
 impl Caller {
     /// The store's own user, on its machine.
     pub(crate) const LOCAL: Self = Self { token: None, account: None, role: Role::Owner };
+
+    /// Someone without a token. No lane belongs to its account.
+    pub(crate) const ANONYMOUS: Self = Self { token: None, account: Some(String::new()), role: Role::Viewer };
 
     /// Whoever has the operator's token.
     pub(crate) fn operator() -> Self {
@@ -101,12 +105,31 @@ pub(crate) struct ToolProcess(Credentials);
 
 impl Access for ToolProcess {
     fn grant(session: &Session) -> Result<Self, Rejection> {
-        Ok(Self(session.service.credentials.clone()))
+        Ok(Self(
+            session.service.context.as_ref().map(|context| context.credentials.clone()).unwrap_or_default(),
+        ))
     }
 }
 
 impl ToolProcess {
     pub(crate) fn attempt(&self, credential: &str) -> Result<Invocation, Rejection> {
         self.0.attempt(credential).ok_or(Rejection::AttemptEnded)
+    }
+}
+
+/// The one deferred attempt whose callback token the caller has.
+pub(crate) struct Callback(Relane);
+
+impl Access for Callback {
+    fn grant(session: &Session) -> Result<Self, Rejection> {
+        Ok(Self(session.service.relane.clone()))
+    }
+}
+
+impl Callback {
+    /// Gives the call, or None if the token is not genuine.
+    pub(crate) async fn deliver(&self, token: &str, result: Output) -> Result<Option<CallId>> {
+        let Some((lane, token)) = self.0.lane_of_token(token).await? else { return Ok(None) };
+        lane.call_back(&token, result).await.map(|()| Some(token.call))
     }
 }

@@ -13,7 +13,7 @@ const PAST_ACCOUNTS: &str = "@\u{10ffff}";
 
 /// Every caller may have one. The operator's covers all accounts.
 pub(crate) struct Reader {
-    service: Arc<Service>,
+    pub(super) service: Arc<Service>,
     pub(super) caller: Caller,
     /// What the stored names of the caller's lanes start with. The caller never sees it.
     prefix: String,
@@ -75,7 +75,8 @@ impl Reader {
         let mut lanes = self.journal().lanes_with(call).await?;
         lanes
             .retain(|lane| self.sees(lane) && named.as_ref().is_none_or(|named| named.stored_name() == lane));
-        Ok(LaneView::new(self.service.relane.lane_to_decide_in(call, lanes).await?, self.prefix.len()))
+        let lane = self.service.relane.lane_to_decide_in(call, lanes).await?;
+        Ok(LaneView::new(&self.service.relane, lane.lane_name().clone(), self.prefix.len()))
     }
 
     /// Gives `visit` the events that made ids between two times, until it returns false.
@@ -92,7 +93,7 @@ impl Reader {
     pub(crate) async fn runs_to_continue(&self, lane: &LaneView) -> Result<Vec<RunId>> {
         let unfinished = lane.handle().unfinished_runs().await?;
         // A daemon has checked every lane when it started.
-        if let (HostMode::Command, Some(config)) = (self.service.mode, &self.service.config) {
+        if let (HostMode::Command, Some(config)) = (self.service.mode, self.service.config()) {
             for (run, origin) in &unfinished {
                 config.check_may_continue(*run, origin.as_deref())?;
             }
@@ -137,7 +138,7 @@ impl Reader {
     }
 
     fn view(&self, lane: LaneName) -> Option<LaneView> {
-        self.sees(&lane).then(|| LaneView::new(self.service.relane.lane_named(lane), self.prefix.len()))
+        self.sees(&lane).then(|| LaneView::new(&self.service.relane, lane, self.prefix.len()))
     }
 
     fn views(&self, lanes: impl IntoIterator<Item = LaneName>) -> Vec<LaneView> {

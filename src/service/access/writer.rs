@@ -5,8 +5,8 @@ use std::ops::Deref;
 use super::{Access, LaneView, Reader};
 use crate::config::Role;
 use crate::journal::LaneCopy;
-use crate::service::Session;
-use crate::{Lane, Rejection, Result};
+use crate::service::{Leftovers, Session};
+use crate::{CallId, JobEnding, Lane, Rejection, Result};
 
 /// A [`Reader`] that may also submit, decide and cancel. A viewer gets none.
 pub(crate) struct Writer(Reader);
@@ -41,6 +41,12 @@ impl Writer {
     pub(crate) async fn import(&self, copies: Vec<(LaneView, LaneCopy)>) -> Result<()> {
         let copies = copies.into_iter().map(|(lane, copy)| (lane.stored_name().clone(), copy));
         self.0.journal().import(copies.collect()).await
+    }
+
+    pub(crate) async fn kill_job(&self, lane: &LaneView, job: CallId) -> Result<JobEnding> {
+        let service = &self.0.service;
+        let supervisors = service.context.as_ref().ok_or(Rejection::NoSuchCall(job))?.supervisors.clone();
+        Leftovers::new(service.relane.clone(), supervisors).kill_job(lane.handle(), job).await
     }
 
     /// Gives the last event that was copied.

@@ -6,6 +6,7 @@ use super::{Items, Operation, Result, ToolProcess};
 use crate::machine::MemoRequest;
 use crate::record::Kept;
 
+/// A detached program may send this from another version of relane, so its fields may be added to but not changed.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct UseMemo {
     pub(crate) credential: String,
@@ -17,9 +18,9 @@ impl Operation for UseMemo {
     type Item = ();
     type Output = Option<Kept>;
 
-    /// A step that was begun twice would count as interrupted.
+    /// A step that was begun twice would count as interrupted, unless the request is named.
     fn is_repeatable(&self) -> bool {
-        false
+        !matches!(self.request, MemoRequest::BeginStep { request: None, .. })
     }
 
     async fn run(self, process: ToolProcess, _: Items<'_, Self>) -> Result<Option<Kept>> {

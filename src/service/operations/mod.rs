@@ -2,14 +2,17 @@
 //!
 //! The doc comments of the types that derive `JsonSchema` are the text of the OpenAPI document.
 
+pub(crate) mod complete;
 pub(crate) mod copy;
 pub(crate) mod decide;
 pub(crate) mod end_run;
 pub(crate) mod events;
 pub(crate) mod history;
+pub(crate) mod jobs;
 pub(crate) mod lanes;
 pub(crate) mod memo;
 pub(crate) mod pending;
+pub(crate) mod reload;
 pub(crate) mod resume;
 pub(crate) mod runs;
 pub(crate) mod submit;
@@ -18,7 +21,7 @@ pub(crate) mod usage;
 
 use serde::{Deserialize, Serialize};
 
-use super::access::{LaneView, Monitor, Operator, Reader, ToolProcess, Writer};
+use super::access::{Callback, LaneView, Monitor, Operator, Reader, ToolProcess, Writer};
 use super::error::Result;
 use super::operation::{Items, Operation, ToolUse};
 use crate::RunId;

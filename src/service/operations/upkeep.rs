@@ -10,7 +10,7 @@ use relane_storage::admin::Admin;
 use serde::{Deserialize, Serialize};
 
 use super::{Items, Operation, Operator, Result};
-use crate::journal::Verified;
+use crate::journal::{Lanes, Verified};
 use crate::service::HostMode;
 use crate::{CallId, Error, Pruned, Rejection, Relane, Retention};
 
@@ -60,7 +60,7 @@ impl Operation for Prune {
     }
 
     async fn run(self, operator: Operator, _: Items<'_, Self>) -> Result<Pruned> {
-        let configured = operator.config.as_ref().and_then(|config| config.retention()).or(self.configured);
+        let configured = operator.config().and_then(|config| config.retention()).or(self.configured);
         let retention = match (self.older_than, configured) {
             (Some(events), Some(configured)) => Retention { events, ..configured },
             (Some(events), None) => Retention::new(events),
@@ -71,8 +71,10 @@ impl Operation for Prune {
             }
         };
         let pruned = operator.relane.prune(retention).await?;
-        if let Some(folders) = &operator.folders {
-            remove_stale_output(&operator.relane, &folders.output).await;
+        // On PostgreSQL, a process that runs no tools may be in the folder of another store.
+        let runs_here = operator.relane.journal().cluster().is_none() || operator.mode == HostMode::Daemon;
+        if let Some(context) = operator.context.as_ref().filter(|_| runs_here) {
+            remove_stale_output(&operator.relane, &context.output_folder).await;
         }
         Ok(pruned)
     }
@@ -141,7 +143,7 @@ impl Operation for BackUp {
     async fn run(self, operator: Operator, _: Items<'_, Self>) -> Result<BackedUp> {
         let folder = &self.folder;
         let store = existing_store(&operator)?;
-        check_is_new(folder, operator.folders.as_ref().map(|folders| folders.store.as_path()))?;
+        check_is_new(folder, operator.context.as_ref().map(|context| context.store_folder.as_path()))?;
         let _only_backup = operator
             .backup_lock
             .try_lock()
@@ -189,6 +191,13 @@ fn make_draft(folder: &Path) -> Result<PathBuf, Rejection> {
 async fn copy_and_hold(store: &dyn Admin, draft: &Path) -> Result<usize, Error> {
     store.back_up(draft).await?;
     let copy = Relane::builder().open(draft).await?;
+    copy.journal().forget_callback_secret().await?;
+    for lane in copy.journal().lanes(Lanes::All, "", "", usize::MAX).await? {
+        let lane = copy.lane_named(lane);
+        if lane.state().await.is_ok_and(|state| state.has_outliving_work()) {
+            lane.disown_attempts().await?;
+        }
+    }
     let unfinished = copy.unfinished_lanes().await?;
     for lane in &unfinished {
         match lane.hold("it is in a backup").await {
@@ -218,7 +227,8 @@ impl Operation for HandOver {
 
     async fn run(self, operator: Operator, _: Items<'_, Self>) -> Result<()> {
         if operator.mode == HostMode::Daemon && !operator.relane.is_closing() {
-            let store = operator.folders.as_ref().map_or(Path::new(""), |folders| &folders.store).display();
+            let store =
+                operator.context.as_ref().map_or(Path::new(""), |context| &context.store_folder).display();
             let why = format!("the store {store} is already served, by process {}", std::process::id());
             return Err(Rejection::Conflict(why).into());
         }

@@ -9,8 +9,8 @@ use serde_json::Value;
 use crate::policy::ToolSpec;
 use crate::record::Output;
 use crate::tool::function::schema_of;
-use crate::tool::program::{DEFAULT_TIMEOUT, Program, ProgramSettings, Stderr};
-use crate::tool::{Invocation, Tool, ToolError};
+use crate::tool::program::{self, DEFAULT_TIMEOUT, ProgramSettings};
+use crate::tool::{Invocation, Launch, Stderr, Tool, ToolError};
 
 /// Linux refuses a longer argument, so a longer command goes through standard input.
 const ARGUMENT_BYTES: usize = 100 << 10;
@@ -18,7 +18,11 @@ const ARGUMENT_BYTES: usize = 100 << 10;
 /// could make bash run half a command.
 const READ_AND_RUN: &str = r#"IFS= read -r -d '' relane_command && eval "$relane_command""#;
 
-pub(super) struct Bash(pub(super) ProgramSettings);
+pub(super) struct Bash {
+    pub(super) settings: ProgramSettings,
+    /// Only the `relane` binary has the supervisors that background jobs need.
+    pub(super) starts_jobs: bool,
+}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -29,6 +33,9 @@ struct Args {
     #[serde(default)]
     #[schemars(schema_with = "timeout_schema")]
     timeout: Option<Timeout>,
+    /// Start it as a job, and get the job's id at once. Use the tool `job` to read it, wait for it or kill it.
+    #[expect(dead_code, reason = "the machine reads it, before the intent")]
+    background: Option<bool>,
 }
 
 fn timeout_schema(_: &mut SchemaGenerator) -> Schema {
@@ -62,8 +69,13 @@ impl Tool for Bash {
     fn spec(&self) -> ToolSpec {
         let description =
             "Run a bash command in the workspace. Gives its output and errors as they were printed.";
+        let mut parameters = schema_of::<Args>();
+        if let Some(arguments) = parameters["properties"].as_object_mut().filter(|_| !self.starts_jobs) {
+            arguments.remove("background");
+        }
         ToolSpec {
-            parameters: schema_of::<Args>(),
+            parameters,
+            starts_jobs: self.starts_jobs,
             spawns: true,
             incidental_args: vec!["timeout".into()],
             timeout: Some(DEFAULT_TIMEOUT),
@@ -76,10 +88,11 @@ impl Tool for Bash {
         args.timeout.as_ref().map(Timeout::duration).transpose()?;
         let too_long = args.command.len() > ARGUMENT_BYTES && !args.command.contains('\0');
         let run = || async {
-            let mut command = self.0.command("bash", &call);
+            let mut command = self.settings.command("bash", &call);
             command.args(["-c", "--", if too_long { READ_AND_RUN } else { &args.command }]);
             let input = too_long.then(|| format!("{}\0", args.command));
-            Program::spawn(command, input, Stderr::Merged, self.0.overflow_of(&call))?.run(&call).await
+            let overflow = self.settings.overflow_of(&call);
+            program::run(&call, Launch { command, input, stderr: Stderr::Merged, overflow }).await
         };
         call.wait_out_shortage(run).await
     }

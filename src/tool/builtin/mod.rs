@@ -38,12 +38,13 @@ use super::{FnTool, Tool, ToolError};
 pub struct Workspace {
     root: Root,
     pass_env: Vec<String>,
+    starts_jobs: bool,
 }
 
 impl Workspace {
     /// Opens an existing folder.
     pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
-        Ok(Self { root: Root::open(path.as_ref())?, pass_env: Vec::new() })
+        Ok(Self { root: Root::open(path.as_ref())?, pass_env: Vec::new(), starts_jobs: false })
     }
 
     /// Keeps the file tools out of an existing folder inside the workspace, such as the store's.
@@ -71,10 +72,15 @@ impl Workspace {
         self
     }
 
+    /// Gives `bash` the argument `background`. The executor must have supervisors.
+    pub(crate) fn with_background_jobs(self) -> Self {
+        Self { starts_jobs: true, ..self }
+    }
+
     /// The tools, for [`Builder::tools`](crate::Builder::tools).
     pub fn tools(self) -> Vec<Arc<dyn Tool>> {
-        let Self { root, pass_env } = self;
-        let shell = ProgramSettings {
+        let Self { root, pass_env, starts_jobs } = self;
+        let settings = ProgramSettings {
             directory: root.path.clone(),
             output_folder: root.output_folder.clone(),
             pass_env,
@@ -85,7 +91,7 @@ impl Workspace {
         let simple =
             on_files.map(FnTool::waiting_out_shortage).into_iter().chain([time::now(), time::sleep()]);
         let simple = simple.map(|tool| Arc::new(tool) as Arc<dyn Tool>);
-        simple.chain([Arc::new(bash::Bash(shell)) as Arc<dyn Tool>]).collect()
+        simple.chain([Arc::new(bash::Bash { settings, starts_jobs }) as Arc<dyn Tool>]).collect()
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rmcp::model::{CallToolRequest, CallToolRequestParams, ClientRequest, GetExtensions, GetMeta};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::connection::Connection;
 use super::content;
@@ -25,6 +25,16 @@ const CANCELLED_MEMO: &str = "cancelled_task";
 const TASK_PROBE_TIMEOUT: Duration = Duration::from_secs(50);
 const TASK_CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// How long the server of a task may be out of reach before the task counts as lost.
+const TASK_OUTAGE: Duration = Duration::from_secs(60);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
+
+/// How a server answers a call.
+enum Answer {
+    Result(Output),
+    Task(String),
+}
+
 pub(super) struct McpTool {
     pub(super) spec: ToolSpec,
     /// The tool's name on the server, without our prefix.
@@ -34,6 +44,34 @@ pub(super) struct McpTool {
 
 impl McpTool {
     async fn attempt(&self, call: &Invocation) -> Result<Output, RequestFailure> {
+        match self.begin(call).await? {
+            Answer::Result(output) => Ok(output),
+            Answer::Task(id) => {
+                // The memo is for the probe and later attempts, since a handle ends with its attempt.
+                tokio::try_join!(call.detach(&id), call.set_memo(TASK_MEMO, &id)).map_err(unstored)?;
+                self.follow_through_outages(call, &id).await
+            }
+        }
+    }
+
+    async fn follow_through_outages(&self, call: &Invocation, id: &str) -> Result<Output, RequestFailure> {
+        let mut reached_at = Instant::now();
+        loop {
+            let followed = match self.reconnector.connection().await {
+                Ok(connection) => {
+                    follow(Task { connection: &connection, call, id: id.into() }, &mut reached_at).await
+                }
+                Err(why) => Err(RequestFailure::Lost(why)),
+            };
+            let is_lost = matches!(followed, Err(RequestFailure::Lost(_) | RequestFailure::Dropped(_)));
+            if !is_lost || call.is_told_to_stop() || reached_at.elapsed() > TASK_OUTAGE {
+                return followed;
+            }
+            sleep(RECONNECT_PAUSE).await;
+        }
+    }
+
+    async fn begin(&self, call: &Invocation) -> Result<Answer, RequestFailure> {
         let connection = tokio::select! {
             biased;
             () = call.cancelled() => Err("it was not ready in time".into()),
@@ -46,15 +84,15 @@ impl McpTool {
         {
             let task = Task { connection: &connection, call, id };
             match task.look().await? {
-                TaskStatus::Working(_) => return follow(task).await,
-                TaskStatus::Ended(output) => return Ok(output),
+                TaskStatus::Working(_) => return Ok(Answer::Task(task.id)),
+                TaskStatus::Ended(output) => return Ok(Answer::Result(output)),
                 TaskStatus::Abandoned(_) => {}
             }
         }
         self.send(&connection, call).await
     }
 
-    async fn send(&self, connection: &Connection, call: &Invocation) -> Result<Output, RequestFailure> {
+    async fn send(&self, connection: &Connection, call: &Invocation) -> Result<Answer, RequestFailure> {
         let mut params = CallToolRequestParams::new(self.name.clone());
         params.arguments = call.args().as_object().cloned();
         let mut request = ClientRequest::CallToolRequest(CallToolRequest::new(params));
@@ -64,11 +102,8 @@ impl McpTool {
 
         let answer = connection.ask(request, call.cancelled()).await?;
         match (answer["resultType"].as_str(), answer["taskId"].as_str()) {
-            (None | Some("complete"), None) => content::output(answer),
-            (Some("task"), Some(id)) => {
-                call.set_memo(TASK_MEMO, id).await.map_err(unstored)?;
-                follow(Task { connection, call, id: id.into() }).await
-            }
+            (None | Some("complete"), None) => content::output(answer).map(Answer::Result),
+            (Some("task"), Some(id)) => Ok(Answer::Task(id.into())),
             // A `requestState` to resume from means that the server may have done part of the work.
             (Some("input_required"), _) if answer["requestState"].is_string() => {
                 Err(RequestFailure::Unclear("it stopped halfway for input, which relane cannot give".into()))
@@ -87,7 +122,7 @@ impl McpTool {
         let limit = if cancelled.as_ref() == Some(&id) { TASK_CANCEL_TIMEOUT } else { TASK_PROBE_TIMEOUT };
         let connection = self.reconnector.connection().await.map_err(RequestFailure::Lost)?;
         let task = Task { connection: &connection, call, id };
-        let outcome = timeout(limit, task.outcome()).await;
+        let outcome = timeout(limit, task.outcome(&mut Instant::now())).await;
         outcome.map_err(|_| RequestFailure::Unclear(format!("task {:?} has not ended", task.id)))?.map(Some)
     }
 
@@ -116,14 +151,14 @@ impl McpTool {
     }
 }
 
-async fn follow(task: Task<'_>) -> Result<Output, RequestFailure> {
+async fn follow(task: Task<'_>, reached_at: &mut Instant) -> Result<Output, RequestFailure> {
     tokio::select! {
         biased;
-        outcome = task.outcome() => outcome,
+        outcome = task.outcome(reached_at) => outcome,
         () = task.call.cancelled() => {
             let _ = tokio::join!(task.call.set_memo(CANCELLED_MEMO, &task.id), task.cancel());
             // The task may have ended before the cancel reached it.
-            task.outcome().await
+            task.outcome(&mut Instant::now()).await
         }
     }
 }
@@ -143,6 +178,11 @@ impl Tool for McpTool {
             self.attempt(&call).await.or_else(|failure| self.conclude(&call, failure))
         })
         .await
+    }
+
+    async fn attach(&self, call: Invocation, task: &str) -> Result<Output, ToolError> {
+        let followed = self.follow_through_outages(&call, task).await;
+        followed.map_err(|failure| ToolError::lost_connection(self.describe(&failure)))
     }
 
     /// Never "did not happen": the protocol has no answer that would prove it.

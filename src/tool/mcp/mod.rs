@@ -22,6 +22,7 @@ use std::time::Duration;
 use self::call::McpTool;
 pub(crate) use self::http::check as check_address;
 use self::reconnector::Reconnector;
+pub(crate) use self::reconnector::ServerPool;
 use self::settings::{ServerAddress, Settings};
 use super::{Opening, Tool, Toolset};
 use crate::error::suggestion;
@@ -53,6 +54,7 @@ pub struct McpServer {
     trusted: bool,
     timeout: Duration,
     adjustments: BTreeMap<String, Adjustment>,
+    pool: ServerPool,
     reconnector: OnceLock<Arc<Reconnector>>,
 }
 
@@ -74,8 +76,13 @@ impl McpServer {
             trusted: false,
             timeout: Duration::from_secs(600),
             adjustments: BTreeMap::new(),
+            pool: ServerPool::default(),
             reconnector: OnceLock::new(),
         }
+    }
+
+    pub(crate) fn in_pool(self, pool: ServerPool) -> Self {
+        Self { pool, ..self }
     }
 
     /// Whether its annotations decide replay safety, approval and access. By default they are ignored.
@@ -140,7 +147,7 @@ impl Toolset for McpServer {
 
     async fn tools(&self, opening: &Opening) -> Vec<Arc<dyn Tool>> {
         let settings = Settings { hidden: opening.hidden_env().into(), ..self.settings.clone() };
-        let reconnector = self.reconnector.get_or_init(|| Arc::new(Reconnector::new(settings)));
+        let reconnector = self.reconnector.get_or_init(|| self.pool.reconnector_for(settings));
         let connection = match reconnector.connection().await {
             Ok(connection) => connection,
             Err(why) => {
@@ -152,6 +159,7 @@ impl Toolset for McpServer {
         for listed in &connection.tools {
             let mut spec = listing::spec(&self.prefix(), listed, self.trusted);
             (spec.timeout, spec.has_probe) = (Some(self.timeout), connection.may_make_tasks());
+            spec.ends_at_shutdown = matches!(self.settings.address, ServerAddress::Program(_));
             names.push(spec.name.clone());
             self.adjustments.get(&spec.name).into_iter().for_each(|adjust| adjust(&mut spec));
             tools.push(Arc::new(McpTool {

@@ -1,7 +1,7 @@
 //! Opening a server's connection, and reopening it when a call finds it dead.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -25,6 +25,25 @@ pub(super) struct Reconnector {
     closing: CancellationToken,
 }
 
+/// The servers that are in use, so that a reload keeps those whose settings have not changed. A server ends once
+/// nothing has its tools.
+#[derive(Clone, Default)]
+pub(crate) struct ServerPool(Arc<Lock<Vec<Weak<Reconnector>>>>);
+
+impl ServerPool {
+    pub(super) fn reconnector_for(&self, settings: Settings) -> Arc<Reconnector> {
+        let mut pool = self.0.lock();
+        pool.retain(|known| known.strong_count() > 0);
+        pool.iter().filter_map(Weak::upgrade).find(|known| *known.settings() == settings).unwrap_or_else(
+            || {
+                let new = Arc::new(Reconnector::new(settings));
+                pool.push(Arc::downgrade(&new));
+                new
+            },
+        )
+    }
+}
+
 struct Opener {
     settings: Arc<Settings>,
     restarter: Restarter,
@@ -34,7 +53,7 @@ struct Opener {
 }
 
 impl Reconnector {
-    pub(super) fn new(settings: Settings) -> Self {
+    fn new(settings: Settings) -> Self {
         let opener = Opener {
             restarter: Restarter::new(settings.tracking.clone()),
             settings: Arc::new(settings),

@@ -9,13 +9,13 @@ use crate::{limits, process};
 /// A shorter value is no secret, and would be found in ordinary words.
 const SHORTEST_SECRET: usize = 6;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub(super) enum ServerAddress {
     Program(Vec<String>),
     Url(String),
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub(super) struct Settings {
     pub(super) name: String,
     pub(super) address: ServerAddress,

@@ -8,7 +8,7 @@ use rmcp::model::{
 };
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::connection::Connection;
 use super::content;
@@ -79,10 +79,14 @@ impl Task<'_> {
         })
     }
 
-    pub(super) async fn outcome(&self) -> Result<Output, RequestFailure> {
+    /// Sets `reached_at` whenever the server says that the task is working.
+    pub(super) async fn outcome(&self, reached_at: &mut Instant) -> Result<Output, RequestFailure> {
         loop {
             match self.look().await? {
-                TaskStatus::Working(pause) => sleep(pause).await,
+                TaskStatus::Working(pause) => {
+                    *reached_at = Instant::now();
+                    sleep(pause).await
+                }
                 TaskStatus::Ended(output) => return Ok(output),
                 TaskStatus::Abandoned(why) => {
                     return Err(RequestFailure::Unclear(format!("task {:?} {why}", self.id)));

@@ -1,23 +1,19 @@
 //! One output stream in bounded memory: its head and tail, with the whole of it in a capped file.
 
 use std::fs::{DirBuilder, File};
-use std::io::{self, PipeWriter, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-
-use tokio::net::unix::pipe::Receiver;
 
 use super::excerpt::{self, Excerpt};
 use super::screen::{self, Screen};
 use crate::record::Output;
 
-const FILE_BYTES: usize = 64 << 20;
-const READ_BYTES: usize = 64 << 10;
+/// How much of a stream is kept in a file.
+pub(in crate::tool) const FILE_BYTES: usize = 64 << 20;
 
 #[derive(Default)]
 pub(super) struct Capture {
-    /// `None` once the stream has ended.
-    pipe: Option<Receiver>,
     kept: Excerpt,
     last_byte: u8,
     /// Made at the first control character, since most output has none.
@@ -28,10 +24,8 @@ pub(super) struct Capture {
 }
 
 impl Capture {
-    pub(super) fn open(path: Option<PathBuf>) -> io::Result<(Self, PipeWriter)> {
-        let (reader, writer) = io::pipe()?;
-        crate::shortage::check_reserve(&writer)?;
-        Ok((Self { pipe: Some(Receiver::from_owned_fd(reader.into())?), path, ..Self::default() }, writer))
+    pub(super) fn new(path: Option<PathBuf>) -> Self {
+        Self { path, ..Self::default() }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -58,26 +52,16 @@ impl Capture {
         }
     }
 
-    /// Takes in the next bytes, or gives `None` at the end. Dropping the future loses nothing.
-    async fn read(&mut self) -> Option<()> {
-        // Yield now and then, so that a flood of output does not starve this thread's other tasks.
-        tokio::task::coop::consume_budget().await;
-        loop {
-            let pipe = self.pipe.as_ref()?;
-            let ready = pipe.readable().await;
-            let mut bytes = Vec::with_capacity(READ_BYTES);
-            match ready.and_then(|()| pipe.try_read_buf(&mut bytes)) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                Ok(0) | Err(_) => self.pipe = None,
-                Ok(_) => {
-                    self.keep(&bytes);
-                    return Some(());
-                }
-            }
+    pub(super) fn skip(&mut self, bytes: usize) {
+        // The file would have a gap.
+        if self.kept.total < FILE_BYTES {
+            self.path = None;
         }
+        self.kept.skip(bytes);
+        self.screen.iter_mut().for_each(|screen| screen.skip(bytes));
     }
 
-    fn keep(&mut self, bytes: &[u8]) {
+    pub(super) fn keep(&mut self, bytes: &[u8]) {
         if self.kept.total + bytes.len() > excerpt::BYTES && self.overflow(bytes).is_err() {
             self.path = None;
         }
@@ -107,13 +91,4 @@ impl Capture {
 fn create(path: &Path) -> io::Result<File> {
     path.parent().map(|folder| DirBuilder::new().recursive(true).mode(0o700).create(folder)).transpose()?;
     File::create(path)
-}
-
-/// Reads from whichever stream has output. `None` once both have ended.
-pub(super) async fn read_either(first: &mut Capture, second: &mut Capture) -> Option<()> {
-    tokio::select! {
-        Some(()) = first.read() => Some(()),
-        Some(()) = second.read() => Some(()),
-        else => None,
-    }
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use crate::tool::starts_a_character;
 
 const HEAD_BYTES: usize = 32 << 10;
-const TAIL_BYTES: usize = 32 << 10;
+pub(in crate::tool) const TAIL_BYTES: usize = 32 << 10;
 /// A stream up to this long is kept whole.
 pub(super) const BYTES: usize = HEAD_BYTES + TAIL_BYTES;
 
@@ -23,6 +23,16 @@ impl Excerpt {
         self.head.extend(head);
         self.tail.extend(tail);
         self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
+    }
+
+    /// Counts bytes that are missing from the stream here.
+    pub(super) fn skip(&mut self, bytes: usize) {
+        if self.head.len() < HEAD_BYTES {
+            self.push(format!("\n[{bytes} bytes left out]\n").as_bytes());
+        } else {
+            self.tail.clear();
+            self.total = self.total.saturating_add(bytes);
+        }
     }
 
     /// The head and the tail, with nothing between them.
@@ -44,7 +54,7 @@ impl Excerpt {
     pub(super) fn text(&self, whereabouts: &str) -> String {
         let mut bytes = self.bytes();
         if self.total > bytes.len() {
-            let is_boundary = |&at: &usize| starts_a_character(bytes[at]);
+            let is_boundary = |&at: &usize| bytes.get(at).is_none_or(|&byte| starts_a_character(byte));
             let last = (HEAD_BYTES - 3..HEAD_BYTES).rfind(is_boundary);
             let from =
                 last.filter(|&at| str::from_utf8(&bytes[at..HEAD_BYTES]).is_err()).unwrap_or(HEAD_BYTES);

@@ -60,6 +60,10 @@ impl Screen {
         }
     }
 
+    pub(super) fn skip(&mut self, bytes: usize) {
+        self.grid.above.skip(bytes);
+    }
+
     pub(super) fn text(&self, whereabouts: &str) -> String {
         let (mut all, rows) = (self.grid.above.clone(), self.grid.rows.iter().map(String::from_iter));
         all.push(Vec::from_iter(rows).join("\n").as_bytes());

@@ -5,13 +5,17 @@ mod cluster;
 mod commands;
 mod crowds;
 mod deciding;
+mod deferred;
+mod detached;
 mod events;
 mod harness;
 mod http;
+mod jobs;
 mod kills;
 mod metering;
 mod outsiders;
 mod page;
+mod reloading;
 mod restarts;
 mod upkeep;
 mod users;
@@ -49,4 +53,15 @@ fn gated(name: &str) -> Value {
 /// A call that is not replay-safe, so it needs approval, and notes `name` in the ledger.
 fn noting(name: &str) -> Value {
     bash(&format!("echo {name} >> ledger"))
+}
+
+/// The one result of the run at this path, once the run has ended or waits.
+fn result(client: &Client, run: &str) -> Value {
+    client.settled(run)["results"][0].take()
+}
+
+/// The names in the store's folder of attempts.
+fn attempt_files(project: &Project) -> Vec<String> {
+    let entries = std::fs::read_dir(project.path(".relane/attempts")).into_iter().flatten();
+    entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
 }

@@ -32,8 +32,11 @@ fn the_page_and_the_server_agree_on_every_call_after_every_commit() {
         project.relane(&format!("{verdict} {}", waiting["call"].as_str().unwrap())).exits(0);
     }
     project.relane("resume").exits(1);
+    project.write("relane.toml", "[tools.render]\ncommand = ['true']\ndeferred = true\ndetach = true");
+    let deferred = project.run(json!([{"tool": "render"}])).exits(3).each("call")[0].take();
+    project.relane(&format!("complete {} --output film", deferred.as_str().unwrap())).exits(0);
     assert_eq!(
         check_pages_fold(&project),
-        "decided, held, interrupted, needs approval, not run, ok, planned, probing, running, unknown\n"
+        "decided, deferred, held, interrupted, needs approval, not run, ok, planned, probing, running, unknown\n"
     );
 }

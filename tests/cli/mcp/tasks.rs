@@ -39,7 +39,7 @@ fn after_a_crash_the_tasks_real_outcome_is_fetched_and_a_lost_task_proves_nothin
 
 #[test]
 fn recovery_waits_for_a_task_that_is_still_working_even_if_the_call_could_be_sent_again() {
-    for (replay, attempts) in [("never", 1), ("safe", 2)] {
+    for replay in ["never", "safe"] {
         let project = with_mock("", &format!("[tools.m__act]\nreplay = '{replay}'"));
         polling(&project).kill();
         wait_until(|| !project.is_alive("server"));
@@ -47,7 +47,8 @@ fn recovery_waits_for_a_task_that_is_still_working_even_if_the_call_could_be_sen
         let resuming = Running::of(&mut project.command("resume --json"), "");
         wait_until(|| project.path("polled").exists());
         project.write("task", "completed");
-        assert_eq!(resuming.finish().exits(0).each("attempts"), json!([attempts]));
+        assert_eq!(resuming.finish().exits(0).each("attempts"), json!([1]));
+        assert!(project.relane("replay main").stdout.contains("m__act is attached"));
         assert_eq!(project.noted("effect"), 1);
     }
 }

@@ -12,6 +12,7 @@ function statusesFor(call) {
   if (call.outcome) return [call.outcome.replace("_", " ")];
   if (call.needs) return [{ approval: "needs approval", resolution: "held" }[call.needs]];
   if (call.subagent_waits) return ["waiting"];
+  if (call.deferred) return ["deferred"];
   return {
     planned: ["planned", "decided"],
     effect_pending: call.reason ? ["interrupted", "probing", "decided"] : ["running"],

@@ -128,6 +128,13 @@ pub(super) fn check(
         let stored = |kind: &EventKind| matches!(kind, EventKind::CallDecided { call, decision } if (*call, decision.verdict) == (decided, verdict));
         require!(kinds().any(stored), "5: an acknowledged decision was lost");
     }
+    for (delivered, token, _) in &ledger.callbacks {
+        let received = kinds()
+            .filter(|kind| matches!(kind, EventKind::ResultReceived { call, .. } if call == delivered));
+        let acknowledged = usize::from(ledger.acknowledged_results.contains(delivered));
+        require!(received.count() == acknowledged, "12: a result was lost, or stored twice");
+        require!(!kinds().any(|kind| format!("{kind:?}").contains(token)), "a callback token was stored");
+    }
     for &run in &ledger.acknowledged_cancels {
         require!(
             kinds().any(|kind| matches!(kind, EventKind::RunEnded { run: ended, ending: Ending::Cancelled | Ending::Bounded(_), .. } if *ended == run)),
@@ -154,6 +161,7 @@ struct Seen {
     asked_about_repeat: bool,
     waiting: bool,
     running: bool,
+    has_received: bool,
     outcome: Option<Outcome>,
 }
 
@@ -189,7 +197,19 @@ impl Walk<'_> {
                 self.met.insert("compacted".into());
             }
             &EventKind::CallStarted { call, attempt, .. } => self.started(call, attempt)?,
-            &EventKind::CallFinished { call, outcome, reason, settled_by, .. } => {
+            &EventKind::CallFinished { call, outcome, reason, settled_by, ref output, .. } => {
+                let Seen { planned, has_received, .. } = &self.calls[&call];
+                require!(
+                    !has_received || output.to_text() == "rendered",
+                    "12: the first result was not the outcome"
+                );
+                require!(
+                    planned.tool != "supervised"
+                        || !matches!(reason, Some(Reason::Crash | Reason::Shutdown))
+                        || planned.args["ending"] == "lose"
+                        || self.ledger.has_lost_power,
+                    "a restart has cost a detached attempt"
+                );
                 self.finished(call, outcome)?;
                 let by = settled_by.map(|by| format!(" by {by}"));
                 self.met.insert(format!(
@@ -208,7 +228,18 @@ impl Walk<'_> {
                 let Some(call) = kind.call().and_then(|call| self.calls.get_mut(&call)) else {
                     return Ok(());
                 };
-                call.running &= !matches!(kind, EventKind::CallInterrupted { .. });
+                call.running &=
+                    !matches!(kind, EventKind::CallInterrupted { .. } | EventKind::CallDeferred { .. });
+                let met = match kind {
+                    EventKind::AttachStarted { .. } => "attached",
+                    EventKind::CallDeferred { unconfirmed: true, .. } => "unconfirmed handover",
+                    EventKind::ResultReceived { .. } if call.running => "early result",
+                    EventKind::ResultReceived { .. } if call.outcome.is_some() => "late result",
+                    EventKind::ResultReceived { .. } => "result",
+                    _ => "",
+                };
+                self.met.insert(met.into());
+                call.has_received |= matches!(kind, EventKind::ResultReceived { .. });
                 call.waiting = matches!(
                     kind,
                     EventKind::ApprovalRequested { .. }
@@ -227,10 +258,10 @@ impl Walk<'_> {
 
     fn plan(&mut self, run: RunId, calls: &[PlannedCall]) {
         for planned in calls.iter().cloned() {
-            let (approved, asked_about_repeat, waiting, running, outcome) = Default::default();
+            let (approved, asked_about_repeat, waiting, running, has_received, outcome) = Default::default();
             self.calls.insert(
                 planned.call,
-                Seen { run, planned, approved, asked_about_repeat, waiting, running, outcome },
+                Seen { run, planned, approved, asked_about_repeat, waiting, running, has_received, outcome },
             );
         }
     }
@@ -249,7 +280,9 @@ impl Walk<'_> {
             (&other.planned.tool, &other.planned.args) == (&call.planned.tool, &call.planned.args)
         };
         let repeats = attempt == 1
-            && self.calls.values().any(|other| other.outcome == Some(Outcome::Unknown) && is_twin(other));
+            && self.calls.values().any(|other| {
+                other.outcome == Some(Outcome::Unknown) && !other.has_received && is_twin(other)
+            });
         let allowed =
             self.scenario.on_repeat == OnRepeat::Allow || (call.asked_about_repeat && call.approved);
         require!(!repeats || allowed, "an unknown call was repeated without a person's word");

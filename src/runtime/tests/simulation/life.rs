@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::scenario::{LANES, Scenario, Submission, SubmissionKind};
-use super::{invariants, tools};
+use super::{invariants, outliving, tools};
 use crate::journal::{Journal, Lanes};
 use crate::record::LaneName;
 use crate::sync::Lock;
@@ -36,6 +36,13 @@ pub(super) struct Ledger {
     pub(super) acknowledged_decisions: Vec<(CallId, Verdict)>,
     pub(super) acknowledged_cancels: HashSet<RunId>,
     pub(super) published: HashMap<&'static str, Vec<Event>>,
+    /// The attempts' files, by their supervisors' names, and how many there have been.
+    pub(super) files: HashMap<String, outliving::File>,
+    pub(super) reserved: usize,
+    pub(super) has_lost_power: bool,
+    /// Each deferred attempt's token, and whether its result comes only after the timeout.
+    pub(super) callbacks: Vec<(CallId, String, bool)>,
+    pub(super) acknowledged_results: HashSet<CallId>,
     /// A tool's panic would only become its outcome, so checks inside tools report here.
     pub(super) violations: Vec<String>,
 }
@@ -99,6 +106,10 @@ impl History {
         let ended = block_on(life.run());
 
         let survivor = if crash.is_some_and(|crash| crash.power_cut) {
+            let mut ledger = life.ledger();
+            ledger.has_lost_power = true;
+            let claimed = ledger.files.values_mut().filter(|file| **file == outliving::File::Claimed);
+            claimed.for_each(|file| *file = outliving::File::Orphaned);
             store.after_power_cut()
         } else {
             store.after_kill()
@@ -207,7 +218,7 @@ impl Life {
 
     async fn run(&self) -> Result<()> {
         let Scenario { approval, on_repeat, concurrency, hooks, .. } = *self.scenario;
-        let mut builder = tools::register(Relane::builder(), self)
+        let mut builder = tools::register(outliving::register(Relane::builder(), self), self)
             .approval(approval)
             .on_repeat(on_repeat)
             .concurrency(concurrency)
@@ -304,7 +315,7 @@ impl Life {
 
     /// Decides on waiting calls, alike in every life, and leaves some for ever. Gives whether it decided any.
     async fn operate(&self, relane: &Relane) -> Result<bool> {
-        let mut decided = false;
+        let mut decided = self.scenario.has_outliving && outliving::call_back(self, relane).await?;
         for pending in relane.pending().await? {
             let whim = Rng::with_seed(
                 pending.id.unwrap().bytes().fold(self.seed, |hash, byte| hash * 31 + u64::from(byte)),

@@ -8,6 +8,7 @@
 mod invariants;
 mod life;
 mod model;
+mod outliving;
 mod scenario;
 mod tools;
 
@@ -149,6 +150,27 @@ fn every_invariant_holds_for_nested_calls_and_subagents_even_with_one_permit() {
         "unknown crash",
         "cancelled",
         "asked about a repeat",
+    ] {
+        assert!(
+            met.contains(expected) || !enough_to_meet_everything,
+            "no scenario reached {expected:?}: {met:?}"
+        );
+    }
+}
+
+#[test]
+fn every_invariant_holds_for_detached_and_deferred_attempts() {
+    let seeds = seeds(20);
+    let enough_to_meet_everything = seeds.clone().count() >= 20;
+    let met = simulate(seeds, |rng| Scenario::with_outliving(rng, 3), 1);
+    for expected in [
+        "attached",
+        "result",
+        "early result",
+        "late result",
+        "unconfirmed handover",
+        "unknown timeout",
+        "unknown cancel",
     ] {
         assert!(
             met.contains(expected) || !enough_to_meet_everything,

@@ -14,6 +14,7 @@ pub(super) struct Scenario {
     pub(super) on_repeat: OnRepeat,
     pub(super) concurrency: usize,
     pub(super) hooks: bool,
+    pub(super) has_outliving: bool,
     /// The agent compacts past this many messages.
     pub(super) keep_messages: usize,
     /// The first life ends in a clean shutdown, this many milliseconds in.
@@ -39,8 +40,18 @@ pub(super) enum SubmissionKind {
 impl Scenario {
     /// `size` is the most calls in a batch, and the most batches plus one.
     pub(super) fn generate(rng: &mut Rng, size: usize) -> Self {
+        Self::of_kinds(rng, size, &KINDS)
+    }
+
+    /// The same, where most attempts are detached or deferred.
+    pub(super) fn with_outliving(rng: &mut Rng, size: usize) -> Self {
+        let kinds = [&super::outliving::KINDS[..], &[rng.choice(KINDS).unwrap()]].concat();
+        Self { has_outliving: true, ..Self::of_kinds(rng, size, &kinds) }
+    }
+
+    fn of_kinds(rng: &mut Rng, size: usize, kinds: &[&'static str]) -> Self {
         // Few kinds and few arguments, so that calls repeat one another.
-        let kinds: Vec<&str> = (0..3).map(|_| rng.choice(KINDS).unwrap()).collect();
+        let kinds: Vec<&str> = (0..3).map(|_| *rng.choice(kinds).unwrap()).collect();
         let submissions = (0..rng.usize(1..size)).map(|number| {
             let calls: Vec<Call> =
                 (0..rng.usize(size / 2..=size)).map(|index| call(rng, &kinds, number, index)).collect();
@@ -60,6 +71,7 @@ impl Scenario {
             on_repeat: rng.choice([OnRepeat::Ask, OnRepeat::Ask, OnRepeat::Refuse, OnRepeat::Allow]).unwrap(),
             concurrency: rng.choice([1, 2, 32]).unwrap(),
             hooks: rng.u8(..4) == 0,
+            has_outliving: false,
             keep_messages: usize::MAX,
             shutdown_at: (rng.u8(..5) == 0).then(|| rng.u64(..25)),
             submissions,

@@ -1,4 +1,4 @@
-//! The operator's token.
+//! The operator's token, which is kept in the store's folder unless the environment has one.
 
 use std::fs::{self, File};
 use std::io::{self, Write};

@@ -1,0 +1,139 @@
+//! Reading and checking the settings.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::file::File;
+use super::mcp::Servers;
+use super::mistakes::{Mistakes, Source};
+use super::tools::ToolConfig;
+use super::variables::Variables;
+use super::{Config, DEFAULT_FILE, FILE_MIB};
+use crate::model::{Model, Scripted};
+use crate::policy::{AGENT, JOB, LUA};
+use crate::record::json::Fingerprint;
+use crate::tool::mcp::prefix;
+use crate::tools::Workspace;
+use crate::{Rejection, home, text_file};
+
+impl Config {
+    /// Reads and checks the settings. Only a file that was asked for has to exist. The error is the first mistake.
+    pub(crate) fn load(asked_for: Option<&Path>) -> Result<Self, Rejection> {
+        Self::load_or_list_mistakes(asked_for).map_err(|mut mistakes| match mistakes.len() {
+            1 => mistakes.swap_remove(0),
+            count => {
+                Rejection::Invalid(format!("{}\n`relane check` lists all {count} mistakes.", mistakes[0]))
+            }
+        })
+    }
+
+    /// The error has at least one mistake.
+    pub(crate) fn load_or_list_mistakes(asked_for: Option<&Path>) -> Result<Self, Vec<Rejection>> {
+        let mut mistakes = Mistakes::default();
+        Self::read(asked_for, &mut mistakes).filter(|_| mistakes.found.is_empty()).ok_or(mistakes.found)
+    }
+
+    /// Reads the same file again. If that has gone, it is a mistake, and not empty settings.
+    pub(crate) fn load_again(&self) -> Result<Self, Rejection> {
+        let loaded = Self::load(self.had_file.then_some(&self.origin));
+        loaded.map(|config| Self { was_asked_for: self.was_asked_for, ..config })
+    }
+
+    fn read(asked_for: Option<&Path>, mistakes: &mut Mistakes) -> Option<Self> {
+        let path = asked_for.unwrap_or(Path::new(DEFAULT_FILE));
+        let had_file = asked_for.is_some() || path.symlink_metadata().is_ok();
+        let text =
+            if had_file { mistakes.note(text_file::read_text(path, FILE_MIB))? } else { String::new() };
+        // Normalise line endings, or a script in a multi-line string would depend on the system that saved the file.
+        let text = text.replace("\r\n", "\n");
+        let source = Source { path, text: &text };
+        let mut file: File = source.parse(mistakes)?;
+
+        let folder = Path::new(".").join(path).with_file_name(".").canonicalize();
+        let folder = mistakes.note(folder.map_err(|error| Rejection::at(path.display(), error)))?;
+        let workspace = mistakes.note(workspace_of(&file, &source, &folder)).unwrap_or(folder.clone());
+        let builtin = mistakes.note(builtin_tools(&workspace))?;
+        let mut digest = Fingerprint::default();
+        digest.text(&text).text(&folder.to_string_lossy());
+        let servers = Servers::load(&mut file, &source, &folder, &workspace, &mut digest, mistakes);
+        let prefixes =
+            Vec::from_iter(servers.prefixes().chain(mistakes.flawed("mcp").iter().map(|name| prefix(name))));
+
+        let mut tools = BTreeMap::new();
+        for (name, table) in std::mem::take(&mut file.tools) {
+            let is_served = prefixes.iter().any(|prefix| name.starts_with(prefix));
+            let (span, tool) =
+                (table.span(), ToolConfig::check(&name, table.into_inner(), &builtin, is_served));
+            let tool = mistakes.note_in_table(&source, ("tools", &name), span, tool);
+            tools.extend(tool.map(|tool| (name, Arc::new(tool))));
+        }
+        // Passed variables are hashed too: which account a tool charges must not depend on which command is the host.
+        for name in file.pass_env.iter().chain(tools.values().flat_map(|tool| tool.passed_variables())) {
+            digest.text(&std::env::var_os(name).unwrap_or_default().to_string_lossy());
+        }
+        let (mut models, mut variables) = (BTreeMap::new(), Variables::new(&workspace));
+        for (name, table) in std::mem::take(&mut file.models) {
+            let (span, model) = (table.span(), table.into_inner().open(&folder, &mut variables, &mut digest));
+            let model = mistakes.note_in_table(&source, ("models", &name), span, model);
+            models.extend(model.map(|model| (name, model)));
+        }
+        for (name, table) in &file.tokens {
+            mistakes.note_in_table(&source, ("tokens", name), table.span(), table.get_ref().check(name));
+        }
+        let served = prefixes.into_iter().map(|prefix| prefix + "*");
+        let tool_names = builtin.into_iter().chain(tools.keys().cloned()).chain(served).collect();
+        check_agents(&file, &source, models.clone(), tool_names, mistakes);
+
+        digest.value(&serde_json::json!(variables.read));
+        let servers_text = servers.file().map_or("", |file| &file.text);
+        Some(Self {
+            origin: folder.join(path.file_name().unwrap_or_default()),
+            text_digest: Fingerprint::default().text(&text).text(servers_text).finish(),
+            digest: digest.finish(),
+            header_variables: variables.secret_names().collect(),
+            was_asked_for: asked_for.is_some(),
+            had_file,
+            file,
+            tools,
+            servers,
+            models,
+            folder,
+            workspace,
+        })
+    }
+}
+
+fn workspace_of(file: &File, source: &Source, folder: &Path) -> Result<PathBuf, Rejection> {
+    let Some(given) = &file.workspace else { return Ok(folder.into()) };
+    folder.join(home::expand(given.get_ref())).join(".").canonicalize().map_err(|error| {
+        source.mistake(
+            given.span(),
+            format_args!("the workspace {:?} is not a folder: {error}", given.get_ref()),
+        )
+    })
+}
+
+fn builtin_tools(workspace: &Path) -> Result<Vec<String>, Rejection> {
+    let tools =
+        Workspace::open(workspace).map_err(|error| Rejection::at(workspace.display(), error))?.tools();
+    Ok(tools.iter().map(|tool| tool.spec().name).chain([AGENT, JOB, LUA].map(String::from)).collect())
+}
+
+fn check_agents(
+    file: &File,
+    source: &Source,
+    mut models: BTreeMap<String, Arc<dyn Model>>,
+    mut tools: Vec<String>,
+    mistakes: &mut Mistakes,
+) {
+    // An agent is not to blame for naming a model or a tool that has a mistake.
+    models
+        .extend(mistakes.flawed("models").into_iter().map(|name| (name, Arc::new(Scripted::default()) as _)));
+    tools.extend(mistakes.flawed("tools"));
+    let (tools, flawed) = (tools.iter().map(String::as_str).collect(), mistakes.flawed("agents"));
+    for (name, table) in file.agents.iter().filter(|(name, _)| !flawed.contains(name)) {
+        let rules = table.get_ref().agent(name).rules(&models, &tools);
+        mistakes.note(rules.map_err(|cause| source.mistake(table.span(), cause)));
+    }
+}
