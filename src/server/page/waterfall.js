@@ -117,7 +117,8 @@ function statusOf({ status, calls }) {
     call && call.nested.every(({ end }) => end) ? call.status : [],
   );
   const has = (/** @type {string[]} */ ...names) => open.some((name) => names.includes(name));
-  const waits = has("held", "needs approval", "waiting", "deferred") && !has("running", "probing", "interrupted");
+  const waits =
+    has("held", "needs approval", "waiting", "deferred") && !has("running", "probing", "interrupted");
   return status === "running" && waits ? "waiting" : status;
 }
 
