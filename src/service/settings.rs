@@ -54,7 +54,7 @@ impl Introduction {
         match self {
             Self::Daemon { text_digest, .. } if *text_digest == expected.text_digest => None,
             Self::Daemon { file: Some(file), .. } if *file == ours => Some(format!(
-                "{ours} has changed since the daemon read it. Run `relane reload` for that to count."
+                "{ours} has changed since the daemon started or reloaded. Run `relane reload` for that to count."
             )),
             Self::Daemon { .. } => {
                 Some(format!("{ours} differs from the daemon's settings, and only those count."))

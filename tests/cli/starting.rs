@@ -28,12 +28,13 @@ fn init_writes_a_project_that_runs_and_overwrites_nothing() {
 }
 
 #[test]
-fn the_demo_shows_one_call_kept_one_replayed_one_probed_and_one_unknown() {
+fn the_demo_shows_one_call_kept_one_replayed_one_probed_one_unknown_and_one_attached() {
     let ran = Project::new().relane("demo --json").exits(0).says("SIGKILL");
-    assert_eq!(ran.json()["starts"], json!({"build": 1, "fetch": 2, "charge": 1, "email": 1}));
+    assert_eq!(ran.json()["starts"], json!({"build": 1, "fetch": 2, "charge": 1, "email": 1, "deploy": 1}));
+    assert_eq!(ran.each("text")[4], "deploying\ndeployed\n");
     assert_eq!(
         (ran.each("outcome"), ran.each("settled_by")),
-        (json!(["ok", "ok", "ok", "unknown"]), json!([null, null, "probe", null]))
+        (json!(["ok", "ok", "ok", "unknown", "ok"]), json!([null, null, "probe", null, null]))
     );
 }
 

@@ -50,9 +50,9 @@ async fn a_former_owner_can_store_nothing() {
 #[tokio::test(start_paused = true)]
 async fn a_store_of_a_newer_format_is_refused_by_name() {
     let store = MemoryStore::new();
-    overwrite(&store, "F", [2, 0xc0]).await;
+    overwrite(&store, "F", [3, 0xc0]).await;
     let refusal = Relane::builder().open_store(store).await.err().unwrap();
-    assert_eq!(refusal, StoreError::NewerFormat("relane record format 2".into()).into());
+    assert_eq!(refusal, StoreError::NewerFormat("relane record format 3".into()).into());
 }
 
 #[tokio::test(start_paused = true)]

@@ -33,10 +33,13 @@ fn start() -> (Project, Daemon) {
 fn routes(daemon: &Daemon, run: &str, call: &str) -> Vec<(bool, String)> {
     let document = daemon.get("/openapi.json").ok();
     let aimed = |path: &String| {
-        let path = path.replace("/v1/lanes/{lane}/runs/{run}", run).replace("{call}", call);
+        let path =
+            path.replace("/v1/lanes/{lane}/runs/{run}", run).replace("{call}", call).replace("{job}", call);
         path.replace("{lane}", "main").replace("{account}", "acme")
     };
     let paths = document["paths"].as_object().unwrap().iter();
+    // A callback's URL is its own secret, so it takes no token.
+    let paths = paths.filter(|(path, _)| *path != "/v1/callbacks/{token}");
     let routes = Vec::from_iter(paths.map(|(path, methods)| (methods.get("post").is_some(), aimed(path))));
     assert!(routes.len() > 20);
     routes
@@ -49,6 +52,7 @@ fn try_route(client: &Client, (is_post, path): &(bool, String)) -> harness::Answ
         "batches" => client.post(path, instant()),
         "messages" => client.post(path, json!({"text": "hi"})),
         "resolve" => client.post(path, json!({"as": "failed"})),
+        "complete" => client.post(path, json!({"output": "done"})),
         "credits" => client.post(path, json!({"id": "lot", "credits": 1})),
         _ => client.post(path, ""),
     }

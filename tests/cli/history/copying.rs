@@ -61,7 +61,7 @@ fn a_bad_export_is_refused_with_its_line_and_stores_nothing() {
     for (text, message) in [
         (lines[..lines.len() - 1].join("\n"), "it is cut off"),
         ([&lines[..1], &lines[2..]].concat().join("\n"), "line 2: event"),
-        (export.replacen("\"version\":1", "\"version\":2", 1), "not 2"),
+        (export.replacen("\"version\":1", "\"version\":3", 1), "not 3"),
         (export.replace("\"replay\":\"safe\",", ""), "is not replay-safe, and was started again"),
         (export.replace(ids[1], ids[0]), "plans a call that is planned already"),
         (

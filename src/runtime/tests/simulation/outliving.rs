@@ -153,6 +153,8 @@ pub(super) async fn call_back(life: &Life, relane: &Relane) -> Result<bool> {
     for (call, token, _) in
         callbacks.into_iter().filter(|(call, _, is_late)| !is_late || unknown.contains(call))
     {
+        // Once sent, it is sent again in every life, since its answer may have been lost.
+        life.ledger().callbacks.iter_mut().filter(|sent| sent.1 == token).for_each(|sent| sent.2 = false);
         let was_acknowledged = life.ledger().acknowledged_results.contains(&call);
         match relane.call_back(&token, Output::text("rendered")).await {
             Ok(_) => _ = life.ledger().acknowledged_results.insert(call),
