@@ -5,10 +5,10 @@ use std::fs;
 use std::path::Path;
 
 /// Every top-level module, from the top down. Each may use only those after it, so there is no cycle.
-const LAYERS: &str = "fuzzing debug cli host server socket service config text_file slots runtime inspect journal \
+const LAYERS: &str = "fuzzing debug cli host server gateway socket service config text_file slots runtime inspect journal \
     agent tool batch machine model policy process strict_json memory shortage clock home error record limits sync";
 /// They reach a lane only through the service.
-const DOORS: [&str; 2] = ["server", "socket"];
+const DOORS: [&str; 3] = ["server", "gateway", "socket"];
 const BELOW_THE_SERVICE: [&str; 5] = ["runtime", "journal", "machine", "Relane", "Lane"];
 
 /// The code of each top-level module, without its comments and tests.

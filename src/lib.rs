@@ -55,6 +55,8 @@ mod error;
 #[cfg(all(any(test, fuzzing), feature = "providers"))]
 #[doc(hidden)]
 pub mod fuzzing;
+#[cfg(feature = "cli")]
+mod gateway;
 #[cfg(feature = "tools")]
 mod home;
 #[cfg(feature = "cli")]
@@ -94,15 +96,16 @@ pub use self::agent::{Agent, Prompt};
 pub use self::batch::{Batch, Call};
 pub use self::error::{Error, Rejection, Result};
 pub use self::inspect::{
-    CallReport, CallState, LaneStatus, LaneSummary, Need, Pending, RunReport, RunStatus, RunningJob,
+    CallReport, CallState, KeyFreed, LaneStatus, LaneSummary, Need, Pending, RunReport, RunStatus, RunningJob,
 };
 pub use self::journal::{DecisionRecord, Pruned, Retention};
 pub use self::machine::Finding;
-pub use self::policy::{Access, Approval, OnRepeat, OnUnknown, ToolSpec};
+pub use self::policy::{Access, Approval, OnRepeat, OnUnknown, Retry, ToolSpec};
 pub use self::record::{
-    Bound, Bounds, CallId, Capability, Charge, Content, Decision, Discard, Ending, Event, EventKind,
-    FailureCause, FailureKind, Ground, JobEnding, Mode, Outcome, Output, PlannedCall, Reason, Replay,
-    RunFailure, RunId, SettledBy, Source, StoredCall, StoredPart, Task, Timestamp, Usage, Verdict,
+    Bound, Bounds, CallId, Capability, Charge, Content, Decision, Discard, EffectKey, Ending, Event,
+    EventKind, FailureCause, FailureKind, Ground, JobEnding, Mode, Outcome, Output, PlannedCall, Reason,
+    Replay, RunFailure, RunId, SettledBy, Source, StoredCall, StoredPart, Task, Timestamp, Usage, Verdict,
+    Wait,
 };
 pub use self::runtime::{
     Approver, BeforeTool, Builder, Lane, Lifecycle, Relane, RunInfo, Subscription, Update,

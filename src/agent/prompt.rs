@@ -103,6 +103,7 @@ impl Prompt {
         let Self { task, steer, key, preapproved, capability } = self;
         let digest = |key| (key, Fingerprint::default().value(&json!([task, steer, capability])).finish());
         Ok(Submission {
+            joinable: None,
             run: RunId::mint(now),
             key: key.map(digest),
             preapproved,

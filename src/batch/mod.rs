@@ -148,6 +148,7 @@ impl Batch {
         let Self { mode, calls, truncated, key, preapproved, capability } = self;
         let calls = calls.into_iter().map(|call| call.plan(now)).collect();
         Ok(Submission {
+            joinable: None,
             run: RunId::mint(now),
             key: key.zip(digest),
             preapproved,

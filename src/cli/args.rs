@@ -155,6 +155,31 @@ pub(crate) enum Command {
         #[arg(long, value_name = "TEXT", group = "result", allow_hyphen_values = true)]
         error: Option<String>,
     },
+    /// Ask the probe of a held or unknown call again, and resolve the call if it can now tell
+    Probe {
+        /// The call's id, or enough of its start
+        call: String,
+        /// Needed only if the call waits in a lane and in its copy
+        #[arg(long)]
+        lane: Option<String>,
+    },
+    /// Take an effect key from the call that holds it, so that the next call with that key runs
+    FreeKey {
+        /// The holder's id, or enough of its start
+        call: String,
+        /// Why the effect is wanted again
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        reason: String,
+        /// Who decides [default: your user name]
+        #[arg(long, value_name = "NAME")]
+        by: Option<String>,
+    },
+    /// Serve the tools to an MCP client, on standard input and output
+    Mcp {
+        /// An MCP server to wrap. Only its tools are served then, under their own names
+        #[arg(last = true)]
+        command: Vec<String>,
+    },
     /// List the background jobs that are running
     Jobs,
     /// Kill a background job

@@ -1,18 +1,25 @@
 //! Setting up the executor that the settings describe.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use relane_storage::admin::embedded::DATA_FOLDER;
 
-use super::Config;
+use super::tools::{Kind, ToolConfig};
+use super::variables::Variables;
+use super::{Config, WrappedServer};
 use crate::policy::{BASH, JOB};
+use crate::sync::Lock;
 use crate::tool::credentials::{Credentials, PublicUrl};
-use crate::tool::mcp::ServerPool;
+use crate::tool::mcp::{ServerPool, prefix};
 use crate::tool::supervisor::{JobTool, LocalSupervisors};
-use crate::tools::Workspace;
+use crate::tools::{McpServer, Workspace};
 use crate::{Agent, Builder, Rejection, Relane, home};
+
+const DAEMON_WAITS_FOR_TOOL: Duration = Duration::from_secs(10 * 60);
 
 /// What the tools need from the process that runs them. It lasts through reloads.
 pub(crate) struct ToolContext {
@@ -24,6 +31,9 @@ pub(crate) struct ToolContext {
     /// Where the processes of MCP servers are recorded. None if nothing may be written.
     pub(crate) servers_folder: Option<PathBuf>,
     pub(crate) servers: ServerPool,
+    /// The servers that gateways have brought along, by name.
+    pub(crate) wrapped: Lock<BTreeMap<String, Arc<WrappedServer>>>,
+    pub(crate) is_daemon: bool,
     /// Where `step` and `memo` find the socket.
     pub(crate) socket_folder: PathBuf,
     pub(crate) credentials: Credentials,
@@ -42,16 +52,16 @@ impl Config {
             .with_output_folder(&context.output_folder)
             .passing_env(&file.pass_env);
         // A tool of the user's may have the name that background jobs need.
-        let has_own_job_tool = self.tools.get(JOB).is_some_and(|tool| tool.has_command());
-        let workspace = if has_own_job_tool { workspace } else { workspace.with_background_jobs() };
-        let setup =
-            context.credentials.setup(&context.socket_folder, &self.workspace, context.public_url.clone());
+        let workspace = if self.has_own_job_tool() { workspace } else { workspace.with_background_jobs() };
+        let patience =
+            file.wait_for_tool.map(|span| span.0).or(context.is_daemon.then_some(DAEMON_WAITS_FOR_TOOL));
         let detach = file.detach;
         let mut builder = Relane::builder()
             .origin(self.origin.to_string_lossy().into())
             .hiding_env(self.secret_variables())
             .notifying(file.serve.notify.is_some())
-            .approval(file.approval)
+            .approval(file.approval.unwrap_or_default())
+            .wait_for_tool(patience.unwrap_or_default())
             .on_unknown(file.on_unknown)
             .on_repeat(file.on_repeat)
             .capability(file.capability)
@@ -68,14 +78,8 @@ impl Config {
         if let Some(calls) = file.max_processes {
             builder = builder.max_processes(calls.0);
         }
-        for (name, tool) in &self.tools {
-            if let Some(command) = tool.command_tool(name) {
-                let command = command
-                    .in_directory(&self.folder)
-                    .with_output_folder(&context.output_folder)
-                    .passing_env(&file.pass_env);
-                builder = builder.tool(command.with_setup(setup.clone()));
-            }
+        for (name, tool) in self.tools.iter().filter(|(_, tool)| tool.kind != Kind::Wrapped) {
+            builder = self.add_tool_and_probe(builder, name, tool, context);
             let tool = tool.clone();
             builder = builder.adjusting(name, move |spec| {
                 tool.declare(spec);
@@ -83,10 +87,75 @@ impl Config {
             });
         }
         builder = self.servers.add_to(builder, self, context);
+        for (name, wrapped) in context.wrapped.lock().iter() {
+            builder = self.add_server(builder, name, wrapped.server(), true, context);
+        }
         for (name, model) in &self.models {
             builder = builder.model(name, model.clone());
         }
         Ok(agents.into_iter().fold(builder, Builder::agent))
+    }
+
+    pub(super) fn has_own_job_tool(&self) -> bool {
+        self.tools.get(JOB).is_some_and(|tool| tool.is_defined_here())
+    }
+
+    /// Adds the programs and URLs that a table names.
+    fn add_tool_and_probe(
+        &self,
+        mut builder: Builder,
+        name: &str,
+        tool: &ToolConfig,
+        context: &ToolContext,
+    ) -> Builder {
+        if let Some(command) = tool.command_tool(name) {
+            let setup = context.credentials.setup(
+                &context.socket_folder,
+                &self.workspace,
+                context.public_url.clone(),
+            );
+            let command = command
+                .in_directory(&self.folder)
+                .with_output_folder(&context.output_folder)
+                .passing_env(&self.file.pass_env)
+                .with_setup(setup);
+            builder = match tool.kind {
+                Kind::Command => builder.tool(command),
+                _ => builder.probing(name, Arc::new(command)),
+            };
+        }
+        let [poster, prober] =
+            tool.http_tools(name, &mut Variables::new(&self.workspace), &context.public_url);
+        builder = poster.into_iter().fold(builder, Builder::tool);
+        prober.into_iter().fold(builder, |builder, prober| builder.probing(name, Arc::new(prober)))
+    }
+
+    /// Adds a server, with the tables that change its tools.
+    pub(super) fn add_server(
+        &self,
+        mut builder: Builder,
+        name: &str,
+        mut server: McpServer,
+        is_wrapped: bool,
+        context: &ToolContext,
+    ) -> Builder {
+        if let Some(folder) = &context.servers_folder {
+            server = server.tracked_in(folder.join(name));
+        }
+        for (tool, settings) in &self.tools {
+            let tool = match settings.kind {
+                Kind::Served if tool.starts_with(&prefix(name)) => tool.clone(),
+                Kind::Wrapped if is_wrapped => {
+                    let tool = prefix(name) + tool;
+                    builder = self.add_tool_and_probe(builder, &tool, settings, context);
+                    tool
+                }
+                _ => continue,
+            };
+            let settings = settings.clone();
+            server = server.adjusting(tool, move |spec| settings.declare(spec));
+        }
+        builder.toolset(server.in_pool(context.servers.clone()))
     }
 
     /// The workspace, with the store and the tokens out of the file tools' reach.

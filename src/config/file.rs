@@ -20,7 +20,8 @@ use crate::{Access, Approval, Capability, OnRepeat, OnUnknown, Replay, limits};
 #[serde(default, deny_unknown_fields)]
 pub(super) struct File {
     pub(super) workspace: Option<Spanned<PathBuf>>,
-    pub(super) approval: Approval,
+    pub(super) approval: Option<Approval>,
+    pub(super) wait_for_tool: Option<Span>,
     pub(super) on_unknown: OnUnknown,
     pub(super) on_repeat: OnRepeat,
     pub(super) capability: Capability,
@@ -58,6 +59,37 @@ pub(super) struct ToolTable {
     pub(super) pass_env: Option<Vec<String>>,
     pub(super) detach: Option<bool>,
     pub(super) deferred: Option<bool>,
+    pub(super) url: Option<String>,
+    pub(super) probe_url: Option<String>,
+    pub(super) headers: BTreeMap<String, String>,
+    pub(super) bearer_token_env: Option<String>,
+    pub(super) key: Option<Key>,
+    pub(super) key_ttl: Option<Span>,
+    pub(super) retry: Option<RetryTable>,
+    pub(super) lost_on_exit: Option<Vec<u8>>,
+}
+
+/// The names of the arguments that identify an effect.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Key(pub(super) Vec<String>);
+
+impl TryFrom<Value> for Key {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let names = if value.is_string() { Value::Array(vec![value]) } else { value };
+        let names = Vec::<String>::deserialize(names).ok();
+        let names = names.filter(|names| !names.is_empty() && names.iter().all(|name| !name.is_empty()));
+        names.map(Self).ok_or(r#"expected the names of one or more arguments, such as ["order"]"#)
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields, expecting = r#"a table, such as { max = 3, backoff = "1s" }"#)]
+pub(super) struct RetryTable {
+    pub(super) max: u32,
+    pub(super) backoff: Option<Span>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]

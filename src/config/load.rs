@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::file::File;
 use super::mcp::Servers;
 use super::mistakes::{Mistakes, Source};
-use super::tools::ToolConfig;
+use super::tools::{Kind, ToolConfig};
 use super::variables::Variables;
 use super::{Config, DEFAULT_FILE, FILE_MIB};
 use crate::model::{Model, Scripted};
@@ -20,7 +20,12 @@ use crate::{Rejection, home, text_file};
 impl Config {
     /// Reads and checks the settings. Only a file that was asked for has to exist. The error is the first mistake.
     pub(crate) fn load(asked_for: Option<&Path>) -> Result<Self, Rejection> {
-        Self::load_or_list_mistakes(asked_for).map_err(|mut mistakes| match mistakes.len() {
+        Self::load_for(asked_for, false)
+    }
+
+    /// If it `wraps` a server, a table that stands for no other tool is taken to be for one of that server's.
+    pub(crate) fn load_for(asked_for: Option<&Path>, wraps: bool) -> Result<Self, Rejection> {
+        Self::load_or_list_mistakes(asked_for, wraps).map_err(|mut mistakes| match mistakes.len() {
             1 => mistakes.swap_remove(0),
             count => {
                 Rejection::Invalid(format!("{}\n`relane check` lists all {count} mistakes.", mistakes[0]))
@@ -29,9 +34,14 @@ impl Config {
     }
 
     /// The error has at least one mistake.
-    pub(crate) fn load_or_list_mistakes(asked_for: Option<&Path>) -> Result<Self, Vec<Rejection>> {
+    pub(crate) fn load_or_list_mistakes(
+        asked_for: Option<&Path>,
+        wraps: bool,
+    ) -> Result<Self, Vec<Rejection>> {
         let mut mistakes = Mistakes::default();
-        Self::read(asked_for, &mut mistakes).filter(|_| mistakes.found.is_empty()).ok_or(mistakes.found)
+        Self::read(asked_for, wraps, &mut mistakes)
+            .filter(|_| mistakes.found.is_empty())
+            .ok_or(mistakes.found)
     }
 
     /// Reads the same file again. If that has gone, it is a mistake, and not empty settings.
@@ -40,7 +50,7 @@ impl Config {
         loaded.map(|config| Self { was_asked_for: self.was_asked_for, ..config })
     }
 
-    fn read(asked_for: Option<&Path>, mistakes: &mut Mistakes) -> Option<Self> {
+    fn read(asked_for: Option<&Path>, wraps: bool, mistakes: &mut Mistakes) -> Option<Self> {
         let path = asked_for.unwrap_or(Path::new(DEFAULT_FILE));
         let had_file = asked_for.is_some() || path.symlink_metadata().is_ok();
         let text =
@@ -63,8 +73,10 @@ impl Config {
         let mut tools = BTreeMap::new();
         for (name, table) in std::mem::take(&mut file.tools) {
             let is_served = prefixes.iter().any(|prefix| name.starts_with(prefix));
-            let (span, tool) =
-                (table.span(), ToolConfig::check(&name, table.into_inner(), &builtin, is_served));
+            let kinds =
+                [(is_served, Kind::Served), (builtin.contains(&name), Kind::Builtin), (wraps, Kind::Wrapped)];
+            let otherwise = kinds.into_iter().find_map(|(fits, kind)| fits.then_some(kind));
+            let (span, tool) = (table.span(), ToolConfig::check(&name, table.into_inner(), otherwise));
             let tool = mistakes.note_in_table(&source, ("tools", &name), span, tool);
             tools.extend(tool.map(|tool| (name, Arc::new(tool))));
         }
@@ -72,6 +84,9 @@ impl Config {
         for name in file.pass_env.iter().chain(tools.values().flat_map(|tool| tool.passed_variables())) {
             digest.text(&std::env::var_os(name).unwrap_or_default().to_string_lossy());
         }
+        let mut in_addresses = Variables::new(&workspace);
+        tools.values().for_each(|tool| _ = tool.why_unusable(&mut in_addresses));
+        digest.value(&serde_json::json!(in_addresses.read));
         let (mut models, mut variables) = (BTreeMap::new(), Variables::new(&workspace));
         for (name, table) in std::mem::take(&mut file.models) {
             let (span, model) = (table.span(), table.into_inner().open(&folder, &mut variables, &mut digest));

@@ -9,8 +9,8 @@ use serde::Deserialize;
 use super::file::{File, Span, Words};
 use super::mcp_json::ServersFile;
 use super::mistakes::{Mistakes, Source};
-use super::variables::{self, Variables};
-use super::{Config, ToolContext, set};
+use super::variables::Variables;
+use super::{Config, ToolContext, headers, set};
 use crate::home;
 use crate::record::json::Fingerprint;
 use crate::tool::mcp::{check_address, prefix, warn_of_absence};
@@ -18,8 +18,6 @@ use crate::tools::McpServer;
 use crate::{Builder, Opening, Tool, Toolset};
 
 const NAME_BYTES: usize = 128;
-/// A header holds a secret if its name has one of these.
-const SECRET_HEADERS: [&str; 5] = ["auth", "cookie", "key", "secret", "token"];
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table, such as [mcp.files]")]
@@ -65,7 +63,7 @@ impl McpTable {
             (_, Some(_)) if for_programs => Err("cwd, env and pass_env need a command".into()),
             _ if is_zero => Err("its timeout is zero".into()),
             (_, Some(url)) if !url.contains("${") && self.unsupported_transport.is_none() => {
-                check_address(url, &self.headers).map(drop)
+                check_address(url, &self.headers, &[]).map(drop)
             }
             _ => Ok(()),
         }
@@ -113,14 +111,8 @@ impl McpTable {
         for (name, value) in &self.env {
             server = server.with_env(name, variables.expand(value)?);
         }
-        for (name, value) in &self.headers {
-            server = server.with_header(name.to_lowercase(), variables.expand(value)?);
-        }
-        if let Some(name) = &self.bearer_token_env {
-            // The error does not quote the variable's name, in case the token itself was pasted there.
-            let token = variables.get(name).filter(|token| !token.trim().is_empty());
-            let token = token.ok_or("the variable that bearer_token_env names is not set")?;
-            server = server.with_header("authorization", format!("Bearer {}", token.trim()));
+        for (name, value) in headers::expand(&self.headers, self.bearer_token_env.as_deref(), variables)? {
+            server = server.with_header(name, value);
         }
         server = self.timeout.iter().fold(server, |server, span| server.with_timeout(span.0));
         server = self.startup_timeout.iter().fold(server, |server, span| server.with_startup_timeout(span.0));
@@ -175,12 +167,16 @@ impl Servers {
 
     /// The variables that hold the tokens of HTTP servers.
     pub(super) fn secret_variables(&self) -> impl Iterator<Item = String> {
-        self.tables.values().flat_map(|table| {
-            let is_secret = |name: &str| SECRET_HEADERS.iter().any(|word| name.to_lowercase().contains(word));
-            let headers = table.headers.iter().filter(move |(name, _)| is_secret(name));
-            let named = headers.flat_map(|(_, value)| variables::named_in(value));
-            named.chain(table.bearer_token_env.as_deref()).map(String::from)
-        })
+        let tables = self.tables.values();
+        tables.flat_map(|table| headers::secret_variables(&table.headers, table.bearer_token_env.as_deref()))
+    }
+
+    /// The name of the server that has this command.
+    pub(super) fn with_command(&self, command: &[String]) -> Option<&str> {
+        let has_it = |table: &McpTable| {
+            table.disabled != Some(true) && table.command.as_ref().is_some_and(|words| words.0 == command)
+        };
+        self.tables.iter().find(|(_, table)| has_it(table)).map(|(name, _)| name.as_str())
     }
 
     pub(super) fn add_to(&self, builder: Builder, config: &Config, context: &ToolContext) -> Builder {
@@ -189,21 +185,10 @@ impl Servers {
             if table.disabled == Some(true) {
                 return builder.toolset(absent(None));
             }
-            let mut server = match table.server(name, &config.folder, &mut Variables::new(&config.workspace))
-            {
-                Ok(server) => server,
-                Err(why) => return builder.toolset(absent(Some(why))),
-            };
-            if let Some(folder) = &context.servers_folder {
-                server = server.tracked_in(folder.join(name));
+            match table.server(name, &config.folder, &mut Variables::new(&config.workspace)) {
+                Ok(server) => config.add_server(builder, name, server, false, context),
+                Err(why) => builder.toolset(absent(Some(why))),
             }
-            for (tool, settings) in &config.tools {
-                if tool.starts_with(&prefix(name)) && !settings.has_command() {
-                    let settings = settings.clone();
-                    server = server.adjusting(tool, move |spec| settings.declare(spec));
-                }
-            }
-            builder.toolset(server.in_pool(context.servers.clone()))
         })
     }
 }

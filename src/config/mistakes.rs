@@ -76,9 +76,9 @@ impl Source<'_> {
             let follows = error.message().starts_with("missing field")
                 && table.as_ref().is_some_and(|table| mistakes.flawed_tables.contains(table));
             if !follows {
-                mistakes
-                    .found
-                    .push(self.mistake(error.span().unwrap_or_default(), explain(&keys, error.message())));
+                mistakes.found.push(
+                    self.mistake(error.span().unwrap_or_default(), explain::<T>(&keys, error.message())),
+                );
             }
             mistakes.flawed_tables.extend(table);
             remove(document.get_mut(), &keys)?;
@@ -112,8 +112,13 @@ fn remove(table: &mut DeTable, keys: &[String]) -> Option<()> {
     removed_deeper.or_else(|| table.remove(key.as_str()).map(drop))
 }
 
+fn is_top_level<T: DeserializeOwned>(key: &str) -> bool {
+    let alone = toml::Table::from_iter([(key.to_owned(), true.into())]);
+    !alone.try_into::<T>().is_err_and(|error| error.message().starts_with("unknown field"))
+}
+
 /// Rewords a serde error, whose message names the unknown word and then the known ones, each in backticks.
-fn explain(keys: &[String], message: &str) -> String {
+fn explain<T: DeserializeOwned>(keys: &[String], message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     let table = keys.split_last().map(|(_, table)| table.join(".")).unwrap_or_default();
     match quoted.next() {
@@ -126,6 +131,11 @@ fn explain(keys: &[String], message: &str) -> String {
             format!(
                 "{}: expected one strategy with its threshold, such as {{ summarize = 60000 }}",
                 keys.join(".")
+            )
+        }
+        Some(key) if message.starts_with("unknown field") && is_top_level::<T>(key) => {
+            format!(
+                "unknown key {key:?} in [{table}]. It belongs at the top of the file, above the first table"
             )
         }
         Some(key) if message.starts_with("unknown field") => {

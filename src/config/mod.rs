@@ -3,6 +3,7 @@
 mod agents;
 mod executor;
 mod file;
+mod headers;
 mod load;
 mod mcp;
 mod mcp_json;
@@ -12,6 +13,7 @@ pub(crate) mod operator_token;
 mod serving;
 mod tools;
 mod variables;
+mod wrapped;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -25,6 +27,8 @@ use self::mcp::Servers;
 use self::serving::ServeTable;
 pub(crate) use self::serving::{DEFAULT_ADDRESS, NamedToken, Role};
 use self::tools::ToolConfig;
+use self::variables::Variables;
+pub(crate) use self::wrapped::WrappedServer;
 use crate::agent;
 use crate::error::suggestion;
 use crate::model::Model;
@@ -83,10 +87,33 @@ impl Config {
             .models
             .iter()
             .filter_map(|(name, model)| Some(format!("[models.{name}]: {}", model.unusable()?)));
+        let addresses = self.tools.iter().filter_map(|(name, tool)| {
+            Some(format!("[tools.{name}]: {}", tool.why_unusable(&mut Variables::new(&self.workspace))?))
+        });
+        let callbacks =
+            self.serving().callback_warning().filter(|_| self.tools.values().any(|tool| tool.is_deferred()));
         programs
             .map(|(name, program)| format!("[tools.{name}]: there is no program {program:?}"))
+            .chain(addresses)
             .chain(models)
+            .chain(callbacks.map(|warning| format!("[serve]: {warning}")))
+            .chain(
+                self.has_own_job_tool()
+                    .then(|| "[tools.job]: with this name taken, bash starts no background jobs".into()),
+            )
             .collect()
+    }
+
+    /// Whether the settings ask for approvals in so many words. `own_name` is a wrapped server's name for the tool.
+    pub(crate) fn asks_for_approval(&self, tool: &str, own_name: &str) -> bool {
+        let table =
+            self.tools.get(tool).or(self.tools.get(own_name).filter(|it| it.kind == tools::Kind::Wrapped));
+        self.file.approval.is_some() || table.is_some_and(|table| table.is_called_destructive())
+    }
+
+    /// The name of the `[mcp.NAME]` table that has this command.
+    pub(crate) fn server_with_command(&self, command: &[String]) -> Option<&str> {
+        self.servers.with_command(command)
     }
 
     pub(crate) fn serving(&self) -> &ServeTable {
@@ -129,6 +156,7 @@ impl Config {
             .chain(self.models.values().filter_map(|model| model.secret_variable()))
             .chain(self.header_variables.iter().cloned())
             .chain(self.servers.secret_variables())
+            .chain(self.tools.values().flat_map(|tool| tool.secret_variables()))
     }
 
     /// Reads the named tokens.

@@ -23,6 +23,30 @@ pub(crate) struct ServeTable {
 }
 
 impl ServeTable {
+    /// What is wrong with `listen`. Only a daemon needs it, so other commands go on.
+    pub(crate) fn mistake(&self) -> Option<String> {
+        let listen = self.listen.as_deref()?;
+        let is_address = listen.rsplit_once(':').is_some_and(|(host, port)| {
+            !host.is_empty() && !host.contains(['/', ' ']) && port.parse::<u16>().is_ok()
+        });
+        (!is_address).then(|| {
+            format!("serve.listen: expected an address such as {DEFAULT_ADDRESS:?}, found {listen:?}")
+        })
+    }
+
+    /// Why a callback URL might not lead to the daemon.
+    pub(super) fn callback_warning(&self) -> Option<&'static str> {
+        match self.listen.as_deref()?.parse::<SocketAddr>().ok().filter(|_| self.public_url.is_none())? {
+            address if address.port() == 0 => {
+                Some("listen has no fixed port, so callback URLs end with the daemon")
+            }
+            address if address.ip().is_unspecified() => {
+                Some("without public_url, callback URLs work only on this machine")
+            }
+            _ => None,
+        }
+    }
+
     /// Where others reach the daemon, without a closing slash. `bound` is its address, once it listens.
     pub(crate) fn public_url(&self, bound: Option<SocketAddr>) -> String {
         let listen = self.listen.as_deref().unwrap_or(DEFAULT_ADDRESS);

@@ -1,89 +1,210 @@
-//! A `[tools.NAME]` table: a command tool, or changes to a built-in one or an MCP server's.
+//! A `[tools.NAME]` table: a command tool, an HTTP tool, or changes to a built-in tool or an MCP server's.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::file::ToolTable;
-use super::set;
-use crate::ToolSpec;
-use crate::error::check_name;
+use super::variables::Variables;
+use super::{headers, set};
+use crate::error::{check_name, suggestion};
 use crate::policy::BASH;
+use crate::tool::credentials::PublicUrl;
+use crate::tool::http::HttpTool;
+use crate::tool::mcp::check_address;
 use crate::tools::CommandTool;
+use crate::{Retry, ToolSpec, limits};
 
-pub(super) struct ToolConfig(ToolTable);
+const USUAL_BACKOFF: Duration = Duration::from_secs(1);
+
+/// Where the tool of a table comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Command,
+    Http,
+    Builtin,
+    /// An MCP server that the settings name.
+    Served,
+    /// The MCP server that `relane mcp` wraps. The table has the name that the server gives the tool.
+    Wrapped,
+}
+
+pub(super) struct ToolConfig {
+    table: ToolTable,
+    pub(super) kind: Kind,
+}
 
 impl ToolConfig {
-    pub(super) fn check(
-        name: &str,
-        table: ToolTable,
-        builtin: &[String],
-        is_served: bool,
-    ) -> Result<Self, String> {
+    /// `otherwise` is what the name stands for if the table has no command and no URL.
+    pub(super) fn check(name: &str, table: ToolTable, otherwise: Option<Kind>) -> Result<Self, String> {
         check_name("its name", name).map_err(|rejection| rejection.to_string())?;
-        let only_for_commands = [
+        let kind = match (&table.command, &table.url) {
+            (Some(_), Some(_)) => return Err("it has both a command and a url".into()),
+            (Some(_), None) => Kind::Command,
+            (None, Some(_)) => Kind::Http,
+            (None, None) => otherwise.ok_or(match name.contains("__") {
+                true => "it needs a command, or an MCP server that is named like the start of its name",
+                false => {
+                    r#"it is no built-in tool, so it needs a command, such as ["sh", "charge.sh"], or a url"#
+                }
+            })?,
+        };
+        let tool = Self { table, kind };
+        tool.check_keys_fit_kind(name)?;
+        tool.check_values()?;
+        Ok(tool)
+    }
+
+    fn check_keys_fit_kind(&self, name: &str) -> Result<(), String> {
+        let Self { table, kind } = self;
+        let not_for_builtins = [
             ("parameters", table.parameters.is_some()),
             ("replay", table.replay.is_some()),
             ("probe", table.probe.is_some()),
+            ("probe_url", table.probe_url.is_some()),
             ("access", table.access.is_some()),
             ("pass_env", table.pass_env.is_some()),
         ];
-        match (&table.command, only_for_commands.iter().find(|(_, given)| *given)) {
-            _ if table.timeout.is_some_and(|timeout| timeout.0.is_zero()) => {
-                Err("its timeout is zero".into())
+        let has_program = *kind == Kind::Command || table.probe.is_some();
+        let has_headers = !table.headers.is_empty() || table.bearer_token_env.is_some();
+        Err(match not_for_builtins.iter().find(|(_, given)| *given) {
+            _ if table.deferred.is_some() && !self.is_defined_here() => {
+                r#""deferred" can be set only for a tool with a command or a url"#.into()
             }
-            (None, _)
-                if table.deferred.is_some() && (is_served || builtin.iter().any(|known| known == name)) =>
+            _ if table.detach.is_some()
+                && *kind != Kind::Command
+                && (name, *kind) != (BASH, Kind::Builtin) =>
             {
-                Err(r#""deferred" can be set only for a tool with a command"#.into())
+                r#""detach" can be set only for bash, and for a tool with a command"#.into()
             }
-            (None, _) if table.detach.is_some() && name != BASH => {
-                Err(r#""detach" can be set only for bash, and for a tool with a command"#.into())
+            Some((key, _)) if *kind == Kind::Builtin => {
+                format!("{key:?} cannot be changed for a built-in tool")
             }
-            (None, _) if is_served && (table.probe.is_some() || table.pass_env.is_some()) => {
-                Err(r#""probe" and "pass_env" cannot be set for the tool of an MCP server"#.into())
+            _ if table.pass_env.is_some() && !has_program => {
+                r#""pass_env" needs a command or a probe"#.into()
             }
-            (None, _) if is_served => Ok(Self(table)),
-            (None, _) if name.contains("__") => {
-                Err("it needs a command, or an MCP server that is named like the start of its name".into())
+            _ if table.lost_on_exit.is_some() && *kind != Kind::Command => {
+                r#""lost_on_exit" can be set only for a tool with a command"#.into()
             }
-            (None, _) if !builtin.iter().any(|known| known == name) => {
-                Err(r#"it is no built-in tool, so it needs a command, such as ["sh", "charge.sh"]"#.into())
+            _ if has_headers && self.urls().next().is_none() => {
+                "headers and bearer_token_env need a url or a probe_url".into()
             }
-            (None, Some((key, _))) => Err(format!("{key:?} cannot be changed for a built-in tool")),
-            (Some(_), _) if table.probe_delay.is_some() && table.probe.is_none() => {
-                Err("it has a probe_delay, but no probe".into())
-            }
-            _ => Ok(Self(table)),
-        }
+            _ => return Ok(()),
+        })
     }
 
-    pub(super) fn has_command(&self) -> bool {
-        self.0.command.is_some()
+    fn check_values(&self) -> Result<(), String> {
+        let table = &self.table;
+        for url in self.urls().filter(|url| !url.contains("${")) {
+            check_address(url, &table.headers, &[])?;
+        }
+        let arguments = table.parameters.as_ref().and_then(|schema| schema.0["properties"].as_object());
+        let mut key = table.key.iter().flat_map(|key| &key.0);
+        let has_probe = table.probe.is_some() || table.probe_url.is_some();
+        Err(match arguments.and_then(|known| Some((key.find(|name| !known.contains_key(*name))?, known))) {
+            Some((name, known)) => {
+                let hint = suggestion(name, known.keys().map(String::as_str));
+                format!("its key names {name:?}, which is not among its parameters{hint}")
+            }
+            _ if table.timeout.is_some_and(|timeout| timeout.0.is_zero()) => "its timeout is zero".into(),
+            _ if table.key_ttl.is_some() && table.key.is_none() => "it has a key_ttl, but no key".into(),
+            _ if table.key_ttl.is_some_and(|ttl| ttl.0.is_zero()) => "its key_ttl is zero".into(),
+            _ if table.probe.is_some() && table.probe_url.is_some() => {
+                "it has both a probe and a probe_url".into()
+            }
+            _ if table.probe_delay.is_some() && !has_probe && self.is_defined_here() => {
+                "it has a probe_delay, but no probe".into()
+            }
+            _ if table.retry.is_some_and(|retry| retry.max >= limits::ATTEMPTS) => {
+                format!("retry.max must be under {}", limits::ATTEMPTS)
+            }
+            _ if table.lost_on_exit.iter().flatten().any(|&status| status == 0) => {
+                "lost_on_exit cannot have 0, which is success".into()
+            }
+            _ => return Ok(()),
+        })
+    }
+
+    /// Whether the table makes a tool, and does not only change one.
+    pub(super) fn is_defined_here(&self) -> bool {
+        matches!(self.kind, Kind::Command | Kind::Http)
     }
 
     pub(super) fn passed_variables(&self) -> &[String] {
-        self.0.pass_env.as_deref().unwrap_or_default()
+        self.table.pass_env.as_deref().unwrap_or_default()
+    }
+
+    pub(super) fn secret_variables(&self) -> impl Iterator<Item = String> {
+        headers::secret_variables(&self.table.headers, self.table.bearer_token_env.as_deref())
     }
 
     /// The programs of its command and its probe.
     pub(super) fn programs(&self) -> impl Iterator<Item = &String> {
-        self.0.command.iter().chain(&self.0.probe).filter_map(|words| words.0.first())
+        self.table.command.iter().chain(&self.table.probe).filter_map(|words| words.0.first())
+    }
+
+    fn urls(&self) -> impl Iterator<Item = &String> {
+        self.table.url.iter().chain(&self.table.probe_url)
     }
 
     pub(super) fn detach(&self) -> Option<bool> {
-        self.0.detach
+        self.table.detach
     }
 
+    pub(super) fn is_deferred(&self) -> bool {
+        self.table.deferred == Some(true)
+    }
+
+    pub(super) fn is_called_destructive(&self) -> bool {
+        self.table.destructive == Some(true)
+    }
+
+    /// The table's programs as a tool. If that is only a probe, it is the probe for a tool of another kind.
     pub(super) fn command_tool(&self, name: &str) -> Option<CommandTool> {
-        let table = &self.0;
-        let spec = ToolSpec { deferred: table.deferred == Some(true), ..ToolSpec::new(name, "") };
-        let tool = CommandTool::new(spec, &table.command.as_ref()?.0);
-        let tool = tool.passing_env(self.passed_variables());
+        let table = &self.table;
+        let tool =
+            CommandTool::new(self.bare_spec(name), &table.command.as_ref().or(table.probe.as_ref())?.0);
+        let lost = table.lost_on_exit.iter().flatten().map(|&status| i32::from(status));
+        let tool = tool.passing_env(self.passed_variables()).lost_on_exit(lost);
         Some(match &table.probe {
             Some(probe) => tool.with_probe(&probe.0),
             None => tool,
         })
     }
 
+    /// The tools that post to `url` and to `probe_url`.
+    pub(super) fn http_tools(
+        &self,
+        name: &str,
+        variables: &mut Variables,
+        public_url: &PublicUrl,
+    ) -> [Option<HttpTool>; 2] {
+        [&self.table.url, &self.table.probe_url].map(|url| {
+            let address = self.address(url.as_ref()?, variables);
+            Some(HttpTool::new(self.bare_spec(name), address, public_url.clone()))
+        })
+    }
+
+    /// Why its requests cannot be made in this environment.
+    pub(super) fn why_unusable(&self, variables: &mut Variables) -> Option<String> {
+        self.urls().filter_map(|url| self.address(url, variables).err()).last()
+    }
+
+    fn address(
+        &self,
+        url: &str,
+        variables: &mut Variables,
+    ) -> Result<(String, BTreeMap<String, String>), String> {
+        let headers =
+            headers::expand(&self.table.headers, self.table.bearer_token_env.as_deref(), variables)?;
+        Ok((variables.expand(url)?, headers))
+    }
+
+    fn bare_spec(&self, name: &str) -> ToolSpec {
+        ToolSpec { deferred: self.is_deferred(), ..ToolSpec::new(name, "") }
+    }
+
     pub(super) fn declare(&self, spec: &mut ToolSpec) {
-        let table = &self.0;
+        let table = &self.table;
         set(&mut spec.description, table.description.clone());
         set(&mut spec.parameters, table.parameters.as_ref().map(|schema| schema.0.clone()));
         set(&mut spec.replay, table.replay);
@@ -93,7 +214,12 @@ impl ToolConfig {
         set(&mut spec.timeout, table.timeout.map(|span| Some(span.0)));
         spec.timeout_is_ceiling = table.timeout.is_some();
         set(&mut spec.probe_delay, table.probe_delay.map(|span| span.0));
+        spec.needs_probe_delay &= table.probe_delay.is_none();
         set(&mut spec.on_unknown, table.on_unknown.map(Some));
         set(&mut spec.on_repeat, table.on_repeat.map(Some));
+        set(&mut spec.key, table.key.as_ref().map(|key| key.0.clone()));
+        set(&mut spec.key_ttl, table.key_ttl.map(|span| span.0));
+        let retry = table.retry.map(|it| Retry::new(it.max, it.backoff.map_or(USUAL_BACKOFF, |span| span.0)));
+        set(&mut spec.retry, retry.map(Some));
     }
 }

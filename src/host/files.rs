@@ -67,6 +67,8 @@ impl HostFolders {
             output_folder: self.output(),
             servers_folder: self.is_in_use().then(|| self.store.join("servers")),
             servers: Default::default(),
+            wrapped: Default::default(),
+            is_daemon: false,
             socket_folder: self.socket.clone(),
             public_url: Default::default(),
             supervisors: Arc::new(LocalSupervisors::new(&self.store, self.output(), credentials.clone())),

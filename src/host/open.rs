@@ -82,7 +82,8 @@ impl Host {
             operator_token::of_daemon(&folders.store).map_err(failed_on(&folders.store))?;
         }
         // Even a process that runs no tools must reach this machine's supervisors, to cancel their calls.
-        let context = folders.clone().unwrap_or_else(|| HostFolders::of_store(folder)).tool_context();
+        let mut context = folders.clone().unwrap_or_else(|| HostFolders::of_store(folder)).tool_context();
+        context.is_daemon = mode == HostMode::Daemon;
         let builder = match tools {
             Some(config) => {
                 *context.public_url.lock() = config.serving().public_url(None);
@@ -96,6 +97,7 @@ impl Host {
             Leftovers::new(relane.clone(), context.supervisors.clone()).start().await;
         }
         let service = Arc::new(Service::new(relane, mode, config).with_store(store, context));
+        tokio::spawn(service.clone().follow_servers());
         let host = Self { service, folders, has_socket: Arc::default() };
         if let Some(HostFolders { socket, .. }) = &host.folders {
             host.listen(Listener::bind(socket).map_err(failed_on(&socket.join(SOCKET)))?);

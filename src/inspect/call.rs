@@ -10,8 +10,8 @@ use serde_json::Value;
 use super::Need;
 use crate::journal::DecisionRecord;
 use crate::record::{
-    CallId, Content, JobEnding, Outcome, Output, PlannedCall, Reason, SettledBy, Timestamp, Usage, Verdict,
-    display_as_json_name, is_default, weight,
+    CallId, Content, Ground, JobEnding, Outcome, Output, PlannedCall, Reason, SettledBy, Timestamp, Usage,
+    Verdict, Wait, display_as_json_name, is_default, weight,
 };
 
 /// Where a call stands, and its result if it has one.
@@ -88,6 +88,33 @@ pub struct CallReport {
     /// How that job ended, once it has.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job_ending: Option<JobEnding>,
+    /// The call with the same effect key from which it was answered, or for which it was refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holder: Option<CallId>,
+    /// What it waits for before its next attempt or probe.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waits_for: Option<Wait>,
+    /// Why recovery gave it its outcome.
+    #[serde(skip)]
+    pub(crate) ground: Option<Ground>,
+    /// The person who freed its effect key, and their reason.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_freed: Option<KeyFreed>,
+    /// See [`Output::mcp_result`].
+    #[serde(skip)]
+    pub(crate) mcp_result: Option<Box<str>>,
+}
+
+/// A person's decision that a call's effect key may be used again.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct KeyFreed {
+    /// Who decided.
+    pub by: String,
+    /// Why.
+    pub reason: String,
+    /// When.
+    pub at: Timestamp,
 }
 
 /// Where a call stands.
@@ -115,6 +142,10 @@ impl CallReport {
         let resolves =
             |record: &DecisionRecord| matches!(record.decision.verdict, Verdict::Succeeded | Verdict::Failed);
         self.outcome == Some(Outcome::Unknown) && !self.decisions.iter().any(resolves)
+    }
+
+    pub(crate) fn is_behind_stalled_holder(&self) -> bool {
+        matches!(self.waits_for, Some(Wait::Key { stalled: true, .. }))
     }
 
     /// It, and all calls below it, parents first.
@@ -158,6 +189,11 @@ impl CallReport {
             deadline: None,
             background: false,
             job_ending: None,
+            holder: None,
+            waits_for: None,
+            ground: None,
+            key_freed: None,
+            mcp_result: None,
         }
     }
 
@@ -165,6 +201,7 @@ impl CallReport {
         self.text = output.to_text();
         self.text_for_model = output.shown_otherwise().map(|shown| shown.to_text());
         output.content.retain(|part| !matches!(part, Content::Text { .. }));
-        (self.attachments, self.details) = (output.content, output.details);
+        (self.attachments, self.details, self.mcp_result) =
+            (output.content, output.details, output.mcp_result);
     }
 }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{CallReport, CallState, Need};
+use super::{CallReport, CallState, KeyFreed, Need};
 use crate::journal::DecisionRecord;
 use crate::machine::state::{Call, Stage};
 use crate::record::{Event, EventKind, Outcome, PlannedCall};
@@ -56,6 +56,7 @@ impl CallFold {
         report.attempts = call.attempts;
         report.needs = need_in(&call.stage).filter(|_| !self.is_cut_short);
         report.subagent_waits = call.subagent_waits && !self.is_cut_short;
+        report.waits_for = call.waits_for().filter(|_| !self.is_cut_short).cloned();
         report.detached = call.handle.is_some();
         report.deferred = call.awaits_result() && !self.is_cut_short;
         report.deadline = call.deferral.filter(|_| report.deferred).and_then(|deferral| deferral.deadline);
@@ -64,7 +65,10 @@ impl CallFold {
                 report.repeats = *repeats;
                 CallState::AwaitingApproval
             }
-            Stage::Planned | Stage::AwaitingApproval { .. } | Stage::Denied(_) => CallState::Planned,
+            Stage::Planned | Stage::AwaitingApproval { .. } | Stage::Denied(_) => {
+                report.reason = None;
+                CallState::Planned
+            }
             Stage::Running { .. } => {
                 report.reason = None;
                 CallState::EffectPending
@@ -93,8 +97,14 @@ impl CallFold {
             }
             EventKind::CallInterrupted { .. } => report.background = false,
             EventKind::JobEnded { ending, .. } => report.job_ending = Some(ending),
+            EventKind::KeyFreed { by, reason, .. } => {
+                report.key_freed = Some(KeyFreed { by, reason, at: event.at })
+            }
             EventKind::UsageRecorded { usage, .. } => report.usage += usage,
-            EventKind::CallFinished { outcome, reason, settled_by, output, memos, .. } => {
+            EventKind::CallFinished {
+                outcome, reason, settled_by, output, memos, holder, ground, ..
+            } => {
+                (report.holder, report.ground) = (holder, ground);
                 report.background &= outcome == Outcome::Ok;
                 report.outcome = Some(outcome);
                 report.reason = reason;

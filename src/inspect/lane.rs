@@ -138,7 +138,9 @@ pub(crate) fn summarize(lane: &LaneName, state: &LaneState, driven: bool) -> Lan
     let cancelled = state.current().is_some_and(|run| run.is_cut_short());
     let waiting = state.open_calls().filter(|(_, call)| call.needs_a_person() && !cancelled).count();
     let under_way = state.open_calls().any(|(_, call)| call.is_under_way() && !call.waits_for_others());
-    let subagent_waits = state.open_calls().any(|(_, call)| call.subagent_waits && !cancelled);
+    let subagent_waits = state
+        .open_calls()
+        .any(|(_, call)| (call.subagent_waits || call.is_behind_stalled_holder()) && !cancelled);
     let deferred = state.open_calls().filter(|(_, call)| call.awaits_result() && !cancelled).count();
     let sampling = state
         .current()
@@ -171,7 +173,17 @@ pub(crate) fn summarize(lane: &LaneName, state: &LaneState, driven: bool) -> Lan
 
 /// The calls that have ended as unknown, and that nobody has resolved.
 pub(crate) async fn unresolved_in(journal: &Journal, lane: &LaneName) -> Result<Vec<Pending>> {
-    let unknowns = BTreeMap::from_iter(journal.load(lane).await?.state.doubts.unknowns());
+    unresolved_among(journal, lane, |_| true).await
+}
+
+pub(crate) async fn unresolved_among(
+    journal: &Journal,
+    lane: &LaneName,
+    is_wanted: impl Fn(CallId) -> bool,
+) -> Result<Vec<Pending>> {
+    let unknowns = BTreeMap::from_iter(
+        journal.load(lane).await?.state.doubts.unknowns().filter(|(call, _)| is_wanted(*call)),
+    );
     let (mut runs, mut unresolved) = (BTreeMap::new(), Vec::new());
     for report in super::read_ended_calls(journal, lane, unknowns.keys().copied().collect()).await? {
         let CallReport { call, id, tool, args, outcome, reason, text, memos, attempts, finished_at, .. } =

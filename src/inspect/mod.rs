@@ -12,10 +12,10 @@ mod runs;
 mod transcript;
 mod tree;
 
-pub use self::call::{CallReport, CallState};
+pub use self::call::{CallReport, CallState, KeyFreed};
 pub(crate) use self::calls::{read_call, read_ended_calls};
 pub use self::lane::{LaneStatus, LaneSummary, Need, Pending, RunningJob};
-pub(crate) use self::lane::{pending_in, summarize, unresolved_in};
+pub(crate) use self::lane::{pending_in, summarize, unresolved_among, unresolved_in};
 pub(crate) use self::lane_at::{LaneAt, ModelRequest, lane_at, request_at};
 pub(crate) use self::listing::Listing;
 pub(crate) use self::recorder::Recorder;

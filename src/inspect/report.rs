@@ -277,7 +277,9 @@ impl Fold {
     fn finish(self) -> RunReport {
         let results = self.calls.finish();
         let all = || results.iter().flat_map(CallReport::with_nested);
-        let waits = |call: &CallReport| call.needs.is_some() || call.subagent_waits || call.deferred;
+        let waits = |call: &CallReport| {
+            call.needs.is_some() || call.subagent_waits || call.deferred || call.is_behind_stalled_holder()
+        };
         let at_work = |call: &CallReport| {
             call.state == CallState::EffectPending
                 && !waits(call)

@@ -121,6 +121,11 @@ impl TranscriptReader {
             EventKind::LaneReleased { by } => {
                 return Some(TranscriptItem::Aside(format!("The lane was released by {by}.")));
             }
+            EventKind::KeyFreed { call, by, reason } => {
+                return Some(TranscriptItem::Aside(format!(
+                    "The key of call {call} was freed by {by}: {reason}"
+                )));
+            }
             EventKind::JobEnded { call, ending } => {
                 return Some(TranscriptItem::Aside(format!("The background job {call} {ending}.")));
             }

@@ -1,4 +1,4 @@
-//! The store's secret, from which the callback tokens of deferred calls are derived.
+//! The store's secret, from which its tag and the callback tokens of deferred calls are derived.
 
 use ulid::Ulid;
 
@@ -6,8 +6,13 @@ use super::{Journal, keys};
 use crate::error::Result;
 use crate::record::codec;
 
+/// Tells a store's supervisors from those of its copies, which have the same calls and may use the same folder.
+pub(crate) fn store_tag(secret: &str) -> String {
+    blake3::Hash::from(blake3::derive_key("relane store tag 1", secret.as_bytes())).to_hex()[..16].into()
+}
+
 impl Journal {
-    /// None until a deferred call has needed it.
+    /// None until a deferred or detached call has needed it.
     pub(crate) async fn callback_secret(&self) -> Result<Option<String>> {
         self.get(keys::CALLBACK_SECRET, "the secret for callbacks").await
     }

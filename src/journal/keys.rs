@@ -22,6 +22,8 @@ pub(super) const COMMITS: &[u8] = b"J";
 const SCRATCH: &[u8] = b"M";
 const IDEMPOTENCY: &[u8] = b"K";
 const DECISIONS: &[u8] = b"D";
+pub(super) const CLAIMS: &[u8] = b"E";
+pub(super) const CLAIM_ENDS: &[u8] = b"H";
 const RECEIVED: &[u8] = b"R";
 const JOB_ENDINGS: &[u8] = b"G";
 pub(super) const ORIGINS: &[u8] = b"O";
@@ -31,7 +33,7 @@ fn in_lane(prefix: &[u8], lane: &LaneName, rest: &[u8]) -> Vec<u8> {
 }
 
 /// The global records: the kinds that cannot be rebuilt from a lane's journal.
-pub(super) const GLOBAL_KINDS: [&[u8]; 5] = [ACCOUNTS, LOTS, DEBTS, USAGE, NOTICES];
+pub(super) const GLOBAL_KINDS: [&[u8]; 7] = [ACCOUNTS, LOTS, DEBTS, USAGE, NOTICES, CLAIMS, CLAIM_ENDS];
 
 pub(super) fn state(lane: &LaneName) -> Vec<u8> {
     in_lane(STATES, lane, &[])
@@ -115,6 +117,11 @@ pub(super) fn decisions_on(lane: &LaneName, call: CallId) -> Vec<u8> {
 
 pub(super) fn decision(lane: &LaneName, call: CallId, seq: u64) -> Vec<u8> {
     [&decisions_on(lane, call)[..], &seq.to_be_bytes()].concat()
+}
+
+/// `kind` is `CLAIMS` or `CLAIM_ENDS`.
+pub(super) fn effect_key(kind: &[u8], lane: &LaneName, digest: &str) -> Vec<u8> {
+    [kind, lane.account().as_bytes(), &[0], digest.as_bytes()].concat()
 }
 
 pub(super) fn received(lane: &LaneName, call: CallId) -> Vec<u8> {

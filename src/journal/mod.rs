@@ -6,6 +6,7 @@
 
 mod accounts;
 mod callbacks;
+mod claims;
 mod copying;
 mod export;
 mod keys;
@@ -30,6 +31,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::accounts::{Lot, UsageRow};
+pub(crate) use self::callbacks::store_tag;
+pub(crate) use self::claims::Claim;
 pub(crate) use self::copying::LaneCopy;
 pub(crate) use self::export::{Exporter, Line, parse_export};
 pub(crate) use self::lighten::{LEFT_OUT, LIGHT};

@@ -37,7 +37,7 @@ impl Retention {
 pub struct Pruned {
     /// Events.
     pub events: u64,
-    /// Idempotency keys.
+    /// Idempotency keys, and effect keys that have expired.
     pub keys: u64,
     /// Lanes that keep older events, for unfinished work, an unresolved unknown or the model's context.
     pub lanes_held_back: u64,

@@ -109,6 +109,13 @@ impl Journal {
                 self.balance(&account).await?;
             }
             self.lanes_in_doubt().await?;
+            let mut claims = self.claims(None).await?;
+            while !claims.is_empty() {
+                for claim in &claims {
+                    self.end_of(claim).await?;
+                }
+                claims = self.claims(claims.last()).await?;
+            }
             self.notices(None, usize::MAX).await
         };
         match read.await {

@@ -93,6 +93,9 @@ impl LaneWriter {
                 None => commit.delete(key),
             }
         }
+        for change in &changes.keys {
+            super::claims::write(&*self.store, &mut commit, &self.lane, change).await?;
+        }
         for notice in &changes.notices {
             commit.put(keys::notice(&self.lane, notice.seq), codec::encode(notice));
         }

@@ -2,7 +2,7 @@
 
 use super::results::{CallResult, brief};
 use super::state::Stage;
-use super::{AttemptEnd, Job, Machine};
+use super::{AttemptEnd, Job, Machine, keys, retries};
 use crate::record::{CallId, EventKind, Output, Reason, Slot};
 
 /// After this many crashes a call is suspected of causing them, and no two such calls are replayed at once.
@@ -30,6 +30,7 @@ impl Machine {
             return self.begin_job(index, Job::Reserve);
         }
 
+        let key = keys::claimed(&context);
         let (attempt, ground) = (call.attempts + 1, self.ground(id));
         if attempt > 1 {
             // A step is still in doubt here only if a probe or a person has said that it did not happen.
@@ -42,6 +43,7 @@ impl Machine {
         let progress = self.schedule().progress_mut(index);
         (progress.swept, progress.delayed, progress.closing) = (None, false, false);
         (progress.started_here, progress.probe_overruled) = (true, false);
+        progress.reached = None;
         let supervisor = progress.reserved.take_if(|_| supervised);
         self.emit(EventKind::CallStarted {
             call: id,
@@ -54,6 +56,7 @@ impl Machine {
             background,
             deferred,
             deadline,
+            key,
         });
         self.begin_job(index, Job::Execute);
     }
@@ -76,6 +79,11 @@ impl Machine {
         let (nested, is_deferred) = (&context.call.nested, context.call.deferral.is_some());
         let is_supervised = context.call.supervisor().is_some();
         match end {
+            AttemptEnd::Undelivered { why, pause } => self.undelivered(index, call, &why, pause),
+            AttemptEnd::Concluded(output) => {
+                let first = context.call.received.as_deref().cloned();
+                self.finish(index, call, CallResult::returned(first.unwrap_or(output)))
+            }
             AttemptEnd::Left => self.left(index, call),
             AttemptEnd::Withdrawn => self.withdrawn(index, call),
             AttemptEnd::NotFound => self.not_found(index, call),
@@ -85,6 +93,13 @@ impl Machine {
             }
             AttemptEnd::Returned(output) if nested.has_unknown => {
                 self.cut_short(index, call, Reason::NestedUnknown, None, Some(output))
+            }
+            AttemptEnd::Returned(output)
+                if !step_in_doubt
+                    && output.is_error
+                    && let Some(at) = retries::next_retry(&context, false) =>
+            {
+                self.schedule_retry(index, call, at, &output.to_text(), false)
             }
             AttemptEnd::Returned(output) if !step_in_doubt && is_deferred => {
                 self.handover_returned(index, call, output)

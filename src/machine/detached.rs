@@ -138,6 +138,7 @@ impl Machine {
             }
             EventKind::CallFinished { call, .. }
             | EventKind::CallDeferred { call, .. }
+            | EventKind::RetryScheduled { call, .. }
             | EventKind::CallInterrupted { call, elsewhere: false, .. } => {
                 supervisor(call).map(Effect::DiscardSupervisor)
             }

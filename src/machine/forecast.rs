@@ -70,7 +70,7 @@ impl Machine {
             let Stage::Interrupted(interruption) = &context.call.stage else { continue };
             let (step, ground) = recovery::recover(&context, interruption);
             let action = match step {
-                Recovery::Replay => Action::Replay,
+                Recovery::Replay | Recovery::Retry(_) => Action::Replay,
                 Recovery::Probe(_) => Action::Probe,
                 Recovery::Hold | Recovery::Wait | Recovery::Sweep => Action::Hold,
                 Recovery::Defer => Action::Wait,

@@ -8,7 +8,7 @@ use super::{Job, Machine};
 use crate::error::Rejection;
 use crate::limits;
 use crate::record::{
-    Bounds, Capability, Event, EventKind, Mode, PlannedCall, RunId, Task, Timestamp, weight,
+    Bounds, Capability, Event, EventKind, Mode, PlannedCall, Replay, RunId, Task, Timestamp, weight,
 };
 
 const DEFAULT_STEPS: u64 = 32;
@@ -21,6 +21,9 @@ pub(crate) struct Submission {
     pub(crate) preapproved: bool,
     pub(crate) capability: Capability,
     pub(crate) work: SubmissionKind,
+    /// For one call from a client without idempotency keys: its hash, by which a repeat joins its run.
+    #[serde(default)]
+    pub(crate) joinable: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -92,6 +95,7 @@ impl Machine {
         let run = match stored.or_else(|| self.uncommitted_use_of(&key?.0)) {
             Some(earlier) if key.is_some_and(|(_, digest)| *digest == earlier.digest) => earlier.run,
             Some(earlier) => return Err(Rejection::KeyReused(earlier.run)),
+            None if let Some(run) = self.run_to_join(&submission) => run,
             None => self.accept(submission, funds)?,
         };
         if preapproved && self.state.run(run).is_some_and(|run| !run.preapproved) {
@@ -105,8 +109,23 @@ impl Machine {
         Ok(run)
     }
 
+    fn run_to_join(&self, submission: &Submission) -> Option<RunId> {
+        let SubmissionKind::Batch { calls, .. } = &submission.work else { return None };
+        let is_safe = |call: &PlannedCall| {
+            self.rules.tools.get(&call.tool).is_some_and(|it| it.spec.replay == Replay::Safe)
+        };
+        self.state.joinable.run_to_join(submission.joinable.as_ref()?, calls.iter().all(is_safe), self.now)
+    }
+
+    /// Once a joinable run's result is delivered, the same request is a new one.
+    pub(crate) fn set_delivered(&mut self, run: RunId, delivered: bool) {
+        if self.state.joinable.is_delivered(run) == Some(!delivered) {
+            self.emit(EventKind::RunDelivered { run, delivered });
+        }
+    }
+
     fn accept(&mut self, submission: Submission, funds: Funds) -> Result<RunId, Rejection> {
-        let Submission { run, key, capability, work, .. } = submission;
+        let Submission { run, key, capability, work, joinable, .. } = submission;
         self.check_room_for(&work)?;
         let steerable =
             self.state.runs.iter().find(|run| run.turns.is_some() && !run.is_cut_short() && !run.stopping);
@@ -138,6 +157,7 @@ impl Machine {
                     origin,
                     prepaid,
                     task: Some(task),
+                    joinable: None,
                 });
             }
             (SubmissionKind::Batch { mode, truncated, calls }, _) => {
@@ -151,6 +171,7 @@ impl Machine {
                     origin,
                     prepaid,
                     task: None,
+                    joinable,
                 });
                 self.emit(EventKind::BatchPlanned { run, mode, truncated, calls });
             }

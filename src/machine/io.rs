@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::Notice;
 use super::state::Handle;
+use super::{KeyChange, KeyStanding, Notice, WantedKey};
 use crate::model::{ModelError, Request, Response};
 use crate::policy::Cut;
 use crate::record::{
@@ -21,6 +21,7 @@ pub(crate) struct Changes {
     /// Writes to the calls' memos, steps and checkpoints. `None` deletes the entry.
     pub(crate) scratch: Vec<(CallId, Slot, Option<ScratchEntry>)>,
     pub(crate) notices: Vec<Notice>,
+    pub(crate) keys: Vec<KeyChange>,
     pub(crate) effects: Vec<Effect>,
 }
 
@@ -106,6 +107,14 @@ pub(crate) enum Job {
         process: bool,
         suspect: bool,
     },
+    /// Find out where the call's effect key stands.
+    LookUpKey,
+    /// The same, but claim the key if it is free.
+    ClaimKey,
+    /// Wait until the key's holder has ended, or has begun or ceased to be stalled.
+    AwaitKey,
+    /// Find out whether the tool's server is up.
+    Reach,
     /// Get a name for the next attempt's supervisor.
     Reserve,
     /// Make an attempt, or go on with a detached one.
@@ -146,6 +155,10 @@ pub(crate) struct Target {
     pub(crate) attaching: Option<Attaching>,
     pub(crate) is_deferred: bool,
     pub(crate) is_background: bool,
+    /// Its result is passed on to an MCP client.
+    pub(crate) is_relayed: bool,
+    /// For the jobs about an effect key.
+    pub(crate) key: Option<Box<WantedKey>>,
 }
 
 impl Target {
@@ -169,6 +182,8 @@ impl Target {
             attaching: None,
             is_deferred: false,
             is_background: false,
+            is_relayed: false,
+            key: None,
         }
     }
 }
@@ -211,6 +226,10 @@ pub(crate) enum Report {
     Consulted(Option<Decision>),
     /// The error says why there is no context.
     Admitted(Result<(), String>),
+    /// With the key's digest.
+    Key(String, KeyStanding),
+    /// The error says why the tool is away.
+    Reached(Result<(), String>),
     /// The supervisor's name, or why there is none.
     Reserved(Result<Box<str>, String>),
     Executed(AttemptEnd),
@@ -236,6 +255,10 @@ pub(crate) enum AttemptEnd {
     Returned(Output),
     /// The tool gave no result. `reason` is `None` if the machine aborted the attempt.
     CutShort { reason: Option<Reason>, detail: Option<String>, partial: Option<Output> },
+    /// The tool returned the call's last word, so the call is neither retried nor deferred.
+    Concluded(Output),
+    /// Its request provably reached nothing. The other side may have asked for a `pause`.
+    Undelivered { why: String, pause: Option<Duration> },
     /// The detached attempt goes on without this process.
     Left,
     /// The detached attempt's program never started, and no longer can.
@@ -245,7 +268,7 @@ pub(crate) enum AttemptEnd {
 }
 
 /// What a probe found out about an attempt that did not reach its end.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Finding {
     /// The effect happened, and this is the call's result.

@@ -15,6 +15,8 @@
 //! | `detached` | how an attempt outlives its process, and is found again |
 //! | `deferred` | how a call waits for a result from outside, and which result counts |
 //! | `background` | what background jobs mean for their lane |
+//! | `keys` | what other calls with the same effect key mean for a call |
+//! | `retries` | when a failed call is tried again, and how one waits for its tool |
 //! | `recovery` | what becomes of an interrupted call |
 //! | `nesting`, `subagents` | what a call's own calls may do, and what they mean for it |
 //! | `decisions` | what a person's verdict does |
@@ -31,12 +33,14 @@ mod forecast;
 mod fork;
 mod intake;
 mod io;
+mod keys;
 mod memos;
 mod moves;
 mod nesting;
 mod notices;
 mod recovery;
 mod results;
+mod retries;
 mod runs;
 mod schedule;
 mod screening;
@@ -60,6 +64,7 @@ pub(crate) use self::io::{
     Attaching, AttemptEnd, Changes, Effect, Grant, Job, ModelJob, ModelReport, NestedResults, Preparation,
     Report, Target, Ticket,
 };
+pub(crate) use self::keys::{KeyChange, KeyEnd, KeyStanding, WantedKey};
 pub(crate) use self::memos::MemoRequest;
 pub(crate) use self::notices::Notice;
 use self::schedule::Schedule;
@@ -217,6 +222,7 @@ impl Machine {
     pub(crate) fn is_busy(&self) -> bool {
         self.schedule.as_ref().is_some_and(Schedule::is_busy)
             || self.waits_for_background_jobs()
+            || (self.drive == Drive::Active && self.schedule.as_ref().is_some_and(Schedule::has_pauses))
             || self.model_state.has_job()
             || self.retry_at().is_some()
     }
@@ -262,6 +268,7 @@ impl Machine {
         };
         let event = Event { seq: self.state.seq + 1, at: self.now, kind, recovery };
         self.changes.effects.extend(self.supervisor_effect_of(&event.kind));
+        self.changes.keys.extend(self.key_change_of(&event.kind));
         if let Err(invalid) = self.state.apply(&event) {
             // This is a bug in relane. Panicking keeps the invalid event out of the store.
             panic!("the machine made event {} of the wrong kind: {invalid}", event.seq);

@@ -6,17 +6,23 @@ use super::results::CallResult;
 use super::schedule::{CallProgress, Schedule};
 use super::state::{BackgroundJob, Batch, Call, InDoubtCalls, Run, Stage};
 use super::{
-    Drive, Effect, Job, Machine, Report, Target, Ticket, deferred, detached, nesting, recovery, screening,
-    subagents,
+    Drive, Effect, Job, Machine, Report, Target, Ticket, deferred, detached, keys, nesting, recovery,
+    retries, screening, subagents,
 };
 use crate::policy::{KnownTool, LUA, Rules};
-use crate::record::{CallId, EventKind, Mode, Reason, Scratch, Timestamp};
+use crate::record::{CallId, EventKind, Mode, Reason, Scratch, Timestamp, Wait};
 
 /// A call's next step.
 #[derive(Debug)]
 pub(super) enum Move {
     Wait,
+    /// Wait for something from outside, at most until then.
     WaitUntil(Timestamp),
+    /// Go on at that time.
+    Pause(Timestamp),
+    WaitFor(Wait),
+    /// Plan an interrupted replay-safe call again, for that time.
+    Retry(Timestamp, String),
     WaitForDuplicate,
     WaitForBackgroundJobs,
     /// Go on with a detached attempt that another process began.
@@ -86,7 +92,7 @@ impl CallContext<'_> {
             {
                 next
             }
-            Stage::Planned => screening::screen(self),
+            Stage::Planned => retries::once_tool_is_here(self, screening::screen(self)),
             Stage::AwaitingApproval { repeats, .. } => screening::await_approval(self, *repeats),
             Stage::Denied(decision) => Move::Finish(CallResult::denied(decision)),
             Stage::Interrupted(interruption) => nesting::after_nested_calls(
@@ -169,6 +175,10 @@ impl Machine {
             (_, next) if context.run.is_cut_short() => next,
             _ => Move::Wait,
         };
+        let still_waits = matches!(next, Move::WaitFor(_)) || context.progress.key.is_none();
+        if context.call.is_behind_stalled_holder() && !still_waits && self.drive == Drive::Active {
+            self.emit(EventKind::CallWaiting { call, wait: None });
+        }
         match next {
             Move::Run(job @ (Job::Consult | Job::CancelSubagent)) => {
                 self.release_slot_and_permits(index, call);
@@ -188,6 +198,9 @@ impl Machine {
             Move::Defer => self.defer(index, call, true),
             Move::GiveUp(reason) => self.give_up(index, call, reason),
             Move::WaitUntil(deadline) => self.schedule().reconsider_at(deadline, index),
+            Move::Pause(until) => self.pause(index, call, until),
+            Move::WaitFor(wait) => self.wait_for(index, call, wait),
+            Move::Retry(at, why) => self.schedule_retry(index, call, at, &why, false),
             Move::WaitForBackgroundJobs => {
                 self.schedule().behind_background_jobs.insert(index);
                 self.release_slot_and_permits(index, call);
@@ -199,10 +212,15 @@ impl Machine {
                 // Approval may take long, so the other lanes of the family are checked for a duplicate again
                 // afterwards.
                 self.schedule().progress_mut(index).family_duplicate = None;
+                self.schedule().progress_mut(index).key = None;
                 self.schedule().reconsider(index);
             }
             Move::Hold => {
-                self.emit(EventKind::CallHeld { call, ground: self.ground(call) });
+                self.emit(EventKind::CallHeld {
+                    call,
+                    stopped: self.has_stopped(call),
+                    ground: self.ground(call),
+                });
                 self.release_slot_and_permits(index, call);
             }
             Move::WaitForDuplicate => {
@@ -248,6 +266,10 @@ impl Machine {
                 Vec::new()
             },
             grant: subagents::grant(&context),
+            is_relayed: self.state.joinable.has(run.id) && call.parent.is_none(),
+            key: matches!(job, Job::LookUpKey | Job::ClaimKey | Job::AwaitKey)
+                .then(|| keys::wanted(&context))
+                .flatten(),
             handle: call.handle.clone(),
             attaching: detached::attaching(&context),
             is_deferred: call.deferral.is_some(),
@@ -285,6 +307,8 @@ impl Machine {
                 (progress.admitted, progress.family_duplicate) = (true, None);
             }
             Report::Admitted(Err(error)) => self.schedule().progress_mut(index).context_error = Some(error),
+            Report::Key(digest, standing) => self.key_found(index, digest, standing),
+            Report::Reached(reached) => self.schedule().progress_mut(index).reached = Some(reached),
             Report::Reserved(supervisor) => self.reserved(index, supervisor),
             Report::Executed(end) => self.attempt_ended(index, end),
             Report::Swept { sure } => self.schedule().progress_mut(index).swept = Some(sure),

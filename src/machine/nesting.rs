@@ -37,7 +37,7 @@ pub(super) fn after_nested_calls(context: &CallContext, next: Move) -> Move {
         _ if nested().any(|call| call.attempts > 0 && !call.is_finished()) => Move::Wait,
         // A replay would only come to wait for the same person.
         Move::Start if nested().any(Call::needs_a_person) => Move::Wait,
-        Move::Start => next,
+        Move::Start | Move::Pause(_) | Move::WaitFor(_) | Move::Run(Job::Reach) => next,
         _ if context.progress.closing => Move::Wait,
         _ => Move::Close,
     }
@@ -195,7 +195,7 @@ impl Machine {
         self.schedule().progress_mut(index).closing = true;
         for nested in self.unfinished_nested(index, None) {
             self.schedule().reconsider(nested);
-            if let Some((Job::Consult, ticket)) = self.schedule().progress(nested).job() {
+            if let Some((Job::Consult | Job::AwaitKey, ticket)) = self.schedule().progress(nested).job() {
                 self.changes.effects.push(Effect::Abort(ticket.call));
             }
         }

@@ -4,12 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::moves::{CallContext, Move};
-use super::results::{CallResult, Remains, brief};
+use super::results::{CallResult, Remains, brief, cause};
 use super::state::{Interruption, Stage};
-use super::{Finding, Job, Machine};
+use super::{Finding, Job, Machine, retries};
+use crate::error::Rejection;
 use crate::limits;
-use crate::policy::{Access, OnUnknown, ToolSpec};
-use crate::record::{CallId, Decision, EventKind, Ground, Output, Reason, Replay, Scratch, Verdict};
+use crate::policy::{Access, OnUnknown, Retry, ToolSpec};
+use crate::record::{
+    CallId, Decision, EventKind, Ground, Output, Reason, Replay, Scratch, Timestamp, Verdict,
+};
+
+/// The pauses before replays, after a connection was lost more than once in a row.
+const AFTER_LOST_CONNECTIONS: Retry = Retry::new(limits::STRIKES, Duration::from_millis(250));
+const NEEDS_DELAY: &str = "it found nothing, but without a probe_delay the request may still be on its way";
 
 /// The recovery table of `docs/guarantees.md`. The first row that fits applies.
 pub(super) fn recover(context: &CallContext, interruption: &Interruption) -> (Recovery, Option<Ground>) {
@@ -50,8 +57,17 @@ pub(super) fn recover(context: &CallContext, interruption: &Interruption) -> (Re
     let exhausted = call.strikes >= limits::STRIKES
         || (call.attempts >= limits::ATTEMPTS && !tool.is_some_and(|tool| tool.only_waits));
     let had_effects = scratch.is_some_and(Scratch::has_steps) || call.nested.had_effects;
+    // With `retry`, that alone says how often the tool's own failures are tried again.
+    let is_own_failure = !matches!(interruption.reason, Reason::Crash | Reason::Shutdown);
+    let has_retry = is_own_failure && tool.is_some_and(|tool| tool.retry.is_some());
     let (step, ground) = match tool {
-        _ if safe && !accidental && !had_effects => (Recovery::Fail, Ground::WouldFailAgain),
+        _ if safe
+            && has_retry
+            && let Some(at) = retries::next_retry(context, false) =>
+        {
+            (Recovery::Retry(at), Ground::Safe)
+        }
+        _ if safe && (!accidental || has_retry) && !had_effects => (Recovery::Fail, Ground::WouldFailAgain),
         _ if run.is_cut_short() => (Recovery::Unknown, Ground::RunCutShort),
         // Only the nested call can be probed or held, and it has already ended as unknown.
         _ if has_unknown_nested => (Recovery::Unknown, Ground::NestedUnknown),
@@ -98,6 +114,7 @@ pub(super) enum Recovery {
     /// Run the probe, after the delay if there is one.
     Probe(Option<Duration>),
     Hold,
+    Retry(Timestamp),
     Defer,
     Received(Arc<Output>),
     Resolved(Decision),
@@ -107,22 +124,35 @@ pub(super) enum Recovery {
 
 pub(super) fn next_move(context: &CallContext, interruption: &Interruption) -> Move {
     let CallContext { id, call, scratch, .. } = *context;
-    match recover(context, interruption).0 {
-        Recovery::Wait => Move::Wait,
-        Recovery::Sweep => Move::Run(Job::Sweep),
+    let next = match recover(context, interruption).0 {
+        Recovery::Wait => return Move::Wait,
+        Recovery::Sweep => return Move::Run(Job::Sweep),
+        Recovery::Retry(at) => Move::Retry(at, cause(interruption)),
+        Recovery::Replay if let Some(at) = replay_time(context, interruption) => Move::Pause(at),
         Recovery::Replay => Move::Start,
         Recovery::Probe(delay) => Move::Run(delay.map_or(Job::Probe, Job::Delay)),
         Recovery::Hold => Move::Hold,
         Recovery::Defer => Move::Defer,
-        Recovery::Received(output) => Move::Finish(CallResult::returned(Arc::unwrap_or_clone(output))),
-        Recovery::Resolved(decision) => Move::Finish(CallResult::resolved(&decision)),
+        Recovery::Received(output) => {
+            return Move::Finish(CallResult::returned(Arc::unwrap_or_clone(output)));
+        }
+        Recovery::Resolved(decision) => return Move::Finish(CallResult::resolved(&decision)),
         Recovery::Fail => {
             Move::Finish(CallResult::cut_short(interruption, scratch, remains(context, interruption)))
         }
         Recovery::Unknown => {
             Move::Finish(CallResult::unknown(id, call, interruption, scratch, remains(context, interruption)))
         }
-    }
+    };
+    retries::once_tool_is_here(context, next)
+}
+
+/// Set while a replay is to be put off. It follows from the stored time of the interruption.
+fn replay_time(context: &CallContext, interruption: &Interruption) -> Option<Timestamp> {
+    let repeats =
+        context.call.strikes.checked_sub(2).filter(|_| interruption.reason == Reason::LostConnection)?;
+    let at = interruption.at.plus(AFTER_LOST_CONNECTIONS.pause_after(repeats));
+    Some(at).filter(|&at| at > context.now && interruption.resolution.is_none())
 }
 
 fn remains(context: &CallContext, interruption: &Interruption) -> Remains {
@@ -156,6 +186,56 @@ impl Machine {
         }
     }
 
+    /// Whether nothing is left of the call's interrupted attempt that relane could not end.
+    pub(super) fn has_stopped(&self, call: CallId) -> bool {
+        let Some((_, context)) = self.position(call).and_then(|index| self.call_context(index)) else {
+            return false;
+        };
+        let Stage::Interrupted(interruption) = &context.call.stage else { return false };
+        let was_here = context.progress.started_here || !self.rules.has_other_nodes;
+        let is_swept = !interruption.spawns || context.progress.swept == Some(true);
+        was_here
+            && is_swept
+            && !interruption.elsewhere
+            && !context.call.nested.has_unknown
+            && !self.state.held
+    }
+
+    /// Takes a probe's answer about a call that is held or unknown. The inner error says why it settles nothing.
+    pub(crate) fn probed_again(
+        &mut self,
+        call: CallId,
+        attempt: u32,
+        finding: Finding,
+    ) -> Result<Result<(), String>, Rejection> {
+        let open = self.state.call(call).map(|(_, call)| call.tool.as_str());
+        let tool = open.or(self.state.doubts.unknown_tool(call)).and_then(|tool| self.rules.tools.get(tool));
+        let settled_at =
+            tool.zip(self.state.doubts.stopped_at(call)).map(|(tool, at)| at.plus(tool.spec.probe_delay));
+        let (verdict, note) = match finding {
+            Finding::Happened(output) if output.is_error => (Verdict::Failed, output.to_text()),
+            Finding::Happened(output) => (Verdict::Succeeded, output.to_text()),
+            Finding::CannotTell => return Ok(Err("it cannot tell".into())),
+            Finding::Failed(error) => return Ok(Err(format!("it failed: {}", brief(&error)))),
+            Finding::DidNotHappen => match settled_at {
+                _ if tool.is_some_and(|tool| tool.spec.lacks_probe_delay()) => {
+                    return Ok(Err(NEEDS_DELAY.into()));
+                }
+                None => {
+                    return Ok(Err("it found nothing, but the work may yet be finished elsewhere".into()));
+                }
+                Some(at) if at > self.now => {
+                    return Ok(Err(format!(
+                        "it found nothing, but that counts only from {at} on (probe_delay)"
+                    )));
+                }
+                Some(_) => (Verdict::Failed, "Its probe found that it had not happened.".into()),
+            },
+        };
+        let note = &note[..note.floor_char_boundary(limits::NOTE_BYTES)];
+        self.decide(call, Decision::new(verdict, "its probe").with_note(note).with_attempt(attempt)).map(Ok)
+    }
+
     pub(super) fn probed(&mut self, index: usize, finding: Finding) {
         let Some((call, context)) = self.call_context(index) else { return };
         // A result has arrived meanwhile, and the first one counts.
@@ -166,7 +246,8 @@ impl Machine {
         let on_other_node = self.rules.has_other_nodes && !context.progress.started_here;
         let elsewhere =
             matches!(context.call.stage, Stage::Interrupted(Interruption { elsewhere: true, .. }));
-        let overruled = finding == Finding::DidNotHappen && (on_other_node || elsewhere);
+        let lacks_delay = context.tool().is_some_and(|tool| tool.spec.lacks_probe_delay());
+        let overruled = finding == Finding::DidNotHappen && (on_other_node || elsewhere || lacks_delay);
         let happened = match finding {
             Finding::Happened(_) => Some(true),
             // A process that is still alive could yet make it happen.
@@ -176,10 +257,11 @@ impl Machine {
         let error = match &finding {
             Finding::Failed(error) => Some(brief(error)),
             _ if !overruled => None,
+            _ if lacks_delay => Some(NEEDS_DELAY.into()),
             _ if elsewhere => Some("it found nothing, but the work may yet be finished elsewhere".into()),
             _ => Some("it found nothing, but the node that began the call may yet finish it".into()),
         };
-        self.schedule().progress_mut(index).probe_overruled = overruled && !elsewhere;
+        self.schedule().progress_mut(index).probe_overruled = overruled && !elsewhere && !lacks_delay;
         self.emit(EventKind::ProbeAnswered { call, happened, error });
         if let Finding::Happened(output) = finding {
             self.finish(index, call, CallResult::probed(output));

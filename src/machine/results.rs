@@ -19,6 +19,7 @@ pub(super) struct CallResult {
     settled_by: Option<SettledBy>,
     output: Output,
     memos: BTreeMap<String, Value>,
+    holder: Option<CallId>,
 }
 
 /// What may be left of an attempt that did not reach its end.
@@ -49,7 +50,7 @@ impl Remains {
 impl CallResult {
     fn new(outcome: Outcome, reason: Option<Reason>, output: Output) -> Self {
         let output = Output { is_error: outcome != Outcome::Ok, ..output };
-        Self { outcome, reason, settled_by: None, output, memos: BTreeMap::new() }
+        Self { outcome, reason, settled_by: None, output, memos: BTreeMap::new(), holder: None }
     }
 
     pub(super) fn returned(output: Output) -> Self {
@@ -70,6 +71,32 @@ impl CallResult {
     pub(super) fn not_run(reason: Reason, why: &str) -> Self {
         let text = format!("This call did not run: {}.", brief(why).trim_end_matches('.'));
         Self::new(Outcome::NotRun, Some(reason), Output::text(text))
+    }
+
+    /// For a call whose key's `holder` has succeeded with other arguments.
+    pub(super) fn duplicate(holder: CallId, key: &[String], args: &Value, result: &Output) -> Self {
+        let text = format!(
+            "This call did not run: call {holder} has already succeeded with the same {}.\n\
+             Its arguments: {}\nIts result: {}",
+            key.join(" and "),
+            brief(&args.to_string()),
+            brief(&result.to_text()),
+        );
+        Self::new(Outcome::NotRun, Some(Reason::Duplicate), Output::text(text))
+    }
+
+    pub(super) fn for_holder(self, holder: CallId) -> Self {
+        Self { holder: Some(holder), ..self }
+    }
+
+    pub(super) fn into_output(self) -> Output {
+        self.output
+    }
+
+    /// A call that ends while it is planned again has run after all.
+    fn after_failure(self, failure: &str) -> Self {
+        let why = self.output.to_text().replacen("This call did not run", "It was not tried again", 1);
+        Self::new(Outcome::Error, self.reason, Output::text(format!("{failure}\n[{why}]")))
     }
 
     pub(super) fn with_usage(mut self, usage: Usage) -> Self {
@@ -164,7 +191,7 @@ fn in_words(reason: Reason) -> &'static str {
     }
 }
 
-fn cause(interruption: &Interruption) -> String {
+pub(super) fn cause(interruption: &Interruption) -> String {
     let cause = in_words(interruption.reason);
     match interruption.detail.as_ref().filter(|detail| *detail != cause) {
         // On a shared store the node may only have lost its lease, so the detail replaces "relane crashed".
@@ -214,7 +241,11 @@ impl Machine {
     }
 
     pub(super) fn store_result(&mut self, call: CallId, result: CallResult) {
-        let CallResult { outcome, reason, settled_by, output, memos } = result;
+        let CallResult { outcome, reason, settled_by, output, memos, holder } =
+            match self.state.call(call).and_then(|(_, call)| call.last_failure.as_deref()) {
+                Some(failure) if result.outcome == Outcome::NotRun => result.after_failure(failure),
+                _ => result,
+            };
         let run = self.state.call(call).map(|(run, _)| run);
         let used = run.and_then(|run| run.batch.as_ref()).map_or(0, |batch| batch.result_bytes);
         let room = limits::RESULT_BYTES_IN_BATCH
@@ -234,6 +265,8 @@ impl Machine {
             settled_by,
             output: Arc::new(output),
             memos,
+            holder,
+            stopped: outcome == Outcome::Unknown && self.has_stopped(call),
             ground: self.ground(call).filter(|_| settled_by != Some(SettledBy::Probe)),
         });
         if let Some(usage) = usage {

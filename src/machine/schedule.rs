@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::io::Refusal;
 use super::state::Batch;
-use super::{Job, Ticket};
+use super::{Job, KeyStanding, Ticket};
 use crate::policy::Rules;
 use crate::record::{CallId, Output, Timestamp, Usage};
 
@@ -22,6 +22,8 @@ pub(super) struct Schedule {
     pub(super) behind_background_jobs: BTreeSet<usize>,
     /// The calls that wait until a time.
     deadlines: BTreeSet<(Timestamp, usize)>,
+    /// Those of them that then go on by themselves, with that time.
+    pauses: BTreeMap<usize, Timestamp>,
     /// Keyed by parent: only siblings keep source order, or a nested call could deadlock with its own parent.
     unfinished_exclusive: BTreeSet<(Option<CallId>, usize)>,
     free_slots: usize,
@@ -43,6 +45,12 @@ pub(super) struct CallProgress {
     pub(super) admitted: bool,
     /// The name of the next attempt's supervisor, until the intent has it.
     pub(super) reserved: Option<Box<str>>,
+    /// What was last found out about its effect key.
+    pub(super) key: Option<KeyStanding>,
+    /// The digest of the key that it has claimed.
+    pub(super) claimed_key: Option<String>,
+    /// Whether its tool's server was up just now, or why not.
+    pub(super) reached: Option<Result<(), String>>,
     pub(super) delayed: bool,
     /// Whether this process began its last attempt.
     pub(super) started_here: bool,
@@ -89,6 +97,7 @@ impl Schedule {
             blocked,
             behind_background_jobs: BTreeSet::new(),
             deadlines: BTreeSet::new(),
+            pauses: BTreeMap::new(),
             free_slots: slots,
             slots,
             jobs: 0,
@@ -133,6 +142,15 @@ impl Schedule {
 
     pub(super) fn reconsider_at(&mut self, deadline: Timestamp, index: usize) {
         self.deadlines.insert((deadline, index));
+    }
+
+    pub(super) fn pause(&mut self, index: usize, until: Timestamp) {
+        self.pauses.insert(index, until);
+        self.reconsider_at(until, index);
+    }
+
+    pub(super) fn has_pauses(&self) -> bool {
+        !self.pauses.is_empty()
     }
 
     pub(super) fn next_deadline(&self) -> Option<Timestamp> {
@@ -188,6 +206,9 @@ impl Schedule {
             self.queue.remove(&(true, index));
             self.queue.remove(&(false, index));
             self.behind_background_jobs.remove(&index);
+            if let Some(until) = self.pauses.remove(&index) {
+                self.deadlines.remove(&(until, index));
+            }
             return Some(index);
         }
         let &(_, index) = self.queue.first()?;

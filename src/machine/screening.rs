@@ -3,7 +3,7 @@
 use super::moves::{CallContext, Move};
 use super::results::CallResult;
 use super::state::DuplicateOf;
-use super::{Job, Machine, Preparation, background, subagents};
+use super::{Job, Machine, Preparation, background, keys, retries, subagents};
 use crate::limits;
 use crate::policy::{OnRepeat, ToolSpec};
 use crate::record::{CallId, EventKind, Reason, json, weight};
@@ -19,6 +19,9 @@ pub(super) fn screen(context: &CallContext) -> Move {
     if batch.truncated {
         let why = "the response reached its token limit, or did not end well, so its arguments may be incomplete. Issue it again";
         return not_run(Reason::Truncated, why.into());
+    }
+    if let Some(pause) = retries::pause(context) {
+        return pause;
     }
     let Some(tool) = context.tool() else {
         return not_run(Reason::MissingTool, format!("no tool named {:?} is available", call.tool));
@@ -39,7 +42,9 @@ pub(super) fn screen(context: &CallContext) -> Move {
     if rules.has_before_hook && !call.prepared {
         return Move::Run(Job::Prepare);
     }
-    if let Some(guarded) = guard_against_repeat(context, &tool.spec) {
+    if let Some(guarded) =
+        keys::screen(context, &tool.spec).or_else(|| guard_against_repeat(context, &tool.spec))
+    {
         return guarded;
     }
     if rules.needs_approval(&tool.spec) && !call.approved && !run.preapproved {
@@ -51,7 +56,11 @@ pub(super) fn screen(context: &CallContext) -> Move {
     if background::must_wait(context, &tool.spec) {
         return Move::WaitForBackgroundJobs;
     }
-    if context.behind_exclusive { Move::Wait } else { Move::Start }
+    if context.behind_exclusive {
+        return Move::Wait;
+    }
+    // Claimed last, so that a holder never waits for a person or for another key while others wait for it.
+    if keys::needs_claim(context, &tool.spec) { Move::Run(Job::ClaimKey) } else { Move::Start }
 }
 
 fn guard_against_repeat(context: &CallContext, tool: &ToolSpec) -> Option<Move> {

@@ -4,6 +4,7 @@ mod agent;
 mod spec;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -12,7 +13,7 @@ pub(crate) use self::agent::{
     AGENT, AgentRules, BASH, Hidden, JOB, LUA, ModelRules, READ_RESULT, is_among, matches,
 };
 pub use self::agent::{Cut, Trigger};
-pub use self::spec::{Access, ToolSpec};
+pub use self::spec::{Access, Retry, ToolSpec};
 use crate::error::{Rejection, check_name, suggestion};
 use crate::limits;
 use crate::record::{Capability, display_as_json_name, json};
@@ -81,6 +82,10 @@ pub(crate) struct Rules {
     pub(crate) batch_weight: usize,
     /// The most that a lane's unfinished runs may weigh when one more is accepted.
     pub(crate) lane_weight: usize,
+    /// How long a call waits for a tool that is away. None if it does not.
+    pub(crate) wait_for_tool: Option<Duration>,
+    /// The servers that were down when their tools were listed: what those tools' names start with, and why.
+    pub(crate) away: BTreeMap<String, String>,
     pub(crate) tools: BTreeMap<String, KnownTool>,
     pub(crate) agents: BTreeMap<String, AgentRules>,
 }
@@ -102,6 +107,8 @@ impl Default for Rules {
             has_other_nodes: false,
             batch_weight: limits::BATCH_WEIGHT,
             lane_weight: usize::MAX,
+            wait_for_tool: None,
+            away: BTreeMap::new(),
             tools: BTreeMap::new(),
             agents: BTreeMap::new(),
         }
@@ -118,6 +125,7 @@ impl Rules {
         agent: Option<&AgentRules>,
     ) -> Option<&KnownTool> {
         self.tools.get(name).filter(|tool| match agent {
+            Some(_) if tool.spec.only_for_gateway => false,
             // An agent that could start a job may look after it.
             Some(_) if name == READ_RESULT || (name == JOB && added.contains(JOB)) => true,
             _ => {
@@ -125,6 +133,12 @@ impl Rules {
                     && agent.is_none_or(|agent| agent.may_use(name))
             }
         })
+    }
+
+    /// Why there is no such tool, if that is because its server is down.
+    pub(crate) fn why_away(&self, tool: &str) -> Option<&str> {
+        let server = self.away.iter().find(|(prefix, _)| tool.starts_with(*prefix));
+        server.filter(|_| !self.tools.contains_key(tool)).map(|(_, why)| why.as_str())
     }
 
     pub(crate) fn permits(&self, run: Capability, tool: &ToolSpec) -> bool {
@@ -138,7 +152,7 @@ impl Rules {
         agent: Option<&AgentRules>,
     ) -> impl Iterator<Item = &ToolSpec> {
         let available = self.tools.keys().filter_map(move |name| self.available(name, added, agent));
-        available.map(|tool| &tool.spec).filter(move |tool| self.permits(run, tool))
+        available.map(|tool| &tool.spec).filter(move |tool| !tool.only_for_gateway && self.permits(run, tool))
     }
 
     pub(crate) fn needs_approval(&self, tool: &ToolSpec) -> bool {

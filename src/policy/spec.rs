@@ -1,5 +1,6 @@
 //! The properties that a tool declares.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -46,6 +47,23 @@ pub struct ToolSpec {
     /// Whether it only hands the work over. Once it has returned without an error, the call waits for its
     /// [result to arrive](crate::Relane::call_back), until the timeout.
     pub deferred: bool,
+    /// The arguments that identify its effect, such as an order's number. Of all the calls in an account that have the
+    /// same values for them, at most one takes effect, and the others get its result.
+    pub key: Vec<String>,
+    /// How long a key lasts after its call has succeeded.
+    pub key_ttl: Duration,
+    /// Further attempts after a failure, if it is replay-safe or its request was
+    /// [not delivered](crate::ToolError::undelivered).
+    pub retry: Option<Retry>,
+    /// Its effect is a request to another program, which may land after the attempt has ended. So without a
+    /// `probe_delay`, its probe's "did not happen" proves nothing.
+    pub(crate) needs_probe_delay: bool,
+    /// It comes from a server, which may be down.
+    pub(crate) may_be_away: bool,
+    /// How its MCP server lists it.
+    pub(crate) mcp_listing: Option<Arc<Value>>,
+    /// Its server was brought along by a gateway, so it is not offered to anyone else.
+    pub(crate) only_for_gateway: bool,
     /// Its programs run under a supervisor, which outlives this process.
     pub(crate) detach: bool,
     /// A call with the argument `background: true` starts a background job.
@@ -78,12 +96,23 @@ impl ToolSpec {
             on_repeat: None,
             incidental_args: Vec::new(),
             deferred: false,
+            key: Vec::new(),
+            key_ttl: Duration::from_secs(30 * 24 * 60 * 60),
+            retry: None,
+            needs_probe_delay: false,
+            may_be_away: false,
+            mcp_listing: None,
+            only_for_gateway: false,
             detach: false,
             starts_jobs: false,
             ends_at_shutdown: false,
             only_waits: false,
             timeout_is_ceiling: false,
         }
+    }
+
+    pub(crate) fn lacks_probe_delay(&self) -> bool {
+        self.needs_probe_delay && self.probe_delay.is_zero()
     }
 
     pub(crate) fn is_background(&self, args: &Value) -> bool {
@@ -102,6 +131,29 @@ impl ToolSpec {
             (Some(asked), Some(ceiling)) if self.timeout_is_ceiling => Some(asked.min(ceiling)),
             _ => asked.or(self.timeout),
         }
+    }
+}
+
+/// How often a failed call is tried again, and after what pauses.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Retry {
+    /// The most attempts after the first.
+    pub max: u32,
+    /// The first pause. Each further one is twice as long, up to an hour.
+    pub backoff: Duration,
+}
+
+impl Retry {
+    pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(60 * 60);
+
+    /// Up to `max` further attempts, the first after `backoff`.
+    pub const fn new(max: u32, backoff: Duration) -> Self {
+        Self { max, backoff }
+    }
+
+    pub(crate) fn pause_after(self, retries: u32) -> Duration {
+        self.backoff.saturating_mul(1 << retries.min(24)).min(Self::LONGEST_PAUSE.max(self.backoff))
     }
 }
 

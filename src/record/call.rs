@@ -139,6 +139,10 @@ pub enum Reason {
     Forked,
     /// It was unfinished where the readable part of a damaged lane ends, so it may have run.
     Salvaged,
+    /// Another call has its effect key, and has succeeded with other arguments or is one that it belongs to.
+    Duplicate,
+    /// Its tool stayed away for too long.
+    ToolAway,
 }
 
 /// Who supplied the outcome of a call that did not reach its own end.

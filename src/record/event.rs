@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use super::codec::Format;
 use super::{
-    CallId, Capability, Charge, Decision, Discard, Ending, Finish, Ground, JobEnding, Mode, OfferedTool,
-    Outcome, Output, PlannedCall, Reason, Replay, RunId, SettledBy, Source, StoredPart, Task, Timestamp,
-    Usage, is_default, weight,
+    CallId, Capability, Charge, Decision, Discard, EffectKey, Ending, Finish, Ground, JobEnding, Mode,
+    OfferedTool, Outcome, Output, PlannedCall, Reason, Replay, RunId, SettledBy, Source, StoredPart, Task,
+    Timestamp, Usage, Wait, is_default, weight,
 };
 
 /// One entry of a lane's journal. Nobody sees it before it is on stable storage.
@@ -54,7 +54,13 @@ pub enum EventKind {
         task: Option<Task>,
         #[serde(default, skip_serializing_if = "is_default")]
         prepaid: bool,
+        /// For a request that has no idempotency key: the hash by which a repeat of it joins this run.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        joinable: Option<String>,
     },
+    /// A joinable run's result has reached its client, or turns out not to have.
+    #[non_exhaustive]
+    RunDelivered { run: RunId, delivered: bool },
     /// The run's calls need no approval from here on, unless they repeat an unknown one.
     #[non_exhaustive]
     RunApproved { run: RunId },
@@ -213,7 +219,24 @@ pub enum EventKind {
         deferred: bool,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         deadline: Option<Timestamp>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        key: Option<Box<EffectKey>>,
     },
+    /// The call waits for this, or with null no longer waits.
+    #[non_exhaustive]
+    CallWaiting { call: CallId, wait: Option<Wait> },
+    /// The attempt failed, and the call is planned again. It was `undelivered` if it provably reached nothing.
+    #[non_exhaustive]
+    RetryScheduled {
+        call: CallId,
+        retry_at: Timestamp,
+        why: String,
+        #[serde(default, skip_serializing_if = "is_default")]
+        undelivered: bool,
+    },
+    /// A person took the effect key from this call, so that the effect can happen again.
+    #[non_exhaustive]
+    KeyFreed { call: CallId, by: String, reason: String },
     /// The running attempt is detached from here on: its tool can find it again by this `handle`.
     #[non_exhaustive]
     CallDetached { call: CallId, handle: String },
@@ -257,14 +280,18 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         error: Option<String>,
     },
-    /// The interrupted call waits for a person to say what happened.
+    /// The interrupted call waits for a person to say what happened. Here and below, `stopped` says that nothing is left
+    /// of its attempt that relane could not end.
     #[non_exhaustive]
     CallHeld {
         call: CallId,
+        #[serde(default, skip_serializing_if = "is_default")]
+        stopped: bool,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         ground: Option<Ground>,
     },
-    /// The call has its outcome, and will never run again. An unknown one keeps its `memos`.
+    /// The call has its outcome, and will never run again. An unknown one keeps its `memos`. One that was answered
+    /// from another call with its effect key, or refused for it, names that `holder`.
     #[non_exhaustive]
     CallFinished {
         call: CallId,
@@ -276,6 +303,10 @@ pub enum EventKind {
         output: Arc<Output>,
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         memos: BTreeMap<String, Value>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        holder: Option<CallId>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        stopped: bool,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         ground: Option<Ground>,
     },
@@ -341,6 +372,7 @@ impl EventKind {
             Self::LaneHeld { .. } | Self::LaneReleased { .. } => Subject::Lane,
             Self::RunSubmitted { run, .. }
             | Self::RunApproved { run }
+            | Self::RunDelivered { run, .. }
             | Self::RunCopied { run, .. }
             | Self::RunStarted { run }
             | Self::BatchPlanned { run, .. }
@@ -369,6 +401,9 @@ impl EventKind {
             | Self::CallDeferred { call, .. }
             | Self::ResultReceived { call, .. }
             | Self::JobEnded { call, .. }
+            | Self::CallWaiting { call, .. }
+            | Self::RetryScheduled { call, .. }
+            | Self::KeyFreed { call, .. }
             | Self::CallInterrupted { call, .. }
             | Self::ProbeStarted { call }
             | Self::ProbeAnswered { call, .. }
@@ -392,6 +427,13 @@ impl EventKind {
             | Self::CallDeferred { .. }
             | Self::ResultReceived { .. }
             | Self::JobEnded { .. }
+            | Self::CallStarted { key: Some(_), .. }
+            | Self::CallFinished { reason: Some(Reason::Duplicate | Reason::ToolAway), .. }
+            | Self::CallWaiting { .. }
+            | Self::RetryScheduled { .. }
+            | Self::KeyFreed { .. }
+            | Self::RunSubmitted { joinable: Some(_), .. }
+            | Self::RunDelivered { .. }
             | Self::CallInterrupted { elsewhere: true, .. } => Format::V2,
             _ => Format::V1,
         }

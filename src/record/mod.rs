@@ -15,6 +15,7 @@ mod response;
 mod run;
 mod scratch;
 mod time;
+mod waiting;
 pub(crate) mod weight;
 
 pub use self::background::JobEnding;
@@ -34,6 +35,7 @@ pub use self::run::{
 };
 pub(crate) use self::scratch::{Kept, Scratch, ScratchEntry, Slot, StepResult};
 pub use self::time::Timestamp;
+pub use self::waiting::{EffectKey, Wait};
 
 /// For `skip_serializing_if`: a field at its default takes no space.
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -35,6 +35,10 @@ pub struct Output {
     /// once that part is changed.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) for_model: BTreeMap<String, String>,
+    /// An MCP server's result as it came, as JSON, if it is to be passed on and the other fields lose some of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub(crate) mcp_result: Option<Box<str>>,
 }
 
 /// One part of an [`Output`].
@@ -175,7 +179,9 @@ impl Output {
     }
 
     pub(crate) fn content_bytes(&self) -> usize {
-        self.content.iter().map(Content::bytes).chain(self.for_model.values().map(String::len)).sum()
+        let other_forms =
+            self.for_model.values().map(String::len).chain(self.mcp_result.as_deref().map(str::len));
+        self.content.iter().map(Content::bytes).chain(other_forms).sum()
     }
 
     /// Drops details that weigh more than `limit`, and says so.
@@ -206,6 +212,7 @@ impl Output {
         });
         self.for_model.retain(|_, shown| room.checked_sub(shown.len()).map(|left| room = left).is_some());
         cut |= self.details.take_if(|details| json::size(details).is_none_or(|bytes| bytes > room)).is_some();
+        self.mcp_result.take_if(|result| cut || result.len() > room);
         if cut {
             self.push_text(format!(
                 "[The output was over {limit} bytes, or its details cannot be stored, and was cut.]"

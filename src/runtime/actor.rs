@@ -110,7 +110,7 @@ async fn serve(
             shared.clone(),
             registry,
             lane.clone(),
-            lease.clone(),
+            writer.fence().clone(),
             memo_sender,
             model_report_sender,
         ),
@@ -269,6 +269,14 @@ impl Actor<'_> {
                 answer = self.machine.deliver(*delivery).map_err(Error::from).and(answer)
             }
             Command::BackgroundJobEnded(call, ending) => self.machine.background_job_ended(call, ending),
+            Command::ReleaseKey { call, digest, person } => {
+                answer = self.machine.release_key(call, digest, person).map_err(Error::from).and(answer)
+            }
+            Command::Probed(call, attempt, finding) => {
+                let settled = self.machine.probed_again(call, attempt, *finding).map_err(Error::from);
+                answer = settled.map(|settled| Receipt { unsettled: settled.err(), ..Receipt::default() })
+            }
+            Command::SetDelivered(run, delivered) => self.machine.set_delivered(run, delivered),
             Command::DisownAttempts => self.machine.disown_attempts(),
             Command::Hold(why) => self.machine.hold(why, false),
             Command::Release(by) => {
@@ -346,6 +354,9 @@ impl Actor<'_> {
             telemetry::committed(started.elapsed());
         }
         telemetry::stored(&self.shared.hooks.lifecycles, self.lane, &changes.events);
+        if !changes.keys.is_empty() {
+            self.shared.key_changed.notify_waiters();
+        }
         self.jobs.close_spans(&changes.events);
         self.shared.feed.publish_events(self.lane, changes.events);
         changes.effects.into_iter().for_each(|effect| self.jobs.perform(effect));

@@ -36,8 +36,14 @@ pub(super) async fn execute(job: &JobContext) -> AttemptEnd {
     };
     let partial = call.end().map(Arc::unwrap_or_clone);
     match end {
+        AttemptEnd::Returned(output) if call.has_concluded() => {
+            AttemptEnd::Concluded(review(job, &call, call.without_token(output)).await)
+        }
         AttemptEnd::Returned(output) => {
             AttemptEnd::Returned(review(job, &call, call.without_token(output)).await)
+        }
+        AttemptEnd::Undelivered { why, pause } => {
+            AttemptEnd::Undelivered { why: call.without_token(why), pause }
         }
         AttemptEnd::CutShort { reason, detail, .. } => {
             AttemptEnd::CutShort { reason, detail: call.without_token(detail), partial }
@@ -49,6 +55,9 @@ pub(super) async fn execute(job: &JobContext) -> AttemptEnd {
 fn ended(result: Result<Output, ToolError>) -> AttemptEnd {
     match result {
         Ok(output) => AttemptEnd::Returned(output),
+        Err(ToolError { message, undelivered: Some(pause), .. }) => {
+            AttemptEnd::Undelivered { why: message, pause }
+        }
         Err(ToolError { message, cut_short: None, .. }) => AttemptEnd::Returned(Output::error(message)),
         Err(ToolError { message, cut_short: reason, .. }) => cut_short(reason, Some(message)),
     }
@@ -91,6 +100,7 @@ async fn run_until_stopped(job: &JobContext, call: &Invocation) -> AttemptEnd {
     }
     match timeout(GRACE, running).await {
         Ok(Ok(Ok(output))) => AttemptEnd::Returned(output),
+        Ok(Ok(Err(error))) if error.undelivered.is_some() => ended(Err(error)),
         Ok(Err(end)) => end,
         // After the stop signal, an error may only mean that the tool gave up halfway.
         Ok(Ok(Err(_))) | Err(_) => stopped,
@@ -119,10 +129,15 @@ async fn attach(
                 (Attached::NotFound, _) => return Err(AttemptEnd::NotFound),
                 (Attached::Unstarted, Some((tool, _))) => {
                     let admitted = job.abort.run_until_cancelled(job.admit(true, false, &mut permits)).await;
-                    return match admitted {
-                        Some(Ok(())) => Ok(tool.call(call.clone()).await),
-                        _ => Err(cut_short(None, None)),
-                    };
+                    if let Some(Ok(())) = admitted {
+                        return Ok(tool.call(call.clone()).await);
+                    }
+                    // Withdrawn under the file's lock, the attempt is known never to have started.
+                    match supervisors.attach(name, call, false).await {
+                        Attached::Ended(result) => result,
+                        Attached::NotFound => return Err(AttemptEnd::NotFound),
+                        Attached::Unstarted | Attached::Withdrawn => return Err(AttemptEnd::Withdrawn),
+                    }
                 }
                 (Attached::Unstarted | Attached::Withdrawn, _) => return Err(AttemptEnd::Withdrawn),
             }
@@ -144,7 +159,7 @@ async fn review(job: &JobContext, call: &Invocation, mut output: Output) -> Outp
     }
     call.save_checkpoint().await;
     // A model must read nothing that the hooks have not seen.
-    output.for_model.clear();
+    (output.for_model, output.mcp_result) = Default::default();
     let withheld = hooks::withheld(&output);
     tokio::select! {
         biased;

@@ -150,6 +150,18 @@ impl Builder {
         self
     }
 
+    /// How long a call waits for a tool whose MCP server is down. By default it fails at once.
+    pub fn wait_for_tool(mut self, patience: std::time::Duration) -> Self {
+        self.declared.rules.wait_for_tool = Some(patience).filter(|patience| !patience.is_zero());
+        self
+    }
+
+    /// Gives the named tool the probe of `prober`, which is asked if the tool's own settles nothing.
+    pub(crate) fn probing(mut self, tool: &str, prober: Arc<dyn Tool>) -> Self {
+        self.declared.probers.insert(tool.into(), prober);
+        self
+    }
+
     pub(crate) fn supervisors(mut self, supervisors: Arc<dyn Supervisors>) -> Self {
         self.supervisors = Some(supervisors);
         self
@@ -250,7 +262,9 @@ impl Builder {
             registry: watch::Sender::new(registry),
             hooks: self.hooks,
             supervisors: self.supervisors,
+            key_changed: Default::default(),
             callback_secret: Default::default(),
+            max_processes: self.max_processes,
             processes: Arc::new(Semaphore::new(self.max_processes)),
             quarantine: Arc::new(Semaphore::new(1)),
             feed: Default::default(),

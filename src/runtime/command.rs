@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::journal::Pruning;
-use crate::machine::{Delivery, Submission};
+use crate::machine::{Delivery, Finding, Submission};
 use crate::record::{CallId, Decision, JobEnding, RunId, Verdict};
 
 /// Each is answered once its consequences are on stable storage.
@@ -23,6 +23,15 @@ pub(super) enum Command {
     SubagentWaits(CallId, bool),
     Deliver(Box<Delivery>),
     BackgroundJobEnded(CallId, JobEnding),
+    /// With `person`, who frees it and why.
+    ReleaseKey {
+        call: CallId,
+        digest: String,
+        person: Option<(String, String)>,
+    },
+    /// A probe's answer about this attempt of a held or unknown call.
+    Probed(CallId, u32, Box<Finding>),
+    SetDelivered(RunId, bool),
     /// For a copy of the lane.
     DisownAttempts,
     Hold(String),
@@ -48,6 +57,9 @@ pub(super) struct Receipt {
     /// Whether older runs are still to be cancelled.
     #[serde(default)]
     pub(super) has_more: bool,
+    /// Why a probe's answer settled nothing.
+    #[serde(default)]
+    pub(super) unsettled: Option<String>,
 }
 
 impl Command {
@@ -58,7 +70,7 @@ impl Command {
     /// Whether the command is safe to send again when it is not known whether it was carried out.
     pub(super) fn is_repeatable(&self) -> bool {
         match self {
-            Self::Submit(submission) => submission.key.is_some(),
+            Self::Submit(submission) => submission.key.is_some() || submission.joinable.is_some(),
             Self::Cancel(run) | Self::Stop(run) => run.is_some(),
             // The call may be held again by then, and would get one more attempt.
             Self::Decide(_, decision) | Self::DecideAttempt(_, decision) => {

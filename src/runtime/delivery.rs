@@ -2,16 +2,17 @@
 
 use super::command::Command;
 use super::hooks::{self, catch_panic};
+use super::probing::in_doubt;
 use super::routing::through_outages;
 use super::shared::Shared;
 use super::{Lane, Relane};
 use crate::error::{Error, Rejection, Result};
 use crate::journal::ReceivedRecord;
+use crate::limits;
 use crate::machine::{Delivery, Sender, Target};
 use crate::record::json::{self, Fingerprint};
 use crate::record::{CallId, LaneName, Output};
 use crate::tool::{CallInfo, CallbackToken};
-use crate::{inspect, limits};
 
 impl Shared {
     pub(super) async fn callback_token(
@@ -20,8 +21,12 @@ impl Shared {
         call: CallId,
         attempt: u32,
     ) -> Result<CallbackToken> {
+        Ok(CallbackToken::new(self.secret().await?, lane, call, attempt))
+    }
+
+    pub(super) async fn secret(&self) -> Result<&String> {
         let fetch = || through_outages(|| self.journal.ensure_callback_secret());
-        Ok(CallbackToken::new(self.callback_secret.get_or_try_init(fetch).await?, lane, call, attempt))
+        self.callback_secret.get_or_try_init(fetch).await
     }
 }
 
@@ -109,8 +114,7 @@ impl Lane {
         let known = match self.state().await?.call(call) {
             Some((run, open)) => Some((run.id, open.tool.clone(), open.args().clone())),
             None => {
-                let unknown = inspect::unresolved_in(&shared.journal, lane).await?;
-                unknown.into_iter().find(|unknown| unknown.call == call).map(|it| (it.run, it.tool, it.args))
+                in_doubt(shared, lane, call).await?.map(|unknown| (unknown.run, unknown.tool, unknown.args))
             }
         };
         let withheld = hooks::withheld(&output);

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
-use relane_storage::cluster::Lease;
+use relane_storage::Fence;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
+use super::keys::KeyQuest;
 use super::registry::Registry;
 use super::shared::Shared;
 use super::{attempt, subagent};
 use crate::error::Result;
+use crate::journal::store_tag;
+use crate::machine::state::Handle;
 use crate::machine::{Job, Report};
 use crate::policy::ToolSpec;
 use crate::record::Timestamp;
@@ -28,15 +31,26 @@ pub(super) struct JobContext {
     pub(super) abort: CancellationToken,
     /// Set if the job is to stop following its detached attempt.
     pub(super) leave: CancellationToken,
-    pub(super) lease: Option<Lease>,
+    /// None for a job that no lane's actor has started.
+    pub(super) fence: Option<Fence>,
     pub(super) memos: mpsc::Sender<Message>,
     pub(super) context: BatchContext,
 }
 
 impl JobContext {
+    pub(super) fn outside_of_a_lane(
+        shared: Arc<Shared>,
+        registry: Arc<Registry>,
+        call: CallInfo,
+        memos: mpsc::Sender<Message>,
+    ) -> Self {
+        let (abort, leave, context) = Default::default();
+        Self { shared, registry, call, abort, leave, fence: None, memos, context }
+    }
+
     pub(super) async fn run(&self, job: Job, permits: &mut Permits) -> Report {
         // The lease may have lapsed since the intent was stored. If so, do nothing until the actor drops this job.
-        if self.lease.as_ref().is_some_and(|lease| !lease.is_held()) {
+        if self.fence.as_ref().and_then(Fence::lease).is_some_and(|lease| !lease.is_held()) {
             return std::future::pending().await;
         }
         let hooks = &self.shared.hooks;
@@ -54,6 +68,11 @@ impl JobContext {
             Job::Consult => self.unless_aborted(hooks.consult(&self.call), Report::Consulted).await,
             Job::Admit { process, suspect } => {
                 self.unless_aborted(self.admit(process, suspect, permits), Report::Admitted).await
+            }
+            Job::LookUpKey | Job::ClaimKey | Job::AwaitKey => Box::pin(self.see_to_key(job)).await,
+            Job::Reach => {
+                let reaching = async { self.tool().ok_or("it is not listed")?.0.reach().await };
+                self.unless_aborted(Box::pin(reaching), Report::Reached).await
             }
             Job::Reserve => self.unless_aborted(self.reserve(), Report::Reserved).await,
             Job::Delay(delay) => {
@@ -82,12 +101,26 @@ impl JobContext {
         let resolved = self.context.get_or_init(|| self.shared.hooks.resolve_context(&self.call)).await;
         resolved.as_ref().map_err(String::clone)?;
         // Permits are always taken in this order, to avoid deadlock.
+        if process
+            && self.shared.supervisors.as_ref().is_some_and(|it| it.jobs() >= self.shared.max_processes)
+        {
+            tracing::warn!(call = %self.call.id(), "background jobs take up all of max_processes, so this call waits");
+        }
         for (wanted, pool) in [(suspect, &self.shared.quarantine), (process, &self.shared.processes)] {
             if wanted {
                 permits.extend(Semaphore::acquire_owned(pool.clone()).await);
             }
         }
         Ok(())
+    }
+
+    async fn see_to_key(&self, job: Job) -> Report {
+        let Some((key, fence)) = self.call.target.key.as_deref().zip(self.fence.as_ref()) else {
+            return Report::Aborted;
+        };
+        let quest = KeyQuest { shared: &self.shared, call: &self.call, key, fence };
+        // A claim that lands although its job was aborted is found to be stale by the next call that wants the key.
+        self.unless_aborted(quest.run(job), |standing| Report::Key(key.digest.clone(), standing)).await
     }
 
     async fn reserve(&self) -> Result<Box<str>, String> {
@@ -109,7 +142,12 @@ impl JobContext {
             false => None,
         };
         let args = self.call.args();
+        let store_tag = match self.call.target.handle {
+            Some(Handle::Supervisor(_)) => Some(store_tag(self.shared.secret().await?)),
+            _ => None,
+        };
         let link = Link {
+            store_tag,
             memos: self.memos.clone(),
             publish: Box::new(move |output| shared.feed.publish_progress(&lane, call, output)),
             secrets: self.registry.secrets.clone(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use relane_storage::cluster::Lease;
+use relane_storage::Fence;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::timeout;
@@ -36,7 +36,7 @@ pub(super) struct Jobs {
     /// The one whose rules the machine has.
     pub(super) registry: Arc<Registry>,
     lane: LaneName,
-    lease: Option<Lease>,
+    fence: Fence,
     memos: mpsc::Sender<Message>,
     tasks: JoinSet<(Ticket, Report, Permits)>,
     signals: HashMap<CallId, Signals>,
@@ -56,7 +56,7 @@ impl Jobs {
         shared: Arc<Shared>,
         registry: Arc<Registry>,
         lane: LaneName,
-        lease: Option<Lease>,
+        fence: Fence,
         memos: mpsc::Sender<Message>,
         model_reports: mpsc::Sender<(u64, ModelReport)>,
     ) -> Self {
@@ -66,7 +66,7 @@ impl Jobs {
             shared,
             registry,
             lane,
-            lease,
+            fence,
             programs: HashMap::new(),
             memos,
             awaiting,
@@ -175,11 +175,11 @@ impl Jobs {
             _ => batch_span.clone(),
         };
         let spawns = || self.registry.rules.tools.get(&target.tool).is_some_and(|tool| tool.spec.spawns);
-        if self.lease.is_some() && matches!(job, Job::Execute | Job::Probe) && spawns() {
+        if self.fence.lease().is_some() && matches!(job, Job::Execute | Job::Probe) && spawns() {
             self.programs.insert(ticket.call, target.attempt);
         }
         let work = JobContext {
-            lease: self.lease.clone(),
+            fence: Some(self.fence.clone()),
             shared: self.shared.clone(),
             call: CallInfo { lane: self.lane.clone(), target },
             memos: self.memos.clone(),

@@ -48,6 +48,16 @@ impl Lane {
         Ok(self.enqueue(batch.into_submission(Timestamp::now())?).await?.0)
     }
 
+    /// Like [`submit`](Self::submit), unless the run of an earlier `request` with this hash has not been delivered.
+    pub(crate) async fn submit_or_join(&self, batch: Batch, request: String) -> Result<RunId> {
+        let submission = Submission { joinable: Some(request), ..batch.into_submission(Timestamp::now())? };
+        Ok(self.enqueue(submission).await?.0)
+    }
+
+    pub(crate) async fn set_delivered(&self, run: RunId, delivered: bool) -> Result<()> {
+        self.shared().ask(&self.name, Command::SetDelivered(run, delivered)).await.map(drop)
+    }
+
     /// [Sends](Self::send) a prompt and [waits](Self::wait) for its run. Dropping the future does not cancel it.
     pub async fn ask(&self, prompt: Prompt) -> Result<RunReport> {
         let (run, first_seq) = self.enqueue(prompt.into_submission(Timestamp::now())?).await?;

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::journal::Journal;
 use crate::model::Model;
 use crate::policy::{AGENT, KnownTool, READ_RESULT, Rules, ToolSpec};
-use crate::tool::{Opening, Tool, Toolset};
+use crate::tool::{Opening, Tool, Toolset, WithProbe};
 
 pub(super) type Adjustment = Box<dyn Fn(&mut ToolSpec) + Send + Sync>;
 
@@ -35,6 +35,7 @@ pub(super) struct Declared {
     pub(super) models: BTreeMap<String, Arc<dyn Model>>,
     pub(super) agents: BTreeMap<String, Agent>,
     pub(super) adjustments: BTreeMap<String, Adjustment>,
+    pub(super) probers: BTreeMap<String, Arc<dyn Tool>>,
     pub(super) toolsets: Vec<Box<dyn Toolset>>,
     pub(super) secrets: Vec<String>,
 }
@@ -49,7 +50,7 @@ pub(super) struct Checked {
 impl Declared {
     /// Checks the tools and agents, and asks the toolsets for theirs.
     pub(super) async fn check(self) -> Result<Checked> {
-        let Self { mut rules, tools, models, mut agents, adjustments, toolsets, secrets } = self;
+        let Self { mut rules, tools, models, mut agents, adjustments, probers, toolsets, secrets } = self;
         let adjusted = |mut spec: ToolSpec| {
             if let Some(adjust) = adjustments.get(&spec.name) {
                 adjust(&mut spec);
@@ -63,7 +64,7 @@ impl Declared {
         }
         let secrets: Arc<[_]> =
             models.values().filter_map(|model| model.secret_variable()).chain(secrets).collect();
-        let opening = Opening { hidden_env: secrets.clone() };
+        let opening = Opening { hidden_env: secrets.clone(), ..Opening::default() };
         for tool in join_all(toolsets.iter().map(|set| set.tools(&opening))).await.into_iter().flatten() {
             match KnownTool::new(tool.spec()) {
                 Ok(known) if !implementations.contains_key(&known.spec.name) => {
@@ -72,6 +73,13 @@ impl Declared {
                 }
                 Ok(known) => tracing::warn!(tool = known.spec.name, "a second tool of this name is left out"),
                 Err(error) => tracing::warn!(%error, "a tool is left out"),
+            }
+        }
+        rules.away = opening.away.lock().clone();
+        for (name, prober) in probers {
+            if let Some((tool, known)) = implementations.get_mut(&name).zip(rules.tools.get_mut(&name)) {
+                *tool = Arc::new(WithProbe { tool: tool.clone(), prober });
+                known.spec.has_probe = true;
             }
         }
         if models.contains_key(agent::DEFAULT) {

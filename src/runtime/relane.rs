@@ -61,6 +61,15 @@ impl Relane {
         self.shared().count_a_process().await
     }
 
+    pub(crate) fn rules(&self) -> Arc<crate::policy::Rules> {
+        self.shared().registry().rules.clone()
+    }
+
+    /// Completes once the rules are no longer these.
+    pub(crate) async fn rules_changed_from(&self, rules: &Arc<crate::policy::Rules>) {
+        let _ = self.shared().registry.subscribe().wait_for(|now| !Arc::ptr_eq(&now.rules, rules)).await;
+    }
+
     /// Whether it takes no more work.
     pub(crate) fn is_closing(&self) -> bool {
         self.shared().is_closing()
@@ -199,6 +208,7 @@ impl Relane {
         let turn = self.journal().lock_pruning().await?;
 
         let (now, mut pruned, mut after) = (Timestamp::now(), Pruned::default(), String::new());
+        pruned.keys += self.prune_effect_keys(now).await?;
         loop {
             let lanes = self.journal().lanes(Lanes::All, "", &after, LANES_PER_PAGE).await?;
             let Some(last) = lanes.last() else { return turn.end().await.map(|()| pruned) };

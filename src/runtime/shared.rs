@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tokio::sync::{OnceCell, Semaphore, watch};
+use tokio::sync::{Notify, OnceCell, Semaphore, watch};
 
 use super::feed::Feed;
 use super::hooks::Hooks;
@@ -22,6 +22,9 @@ pub(super) struct Shared {
     /// None unless programs can outlive this process.
     pub(super) supervisors: Option<Arc<dyn Supervisors>>,
     pub(super) callback_secret: OnceCell<String>,
+    /// Notified when a lane in this process has ended or removed a claim on an effect key.
+    pub(super) key_changed: Notify,
+    pub(super) max_processes: usize,
     pub(super) processes: Arc<Semaphore>,
     /// One permit, for the call that is suspected of killing the process.
     pub(super) quarantine: Arc<Semaphore>,

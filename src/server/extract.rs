@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use axum::extract::{DefaultBodyLimit, FromRequest, Request};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -20,7 +21,12 @@ impl<S: Send + Sync, T: DeserializeOwned, const BYTES: usize> FromRequest<S> for
 
     async fn from_request(mut request: Request, state: &S) -> Result<Self, Response> {
         DefaultBodyLimit::max(BYTES).apply(&mut request);
-        let text = String::from_request(request, state).await.map_err(IntoResponse::into_response)?;
+        let text = String::from_request(request, state).await.map_err(|refusal| match refusal.status() {
+            status @ StatusCode::PAYLOAD_TOO_LARGE => {
+                Problem::new(status, format_args!("the body may have {BYTES} bytes")).into_response()
+            }
+            _ => refusal.into_response(),
+        })?;
         parse(&text).map(Self).map_err(|rejection| Problem::from(rejection).into_response())
     }
 }

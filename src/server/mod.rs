@@ -12,13 +12,15 @@ pub(crate) mod tunnel;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::{Next, from_fn_with_state, map_response};
 use axum::response::Response;
+use axum::routing::any;
+use axum::{Extension, Router};
 use futures_util::StreamExt;
 use serde_json::Value;
 use tower_http::catch_panic::CatchPanicLayer;
@@ -52,7 +54,7 @@ pub(crate) fn router(service: Arc<Service>, metrics: impl Fn() -> String + Send 
         metrics: Arc::new(metrics),
         openapi: Arc::new(openapi),
     };
-    (routes.merge(page::routes()).merge(tunnel::route()))
+    (routes.merge(page::routes()).merge(tunnel::route()).merge(mcp_route()))
         .layer(DefaultBodyLimit::max(limits::REQUEST_BYTES))
         .layer(from_fn_with_state(state.clone(), authenticate))
         .layer(RequestBodyTimeoutLayer::new(BODY_PAUSE))
@@ -64,6 +66,14 @@ pub(crate) fn router(service: Arc<Service>, metrics: impl Fn() -> String + Send 
         ))
         .layer(SetResponseHeaderLayer::overriding(CACHE_CONTROL, HeaderValue::from_static("no-store")))
         .with_state(state)
+}
+
+fn mcp_route() -> Router<ServerState> {
+    let endpoint = crate::gateway::http::Endpoint::default();
+    let answer = move |Extension(session): Extension<Session>, parts: Parts, body: Bytes| {
+        endpoint.clone().answer(session, parts, body)
+    };
+    Router::new().route("/mcp", any(answer))
 }
 
 /// Whether a path needs no token: it reveals nothing about any lane, or holds a secret of its own.

@@ -97,7 +97,9 @@ impl IntoResponse for Problem {
 /// Rewrites the errors that axum makes itself, which are plain text.
 pub(super) async fn as_problem(response: Response) -> Response {
     let status = response.status();
-    if status.as_u16() < 400 || response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == MEDIA_TYPE) {
+    // An error of `/mcp` in plain JSON is that protocol's own.
+    let is_json = |kind: &_| kind == MEDIA_TYPE || kind == "application/json";
+    if status.as_u16() < 400 || response.headers().get(CONTENT_TYPE).is_some_and(is_json) {
         return response;
     }
     let (mut parts, body) = response.into_parts();

@@ -8,10 +8,11 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use crate::journal::store_tag;
 use crate::machine::{Sender, SupervisorUse};
 use crate::tool::Supervisors;
 use crate::tool::supervisor::{Leftover, LocalSupervisors};
-use crate::{CallId, Error, JobEnding, Lane, Reason, Rejection, Relane, Result, inspect};
+use crate::{CallId, Error, Ground, JobEnding, Lane, Reason, Rejection, Relane, Result, inspect};
 
 /// For what another node has decided about this machine's supervisors. Their own ends are noticed at once.
 const LOOK_EVERY: Duration = Duration::from_secs(5);
@@ -76,6 +77,12 @@ impl Leftovers {
             }
             return Ok(());
         };
+        // A job may have started while the lane was read. Taken for ended, it would be followed to its end here.
+        let now = self.supervisors.leftover(name.clone(), *call).map_err(failed)?;
+        if (now.is_alive, &now.claim) != (*is_alive, claim) {
+            self.watch(name);
+            return Ok(());
+        }
         let is_background = claim.as_ref().is_some_and(|claim| claim.background);
         match (used_for, claim) {
             (SupervisorUse::Attempt, _) => {}
@@ -103,11 +110,16 @@ impl Leftovers {
         Ok(())
     }
 
-    /// None if this store has no such call.
+    /// None if this store has no such call, or only a copy of it.
     async fn use_of(
         &self,
         Leftover { name, call, claim, .. }: &Leftover,
     ) -> Result<Option<(Lane, SupervisorUse)>> {
+        if let Some(tag) = claim.as_ref().and_then(|claim| claim.store.as_ref())
+            && self.relane.journal().callback_secret().await?.is_none_or(|secret| store_tag(&secret) != *tag)
+        {
+            return Ok(None);
+        }
         let mut found = None;
         for lane in self.relane.journal().lanes_with(*call).await? {
             if claim.as_ref().is_none_or(|claim| claim.lane == lane.as_str()) {
@@ -125,8 +137,10 @@ impl Leftovers {
     /// Whether a node that could not reach the supervisor has cancelled its call.
     async fn was_cancelled(&self, lane: &Lane, call: CallId) -> Result<bool> {
         let report = inspect::read_call(self.relane.journal(), lane.lane_name(), call).await?;
-        Ok(report
-            .is_some_and(|call| matches!(call.reason, Some(Reason::Cancel | Reason::Bound | Reason::Loop))))
+        Ok(report.is_some_and(|call| {
+            matches!(call.reason, Some(Reason::Cancel | Reason::Bound | Reason::Loop))
+                || call.ground == Some(Ground::RunCutShort)
+        }))
     }
 
     fn watch(&mut self, name: &str) {

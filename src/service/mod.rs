@@ -8,6 +8,7 @@ mod error;
 mod leftovers;
 mod operation;
 pub(crate) mod operations;
+mod servers;
 mod session;
 mod settings;
 mod tokens;

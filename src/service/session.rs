@@ -50,6 +50,11 @@ impl Session {
         self.slot.as_deref()
     }
 
+    /// Empty for a caller without a token.
+    pub(crate) fn token_name(&self) -> &str {
+        self.caller.token.as_deref().unwrap_or_default()
+    }
+
     pub(crate) fn is_operator(&self) -> bool {
         self.caller.account.is_none()
     }

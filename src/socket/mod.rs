@@ -14,8 +14,8 @@ pub(crate) use self::connection::{Connection, GREETING, OtherVersion};
 pub(crate) use self::listener::{Listener, SOCKET, socket_in};
 pub(crate) use self::serve::serve;
 use crate::service::operations::{
-    complete, copy, decide, end_run, events, history, jobs, lanes, memo, pending, reload, resume, runs,
-    submit, upkeep, usage,
+    complete, copy, decide, end_run, events, gateway, history, jobs, lanes, memo, pending, reload, resume,
+    runs, submit, upkeep, usage,
 };
 use crate::service::{ExpectedSettings, Operation, Part, ServiceError, Session};
 
@@ -50,9 +50,10 @@ macro_rules! remote_operations {
 remote_operations! {
     complete::{Complete},
     copy::{Export, Fork, Import},
-    decide::{Decide, Release},
+    decide::{Decide, FreeKey, Probe, Release},
     end_run::{Cancel, CancelAndWait, Stop},
     events::{ListCommits, ListEvents},
+    gateway::{AwaitCall, BeginCall, DescribeServer, Relay, SetDelivered},
     history::{CompleteId, FindCall, GetLaneAt, GetModelRequest, ListCalls, ReadTranscript},
     jobs::{KillJob},
     lanes::{GetLane, ListLanes, ListTools},

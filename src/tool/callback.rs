@@ -43,7 +43,13 @@ fn replace_in<T: Serialize + DeserializeOwned>(value: T, from: &str, to: &str) -
         match json {
             Value::String(text) => *text = text.replace(from, to),
             Value::Array(items) => items.iter_mut().for_each(|item| replace(item, from, to)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| replace(field, from, to)),
+            Value::Object(fields) => {
+                fields.values_mut().for_each(|field| replace(field, from, to));
+                *fields = std::mem::take(fields)
+                    .into_iter()
+                    .map(|(name, it)| (name.replace(from, to), it))
+                    .collect();
+            }
             _ => {}
         }
     }

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Deserialize;
 use tokio::process::Command;
 
 use super::program::{self, DEFAULT_TIMEOUT, ProgramSettings};
+use super::with_probe::finding_in;
 use super::{Invocation, Launch, Stderr, Tool, ToolError};
 use crate::machine::Finding;
 use crate::policy::ToolSpec;
@@ -39,6 +39,7 @@ pub struct CommandTool {
     spec: ToolSpec,
     command: Vec<String>,
     probe: Vec<String>,
+    lost_on_exit: Vec<i32>,
     program_settings: ProgramSettings,
     setup: Option<Setup>,
 }
@@ -54,6 +55,7 @@ impl CommandTool {
             spec,
             command: command.into_iter().map(Into::into).collect(),
             probe: Vec::new(),
+            lost_on_exit: Vec::new(),
             program_settings,
             setup: None,
         }
@@ -64,6 +66,13 @@ impl CommandTool {
     pub fn with_probe(mut self, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.probe = command.into_iter().map(Into::into).collect();
         self.spec.has_probe = true;
+        self
+    }
+
+    /// Sets the exit statuses that mean "the request was sent, and no answer came". They count as a
+    /// [lost connection](ToolError::lost_connection), and not as an error.
+    pub fn lost_on_exit(mut self, statuses: impl IntoIterator<Item = i32>) -> Self {
+        self.lost_on_exit = statuses.into_iter().collect();
         self
     }
 
@@ -96,6 +105,7 @@ impl CommandTool {
         words: &[String],
         call: &Invocation,
         overflow: Option<PathBuf>,
+        lost_on_exit: &[i32],
     ) -> Result<Output, ToolError> {
         let (program, arguments) =
             words.split_first().ok_or_else(|| ToolError::new("the tool's command is empty"))?;
@@ -106,18 +116,18 @@ impl CommandTool {
             let input = Some(format!("{}\n", call.args()));
             program::run(
                 call,
-                Launch { command, input, stderr: Stderr::Separate, overflow: overflow.clone() },
+                Launch {
+                    command,
+                    input,
+                    stderr: Stderr::Separate,
+                    overflow: overflow.clone(),
+                    lost_on_exit: lost_on_exit.into(),
+                },
             )
             .await
         };
         call.wait_out_shortage(run).await
     }
-}
-
-#[derive(Deserialize)]
-struct ProbeAnswer {
-    happened: bool,
-    output: Option<serde_json::Value>,
 }
 
 #[async_trait::async_trait]
@@ -127,23 +137,11 @@ impl Tool for CommandTool {
     }
 
     async fn call(&self, call: Invocation) -> Result<Output, ToolError> {
-        self.run(&self.command, &call, self.program_settings.overflow_of(&call)).await
+        self.run(&self.command, &call, self.program_settings.overflow_of(&call), &self.lost_on_exit).await
     }
 
     async fn probe(&self, call: Invocation) -> Finding {
-        let printed =
-            self.run(&self.probe, &call, None).await.unwrap_or_else(|error| Output::error(error.message));
-        match serde_json::from_str(&printed.to_text()).ok().filter(|_| !printed.is_error) {
-            Some(ProbeAnswer { happened: false, .. }) => Finding::DidNotHappen,
-            Some(ProbeAnswer { output: Some(serde_json::Value::String(text)), .. }) => {
-                Finding::Happened(Output::reported(text))
-            }
-            Some(ProbeAnswer { output: Some(value), .. }) => Finding::Happened(Output::json(value)),
-            Some(ProbeAnswer { output: None, .. }) => Finding::Happened(Output::text(
-                "This call was interrupted, and its probe confirms that it took effect.",
-            )),
-            None if printed.is_error => Finding::Failed(printed.to_text()),
-            None => Finding::Failed(format!("it printed {:?}", printed.to_text())),
-        }
+        let printed = self.run(&self.probe, &call, None, &[]).await;
+        finding_in(&printed.unwrap_or_else(|error| Output::error(error.message)))
     }
 }

@@ -1,5 +1,6 @@
 //! `ToolError`, which says why a tool has no result and whether its effect is in doubt.
 
+use std::time::Duration;
 use std::{fmt, io};
 
 use crate::record::Reason;
@@ -16,6 +17,8 @@ pub struct ToolError {
     pub(crate) cut_short: Option<Reason>,
     /// Set if the tool did nothing, because descriptors, processes or memory ran short.
     pub(crate) is_shortage: bool,
+    /// Set if its request provably reached nothing, with the pause that the other side has asked for.
+    pub(crate) undelivered: Option<Option<Duration>>,
 }
 
 impl ToolError {
@@ -34,7 +37,13 @@ impl ToolError {
 
     /// The tool failed, and knows it.
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), cut_short: None, is_shortage: false }
+        Self { message: message.into(), cut_short: None, is_shortage: false, undelivered: None }
+    }
+
+    /// The tool did nothing at all, as when no connection could be made. So even a tool that is not replay-safe gets
+    /// the further attempts of its [`retry`](crate::ToolSpec::retry), not before `retry_after`.
+    pub fn undelivered(message: impl Into<String>, retry_after: Option<Duration>) -> Self {
+        Self { undelivered: Some(retry_after), ..Self::new(message) }
     }
 
     /// The tool does not know whether its effect happened. The call is treated as after a crash: replayed

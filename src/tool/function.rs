@@ -110,6 +110,28 @@ impl FnTool {
         self.with_spec(|spec| spec.deferred = true)
     }
 
+    /// Names the arguments that make its [effect key](ToolSpec::key).
+    ///
+    /// ```
+    /// use relane::{Batch, Call, Invocation, Output, Relane, tool};
+    /// use serde_json::{Value, json};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> relane::Result<()> {
+    /// # let store = relane::storage::MemoryStore::new();
+    /// let refund = tool("refund", "", |_: Value, _: Invocation| async { Ok(Output::text("refunded")) });
+    /// let relane = Relane::builder().tool(refund.with_key(["order"])).open_store(store).await?;
+    /// let batch = || Batch::parallel([Call::new("refund", json!({"order": "A1"}))]).preapproved();
+    ///
+    /// let first = relane.lane("monday")?.run(batch()).await?.results.remove(0);
+    /// let second = relane.lane("tuesday")?.run(batch()).await?.results.remove(0);
+    /// assert_eq!((second.attempts, second.holder, second.text), (0, Some(first.call), first.text));
+    /// # Ok(()) }
+    /// ```
+    pub fn with_key(self, arguments: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with_spec(|spec| spec.key = arguments.into_iter().map(Into::into).collect())
+    }
+
     /// Limits how long one attempt may take.
     pub fn with_timeout(self, timeout: Duration) -> Self {
         self.with_spec(|spec| spec.timeout = Some(timeout))

@@ -88,6 +88,8 @@ pub(crate) struct Link {
     pub(crate) timeout: Option<Duration>,
     pub(crate) callback: Option<Box<CallbackToken>>,
     pub(crate) supervisors: Option<Arc<dyn Supervisors>>,
+    /// Set if the attempt has a supervisor.
+    pub(crate) store_tag: Option<String>,
 }
 
 pub(super) struct Attempt {
@@ -107,6 +109,7 @@ struct Progress {
     latest: Option<Arc<Output>>,
     unsaved_checkpoint: Option<Arc<Output>>,
     listens_for_stop: bool,
+    has_concluded: bool,
     ended: bool,
 }
 
@@ -169,6 +172,19 @@ impl Invocation {
     pub(crate) fn supervisor(&self) -> Option<(&dyn Supervisors, &str)> {
         let Some(Handle::Supervisor(name)) = &self.target.handle else { return None };
         Some((self.0.link.supervisors.as_deref()?, name))
+    }
+
+    pub(crate) fn store_tag(&self) -> Option<String> {
+        self.0.link.store_tag.clone()
+    }
+
+    /// Declares that what the tool now returns is the call's result, although the tool is deferred or has `retry`.
+    pub(crate) fn conclude(&self) {
+        self.0.progress.lock().has_concluded = true;
+    }
+
+    pub(crate) fn has_concluded(&self) -> bool {
+        self.0.progress.lock().has_concluded
     }
 
     pub(crate) fn timeout(&self) -> Option<Duration> {

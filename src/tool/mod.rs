@@ -9,6 +9,8 @@ pub(crate) mod command;
 pub(crate) mod credentials;
 mod error;
 mod function;
+#[cfg(feature = "cli")]
+pub(crate) mod http;
 mod invocation;
 #[cfg(feature = "lua")]
 pub(crate) mod lua;
@@ -22,7 +24,9 @@ mod starting;
 mod supervision;
 #[cfg(feature = "cli")]
 pub(crate) mod supervisor;
+mod with_probe;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,6 +39,7 @@ pub use self::invocation::{CallInfo, Invocation};
 pub(crate) use self::invocation::{Context, Link};
 pub(crate) use self::memos::Message;
 pub(crate) use self::supervision::{Attached, Launch, Stderr, Supervisors};
+pub(crate) use self::with_probe::WithProbe;
 use crate::machine::Finding;
 use crate::policy::ToolSpec;
 use crate::record::Output;
@@ -56,6 +61,8 @@ pub trait Toolset: Send + Sync + 'static {
 #[derive(Debug, Clone, Default)]
 pub struct Opening {
     pub(crate) hidden_env: Arc<[String]>,
+    /// Where a set notes its prefix, and the reason, if its server is down.
+    pub(crate) away: Arc<crate::sync::Lock<BTreeMap<String, String>>>,
 }
 
 impl Opening {
@@ -117,6 +124,12 @@ pub trait Tool: Send + Sync + 'static {
     /// It may be asked more than once, and must change nothing.
     async fn probe(&self, _call: Invocation) -> Finding {
         Finding::CannotTell
+    }
+
+    /// For relane's own tools that come from a server: whether that is up, or why not.
+    #[doc(hidden)]
+    async fn reach(&self) -> Result<(), String> {
+        Ok(())
     }
 
     /// A timeout that these arguments ask for, in place of the [spec's](ToolSpec::timeout).

@@ -17,6 +17,8 @@ pub(crate) struct Launch {
     pub(crate) stderr: Stderr,
     /// The path, without extension, of the files for output that is too long for a result.
     pub(crate) overflow: Option<PathBuf>,
+    /// The exit statuses that leave the program's effect in doubt.
+    pub(crate) lost_on_exit: Vec<i32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,4 +59,9 @@ pub(crate) trait Supervisors: Send + Sync + 'static {
 
     /// Holds `permits` until the background job under this supervisor ends.
     fn keep_background_job(&self, name: &str, permits: Vec<OwnedSemaphorePermit>);
+
+    /// How many background jobs are known to be running.
+    fn jobs(&self) -> usize {
+        0
+    }
 }

@@ -1,17 +1,18 @@
-//! `approve`, `deny`, `resolve`, `complete`, `cancel`, `stop` and `release`.
+//! `approve`, `deny`, `resolve`, `complete`, `probe`, `free-key`, `cancel`, `stop` and `release`.
 
 use std::time::Duration;
 
 use super::follow::print_run;
 use super::show::expand_id;
-use super::{Ended, without_settings};
+use super::{Ended, new_client, without_settings};
 use crate::cli::args::{Deciding, Global, Resolution};
-use crate::cli::exit::Failure;
+use crate::cli::exit::{Exit, Failure};
 use crate::cli::view::{self, Out};
+use crate::config::Config;
 use crate::host::Client;
 use crate::service::operations::LaneRun;
 use crate::service::operations::complete::{Complete, DeferredResult};
-use crate::service::operations::decide::{Decide, Release};
+use crate::service::operations::decide::{Decide, FreeKey, Probe, Release};
 use crate::service::operations::end_run::{Cancel, CancelAndWait, Runs, Stop};
 use crate::service::operations::history::IdKind;
 use crate::service::operations::lanes::GetLane;
@@ -67,6 +68,39 @@ pub(super) async fn complete_call(
     let completed = client.call(Complete { call, lane, by: by.unwrap_or_else(user_name), result }).await?;
     out.print(&completed, || format!("Stored: call {call} has its result."))?;
     hint_to_resume(client, out, completed.lane).await
+}
+
+pub(super) async fn probe(global: &Global, out: &Out, call: &str, lane: Option<String>) -> Ended {
+    let client = new_client(global, Some(Config::load(global.config.as_deref())?))?;
+    let probing = async {
+        let call = expand_id(&client, call, IdKind::Call).await?;
+        let probed = client.call(Probe { call, lane }).await?;
+        out.print(&probed, || match (probed.verdict, &probed.why_not) {
+            (Some(verdict), _) => format!("Stored: by its probe, call {call} is {verdict}."),
+            (None, why) => format!("The probe has settled nothing: {}.", why.as_deref().unwrap_or_default()),
+        })?;
+        match probed.verdict {
+            Some(_) => hint_to_resume(&client, out, probed.lane).await.map(|()| Exit::Ok),
+            None => Ok(Exit::Unknown),
+        }
+    };
+    let ended = probing.await;
+    client.close(Duration::MAX).await;
+    ended
+}
+
+pub(super) async fn free_key(
+    client: &Client,
+    out: &Out,
+    call: &str,
+    by: Option<String>,
+    reason: String,
+) -> Result<(), Failure> {
+    let call = expand_id(client, call, IdKind::Call).await?;
+    let freed = client.call(FreeKey { call, by: by.unwrap_or_else(user_name), reason }).await?;
+    out.print(&freed, || {
+        format!("Stored: call {call} no longer holds its key, so the next call with it runs.")
+    })
 }
 
 async fn hint_to_resume(client: &Client, out: &Out, lane: String) -> Result<(), Failure> {

@@ -8,6 +8,7 @@ mod follow;
 mod history;
 mod jobs;
 mod look;
+mod mcp;
 mod migrate;
 mod operate;
 mod serve;
@@ -86,6 +87,12 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
             })
             .await
         }
+        Command::Probe { call, lane } => decide::probe(global, out, &call, lane).await,
+        Command::FreeKey { call, reason, by } => {
+            without_settings(global, async |client| decide::free_key(client, out, &call, by, reason).await)
+                .await
+        }
+        Command::Mcp { command } => mcp::serve(global, command).await,
         Command::Jobs => without_settings(global, async |client| jobs::list(client, out).await).await,
         Command::Kill { job } => {
             without_settings(global, async |client| jobs::kill(client, out, &job).await).await

@@ -81,7 +81,10 @@ pub(super) async fn backup(global: &Global, out: &Out, folder: &Path) -> Ended {
     let folder = std::path::absolute(folder).map_err(|error| Failure::bad_input(folder.display(), error))?;
     operate(global, out, None, BackUp { folder }, |done| {
         let held = view::count(done.held_lanes, "unfinished lane");
-        format!("Copied the store to {}, and held {held} there.", serde_json::json!(done.backup))
+        format!(
+            "Copied the store to {}, and held {held} there. It will not know the effect keys that are used from now on.",
+            serde_json::json!(done.backup)
+        )
     })
     .await
 }

@@ -40,7 +40,7 @@ pub(super) async fn tools(global: &Global, out: &Out, capability: Capability) ->
 pub(super) async fn check(global: &Global, out: &Out) -> Ended {
     let location = new_client(global, None)?.location().clone();
     let (mut tools, mut warnings) = (0, Vec::new());
-    let mistakes = match Config::load_or_list_mistakes(global.config.as_deref()) {
+    let mistakes = match Config::load_or_list_mistakes(global.config.as_deref(), false) {
         Err(mistakes) => mistakes.iter().map(ToString::to_string).collect(),
         Ok(config) => {
             // Only a daemon reads the tokens, and it may have another environment.
@@ -51,7 +51,8 @@ pub(super) async fn check(global: &Global, out: &Out) -> Ended {
                 warnings.push(format!("there is no {DEFAULT_FILE} here, so the defaults apply"));
             }
             let listed = list_tools(&location, &config, ListTools { capability: Capability::Full }).await;
-            Vec::from_iter(listed.map(|listed| tools = listed.len()).err().map(|error| error.to_string()))
+            let unlisted = listed.map(|listed| tools = listed.len()).err().map(|error| error.to_string());
+            Vec::from_iter(unlisted.into_iter().chain(config.serving().mistake()))
         }
     };
     if !out.json {

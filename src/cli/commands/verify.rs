@@ -79,7 +79,8 @@ pub(super) async fn salvage(global: &Global, out: &Out, folder: &Path) -> Ended 
         })?;
     }
     view::note(format_args!(
-        "Use it with --store {}. Check what each held lane's tools have done before you release it.",
+        "Use it with --store {}. Check what each held lane's tools have done before you release it. Effect keys that \
+         were in a damaged part are forgotten, and a call with one runs again.",
         folder.display()
     ));
     Ok(Exit::Ok)

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::tables::table;
 use super::{shell_word, text};
-use crate::{CallReport, Need, Outcome, RunReport, RunStatus};
+use crate::{CallReport, Need, Outcome, RunReport, RunStatus, Wait};
 
 const ARGS_WIDTH: usize = 100;
 
@@ -75,6 +75,9 @@ pub(in crate::cli) fn status_text(call: &CallReport) -> String {
             None => format!("{outcome}, and its job is running"),
         },
         (Some(outcome), _) => outcome.to_string(),
+        (None, _) if let Some(wait) = &call.waits_for => {
+            return format!("waits for {}", text::one_line(&wait.to_string(), ARGS_WIDTH));
+        }
         (None, _) if call.deferred => "deferred".into(),
         (None, _) if call.detached => format!("{}, detached", call.state),
         (None, Some(Need::Resolution)) => "held".into(),
@@ -82,6 +85,10 @@ pub(in crate::cli) fn status_text(call: &CallReport) -> String {
         (None, _) => call.state.to_string(),
     };
     match (call.settled_by, call.reason) {
+        (_, None) if let Some(holder) = call.holder => format!("{status} (from call {holder})"),
+        (_, Some(reason)) if let Some(holder) = call.holder => {
+            format!("{status} ({reason} of call {holder})")
+        }
         (Some(by), _) => format!("{status} (by {by})"),
         (None, _) if call.outcome == Some(Outcome::Unknown) && !call.is_unresolved() => {
             format!("{status} (resolved)")
@@ -108,7 +115,15 @@ pub(super) fn decisions(call: &CallReport) -> String {
             note.unwrap_or_default()
         )
     });
-    decisions.collect()
+    let freed = call.key_freed.iter().map(|freed| {
+        format!(
+            "\n  key freed by {} at {}: {}",
+            freed.by,
+            freed.at,
+            text::one_line(&freed.reason, ARGS_WIDTH)
+        )
+    });
+    decisions.chain(freed).collect()
 }
 
 fn output(call: &CallReport) -> String {
@@ -142,6 +157,9 @@ pub(in crate::cli) fn next_steps(run: &RunReport, relane: &str) -> Vec<String> {
                      then:\n  {relane} resolve {id} --attempt {attempt} --as VERDICT   (succeeded, failed or retry)"
                 )
             }
+            (None, _) if let Some(Wait::Key { holder, .. }) = call.waits_for => {
+                format!("{tool} waits for an earlier call with its key:\n  {relane} show {holder}")
+            }
             (None, _) if call.subagent_waits => {
                 format!("A subagent waits for a person, or for a deferred result:\n  {relane} pending")
             }
@@ -170,7 +188,8 @@ pub(in crate::cli) fn next_steps(run: &RunReport, relane: &str) -> Vec<String> {
         steps.push(format!("The lane is held: its work may have run elsewhere. Once you know that it has not:\n  {relane} release {}   (or cancel)", shell_word(&run.lane)));
     } else if run.status == RunStatus::Queued {
         steps.push(format!(
-            "An earlier run of this lane waits for a person, or for a deferred result:\n  {relane} pending"
+            "An earlier run of this lane waits for a person, or for a deferred result:\n  {relane} pending   (or show {})",
+            shell_word(&run.lane)
         ));
     }
     if !run.status.has_ended() {

@@ -61,6 +61,9 @@ impl Timeline {
             EventKind::CallDeferred { unconfirmed: true, .. } => {
                 ("awaited".into(), "it is deferred, and may have handed its work over".into())
             }
+            EventKind::RetryScheduled { ref why, .. } => {
+                ("tried again later".into(), format!("it failed: {}", text::one_line(why, 200)))
+            }
             EventKind::ProbeStarted { .. } => ("probed".into(), Ground::HasProbe.to_string()),
             EventKind::CallHeld { ground, .. } => ("held".into(), ground?.to_string()),
             EventKind::CallFinished { outcome, ground, .. } => {

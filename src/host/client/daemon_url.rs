@@ -30,7 +30,7 @@ impl DaemonUrl {
         let token = operator_token::from_environment()
             .or_else(|| operator_token::from_folder(store).ok()?.filter(|_| is_local));
         let token = token.ok_or_else(|| bad(&"set RELANE_TOKEN to one of the daemon's tokens"))?;
-        Ok(Self { client: connector(&url).map_err(|error| bad(&error))?, url, token })
+        Ok(Self { client: connector(&url, |client| client).map_err(|error| bad(&error))?, url, token })
     }
 
     /// Connects to the daemon. [`HostError::Unreachable`] may be temporary, as while the daemon restarts.

@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::InvalidTransition;
 use crate::record::json::Fingerprint;
 use crate::record::{
-    CallId, Decision, Event, EventKind, Optional, Outcome, Output, PlannedCall, Reason, Replay, Timestamp,
-    Verdict,
+    CallId, Decision, EffectKey, Event, EventKind, Optional, Outcome, Output, PlannedCall, Reason, Replay,
+    Timestamp, Verdict, Wait, is_default,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -51,6 +51,17 @@ pub(crate) struct Call {
     /// A result that has arrived from outside, and is not yet its outcome.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) received: Option<Arc<Output>>,
+    /// The effect key that it holds, from its first intent on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) key: Option<Box<EffectKey>>,
+    /// What it waits for, and since when.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) wait: Option<Box<(Wait, Timestamp)>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) retries: u32,
+    /// Why its last attempt failed, while it is planned again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) last_failure: Option<Box<str>>,
 }
 
 /// How another process finds a detached attempt.
@@ -115,7 +126,7 @@ pub(crate) struct Interruption {
     pub(crate) held: bool,
     pub(crate) resolution: Option<Decision>,
     /// Its work may go on where relane can neither see nor end it.
-    #[serde(default, skip_serializing_if = "crate::record::is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) elsewhere: bool,
 }
 
@@ -155,6 +166,10 @@ impl Call {
             handle: None,
             deferral: None,
             received: None,
+            key: None,
+            wait: None,
+            retries: 0,
+            last_failure: None,
             caller_id: planned.id.clone(),
             tool: planned.tool.clone(),
             issued_args: planned.args.clone(),
@@ -225,6 +240,20 @@ impl Call {
         self.is_handed_over() && self.received.is_none()
     }
 
+    pub(crate) fn waits_for(&self) -> Option<&Wait> {
+        self.wait.as_deref().map(|(wait, _)| wait)
+    }
+
+    /// Whether it waits for a key whose holder cannot go on by itself.
+    pub(crate) fn is_behind_stalled_holder(&self) -> bool {
+        matches!(self.waits_for(), Some(Wait::Key { stalled: true, .. }))
+    }
+
+    /// A hash of its final arguments, without the incidental ones.
+    pub(crate) fn fingerprint(&self, incidental: &[String]) -> String {
+        self.fingerprints(incidental).last().unwrap_or_default()
+    }
+
     pub(crate) fn supervisor(&self) -> Option<&str> {
         if let Some(Handle::Supervisor(name)) = &self.handle { Some(name) } else { None }
     }
@@ -287,10 +316,12 @@ impl Call {
                     ref supervisor,
                     deferred,
                     deadline,
+                    ref key,
                     ..
                 },
             ) if attempt == self.attempts + 1 && self.received.is_none() => {
-                self.started_at = Optional(Some(event.at));
+                (self.started_at, self.last_failure) = (Optional(Some(event.at)), None);
+                self.key = key.clone().or(self.key.take());
                 self.handle = supervisor.clone().map(Handle::Supervisor);
                 self.deferral = deferred.then_some(Deferral { deadline, handed_over: false });
                 (self.attempts, self.subagent_waits) = (attempt, false);
@@ -328,6 +359,23 @@ impl Call {
                 if let Stage::Interrupted(interruption) = &mut self.stage {
                     interruption.held = false;
                 }
+            }
+            (Stage::Planned | Stage::Interrupted(_), EventKind::CallWaiting { wait, .. }) => {
+                // The time runs on while only the reason changes.
+                let earlier = self.wait.take().filter(|earlier| matches!(earlier.0, Wait::Tool { .. }));
+                let since = earlier.map_or(event.at, |earlier| earlier.1);
+                self.wait = wait.clone().map(|wait| Box::new((wait, since)));
+                return Ok(());
+            }
+            (
+                &mut (Stage::Running { replay, .. } | Stage::Interrupted(Interruption { replay, .. })),
+                &EventKind::RetryScheduled { retry_at, ref why, undelivered, .. },
+            ) if undelivered || replay == Replay::Safe => {
+                (self.stage, self.handle, self.deferral) = (Stage::Planned, None, None);
+                (self.retries, self.last_failure) =
+                    (self.retries.saturating_add(1), Some(why.as_str().into()));
+                self.wait = Some(Box::new((Wait::Retry { at: retry_at, why: why.clone() }, event.at)));
+                return Ok(());
             }
             // After a salvage, a call that seems not to have started may only have lost its intent.
             (
@@ -367,6 +415,7 @@ impl Call {
             }
             _ => return Err(InvalidTransition("its call is not in a state where that can happen")),
         }
+        self.wait = None;
         Ok(())
     }
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Call;
-use crate::record::{CallId, Event, EventKind, Optional, Outcome, is_default};
+use super::{Call, Stage};
+use crate::record::{CallId, EffectKey, Event, EventKind, Optional, Outcome, Timestamp, is_default};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "BTreeMap<CallId, InDoubtCall>", into = "BTreeMap<CallId, InDoubtCall>")]
@@ -26,6 +26,11 @@ struct InDoubtCall {
     attempt: Optional<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     late_results: LateResults,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    key: Option<Box<EffectKey>>,
+    /// When it was interrupted, if nothing is left of its attempt that relane could not end.
+    #[serde(default)]
+    stopped_at: Optional<Timestamp>,
 }
 
 /// Where the result of an interrupted attempt may still come from.
@@ -77,6 +82,24 @@ impl InDoubtCalls {
         self.by_call.get(&call).map(|doubt| doubt.late_results).unwrap_or_default()
     }
 
+    pub(crate) fn key_of(&self, call: CallId) -> Option<&EffectKey> {
+        self.by_call.get(&call)?.key.as_deref()
+    }
+
+    pub(crate) fn stopped_at(&self, call: CallId) -> Option<Timestamp> {
+        self.by_call.get(&call)?.stopped_at.0
+    }
+
+    /// Takes the event that ends an interruption with a hold or an unknown outcome, before the call does.
+    pub(super) fn note_stop(&mut self, id: CallId, call: &Call, event: &EventKind) {
+        if let EventKind::CallHeld { stopped, .. } | EventKind::CallFinished { stopped, .. } = *event
+            && let (Some(in_doubt), Stage::Interrupted(interruption)) =
+                (self.by_call.get_mut(&id), &call.stage)
+        {
+            in_doubt.stopped_at = Optional(stopped.then_some(interruption.at));
+        }
+    }
+
     pub(crate) fn unknown_count(&self) -> usize {
         self.by_call.values().filter(|doubt| doubt.unknown_since.is_some()).count()
     }
@@ -125,6 +148,8 @@ impl InDoubtCalls {
                         run_seq,
                         unknown_since: None,
                         attempt: Optional(Some(call.attempts)),
+                        key: call.key.clone(),
+                        stopped_at: Optional(None),
                         late_results: match call.deferral {
                             Some(_) => LateResults::Callback,
                             None if elsewhere => LateResults::Supervisor,
@@ -140,7 +165,8 @@ impl InDoubtCalls {
             }
             EventKind::CallFinished { .. }
             | EventKind::CallStarted { .. }
-            | EventKind::CallDeferred { .. } => self.remove(id),
+            | EventKind::CallDeferred { .. }
+            | EventKind::RetryScheduled { .. } => self.remove(id),
             _ => {}
         }
     }

@@ -2,6 +2,7 @@
 
 mod call;
 mod in_doubt;
+mod joinable;
 mod run;
 mod turns;
 
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::call::{Call, Handle, Interruption, Stage};
 pub(crate) use self::in_doubt::{DuplicateOf, InDoubtCalls, LateResults};
+use self::joinable::JoinableRuns;
 pub(crate) use self::run::{Batch, Run};
 pub(crate) use self::turns::{Phase, Turns};
 use crate::limits;
@@ -54,6 +56,8 @@ pub(crate) struct LaneState {
     /// The background jobs that have not ended, by the calls that started them. Each counts from its call's intent.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) background_jobs: BTreeMap<CallId, BackgroundJob>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) joinable: JoinableRuns,
     /// The newest format of any of the lane's events. Its snapshots and exports have that format.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) format: Format,
@@ -130,6 +134,7 @@ impl LaneState {
             .map(|run| run.first_seq)
             .chain(self.doubts.oldest_run())
             .chain(self.background_jobs.values().map(|job| job.run_seq))
+            .chain(self.joinable.oldest_undelivered())
             .chain(self.context_from)
             .min()
     }
@@ -153,6 +158,10 @@ impl LaneState {
     }
 
     fn apply_to_run(&mut self, id: RunId, event: &Event) -> Result<(), InvalidTransition> {
+        self.joinable.follow(event);
+        if matches!(event.kind, EventKind::RunDelivered { .. }) {
+            return Ok(());
+        }
         if let Some(run) = Run::submitted_by(event) {
             self.runs.push_back(run);
             return Ok(());
@@ -202,6 +211,7 @@ impl LaneState {
     fn apply_to_call(&mut self, id: CallId, event: &Event) -> Result<(), InvalidTransition> {
         // These may come long after the call's batch has ended.
         match &event.kind {
+            EventKind::KeyFreed { .. } => return Ok(()),
             EventKind::JobEnded { .. } => {
                 return self
                     .background_jobs
@@ -256,6 +266,7 @@ impl LaneState {
                 self.added_tools.extend(added_tools.iter().cloned());
             }
             _ => {
+                self.doubts.note_stop(id, call, &event.kind);
                 call.apply(event)?;
                 if let EventKind::CallFinished { output, .. } = &event.kind {
                     batch.result_bytes += output.bytes();
@@ -273,7 +284,9 @@ impl LaneState {
                         self.background_jobs.insert(id, job);
                     }
                     EventKind::CallFinished { outcome: Outcome::Ok, .. } => {}
-                    EventKind::CallFinished { .. } | EventKind::CallInterrupted { .. } => {
+                    EventKind::CallFinished { .. }
+                    | EventKind::CallInterrupted { .. }
+                    | EventKind::RetryScheduled { .. } => {
                         self.background_jobs.remove(&id);
                     }
                     _ => {}

@@ -19,12 +19,23 @@ fn started(call: CallId, attempt: u32) -> EventKind {
         background: false,
         deferred: false,
         deadline: None,
+        key: None,
     }
 }
 
 fn finished(call: CallId) -> EventKind {
-    let (reason, settled_by, output, memos, ground) = Default::default();
-    EventKind::CallFinished { call, outcome: Outcome::Ok, reason, settled_by, output, memos, ground }
+    let (reason, settled_by, output, memos, ground, holder, stopped) = Default::default();
+    EventKind::CallFinished {
+        call,
+        outcome: Outcome::Ok,
+        reason,
+        settled_by,
+        output,
+        memos,
+        ground,
+        holder,
+        stopped,
+    }
 }
 
 fn decided(call: CallId, verdict: Verdict) -> EventKind {

@@ -59,7 +59,7 @@ impl Client {
         }
         let mut secrets = Secrets::of_url(&url);
         let connection = headers(&endpoint, protocol, &mut secrets).and_then(|headers| {
-            let connector = transport::connector(&url)?;
+            let connector = transport::connector(&url, |client| client)?;
             if let Some(credentials) = basic_credentials(&connector, &url) {
                 secrets.add(&credentials);
             }

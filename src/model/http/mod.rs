@@ -23,7 +23,8 @@ mod transport;
 pub use self::anthropic::Anthropic;
 pub use self::endpoint::Endpoint;
 pub use self::openai::OpenAi;
-pub(crate) use self::transport::connector;
+pub(crate) use self::target::{Secrets, is_secret_name};
+pub(crate) use self::transport::{connector, root_cause};
 
 /// A batch's results as the messages that an OpenAI client appends to its conversation.
 pub(crate) fn openai_results(results: &[super::ToolResult]) -> Vec<serde_json::Value> {

@@ -38,7 +38,7 @@ pub(super) fn is_loopback(url: &Url) -> bool {
 }
 
 /// Whether the name of a header or query parameter suggests a secret.
-pub(super) fn is_secret_name(name: &str) -> bool {
+pub(crate) fn is_secret_name(name: &str) -> bool {
     ["auth", "cookie", "key", "token", "secret", "pass", "sig"]
         .iter()
         .any(|word| name.to_lowercase().contains(word))
@@ -46,10 +46,10 @@ pub(super) fn is_secret_name(name: &str) -> bool {
 
 /// Text that no message may hold.
 #[derive(Default)]
-pub(super) struct Secrets(Vec<String>);
+pub(crate) struct Secrets(Vec<String>);
 
 impl Secrets {
-    pub(super) fn of_url(url: &Url) -> Self {
+    pub(crate) fn of_url(url: &Url) -> Self {
         let mut secrets = Self::default();
         let pairs = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
         let in_query = pairs.filter(|(name, _)| is_secret_name(name));
@@ -61,7 +61,7 @@ impl Secrets {
         secrets
     }
 
-    pub(super) fn add(&mut self, secret: &str) {
+    pub(crate) fn add(&mut self, secret: &str) {
         if !secret.is_empty() {
             self.0.push(secret.into());
             // Longest first, since one secret may contain another and must be redacted whole.
@@ -69,7 +69,7 @@ impl Secrets {
         }
     }
 
-    pub(super) fn redact(&self, text: &str) -> String {
+    pub(crate) fn redact(&self, text: &str) -> String {
         self.0.iter().fold(text.into(), |text, secret| text.replace(secret, "***"))
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use reqwest::header::CONTENT_TYPE;
-use reqwest::{RequestBuilder, Url};
+use reqwest::{ClientBuilder, RequestBuilder, Url};
 use sse_stream::SseByteStream;
 use tokio::time::{Instant, timeout};
 
@@ -20,7 +20,10 @@ const ERROR_BYTES: usize = 256 << 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build")]
-pub(crate) fn connector(url: &Url) -> Result<reqwest::Client, String> {
+pub(crate) fn connector(
+    url: &Url,
+    adjust: impl FnOnce(ClientBuilder) -> ClientBuilder,
+) -> Result<reqwest::Client, String> {
     // reqwest panics without a default crypto provider. Installing fails only if there already is one.
     _ = rustls::crypto::ring::default_provider().install_default();
     let mut builder = reqwest::Client::builder()
@@ -35,7 +38,11 @@ pub(crate) fn connector(url: &Url) -> Result<reqwest::Client, String> {
     if url.scheme() == "http" && (target::is_loopback(url) || !proxy_has_tls()) {
         builder = builder.tls_certs_only([]);
     }
-    builder.build().map_err(|error| format!("HTTP cannot be set up: {}", causes(&error)))
+    adjust(builder).build().map_err(|error| format!("HTTP cannot be set up: {}", causes(&error)))
+}
+
+pub(crate) fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error)
 }
 
 fn proxy_has_tls() -> bool {

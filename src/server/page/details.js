@@ -37,6 +37,12 @@ export function details(lane, id, call, scratch) {
   return [
     h("div", { class: "line" }, h("h3", {}, call.tool), badge(call.status)),
     quiet(h("code", {}, id), attempts > 0 && `, ${count(attempts, "attempt")}`),
+    end?.holder &&
+      quiet(
+        end.outcome === "ok" ? "Answered from call " : "Refused for call ",
+        h("code", {}, end.holder),
+        ", which has its key.",
+      ),
     subagentLink(lane, call),
     part("Arguments", json(call.args)),
     end

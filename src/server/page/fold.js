@@ -20,6 +20,7 @@ const STATUS_AFTER = {
   probe_started: "probing",
   probe_answered: "interrupted",
   call_held: "held",
+  retry_scheduled: "waits to retry",
 };
 
 /** @param {LaneEvent[]} events */
@@ -102,6 +103,9 @@ class Folder {
         break;
       case "subagent_waiting":
         call.status = event.waiting ? "waiting" : "running";
+        break;
+      case "call_waiting":
+        call.status = event.wait ? `waits for its ${event.wait.on}` : "planned";
         break;
       case "result_received":
         if (call.status === "deferred" || call.status === "held") call.status = "result received";

@@ -15,6 +15,8 @@ const BARS = {
   approval_requested: "wait",
   call_held: "wait",
   call_deferred: "wait",
+  call_waiting: "wait",
+  retry_scheduled: "wait",
   attach_started: "attempt",
   call_started: "attempt",
   probe_started: "probe",

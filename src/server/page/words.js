@@ -93,8 +93,19 @@ export function describe(event) {
       return `Made ${count(event.calls.length, "call")}`;
     case "subagent_waiting":
       return event.waiting ? "Its subagent waits for a person" : "Its subagent goes on";
-    case "call_finished":
-      return `Outcome: ${spaced(event.outcome)}${event.reason ? ` (${spaced(event.reason)})` : ""}`;
+    case "call_waiting":
+      if (!event.wait) return "No longer waits";
+      return event.wait.holder
+        ? `Waits for call ${event.wait.holder}, which has its key`
+        : `Waits for its tool, which is away${also(event.wait.why)}`;
+    case "retry_scheduled":
+      return `To be tried again at ${clock(event.retry_at)}${also(event.why)}`;
+    case "key_freed":
+      return `Its key was freed by ${event.by}${also(event.reason)}`;
+    case "call_finished": {
+      const holder = event.holder ? `, because of call ${event.holder}` : "";
+      return `Outcome: ${spaced(event.outcome)}${event.reason ? ` (${spaced(event.reason)})` : ""}${holder}`;
+    }
     case "usage_recorded":
       return `Spent ${count(event.usage.input_tokens + event.usage.output_tokens, "token")}`;
     case "call_placed":

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::JsonResult;
 use crate::server::extract::{Body, NoBody, NoFields};
 use crate::service::Session;
-use crate::service::operations::decide::{Decide, Decided, Release};
+use crate::service::operations::decide::{Decide, Decided, FreeKey, Freed, Probe, Probed, Release};
 use crate::service::operations::end_run::{Cancel, Runs, Stop};
 use crate::service::operations::lanes::GetLane;
 use crate::{CallId, Decision, LaneSummary, Rejection, RunId, Verdict};
@@ -29,6 +29,13 @@ pub(super) struct Resolving {
     output: Option<String>,
     /// The attempt that this is about, as `/v1/pending` gives it. It is refused if the call has had another since.
     attempt: Option<u32>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Freeing {
+    /// Why the effect is wanted again. It is stored with the token's name.
+    reason: String,
 }
 
 /// Only a held call can be retried.
@@ -109,6 +116,24 @@ pub(super) async fn resolve(
     };
     let decision = Decision { note: output, attempt, ..Decision::new(verdict, "") };
     Ok(Json(session.call(Decide { call, lane, decision }).await?))
+}
+
+pub(super) async fn probe(
+    Extension(session): Extension<Session>,
+    Path(call): Path<CallId>,
+    Query(LaneQuery { lane }): Query<LaneQuery>,
+    _: NoBody,
+) -> JsonResult<Probed> {
+    Ok(Json(session.call(Probe { call, lane }).await?))
+}
+
+pub(super) async fn free_key(
+    Extension(session): Extension<Session>,
+    Path(call): Path<CallId>,
+    _: Query<NoFields>,
+    Body(Freeing { reason }): Body<Freeing>,
+) -> JsonResult<Freed> {
+    Ok(Json(session.call(FreeKey { call, by: String::new(), reason }).await?))
 }
 
 pub(super) async fn cancel(

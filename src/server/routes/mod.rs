@@ -30,6 +30,8 @@ pub(super) fn all() -> Api {
     api.post("/v1/calls/{call}/approve", decide::approve, "Let a waiting call run");
     api.post("/v1/calls/{call}/deny", decide::deny, "Refuse a waiting call");
     api.post("/v1/calls/{call}/resolve", decide::resolve, "Say what became of a held or unknown call");
+    api.post("/v1/calls/{call}/probe", decide::probe, "Ask the probe of a held or unknown call again");
+    api.post("/v1/calls/{call}/free-key", decide::free_key, "Take an effect key from the call that holds it");
     api.post("/v1/calls/{call}/complete", outliving::complete, "Give a deferred call its result");
     api.post("/v1/callbacks/{token}", outliving::call_back, "Give a deferred call its result, at its callback URL");
     api.post("/v1/jobs/{job}/kill", outliving::kill_job, "Kill a background job");

@@ -5,6 +5,7 @@
 
 mod lane_view;
 mod reader;
+mod served;
 mod writer;
 
 use std::ops::Deref;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 pub(crate) use self::lane_view::LaneView;
 pub(crate) use self::reader::Reader;
+pub(crate) use self::served::ServedTools;
 pub(crate) use self::writer::Writer;
 use super::{Service, Session};
 use crate::config::Role;

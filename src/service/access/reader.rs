@@ -131,7 +131,7 @@ impl Reader {
         self.service.relane.journal()
     }
 
-    fn sees(&self, lane: &LaneName) -> bool {
+    pub(super) fn sees(&self, lane: &LaneName) -> bool {
         let is_ours = lane.as_str().starts_with(&self.prefix)
             && lane.as_str().starts_with('@') != self.prefix.is_empty();
         is_ours || self.caller.account.is_none()

@@ -49,6 +49,14 @@ impl Writer {
         Leftovers::new(service.relane.clone(), supervisors).kill_job(lane.handle(), job).await
     }
 
+    pub(crate) async fn free_key(&self, holder: CallId, by: &str, reason: &str) -> Result<()> {
+        self.0
+            .service
+            .relane
+            .free_key_within(holder, &self.signature(by), reason, |lane| self.0.sees(lane))
+            .await
+    }
+
     /// Gives the last event that was copied.
     pub(crate) async fn fork(&self, from: &LaneView, at: u64, to: &LaneView) -> Result<u64> {
         self.0.journal().fork(from.stored_name(), at, to.stored_name()).await

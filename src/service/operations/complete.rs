@@ -1,7 +1,7 @@
 //! Giving a deferred call its result.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use super::{Callback, Items, Operation, Result, Writer};
@@ -12,16 +12,21 @@ use crate::{CallId, Output, Rejection, limits};
 #[serde(deny_unknown_fields)]
 pub(crate) struct DeferredResult {
     /// The work succeeded: text, or other JSON.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "even_if_null")]
     pub(crate) output: Option<Value>,
     /// It failed: text, or other JSON.
     pub(crate) error: Option<Value>,
+}
+
+fn even_if_null<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(field).map(Some)
 }
 
 impl DeferredResult {
     fn into_output(self) -> Result<Output, Rejection> {
         let (value, is_error) = match (self.output, self.error) {
             (Some(output), None) => (output, false),
-            (None, Some(error)) => (error, true),
+            (None | Some(Value::Null), Some(error)) => (error, true),
             _ => return Err(Rejection::Invalid(r#"a result has either "output" or "error""#.into())),
         };
         let text = if let Value::String(text) = value { text } else { value.to_string() };

@@ -67,8 +67,12 @@ impl Operation for Import {
         true
     }
 
-    async fn run(self, writer: Writer, _: Items<'_, Self>) -> Result<LaneSummary> {
+    async fn run(self, writer: Writer, items: Items<'_, Self>) -> Result<LaneSummary> {
         let exported = parse_export(&self.text)?;
+        if exported.iter().any(|(_, copy)| copy.has_claimed_keys()) {
+            let warning = "An import brings no effect keys. Unless this store has them, a call with one runs again.";
+            items.warn(warning).await?;
+        }
         let old_name = exported.first().map(|(name, _)| name.clone()).unwrap_or_default();
         let root = new_lane(&writer, self.to.as_deref().unwrap_or(&old_name))?;
         let mut copies = Vec::new();

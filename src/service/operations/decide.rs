@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Items, Operation, Result, Writer};
+use super::{Items, Operation, Result, ToolUse, Writer};
 use crate::service::HostMode;
 use crate::{CallId, Decision, Verdict};
 
@@ -43,6 +43,75 @@ impl Operation for Decide {
             .decide(call, Decision { by: writer.signature(&decision.by), ..decision })
             .await?;
         Ok(decided)
+    }
+}
+
+/// Asks the probe of a held or unknown call again.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Probe {
+    pub(crate) call: CallId,
+    /// Needed only if the call waits in a lane and in its copy.
+    pub(crate) lane: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Probed {
+    pub(crate) lane: String,
+    call: CallId,
+    /// How the call is now resolved. Null if the probe has settled nothing.
+    pub(crate) verdict: Option<Verdict>,
+    /// Why it has settled nothing.
+    pub(crate) why_not: Option<String>,
+}
+
+impl Operation for Probe {
+    type Access = Writer;
+    type Item = ();
+    type Output = Probed;
+
+    const TOOL_USE: ToolUse = ToolUse::Starts;
+
+    fn is_repeatable(&self) -> bool {
+        true
+    }
+
+    async fn run(self, writer: Writer, _: Items<'_, Self>) -> Result<Probed> {
+        let Self { call, lane } = self;
+        let lane = writer.lane_to_decide_in(call, lane.as_deref()).await?;
+        let why_not = writer.control(&lane).probe(call).await?;
+        let decisions = lane.call(call).await?.map(|call| call.decisions).unwrap_or_default();
+        let verdict = decisions.last().map(|record| record.decision.verdict).filter(|_| why_not.is_none());
+        Ok(Probed { lane: lane.name().into(), call, verdict, why_not })
+    }
+}
+
+/// Takes an effect key from the call that holds it, so that the next call with that key runs.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct FreeKey {
+    pub(crate) call: CallId,
+    pub(crate) by: String,
+    pub(crate) reason: String,
+}
+
+/// The key is free, and that is on stable storage.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Freed {
+    call: CallId,
+}
+
+impl Operation for FreeKey {
+    type Access = Writer;
+    type Item = ();
+    type Output = Freed;
+
+    /// It names the holder, so it cannot free the key from the next one.
+    fn is_repeatable(&self) -> bool {
+        true
+    }
+
+    async fn run(self, writer: Writer, _: Items<'_, Self>) -> Result<Freed> {
+        writer.free_key(self.call, &self.by, &self.reason).await?;
+        Ok(Freed { call: self.call })
     }
 }
 

@@ -7,9 +7,11 @@ pub(crate) mod copy;
 pub(crate) mod decide;
 pub(crate) mod end_run;
 pub(crate) mod events;
+pub(crate) mod gateway;
 pub(crate) mod history;
 pub(crate) mod jobs;
 pub(crate) mod lanes;
+mod mcp_shapes;
 pub(crate) mod memo;
 pub(crate) mod pending;
 pub(crate) mod reload;
@@ -21,7 +23,7 @@ pub(crate) mod usage;
 
 use serde::{Deserialize, Serialize};
 
-use super::access::{Callback, LaneView, Monitor, Operator, Reader, ToolProcess, Writer};
+use super::access::{Callback, LaneView, Monitor, Operator, Reader, ServedTools, ToolProcess, Writer};
 use super::error::Result;
 use super::operation::{Items, Operation, ToolUse};
 use crate::RunId;

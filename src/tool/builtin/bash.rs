@@ -31,26 +31,25 @@ struct Args {
     command: String,
     /// How long it may take: seconds, or text such as "2m".
     #[serde(default)]
-    #[schemars(schema_with = "timeout_schema")]
+    #[schemars(schema_with = "Timeout::schema")]
     timeout: Option<Timeout>,
     /// Start it as a job, and get the job's id at once. Use the tool `job` to read it, wait for it or kill it.
-    #[expect(dead_code, reason = "the machine reads it, before the intent")]
     background: Option<bool>,
-}
-
-fn timeout_schema(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": ["number", "string", "null"], "exclusiveMinimum": 0, "pattern": r"^([1-9][0-9]*|([0-9]+(\.[0-9]+)? ?[a-z]+ ?)+)$"})
 }
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Timeout {
+pub(crate) enum Timeout {
     Seconds(f64),
     Text(String),
 }
 
 impl Timeout {
-    fn duration(&self) -> Result<Duration, ToolError> {
+    pub(crate) fn schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["number", "string", "null"], "exclusiveMinimum": 0, "pattern": r"^([1-9][0-9]*|([0-9]+(\.[0-9]+)? ?[a-z]+ ?)+)$"})
+    }
+
+    pub(crate) fn duration(&self) -> Result<Duration, ToolError> {
         let parsed = match self {
             Self::Seconds(seconds) => {
                 Duration::try_from_secs_f64(*seconds).map_err(|error| error.to_string())
@@ -84,7 +83,11 @@ impl Tool for Bash {
     }
 
     async fn call(&self, call: Invocation) -> Result<Output, ToolError> {
-        let args: Args = call.parse_args()?;
+        let mut args: Args = call.parse_args()?;
+        if args.background == Some(true) {
+            // The job lasts as long as what it has started with `&`, so that killing it ends those too.
+            args.command.insert_str(0, "trap wait EXIT; ");
+        }
         args.timeout.as_ref().map(Timeout::duration).transpose()?;
         let too_long = args.command.len() > ARGUMENT_BYTES && !args.command.contains('\0');
         let run = || async {
@@ -92,7 +95,11 @@ impl Tool for Bash {
             command.args(["-c", "--", if too_long { READ_AND_RUN } else { &args.command }]);
             let input = too_long.then(|| format!("{}\0", args.command));
             let overflow = self.settings.overflow_of(&call);
-            program::run(&call, Launch { command, input, stderr: Stderr::Merged, overflow }).await
+            program::run(
+                &call,
+                Launch { command, input, stderr: Stderr::Merged, overflow, lost_on_exit: Vec::new() },
+            )
+            .await
         };
         call.wait_out_shortage(run).await
     }

@@ -155,7 +155,7 @@ impl Files {
         };
         // An ordinary error becomes an error output, because only an `Ok` is taken as the result after a cancel.
         applied.or_else(|error| match error {
-            ToolError { message, cut_short: None, is_shortage: false } => Ok(Output::error(message)),
+            ToolError { message, cut_short: None, is_shortage: false, .. } => Ok(Output::error(message)),
             error => Err(error),
         })
     }

@@ -17,6 +17,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+#[cfg(feature = "cli")]
+pub(crate) use self::bash::Timeout;
 use self::paths::Root;
 use super::program::ProgramSettings;
 use super::{FnTool, Tool, ToolError};

@@ -256,6 +256,7 @@ fn value_of(tool: &str, output: Output) -> Value {
         })
     };
     match output.details {
+        Some(mut details) if tool == "bash" && details["job"].is_string() => details["job"].take(),
         _ if output.is_error || tool == "bash" => text.into(),
         Some(details) if !is_programs(&details) => details,
         Some(_) if text.trim_start().starts_with(['{', '[']) => {

@@ -102,7 +102,7 @@ impl McpTool {
 
         let answer = connection.ask(request, call.cancelled()).await?;
         match (answer["resultType"].as_str(), answer["taskId"].as_str()) {
-            (None | Some("complete"), None) => content::output(answer).map(Answer::Result),
+            (None | Some("complete"), None) => content::output_for(call, answer).map(Answer::Result),
             (Some("task"), Some(id)) => Ok(Answer::Task(id.into())),
             // A `requestState` to resume from means that the server may have done part of the work.
             (Some("input_required"), _) if answer["requestState"].is_string() => {
@@ -126,16 +126,11 @@ impl McpTool {
         outcome.map_err(|_| RequestFailure::Unclear(format!("task {:?} has not ended", task.id)))?.map(Some)
     }
 
-    fn conclude(&self, call: &Invocation, failure: RequestFailure) -> Result<Output, ToolError> {
+    fn conclude(&self, failure: RequestFailure) -> Result<Output, ToolError> {
         let message = self.describe(&failure);
         // A certain failure is an `Ok`, because an `Err` is not taken as the result after a timeout or a cancel.
         match failure {
-            RequestFailure::Undelivered(_) if call.attempt() > 1 => {
-                Ok(Output::error(format!("The call was interrupted, and could not be sent again. {message}")))
-            }
-            RequestFailure::Undelivered(_) => {
-                Ok(Output::error(format!("The call was not delivered. {message}")))
-            }
+            RequestFailure::Undelivered(_) => Err(ToolError::undelivered(message, None)),
             RequestFailure::Shortage(_) => Err(ToolError::shortage(message)),
             RequestFailure::Refused(_) => Ok(Output::error(message)),
             RequestFailure::Unclear(_) if self.spec.replay == Replay::Safe => Err(ToolError::new(message)),
@@ -175,7 +170,7 @@ impl Tool for McpTool {
 
     async fn call(&self, call: Invocation) -> Result<Output, ToolError> {
         call.wait_out_shortage(|| async {
-            self.attempt(&call).await.or_else(|failure| self.conclude(&call, failure))
+            self.attempt(&call).await.or_else(|failure| self.conclude(failure))
         })
         .await
     }
@@ -183,6 +178,11 @@ impl Tool for McpTool {
     async fn attach(&self, call: Invocation, task: &str) -> Result<Output, ToolError> {
         let followed = self.follow_through_outages(&call, task).await;
         followed.map_err(|failure| ToolError::lost_connection(self.describe(&failure)))
+    }
+
+    async fn reach(&self) -> Result<(), String> {
+        let reached = self.reconnector.reach().await;
+        reached.map(drop).map_err(|why| format!("MCP server {:?}: {why}", self.reconnector.settings().name))
     }
 
     /// Never "did not happen": the protocol has no answer that would prove it.

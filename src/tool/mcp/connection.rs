@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rmcp::model::{
-    ClientConfig, ClientRequest, ErrorCode, Implementation, PingRequest, ProtocolVersion, ServerResult,
-    TASKS_EXTENSION_ID, Tool,
+    ClientConfig, ClientRequest, ErrorCode, ErrorData, Implementation, PingRequest, ProtocolVersion,
+    ServerResult, TASKS_EXTENSION_ID, Tool,
 };
 use rmcp::service::{
     ClientLifecycleMode, PeerRequestOptions, RequestHandle, RunningService, ServiceError,
@@ -15,10 +15,13 @@ use rmcp::service::{
 use rmcp::transport::Transport;
 use rmcp::{Peer, RoleClient};
 use serde_json::Value;
+use tokio::sync::Notify;
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::failure::RequestFailure;
 use super::inbox::Inbox;
+use super::listing::Listing;
 use super::settings::{ServerAddress, Settings};
 use super::stdio::Program;
 use super::{http, listing};
@@ -35,7 +38,9 @@ pub(super) struct Connection {
     peer: Peer<RoleClient>,
     service: Lock<Option<Service>>,
     program: Option<Program>,
-    pub(super) tools: Vec<Tool>,
+    /// As they were when it opened.
+    pub(super) tools: Arc<[Tool]>,
+    _following_changes: AbortOnDropHandle<()>,
     left_unanswered: AtomicBool,
 }
 
@@ -57,24 +62,31 @@ impl Connection {
     pub(super) async fn open(
         settings: &Arc<Settings>,
         restarter: &Restarter,
+        listing: &Arc<Listing>,
         handshake: Handshake,
     ) -> Result<Self, NotOpened> {
-        let limit = settings.startup_timeout;
+        let (limit, announced) = (settings.startup_timeout, Arc::new(Notify::new()));
         let (program, greeted) = match &settings.address {
             ServerAddress::Program(words) => {
                 let started = Program::start(words, settings, restarter).await;
                 let (program, transport) = started.map_err(NotOpened::Unstarted)?;
-                (Some(program), timeout(limit, greet(transport, handshake)).await)
+                (
+                    Some(program),
+                    timeout(limit, greet(Inbox::new(transport, announced.clone()), handshake)).await,
+                )
             }
             ServerAddress::Url(url) => {
                 let transport = http::transport(url, &settings.headers).map_err(NotOpened::Unstarted)?;
-                (None, timeout(limit, greet(transport, handshake)).await)
+                (None, timeout(limit, greet(Inbox::new(transport, announced.clone()), handshake)).await)
             }
         };
         let (kind, why): (fn(String) -> NotOpened, _) = match greeted {
             Ok(Ok((service, tools))) => {
                 let (peer, service) = (service.peer().clone(), Some(service).into());
-                return Ok(Self { peer, service, program, tools, left_unanswered: false.into() });
+                let _following_changes =
+                    AbortOnDropHandle::new(tokio::spawn(listing.clone().follow(peer.clone(), announced)));
+                let (tools, left_unanswered) = (tools.into(), false.into());
+                return Ok(Self { peer, service, program, tools, _following_changes, left_unanswered });
             }
             Ok(Err(failure)) => (NotOpened::Failed, failure.to_string()),
             Err(_) => {
@@ -91,6 +103,15 @@ impl Connection {
     /// Whether it speaks a revision that starts with `initialize`.
     pub(super) fn uses_initialize(&self) -> bool {
         self.peer.peer_info().is_none_or(|info| info.protocol_version.has_initialize())
+    }
+
+    /// What it has said of itself in the handshake.
+    pub(super) fn introduction(&self) -> Value {
+        let info = self.peer.peer_info();
+        info.map(
+            |info| serde_json::json!({"capabilities": info.capabilities, "instructions": info.instructions}),
+        )
+        .unwrap_or_default()
     }
 
     pub(super) fn may_make_tasks(&self) -> bool {
@@ -126,6 +147,30 @@ impl Connection {
         };
         self.left_unanswered.store(!answered, Ordering::Relaxed);
         answered
+    }
+
+    /// Sends a request that has no effect, and gives the server's own error if it answers with one.
+    pub(super) async fn relay(&self, request: Value) -> Result<Value, ErrorData> {
+        use ClientRequest as Request;
+        let Ok(
+            request @ (Request::ListResourcesRequest(_)
+            | Request::ListResourceTemplatesRequest(_)
+            | Request::ReadResourceRequest(_)
+            | Request::ListPromptsRequest(_)
+            | Request::GetPromptRequest(_)
+            | Request::CompleteRequest(_)),
+        ) = serde_json::from_value(request)
+        else {
+            return Err(ErrorData::invalid_request(
+                "only requests about resources and prompts are passed on",
+                None,
+            ));
+        };
+        match self.peer.send_request(request).await {
+            Ok(result) => Ok(as_json(&result)),
+            Err(ServiceError::McpError(error)) => Err(error),
+            Err(error) => Err(ErrorData::internal_error(RequestFailure::of(error).to_string(), None)),
+        }
     }
 
     /// Sends a request once. If `stop` completes before the answer comes, the server is told to cancel it.
@@ -200,7 +245,7 @@ async fn greet(
         },
         Handshake::Initialize => ClientLifecycleMode::Initialize,
     };
-    let service = serve_client_with_lifecycle(us, Inbox::new(transport), mode).await;
+    let service = serve_client_with_lifecycle(us, transport, mode).await;
     let service = service.map_err(RequestFailure::of_handshake)?;
     // The tools are listed after a restart too: rmcp learns from the list which arguments go into HTTP headers.
     let tools = listing::fetch(service.peer()).await?;

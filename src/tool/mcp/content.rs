@@ -6,8 +6,15 @@ use serde_json::Value;
 
 use super::failure::RequestFailure;
 use crate::record::{Content, Output};
+use crate::tool::Invocation;
 
-pub(super) fn output(mut result: Value) -> Result<Output, RequestFailure> {
+/// If the call came from an MCP client, the result is also kept as it is, to be passed on.
+pub(super) fn output_for(call: &Invocation, result: Value) -> Result<Output, RequestFailure> {
+    let mcp_result = call.target.is_relayed.then(|| result.to_string().into());
+    Ok(Output { mcp_result, ..output(result)? })
+}
+
+fn output(mut result: Value) -> Result<Output, RequestFailure> {
     let parts = match result.get_mut("content").map(Value::take) {
         Some(Value::Array(parts)) => parts,
         None | Some(Value::Null) if result.is_object() => Vec::new(),

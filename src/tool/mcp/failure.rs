@@ -10,6 +10,7 @@ use rmcp::service::{ClientInitializeError, ServiceError};
 use rmcp::transport::DynamicTransportError;
 use rmcp::transport::streamable_http_client::StreamableHttpError;
 
+use crate::model::http::root_cause;
 use crate::shortage::Shortage;
 
 pub(super) type HttpError = StreamableHttpError<reqwest::Error>;
@@ -147,8 +148,4 @@ impl Error for RequestFailure {}
 
 fn quote(error: &ErrorData) -> String {
     format!("{} (error {})", error.message, error.code.0)
-}
-
-fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error)
 }

@@ -18,10 +18,13 @@ use crate::model::http::connector;
 const RESERVED: [&str; 5] =
     ["accept", "content-type", "last-event-id", "mcp-protocol-version", "mcp-session-id"];
 
-/// Validates a URL and headers. Errors quote neither the URL nor a header's value, since either may hold a secret.
+/// Validates a URL and headers, and leaves the `reserved` ones out.
+///
+/// Errors quote neither the URL nor a header's value, since either may hold a secret.
 pub(crate) fn check(
     url: &str,
     headers: &BTreeMap<String, String>,
+    reserved: &[&str],
 ) -> Result<(Url, HashMap<HeaderName, HeaderValue>), String> {
     let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or("its url is not like http://localhost:3001/mcp")?;
@@ -32,7 +35,7 @@ pub(crate) fn check(
             return Err(format!("its header {name:?} has a character that HTTP does not allow"));
         };
         value.set_sensitive(true);
-        if !RESERVED.contains(&name.as_str()) {
+        if !reserved.contains(&name.as_str()) {
             checked.insert(name, value);
         }
     }
@@ -43,7 +46,7 @@ pub(super) fn transport(
     url: &str,
     headers: &BTreeMap<String, String>,
 ) -> Result<StreamableHttpClientTransport<Client>, String> {
-    let (url, mut headers) = check(url, headers)?;
+    let (url, mut headers) = check(url, headers, &RESERVED)?;
     // No keep-alive: a request on a connection that the server is just closing would be in doubt for no reason.
     headers.insert(CONNECTION, HeaderValue::from_static("close"));
     // A broken stream is resumed with a GET, which repeats nothing. By default that is tried for ever.
@@ -59,5 +62,5 @@ pub(super) fn transport(
         .max_sse_event_size(limits::RESULT_BYTES)
         .max_json_response_size(limits::RESULT_BYTES);
     config.retry_config = Arc::new(resuming);
-    Ok(StreamableHttpClientTransport::with_client(Client(connector(&url)?), config))
+    Ok(StreamableHttpClientTransport::with_client(Client(connector(&url, |client| client)?), config))
 }

@@ -10,7 +10,7 @@ use rmcp::model::{
     ServerJsonRpcMessage, ServerNotification,
 };
 use rmcp::transport::Transport;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 
 use crate::record::Output;
 use crate::tool::Invocation;
@@ -25,11 +25,17 @@ pub(super) struct Inbox<T> {
     transport: T,
     listeners: HashMap<ProgressToken, Listener>,
     room: Arc<Semaphore>,
+    tools_changed: Arc<Notify>,
 }
 
 impl<T> Inbox<T> {
-    pub(super) fn new(transport: T) -> Self {
-        Self { transport, listeners: HashMap::new(), room: Arc::new(Semaphore::new(UNANSWERED_REQUESTS)) }
+    pub(super) fn new(transport: T, tools_changed: Arc<Notify>) -> Self {
+        Self {
+            transport,
+            tools_changed,
+            listeners: HashMap::new(),
+            room: Arc::new(Semaphore::new(UNANSWERED_REQUESTS)),
+        }
     }
 
     fn report(&self, report: ProgressNotificationParam) {
@@ -68,11 +74,11 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Inbox<T> {
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
         loop {
             match self.transport.receive().await? {
-                JsonRpcMessage::Notification(received) => {
-                    if let ServerNotification::ProgressNotification(progress) = received.notification {
-                        self.report(progress.params);
-                    }
-                }
+                JsonRpcMessage::Notification(received) => match received.notification {
+                    ServerNotification::ProgressNotification(progress) => self.report(progress.params),
+                    ServerNotification::ToolListChangedNotification(_) => self.tools_changed.notify_one(),
+                    _ => {}
+                },
                 // Drop a request whose id has control characters, which rmcp would log unescaped.
                 JsonRpcMessage::Request(request) if request.id.to_string().contains(char::is_control) => {}
                 JsonRpcMessage::Request(_) if self.room.forget_permits(1) == 0 => {}

@@ -1,15 +1,68 @@
 //! A server's list of tools, and what we take each to declare.
 
-use rmcp::model::{ClientRequest, ListToolsRequest, PaginatedRequestParams, Tool};
+use std::sync::Arc;
+
+use rmcp::model::{
+    ClientRequest, ListToolsRequest, PaginatedRequestParams, SubscriptionFilter, SubscriptionsListenRequest,
+    SubscriptionsListenRequestParams, Tool,
+};
 use rmcp::{Peer, RoleClient};
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::sync::Notify;
+use tokio::time::{Duration, sleep};
 
 use super::connection::as_json;
 use super::failure::RequestFailure;
 use crate::limits;
 use crate::policy::{Access, ToolSpec};
 use crate::record::{Replay, json};
+use crate::sync::Lock;
+
+/// So that a server which keeps announcing changes cannot keep relane busy.
+const PAUSE_AFTER_CHANGE: Duration = Duration::from_millis(100);
+
+/// The tools that a server has last listed. They outlast its connection.
+pub(super) struct Listing {
+    /// None if the server was never reached.
+    pub(super) tools: Lock<Option<Arc<[Tool]>>>,
+    pub(super) changed: Arc<Notify>,
+}
+
+impl Listing {
+    /// Gives whether the list has changed.
+    pub(super) fn replace(&self, tools: Arc<[Tool]>) -> bool {
+        self.tools.lock().replace(tools.clone()) != Some(tools)
+    }
+
+    /// Fetches the list again whenever the server has `announced` a change.
+    pub(super) async fn follow(self: Arc<Self>, peer: Peer<RoleClient>, announced: Arc<Notify>) {
+        let subscribe = async {
+            let must_subscribe = peer.peer_info().is_some_and(|info| {
+                !info.protocol_version.has_initialize()
+                    && info.capabilities.tools.as_ref().is_some_and(|tools| tools.list_changed == Some(true))
+            });
+            while must_subscribe && !peer.is_transport_closed() {
+                let filter = SubscriptionFilter::builder().tools_list_changed().build();
+                let request = SubscriptionsListenRequest::new(SubscriptionsListenRequestParams::new(filter));
+                // It is answered when the subscription ends. Changes may be missed until the next one.
+                let _ = peer.send_request(ClientRequest::SubscriptionsListenRequest(request)).await;
+                sleep(Duration::from_secs(10)).await;
+                announced.notify_one();
+            }
+        };
+        let refetch = async {
+            loop {
+                announced.notified().await;
+                if fetch(&peer).await.is_ok_and(|tools| self.replace(tools.into())) {
+                    self.changed.notify_one();
+                }
+                sleep(PAUSE_AFTER_CHANGE).await;
+            }
+        };
+        tokio::join!(subscribe, refetch);
+    }
+}
 
 pub(super) fn request(cursor: Option<String>) -> ClientRequest {
     let mut page = PaginatedRequestParams::default();
@@ -49,6 +102,8 @@ pub(super) fn spec(prefix: &str, tool: &Tool, trusted: bool) -> ToolSpec {
     let description = tool.description.as_deref().or(tool.title.as_deref()).unwrap_or_default();
     let mut spec = ToolSpec::new(format!("{prefix}{}", tool.name), description);
     spec.parameters = Value::Object((*tool.input_schema).clone());
+    spec.mcp_listing = serde_json::to_value(tool).ok().map(Arc::new);
+    (spec.may_be_away, spec.needs_probe_delay) = (true, true);
     let Some(hints) = tool.annotations.as_ref().filter(|_| trusted) else { return spec };
     if hints.read_only_hint == Some(true) {
         (spec.replay, spec.access, spec.destructive) = (Replay::Safe, Access::Read, false);

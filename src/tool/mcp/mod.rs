@@ -52,6 +52,7 @@ pub(crate) fn prefix(server: &str) -> String {
 pub struct McpServer {
     settings: Settings,
     trusted: bool,
+    only_for_gateway: bool,
     timeout: Duration,
     adjustments: BTreeMap<String, Adjustment>,
     pool: ServerPool,
@@ -74,6 +75,7 @@ impl McpServer {
         Self {
             settings: Settings::new(name, address),
             trusted: false,
+            only_for_gateway: false,
             timeout: Duration::from_secs(600),
             adjustments: BTreeMap::new(),
             pool: ServerPool::default(),
@@ -83,6 +85,10 @@ impl McpServer {
 
     pub(crate) fn in_pool(self, pool: ServerPool) -> Self {
         Self { pool, ..self }
+    }
+
+    pub(crate) fn only_for_gateway(self) -> Self {
+        Self { only_for_gateway: true, ..self }
     }
 
     /// Whether its annotations decide replay safety, approval and access. By default they are ignored.
@@ -148,17 +154,20 @@ impl Toolset for McpServer {
     async fn tools(&self, opening: &Opening) -> Vec<Arc<dyn Tool>> {
         let settings = Settings { hidden: opening.hidden_env().into(), ..self.settings.clone() };
         let reconnector = self.reconnector.get_or_init(|| self.pool.reconnector_for(settings));
-        let connection = match reconnector.connection().await {
-            Ok(connection) => connection,
-            Err(why) => {
-                warn_of_absence(&self.settings.name, &why);
-                return Vec::new();
-            }
+        let reached = reconnector.reach().await;
+        // A server that is down just now keeps the tools that it had, and their calls find out for themselves.
+        let Some(listing) = reconnector.listing().tools.lock().clone() else {
+            let why = reached.err().unwrap_or_default();
+            warn_of_absence(&self.settings.name, &why);
+            opening.away.lock().insert(self.prefix(), format!("MCP server {:?}: {why}", self.settings.name));
+            return Vec::new();
         };
+        let may_make_tasks = reached.ok().is_none_or(|connection| connection.may_make_tasks());
         let (mut tools, mut names) = (Vec::<Arc<dyn Tool>>::new(), Vec::new());
-        for listed in &connection.tools {
+        for listed in listing.iter() {
             let mut spec = listing::spec(&self.prefix(), listed, self.trusted);
-            (spec.timeout, spec.has_probe) = (Some(self.timeout), connection.may_make_tasks());
+            (spec.timeout, spec.has_probe) = (Some(self.timeout), may_make_tasks);
+            spec.only_for_gateway = self.only_for_gateway;
             spec.ends_at_shutdown = matches!(self.settings.address, ServerAddress::Program(_));
             names.push(spec.name.clone());
             self.adjustments.get(&spec.name).into_iter().for_each(|adjust| adjust(&mut spec));

@@ -58,7 +58,7 @@ impl Task<'_> {
                 let pause = task["pollIntervalMs"].as_u64().unwrap_or(USUAL_PAUSE_MS);
                 TaskStatus::Working(Duration::from_millis(pause.clamp(SHORTEST_PAUSE_MS, LONGEST_PAUSE_MS)))
             }
-            Some("completed") => TaskStatus::Ended(content::output(result)?),
+            Some("completed") => TaskStatus::Ended(content::output_for(self.call, result)?),
             // A failed task has ended, unless its error says that it lost contact with work running elsewhere.
             Some("failed") => {
                 match ErrorData::deserialize(&task["error"]).map(|error| RequestFailure::of_error(&error)) {

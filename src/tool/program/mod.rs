@@ -54,7 +54,7 @@ pub(super) async fn run(call: &Invocation, launch: Launch) -> Result<Output, Too
     if let Some((supervisors, name)) = call.supervisor() {
         return supervisors.start(name, call, launch).await;
     }
-    let Launch { command, input, stderr, overflow } = launch;
+    let Launch { command, input, stderr, overflow, lost_on_exit } = launch;
     let name = command.as_std().get_program().to_owned();
     let mut running = Running::spawn(command, input, stderr)
         .map_err(|error| ToolError::unstarted(format_args!("cannot start {name:?}"), &error))?;
@@ -76,7 +76,7 @@ pub(super) async fn run(call: &Invocation, launch: Launch) -> Result<Output, Too
     let result = match exit {
         Some(exit) => {
             running.finish(|stream, bytes| printed.keep(stream, bytes)).await;
-            printed.result(exit)
+            printed.result(exit, &lost_on_exit)
         }
         None => {
             call.progress(printed.so_far());

@@ -78,8 +78,11 @@ impl Printed {
         }
     }
 
-    pub(in crate::tool) fn result(&self, exit: Exit) -> Result<Output, ToolError> {
+    pub(in crate::tool) fn result(&self, exit: Exit, lost_on_exit: &[i32]) -> Result<Output, ToolError> {
         let code = match exit {
+            Exit::Code(code) if lost_on_exit.contains(&code) => {
+                return Err(ToolError::lost_connection(format!("exit status {code}")));
+            }
             Exit::Code(code) => code,
             Exit::Signal(signal) => {
                 return Err(ToolError::cut_short(Reason::Killed, format!("signal {signal}")));

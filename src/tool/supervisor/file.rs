@@ -30,6 +30,11 @@ pub(crate) struct Claim {
     pub(crate) deferred: bool,
     pub(super) credential: Option<String>,
     pub(super) overflow: Option<PathBuf>,
+    #[serde(default)]
+    pub(super) lost_on_exit: Vec<i32>,
+    /// The tag of the store that has its intent.
+    #[serde(default)]
+    pub(crate) store: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -16,6 +16,7 @@ use super::file::{End, Frame, Reader, Record};
 use super::follow::{self, Follower};
 use crate::policy::{JOB, ToolSpec};
 use crate::record::{CallId, JobEnding, Output, Replay};
+use crate::tool::builtin::Timeout;
 use crate::tool::function::schema_of;
 use crate::tool::program::Printed;
 use crate::tool::{Invocation, Tool, ToolError};
@@ -32,8 +33,10 @@ struct Args {
     /// The id that `bash` gave.
     id: String,
     action: Action,
-    /// For "wait": how many seconds at most. By default 600. The job goes on afterwards.
-    timeout: Option<u32>,
+    /// For "wait": how long at most, in seconds or as text such as "2m". By default 600. The job goes on afterwards.
+    #[serde(default)]
+    #[schemars(schema_with = "Timeout::schema")]
+    timeout: Option<Timeout>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -125,9 +128,14 @@ impl Tool for JobTool {
     }
 
     async fn call(&self, call: Invocation) -> Result<Output, ToolError> {
-        let Args { id, action, timeout: seconds } = call.parse_args()?;
+        let Args { id, action, timeout: limit } = call.parse_args()?;
+        let limit = limit.as_ref().map_or(Ok(USUAL_WAIT), Timeout::duration)?;
         let job: CallId = id.trim().parse()?;
-        let missing = || ToolError::new(format!("this lane has no job {job} on this machine"));
+        let missing = || {
+            ToolError::new(format!(
+                "this lane has no job {job}. It may be another lane's, or on another machine"
+            ))
+        };
         let mut follower = self.open(job, call.lane())?.ok_or_else(missing)?;
 
         // This file is not synced: if it is lost, some output is only given again.
@@ -151,7 +159,6 @@ impl Tool for JobTool {
             Action::Wait => {
                 // So that a shutdown does not wait along.
                 call.detach(id).await?;
-                let limit = seconds.map_or(USUAL_WAIT, |seconds| Duration::from_secs(seconds.into()));
                 timeout(limit, reading.until_end(&call)).await.unwrap_or(Ok(()))?
             }
         }
@@ -159,10 +166,12 @@ impl Tool for JobTool {
         fs::write(position, reading.read_to.to_string())?;
 
         let mut output = reading.printed.so_far();
+        // For a script, which gets the details in place of the text.
+        let printed = output.to_text();
         let state = reading.ending.as_ref().map_or("is still running".into(), JobEnding::to_string);
         output.push_text(format!("[The job {state}.]"));
         Ok(output
-            .with_details(json!({"job": job, "running": reading.ending.is_none(), "ending": reading.ending})))
+            .with_details(json!({"job": job, "output": printed, "running": reading.ending.is_none(), "ending": reading.ending})))
     }
 
     async fn attach(&self, call: Invocation, _: &str) -> Result<Output, ToolError> {

@@ -36,6 +36,8 @@ impl LocalSupervisors {
 
     /// A file that cannot be looked at just now is left out.
     pub(crate) fn leftovers(&self) -> io::Result<Vec<Leftover>> {
+        // Another node with this folder may have archived a job of ours.
+        self.job_permits.lock().retain(|name, _| self.folder.join(&**name).try_exists().unwrap_or(true));
         let mut names = self.names()?;
         names.retain(|(name, _)| !self.followed.lock().contains(name));
         Ok(names.into_iter().filter_map(|(name, call)| self.leftover(name, call).ok()).collect())
@@ -74,7 +76,9 @@ impl LocalSupervisors {
     ) -> io::Result<Option<Output>> {
         let mut printed = Printed::new(claim.as_ref().and_then(|claim| claim.overflow.as_deref()));
         Ok(match unless_damaged(self.follower(name)?.end(Some(&mut printed)).await)? {
-            Some(End::Exited(exit)) => printed.result(exit).ok(),
+            Some(End::Exited(exit)) => {
+                printed.result(exit, claim.as_ref().map_or(&[], |claim| &claim.lost_on_exit)).ok()
+            }
             _ => None,
         })
     }
@@ -92,6 +96,7 @@ impl LocalSupervisors {
 
     /// Keeps an ended job's file where the tool `job` still finds it.
     pub(crate) fn archive_job(&self, Leftover { name, call, .. }: &Leftover) -> io::Result<()> {
+        self.job_permits.lock().remove(name);
         DirBuilder::new().recursive(true).mode(0o700).create(&self.output_folder)?;
         fs::rename(self.path_of(name)?, self.archive_of(*call))?;
         self.discard(name);

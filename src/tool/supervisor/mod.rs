@@ -195,6 +195,10 @@ impl Supervisors for LocalSupervisors {
         self.job_permits.lock().insert(name.into(), permits);
         self.new_job.notify_one();
     }
+
+    fn jobs(&self) -> usize {
+        self.job_permits.lock().len()
+    }
 }
 
 /// For `relane step` and `relane memo`: the store's folder, while this process runs under a living supervisor.

@@ -47,6 +47,8 @@ pub(super) async fn start(
         background: call.target.is_background,
         deferred: call.target.is_deferred,
         credential: credential.and_then(|(_, value)| Some(value?.to_str()?.into())),
+        lost_on_exit: launch.lost_on_exit,
+        store: call.store_tag(),
         overflow: launch.overflow.filter(|path| path.to_str().is_some()),
     };
     let orders = Orders {

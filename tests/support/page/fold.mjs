@@ -12,6 +12,8 @@ function statusesFor(call) {
   if (call.outcome) return [call.outcome.replace("_", " ")];
   if (call.needs) return [{ approval: "needs approval", resolution: "held" }[call.needs]];
   if (call.subagent_waits) return ["waiting"];
+  if (call.waits_for?.on === "retry") return ["waits to retry"];
+  if (call.waits_for) return [`waits for its ${call.waits_for.on}`];
   if (call.deferred) return ["deferred"];
   return {
     planned: ["planned", "decided"],

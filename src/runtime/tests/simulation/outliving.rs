@@ -29,8 +29,13 @@ pub(super) fn register(relane: Builder, life: &Life) -> Builder {
     let supervised = || {
         let start = async |_: Value, call: Invocation| {
             let (supervisors, name) = call.supervisor().unwrap();
-            let launch =
-                Launch { command: call.command("none"), input: None, stderr: Stderr::Merged, overflow: None };
+            let launch = Launch {
+                command: call.command("none"),
+                input: None,
+                stderr: Stderr::Merged,
+                overflow: None,
+                lost_on_exit: Vec::new(),
+            };
             supervisors.start(name, &call, launch).await
         };
         move |args, call| start(args, call)

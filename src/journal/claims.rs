@@ -1,0 +1,87 @@
+//! The claims on effect keys. A claim can be made only where there is none, and only its holder's lane changes it.
+
+use std::sync::Arc;
+
+use relane_storage::{Commit, Fence, Scan, Store, StoreError};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Journal, keys};
+use crate::error::Result;
+use crate::machine::{KeyChange, KeyEnd};
+use crate::record::{CallId, LaneName, codec};
+
+const CLAIMS_PER_PAGE: usize = 256;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Claim {
+    pub(crate) digest: String,
+    pub(crate) lane: String,
+    pub(crate) call: CallId,
+    pub(crate) args: Arc<Value>,
+    /// Of the arguments that count.
+    pub(crate) fingerprint: String,
+}
+
+/// It names its call, since it is read apart from the claim, which may have changed hands in between.
+#[derive(Serialize, Deserialize)]
+struct EndRecord {
+    call: CallId,
+    end: KeyEnd,
+}
+
+impl Journal {
+    /// The claim on a key in the account of `lane`.
+    pub(crate) async fn claim_on(&self, lane: &LaneName, digest: &str) -> Result<Option<Claim>> {
+        self.get(&keys::effect_key(keys::CLAIMS, lane, digest), "an effect key").await
+    }
+
+    pub(crate) async fn end_of(&self, claim: &Claim) -> Result<Option<KeyEnd>> {
+        let key = keys::effect_key(keys::CLAIM_ENDS, &LaneName::new(&claim.lane)?, &claim.digest);
+        let record: Option<EndRecord> = self.get(&key, "the result of an effect key").await?;
+        Ok(record.filter(|record| record.call == claim.call).map(|record| record.end))
+    }
+
+    /// Gives whether the key was free. `fence` is that of the claim's lane, so a former owner can claim nothing.
+    pub(crate) async fn try_claim(&self, fence: &Fence, claim: &Claim) -> Result<bool> {
+        let mut commit = Commit::new(fence.clone());
+        commit.insert(
+            keys::effect_key(keys::CLAIMS, &LaneName::new(&claim.lane)?, &claim.digest),
+            codec::encode(claim),
+        );
+        match self.store.commit(commit).await {
+            Err(StoreError::KeyExists) => Ok(false),
+            committed => Ok(committed.map(|()| true)?),
+        }
+    }
+
+    /// Some of the claims, of all accounts, that follow `after`. None are left once this is empty.
+    pub(crate) async fn claims(&self, after: Option<&Claim>) -> Result<Vec<Claim>> {
+        let after = match after {
+            Some(claim) => keys::effect_key(keys::CLAIMS, &LaneName::new(&claim.lane)?, &claim.digest),
+            None => Vec::new(),
+        };
+        let page = self.store.scan(Scan::prefix(keys::CLAIMS).after(&after).limit(CLAIMS_PER_PAGE)).await?;
+        page.entries.iter().map(|(_, value)| Ok(codec::decode(value, "an effect key")?)).collect()
+    }
+}
+
+/// Adds `change` to a commit of `lane`, if its call is still the holder. That of a copied lane never is.
+pub(super) async fn write(
+    store: &dyn Store,
+    commit: &mut Commit,
+    lane: &LaneName,
+    KeyChange { call, digest, end }: &KeyChange,
+) -> Result<(), StoreError> {
+    let [claim_key, end_key] =
+        [keys::CLAIMS, keys::CLAIM_ENDS].map(|kind| keys::effect_key(kind, lane, digest));
+    // A damaged claim is left as it is: it keeps its key from every call.
+    let claim =
+        store.get(&claim_key).await?.and_then(|bytes| codec::decode::<Claim>(&bytes, "an effect key").ok());
+    match end.clone() {
+        _ if !claim.is_some_and(|claim| claim.call == *call && claim.lane == lane.as_str()) => {}
+        Some(end) => commit.put(end_key, codec::encode(&EndRecord { call: *call, end })),
+        None => [claim_key, end_key].into_iter().for_each(|key| commit.delete(key)),
+    }
+    Ok(())
+}
