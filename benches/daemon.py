@@ -30,13 +30,13 @@ class Daemon:
         self.process: subprocess.Popen[bytes] | None = None
         self.port = 0
 
-    def start(self, settings: str = "") -> None:
+    def start(self, settings: str = "", store: str | None = None) -> None:
         (self.folder / "relane.toml").write_text(settings)
         with (self.folder / "log").open("w") as log:
             self.process = subprocess.Popen(
                 [self.binary, "serve", "--listen", "127.0.0.1:0", "--json"],
                 cwd=self.folder,
-                env={"PATH": os.environ["PATH"], "RELANE_TOKEN": TOKEN},
+                env={"PATH": os.environ["PATH"], "RELANE_TOKEN": TOKEN, "RELANE_STORE": store or ".relane"},
                 stdout=subprocess.PIPE,
                 stderr=log,
             )

@@ -96,16 +96,16 @@ pub use self::agent::{Agent, Prompt};
 pub use self::batch::{Batch, Call};
 pub use self::error::{Error, Rejection, Result};
 pub use self::inspect::{
-    CallReport, CallState, KeyFreed, LaneStatus, LaneSummary, Need, Pending, RunReport, RunStatus, RunningJob,
+    CallReport, CallState, LaneStatus, LaneSummary, Need, Pending, RunReport, RunStatus, RunningJob,
 };
 pub use self::journal::{DecisionRecord, Pruned, Retention};
 pub use self::machine::Finding;
 pub use self::policy::{Access, Approval, OnRepeat, OnUnknown, Retry, ToolSpec};
 pub use self::record::{
     Bound, Bounds, CallId, Capability, Charge, Content, Decision, Discard, EffectKey, Ending, Event,
-    EventKind, FailureCause, FailureKind, Ground, JobEnding, Mode, Outcome, Output, PlannedCall, Reason,
-    Replay, RunFailure, RunId, SettledBy, Source, StoredCall, StoredPart, Task, Timestamp, Usage, Verdict,
-    Wait,
+    EventKind, FailureCause, FailureKind, Ground, JobEnding, KeyFreed, Mode, Outcome, Output, PlannedCall,
+    Reason, Replay, RunFailure, RunId, SettledBy, Source, StoredCall, StoredPart, Task, Timestamp, Usage,
+    Verdict, Wait,
 };
 pub use self::runtime::{
     Approver, BeforeTool, Builder, Lane, Lifecycle, Relane, RunInfo, Subscription, Update,

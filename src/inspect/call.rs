@@ -10,8 +10,8 @@ use serde_json::Value;
 use super::Need;
 use crate::journal::DecisionRecord;
 use crate::record::{
-    CallId, Content, Ground, JobEnding, Outcome, Output, PlannedCall, Reason, SettledBy, Timestamp, Usage,
-    Verdict, Wait, display_as_json_name, is_default, weight,
+    CallId, Content, Ground, JobEnding, KeyFreed, Outcome, Output, PlannedCall, Reason, SettledBy, Timestamp,
+    Usage, Verdict, Wait, display_as_json_name, is_default, weight,
 };
 
 /// Where a call stands, and its result if it has one.
@@ -97,24 +97,15 @@ pub struct CallReport {
     /// Why recovery gave it its outcome.
     #[serde(skip)]
     pub(crate) ground: Option<Ground>,
+    /// Whether it has claimed an effect key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub claimed_key: bool,
     /// The person who freed its effect key, and their reason.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key_freed: Option<KeyFreed>,
     /// See [`Output::mcp_result`].
     #[serde(skip)]
     pub(crate) mcp_result: Option<Box<str>>,
-}
-
-/// A person's decision that a call's effect key may be used again.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct KeyFreed {
-    /// Who decided.
-    pub by: String,
-    /// Why.
-    pub reason: String,
-    /// When.
-    pub at: Timestamp,
 }
 
 /// Where a call stands.
@@ -192,6 +183,7 @@ impl CallReport {
             holder: None,
             waits_for: None,
             ground: None,
+            claimed_key: false,
             key_freed: None,
             mcp_result: None,
         }

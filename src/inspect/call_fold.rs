@@ -5,10 +5,10 @@
 
 use std::sync::Arc;
 
-use super::{CallReport, CallState, KeyFreed, Need};
+use super::{CallReport, CallState, Need};
 use crate::journal::DecisionRecord;
 use crate::machine::state::{Call, Stage};
-use crate::record::{Event, EventKind, Outcome, PlannedCall};
+use crate::record::{Event, EventKind, KeyFreed, Outcome, PlannedCall};
 
 #[derive(Debug)]
 pub(super) struct CallFold {
@@ -91,7 +91,8 @@ impl CallFold {
             EventKind::CallDecided { decision, .. } => {
                 report.decisions.push(DecisionRecord { decision, at: event.at });
             }
-            EventKind::CallStarted { background, .. } => {
+            EventKind::CallStarted { background, key, .. } => {
+                report.claimed_key |= key.is_some();
                 report.started_at.get_or_insert(event.at);
                 report.background = background;
             }

@@ -12,7 +12,7 @@ mod runs;
 mod transcript;
 mod tree;
 
-pub use self::call::{CallReport, CallState, KeyFreed};
+pub use self::call::{CallReport, CallState};
 pub(crate) use self::calls::{read_call, read_ended_calls};
 pub use self::lane::{LaneStatus, LaneSummary, Need, Pending, RunningJob};
 pub(crate) use self::lane::{pending_in, summarize, unresolved_among, unresolved_in};

@@ -51,7 +51,7 @@ impl CallTree {
         }
     }
 
-    /// Adds what is true now but not in these events: memos and checkpoints, later resolutions, and the ends of jobs.
+    /// Adds what is true now but not in these events: memos and checkpoints, later decisions, and the ends of jobs.
     pub(super) async fn bring_up_to_date(&mut self, journal: &Journal, lane: &LaneName) -> Result<()> {
         let is_open = |call: &CallReport| call.state == CallState::EffectPending;
         let has_open = self.calls.values().any(|fold| is_open(&fold.report));
@@ -64,6 +64,9 @@ impl CallTree {
                 call.decisions = journal.decisions(lane, call.call).await?;
             } else if call.background {
                 call.job_ending = journal.job_ending(lane, call.call).await?;
+            }
+            if call.claimed_key && matches!(call.outcome, Some(Outcome::Ok | Outcome::Unknown)) {
+                call.key_freed = journal.key_freed(lane, call.call).await?;
             }
         }
         Ok(())

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{Journal, keys};
 use crate::error::Result;
 use crate::machine::{KeyChange, KeyEnd};
-use crate::record::{CallId, LaneName, codec};
+use crate::record::{CallId, KeyFreed, LaneName, codec};
 
 const CLAIMS_PER_PAGE: usize = 256;
 
@@ -40,6 +40,10 @@ impl Journal {
         let key = keys::effect_key(keys::CLAIM_ENDS, &LaneName::new(&claim.lane)?, &claim.digest);
         let record: Option<EndRecord> = self.get(&key, "the result of an effect key").await?;
         Ok(record.filter(|record| record.call == claim.call).map(|record| record.end))
+    }
+
+    pub(crate) async fn key_freed(&self, lane: &LaneName, holder: CallId) -> Result<Option<KeyFreed>> {
+        self.get(&keys::key_freed(lane, holder), "the freeing of a key").await
     }
 
     /// Gives whether the key was free. `fence` is that of the claim's lane, so a former owner can claim nothing.

@@ -63,7 +63,10 @@ impl LaneCopy {
     }
 
     pub(crate) fn has_claimed_keys(&self) -> bool {
-        self.commits.iter().flatten().any(|event| matches!(event.kind, EventKind::CallStarted { key: Some(_), .. }))
+        self.commits
+            .iter()
+            .flatten()
+            .any(|event| matches!(event.kind, EventKind::CallStarted { key: Some(_), .. }))
     }
 
     pub(crate) fn last_seq(&self) -> u64 {

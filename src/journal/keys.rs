@@ -25,6 +25,7 @@ const DECISIONS: &[u8] = b"D";
 pub(super) const CLAIMS: &[u8] = b"E";
 pub(super) const CLAIM_ENDS: &[u8] = b"H";
 const RECEIVED: &[u8] = b"R";
+const FREED_KEYS: &[u8] = b"V";
 const JOB_ENDINGS: &[u8] = b"G";
 pub(super) const ORIGINS: &[u8] = b"O";
 
@@ -126,6 +127,10 @@ pub(super) fn effect_key(kind: &[u8], lane: &LaneName, digest: &str) -> Vec<u8> 
 
 pub(super) fn received(lane: &LaneName, call: CallId) -> Vec<u8> {
     in_lane(RECEIVED, lane, &call.to_bytes())
+}
+
+pub(super) fn key_freed(lane: &LaneName, call: CallId) -> Vec<u8> {
+    in_lane(FREED_KEYS, lane, &call.to_bytes())
 }
 
 pub(super) fn job_ending(lane: &LaneName, call: CallId) -> Vec<u8> {

@@ -173,6 +173,7 @@ pub(super) fn index_of(lane: &LaneName, event: &Event, last_seq: u64) -> Option<
         }
         EventKind::CallDecided { call, .. } => Some(keys::decision(lane, *call, event.seq)),
         EventKind::ResultReceived { call, .. } => Some(keys::received(lane, *call)),
+        EventKind::KeyFreed { call, .. } => Some(keys::key_freed(lane, *call)),
         EventKind::JobEnded { call, .. } => Some(keys::job_ending(lane, *call)),
         EventKind::RunEnded { run, charge: Some(_), .. } => Some(keys::usage(lane, Some(*run))),
         _ => None,

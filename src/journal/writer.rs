@@ -12,7 +12,7 @@ use super::{
 };
 use crate::machine::state::{Call, LaneState, Stage};
 use crate::machine::{Changes, KeyUse};
-use crate::record::{CallId, Event, EventKind, LaneName, Replay, RunId, codec};
+use crate::record::{CallId, Event, EventKind, KeyFreed, LaneName, Replay, RunId, codec};
 
 /// Restoring a lane reads about this much of its journal, besides the open batch.
 const TAIL_BYTES: usize = 64 << 10;
@@ -184,6 +184,10 @@ impl LaneWriter {
             EventKind::ResultReceived { call, attempt, digest, .. } => {
                 let record = ReceivedRecord { attempt: *attempt, digest: digest.clone() };
                 commit.put(keys::received(&self.lane, *call), codec::encode(&record));
+            }
+            EventKind::KeyFreed { call, by, reason } => {
+                let freed = KeyFreed { by: by.clone(), reason: reason.clone(), at: event.at };
+                commit.put(keys::key_freed(&self.lane, *call), codec::encode(&freed));
             }
             EventKind::JobEnded { call, ending } => {
                 commit.put(keys::job_ending(&self.lane, *call), codec::encode(ending));

@@ -51,6 +51,12 @@ pub(super) fn once_tool_is_here(context: &CallContext, next: Move) -> Move {
             return next;
         }
         _ if !context.tool().is_some_and(|tool| tool.spec.may_be_away) => return next,
+        // A server can be asked only about a task, whose id is in a memo.
+        _ if matches!(next, Move::Run(Job::Probe))
+            && context.scratch.is_none_or(|scratch| scratch.readable_memos().is_empty()) =>
+        {
+            return next;
+        }
         (_, None) => return Move::Run(Job::Reach),
         (_, Some(Ok(()))) => return next,
         (_, Some(Err(why))) => why,

@@ -35,7 +35,7 @@ pub use self::run::{
 };
 pub(crate) use self::scratch::{Kept, Scratch, ScratchEntry, Slot, StepResult};
 pub use self::time::Timestamp;
-pub use self::waiting::{EffectKey, Wait};
+pub use self::waiting::{EffectKey, KeyFreed, Wait};
 
 /// For `skip_serializing_if`: a field at its default takes no space.
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -45,3 +45,15 @@ pub struct EffectKey {
     /// How long the key lasts after the call has succeeded.
     pub ttl_ms: u64,
 }
+
+/// A person's decision that a call's effect key may be used again.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct KeyFreed {
+    /// Who decided.
+    pub by: String,
+    /// Why.
+    pub reason: String,
+    /// When.
+    pub at: Timestamp,
+}

@@ -27,14 +27,22 @@ impl Commit {
         self.writes.insert(key.into(), Some(value.into()));
     }
 
-    /// Sets a key that must not exist yet. If it does, the whole commit is refused. Only one scope may write it.
+    /// Sets a key that must not exist yet. If it does, the whole commit is refused.
+    ///
+    /// Several scopes may race for a key only with commits that write nothing else. Then exactly one of them lands.
     pub fn insert(&mut self, key: impl Into<Vec<u8>>, value: impl Into<Vec<u8>>) {
         let key = key.into();
         self.new_keys.push(key.clone());
         self.put(key, value);
     }
 
-    /// The keys of [`insert`](Self::insert). A store whose reads are never out of date need not check them.
+    /// Whether it is one [`insert`](Self::insert) and nothing else.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn is_lone_insert(&self) -> bool {
+        self.writes.len() == 1 && !self.new_keys.is_empty()
+    }
+
+    /// The keys of [`insert`](Self::insert). A store must check them, or effect keys do not hold on it.
     pub fn new_keys(&self) -> impl Iterator<Item = &[u8]> {
         self.new_keys.iter().map(Vec::as_slice)
     }

@@ -9,6 +9,7 @@ mod damage;
 mod deciding;
 mod files;
 mod history;
+mod http_tools;
 mod input;
 mod mcp;
 mod memory;

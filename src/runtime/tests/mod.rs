@@ -8,6 +8,7 @@ mod context;
 mod endings;
 mod guards;
 mod hooks;
+mod keys;
 mod memos;
 mod nesting;
 #[cfg(feature = "postgres")]
@@ -18,6 +19,7 @@ mod puppet;
 mod reading;
 mod recovery;
 mod repeats;
+mod retries;
 mod rig;
 mod scheduling;
 #[cfg(feature = "lua")]

@@ -70,7 +70,8 @@ impl Operation for Import {
     async fn run(self, writer: Writer, items: Items<'_, Self>) -> Result<LaneSummary> {
         let exported = parse_export(&self.text)?;
         if exported.iter().any(|(_, copy)| copy.has_claimed_keys()) {
-            let warning = "An import brings no effect keys. Unless this store has them, a call with one runs again.";
+            let warning =
+                "An import brings no effect keys. Unless this store has them, a call with one runs again.";
             items.warn(warning).await?;
         }
         let old_name = exported.first().map(|(name, _)| name.clone()).unwrap_or_default();

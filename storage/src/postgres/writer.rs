@@ -26,12 +26,14 @@ const PAUSE: Duration = Duration::from_millis(50);
 enum Kind {
     Acquire,
     Commit,
+    /// A commit of one new key, for which other nodes may race.
+    Insert,
     Release,
     /// Makes the scope an orphan.
     Leave,
 }
 
-/// One request to the writer. Unless it is a [`Kind::Commit`], `commit` is empty and only carries the fence.
+/// One request to the writer. Unless it writes, `commit` is empty and only carries the fence.
 struct WriteRequest {
     kind: Kind,
     commit: Commit,
@@ -55,6 +57,20 @@ const WRITE_GROUP: &str = "
         ) AS clashes
         OFFSET 0
     ) found";
+
+/// `WRITE_GROUP` looks for a key before it writes it, so two nodes could both find it missing. Here the table's own
+/// index decides. The keys go in order, so that no two nodes wait for each other. Gives no row if the lease has run
+/// out, and otherwise the steps whose fences hold, and those of them that have landed.
+const INSERT_GROUP: &str = "
+    WITH me AS (SELECT id FROM nodes WHERE id = $1 AND expires > clock_timestamp() FOR KEY SHARE),
+    held AS (
+        SELECT position::integer, key, value
+        FROM unnest($2::bytea[], $3::bigint[], $4::bytea[], $5::bytea[])
+            WITH ORDINALITY step (scope, epoch, key, value, position)
+        JOIN scopes USING (scope, epoch) JOIN me ON me.id = scopes.node
+    ),
+    landed AS (INSERT INTO entries SELECT key, value FROM held ORDER BY key ON CONFLICT DO NOTHING RETURNING key)
+    SELECT ARRAY(SELECT position FROM held), ARRAY(SELECT position FROM held JOIN landed USING (key)) FROM me";
 
 #[derive(Clone)]
 pub(super) struct Writer {
@@ -103,7 +119,8 @@ impl Writer {
     pub(super) async fn commit(&self, commit: Commit) -> Result<()> {
         commit.check_keys()?;
         let fence = commit.fence().clone();
-        let landed = self.ask(Kind::Commit, commit, self.membership.held_lease()?).await?;
+        let kind = if commit.is_lone_insert() { Kind::Insert } else { Kind::Commit };
+        let landed = self.ask(kind, commit, self.membership.held_lease()?).await?;
         if landed { Ok(()) } else { Err(StoreError::Fenced(fence.scope().into())) }
     }
 
@@ -154,7 +171,13 @@ impl Task {
             }
             let room = GROUP_REQUESTS - waiting.len();
             waiting.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(room));
-            let Some(lease) = waiting.first().map(|step| step.lease.clone()) else { continue };
+            let Some((lease, inserts)) =
+                waiting.first().map(|step| (step.lease.clone(), step.kind == Kind::Insert))
+            else {
+                continue;
+            };
+            // Inserts go in groups of their own. Their order among the other requests does not matter.
+            waiting.sort_by_key(|step| (step.kind == Kind::Insert) != inserts);
             let group = Vec::from_iter(waiting.drain(..group_length(&waiting)));
 
             let granted = tokio::select! {
@@ -202,7 +225,7 @@ impl Task {
     async fn write(&mut self, lease: &Lease, group: &[WriteRequest]) -> Result<Option<Vec<Result<bool>>>> {
         let kinds = group.iter().map(|step| match step.kind {
             Kind::Acquire => "acquire",
-            Kind::Commit => "commit",
+            Kind::Commit | Kind::Insert => "commit",
             Kind::Release => "release",
             Kind::Leave => "leave",
         });
@@ -213,6 +236,21 @@ impl Task {
             step.commit.writes().map(move |(key, value)| (position, key, value))
         });
         let (positions, keys, values): (Vec<i32>, Vec<_>, Vec<_>) = writes.collect();
+        if group.iter().all(|step| step.kind == Kind::Insert) {
+            let insert = query_as::<_, (Vec<i32>, Vec<i32>)>(INSERT_GROUP).bind(lease.node());
+            let mut connection = self.link.take().await?;
+            let rows =
+                insert.bind(scopes).bind(epochs).bind(keys).bind(values).fetch_all(&mut connection).await?;
+            self.link.put_back(connection);
+            // A group that is sent again finds its own keys. Whoever is refused reads the key, and learns whose it is.
+            return Ok(rows.first().map(|(held, landed)| {
+                let verdict = |position| match (held.contains(position), landed.contains(position)) {
+                    (true, false) => Err(StoreError::KeyExists),
+                    (_, has_landed) => Ok(has_landed),
+                };
+                positions.iter().map(verdict).collect()
+            }));
+        }
         let new_keys = group
             .iter()
             .zip(1..)
@@ -251,6 +289,7 @@ fn group_length(steps: &[WriteRequest]) -> usize {
         bytes += step.commit.bytes();
         had_room
             && step.lease.node() == steps[0].lease.node()
+            && (step.kind == Kind::Insert) == (steps[0].kind == Kind::Insert)
             && scopes.insert(step.commit.fence().scope())
             && step.commit.writes().all(|(key, _)| keys.insert(key))
     });

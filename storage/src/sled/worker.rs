@@ -184,6 +184,9 @@ impl Worker {
         self.owners.check(&commit.fence)?;
         for key in &commit.new_keys {
             self.write_group_with(commit.fence.scope());
+            if self.group.iter().any(|(waiting, _)| waiting.new_keys.contains(key)) {
+                self.write_group();
+            }
             if self.read(|database| database.get(key))?.is_some() {
                 return Err(StoreError::KeyExists);
             }

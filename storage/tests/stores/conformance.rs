@@ -72,6 +72,7 @@ conformance![
     a_fence_ends_with_its_release_or_the_store,
     a_commit_with_one_bad_key_writes_nothing,
     a_commit_that_inserts_an_existing_key_writes_nothing,
+    of_the_scopes_that_race_for_a_key_one_gets_it,
     a_scan_keeps_to_its_prefix_in_key_order,
     paging_gives_every_entry_once,
     values_of_any_size_can_be_replaced_and_removed,
@@ -215,4 +216,29 @@ async fn a_commit_that_inserts_an_existing_key_writes_nothing(Backend { store, .
     for (key, value) in [("a", "first"), ("beside a", "first"), ("b", "third")] {
         assert_eq!(store.get(key.as_bytes()).await, Ok(Some(value.into())));
     }
+}
+
+async fn of_the_scopes_that_race_for_a_key_one_gets_it(Backend { store, .. }: Backend) {
+    race_for_keys(&*store, &*store).await;
+}
+
+pub(crate) async fn race_for_keys(left: &dyn Store, right: &dyn Store) {
+    let (ours, theirs) = (left.acquire("left").await.unwrap(), right.acquire("right").await.unwrap());
+    let insert = |fence: &Fence, key: u8| {
+        let mut commit = Commit::new(fence.clone());
+        commit.insert([key], fence.scope());
+        commit
+    };
+    for key in 0..100 {
+        let raced = tokio::join!(left.commit(insert(&ours, key)), right.commit(insert(&theirs, key)));
+        let winner = match raced {
+            (Ok(()), Err(StoreError::KeyExists)) => "left",
+            (Err(StoreError::KeyExists), Ok(())) => "right",
+            _ => panic!("{raced:?}"),
+        };
+        assert_eq!(left.get(&[key]).await, Ok(Some(winner.into())));
+    }
+    let _newer = left.acquire("left").await.unwrap();
+    assert_eq!(left.commit(insert(&ours, 200)).await, Err(StoreError::Fenced("left".into())));
+    assert_eq!(left.get(&[200]).await, Ok(None));
 }

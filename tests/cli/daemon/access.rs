@@ -53,6 +53,7 @@ fn try_route(client: &Client, (is_post, path): &(bool, String)) -> harness::Answ
         "messages" => client.post(path, json!({"text": "hi"})),
         "resolve" => client.post(path, json!({"as": "failed"})),
         "complete" => client.post(path, json!({"output": "done"})),
+        "free-key" => client.post(path, json!({"reason": "twice"})),
         "credits" => client.post(path, json!({"id": "lot", "credits": 1})),
         _ => client.post(path, ""),
     }

@@ -117,3 +117,22 @@ fn a_job_holds_back_exclusive_programs_and_counts_as_a_process_but_files_can_be_
         assert_eq!(running.finish().exits(0).each("text")[2], "ended\n");
     }
 }
+
+#[test]
+fn a_script_gets_a_jobs_id_and_its_output() {
+    let script = r#"local id = tools.bash{command = "echo hi", background = true}
+        return tools.job{id = id, action = "wait", timeout = "1m"}.output"#;
+
+    assert_eq!(Project::new().call("lua", json!({"script": script}))["text"], "hi\n");
+}
+
+#[test]
+fn a_job_lasts_as_long_as_what_it_has_started_with_an_ampersand() {
+    let project = Project::new();
+    let started =
+        project.run(json!([in_background("sh -c 'echo $$ > pid; echo start >> ledger; sh gate go' &")]));
+    wait_until(|| project.noted("start") == 1);
+
+    assert_eq!(act(&project, &text(&started.each("details")[0]["job"]), "kill"), "[The job was killed.]");
+    assert!(!project.is_alive("pid"));
+}

@@ -12,6 +12,7 @@ mod harness;
 mod http;
 mod jobs;
 mod kills;
+mod mcp;
 mod metering;
 mod outsiders;
 mod page;
@@ -23,7 +24,8 @@ mod watching;
 
 use serde_json::{Value, json};
 
-use self::harness::{Answer, Client, Daemon, each, text};
+pub(crate) use self::harness::Daemon;
+use self::harness::{Answer, Client, each, text};
 use crate::project::{Project, Running, bash, wait_until};
 
 /// `[[pay]]` makes the model run a command, which notes "paid" in the ledger.

@@ -1,8 +1,10 @@
 //! MCP servers: the mock in `tests/support/mcp`, and real ones.
 
 mod calls;
+mod gateway;
 mod http;
 mod lifetime;
+mod real_clients;
 mod real_servers;
 mod settings;
 mod tasks;

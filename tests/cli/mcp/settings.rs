@@ -127,7 +127,7 @@ fn a_mistake_names_its_place() {
             "",
             "relane.toml:3: [tools.n__a]: it needs a command, or an MCP",
         ),
-        ("[mcp.m]\ncommand = ['x']\n[tools.m__a]\nprobe = ['x']", "", "cannot be set for the tool of an MCP"),
+        ("[mcp.m]\ncommand = ['x']\n[tools.m__a]\npass_env = ['X']", "", "needs a command or a probe"),
         ("mcp_servers = 'gone.json'", "", "gone.json"),
         ("mcp_servers = 's.json'", "{}", "s.json: missing field `mcpServers`"),
         ("mcp_servers = 's.json'", "{\n'a'", "line 2"),

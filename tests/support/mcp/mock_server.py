@@ -7,6 +7,7 @@ A manner is one of:
   mute      answers nothing
   serial    reads nothing while it serves a call
   stubborn  ignores the end of its input, and SIGTERM
+  conformance  has the tools that the conformance suite calls
   http      listens on a loopback port, which it notes in the file "port"
 """
 
@@ -20,6 +21,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
+import conformance_tools
 import mock_tools
 from mock_tools import Hangup, Json, Refusal, await_gate, note
 
@@ -33,6 +35,7 @@ def result_of(method: str, params: Json, send: Callable[[Json], None]) -> Json:
     match method:
         case "server/discover" if not IS_OLD:
             capabilities: Json = {"tools": {}, "extensions": {"io.modelcontextprotocol/tasks": {}}}
+            capabilities["resources"] = {}
             found = {"supportedVersions": ["2026-07-28"], "capabilities": capabilities}
             return {"resultType": "complete", "ttlMs": 0, "cacheScope": "private", **found}
         case "initialize" if IS_OLD:
@@ -40,10 +43,16 @@ def result_of(method: str, params: Json, send: Callable[[Json], None]) -> Json:
             return {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}
         case "ping" if IS_OLD:
             return {}
+        case "tools/list" if "conformance" in MANNERS:
+            return conformance_tools.listing()
+        case "tools/call" if "conformance" in MANNERS:
+            return conformance_tools.call(params, send)
         case "tools/list":
             return mock_tools.listing(params.get("cursor"))
         case "tools/call":
             return mock_tools.call(params, send)
+        case "resources/read" if params["uri"] == "note:1":
+            return {"contents": [{"uri": "note:1", "text": "buy milk"}]}
         case "tasks/get":
             return mock_tools.get_task()
         case "tasks/cancel":

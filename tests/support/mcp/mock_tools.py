@@ -62,6 +62,8 @@ def listing(cursor: str | None) -> Json:
         return {"tools": tools[:2], "nextCursor": "more"}
     if Path("odd_tools").exists():
         tools += [{"name": "schemaless"}, {"name": "bad\x1b[2J", "inputSchema": {"type": "object"}}]
+    if Path("grown").exists():
+        tools.append({"name": "new", "inputSchema": {"type": "object"}})
     return {"tools": tools[2:]}
 
 
@@ -97,6 +99,9 @@ def call(params: Json, send: Callable[[Json], None]) -> Json:
         progress = {"progressToken": meta["progressToken"], "progress": 1, "total": 4}
         send({"method": "notifications/progress", "params": progress | {"message": args["progress"]}})
 
+    if args.get("grow"):
+        Path("grown").touch()
+        send({"method": "notifications/tools/list_changed"})
     if "stderr" in args:
         sys.stderr.write("x" * args.get("padding", 0) + args["stderr"])
         sys.stderr.flush()

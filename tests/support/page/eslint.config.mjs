@@ -5,5 +5,5 @@ export default [
   js.configs.recommended,
   { rules: { eqeqeq: "error", "prefer-const": "error" } },
   { files: ["**/*.js"], languageOptions: { globals: globals.browser } },
-  { files: ["**/*.mjs"], languageOptions: { globals: globals.node } },
+  { files: ["**/*.{mjs,cjs}"], languageOptions: { globals: globals.node } },
 ];

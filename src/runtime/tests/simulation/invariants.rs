@@ -135,6 +135,7 @@ pub(super) fn check(
         require!(received.count() == acknowledged, "12: a result was lost, or stored twice");
         require!(!kinds().any(|kind| format!("{kind:?}").contains(token)), "a callback token was stored");
     }
+    check_keys(ledger, &Vec::from_iter(kinds()))?;
     for &run in &ledger.acknowledged_cancels {
         require!(
             kinds().any(|kind| matches!(kind, EventKind::RunEnded { run: ended, ending: Ending::Cancelled | Ending::Bounded(_), .. } if *ended == run)),
@@ -142,6 +143,25 @@ pub(super) fn check(
         );
     }
     Ok(met)
+}
+
+/// A tool's own failure declares that it had no effect. Only a person who was warned may add another.
+fn check_keys(ledger: &Ledger, events: &[&EventKind]) -> Result<(), String> {
+    let mut effects = HashMap::<_, usize>::new();
+    for PlannedCall { call, tool, args, .. } in events.iter().flat_map(|kind| kind.planned()) {
+        let was_warned = events.iter().any(
+            |kind| matches!(kind, EventKind::ApprovalRequested { call: asked, repeats: Some(_) } if asked == call),
+        );
+        if tool.starts_with("keyed")
+            && args["ending"] != "fail"
+            && !was_warned
+            && ledger.effects.contains(call)
+        {
+            *effects.entry((tool, args["ms"].as_u64())).or_default() += 1;
+        }
+    }
+    require!(effects.values().all(|&count| count == 1), "13: a key took effect twice: {effects:?}");
+    Ok(())
 }
 
 struct Walk<'a> {
@@ -162,6 +182,7 @@ struct Seen {
     waiting: bool,
     running: bool,
     has_received: bool,
+    is_resolved: bool,
     outcome: Option<Outcome>,
 }
 
@@ -197,7 +218,7 @@ impl Walk<'_> {
                 self.met.insert("compacted".into());
             }
             &EventKind::CallStarted { call, attempt, .. } => self.started(call, attempt)?,
-            &EventKind::CallFinished { call, outcome, reason, settled_by, ref output, .. } => {
+            &EventKind::CallFinished { call, outcome, reason, settled_by, ref output, holder, .. } => {
                 let Seen { planned, has_received, .. } = &self.calls[&call];
                 require!(
                     !has_received || output.to_text() == "rendered",
@@ -210,7 +231,7 @@ impl Walk<'_> {
                         || self.ledger.has_lost_power,
                     "a restart has cost a detached attempt"
                 );
-                self.finished(call, outcome)?;
+                self.finished(call, outcome, holder)?;
                 let by = settled_by.map(|by| format!(" by {by}"));
                 self.met.insert(format!(
                     "{outcome}{}",
@@ -228,9 +249,17 @@ impl Walk<'_> {
                 let Some(call) = kind.call().and_then(|call| self.calls.get_mut(&call)) else {
                     return Ok(());
                 };
-                call.running &=
-                    !matches!(kind, EventKind::CallInterrupted { .. } | EventKind::CallDeferred { .. });
+                call.running &= !matches!(
+                    kind,
+                    EventKind::CallInterrupted { .. }
+                        | EventKind::CallDeferred { .. }
+                        | EventKind::RetryScheduled { .. }
+                );
+                call.is_resolved |= call.outcome.is_some() && matches!(kind, EventKind::CallDecided { .. });
                 let met = match kind {
+                    EventKind::CallWaiting { wait: Some(Wait::Key { .. }), .. } => "waited for a key",
+                    EventKind::CallWaiting { wait: Some(Wait::Tool { .. }), .. } => "waited for its tool",
+                    EventKind::RetryScheduled { .. } => "retried",
                     EventKind::AttachStarted { .. } => "attached",
                     EventKind::CallDeferred { unconfirmed: true, .. } => "unconfirmed handover",
                     EventKind::ResultReceived { .. } if call.running => "early result",
@@ -244,6 +273,7 @@ impl Walk<'_> {
                     kind,
                     EventKind::ApprovalRequested { .. }
                         | EventKind::CallHeld { .. }
+                        | EventKind::CallWaiting { wait: Some(Wait::Key { stalled: true, .. }), .. }
                         | EventKind::SubagentWaiting { waiting: true, .. }
                 );
                 call.approved |= matches!(kind, EventKind::CallDecided { decision, .. } if decision.verdict == Verdict::Approve);
@@ -258,10 +288,21 @@ impl Walk<'_> {
 
     fn plan(&mut self, run: RunId, calls: &[PlannedCall]) {
         for planned in calls.iter().cloned() {
-            let (approved, asked_about_repeat, waiting, running, has_received, outcome) = Default::default();
+            let (approved, asked_about_repeat, waiting, running, has_received, is_resolved, outcome) =
+                Default::default();
             self.calls.insert(
                 planned.call,
-                Seen { run, planned, approved, asked_about_repeat, waiting, running, has_received, outcome },
+                Seen {
+                    run,
+                    planned,
+                    approved,
+                    asked_about_repeat,
+                    waiting,
+                    running,
+                    has_received,
+                    is_resolved,
+                    outcome,
+                },
             );
         }
     }
@@ -280,9 +321,10 @@ impl Walk<'_> {
             (&other.planned.tool, &other.planned.args) == (&call.planned.tool, &call.planned.args)
         };
         let repeats = attempt == 1
-            && self.calls.values().any(|other| {
-                other.outcome == Some(Outcome::Unknown) && !other.has_received && is_twin(other)
-            });
+            && self
+                .calls
+                .values()
+                .any(|other| other.outcome == Some(Outcome::Unknown) && !other.is_resolved && is_twin(other));
         let allowed =
             self.scenario.on_repeat == OnRepeat::Allow || (call.asked_about_repeat && call.approved);
         require!(!repeats || allowed, "an unknown call was repeated without a person's word");
@@ -296,12 +338,20 @@ impl Walk<'_> {
     }
 
     /// What the model is told must be true.
-    fn finished(&mut self, id: CallId, outcome: Outcome) -> Result<(), String> {
+    fn finished(&mut self, id: CallId, outcome: Outcome, holder: Option<CallId>) -> Result<(), String> {
         let call = self.calls.get_mut(&id).unwrap();
         require!(call.outcome.replace(outcome).is_none(), "4: a call has two results");
         (call.running, call.waiting) = (false, false);
         let (starts, effects) = (count(&self.ledger.starts, id), count(&self.ledger.effects, id));
         require!(outcome != Outcome::NotRun || starts == 0, "a call that started is said not to have run");
+        if let Some(holder) = holder.filter(|_| outcome == Outcome::Ok) {
+            require!(
+                starts == 0 && self.ledger.effects.contains(&holder),
+                "13: a result came from no effect"
+            );
+            self.met.insert("answered from its holder".into());
+            return Ok(());
+        }
         require!(
             outcome != Outcome::Ok || effects > 0 || call.is_parent(),
             "a call without an effect is said to have succeeded"

@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::scenario::{LANES, Scenario, Submission, SubmissionKind};
-use super::{invariants, outliving, tools};
+use super::{invariants, keyed, outliving, tools};
 use crate::journal::{Journal, Lanes};
 use crate::record::LaneName;
 use crate::sync::Lock;
@@ -169,7 +169,7 @@ async fn journal_of(store: &MemoryStore, lane: &str) -> Result<Vec<Event>> {
 
 #[derive(Clone)]
 pub(super) struct Life {
-    seed: u64,
+    pub(super) seed: u64,
     scenario: Arc<Scenario>,
     shutdown_at: Option<u64>,
     store: MemoryStore,
@@ -218,7 +218,9 @@ impl Life {
 
     async fn run(&self) -> Result<()> {
         let Scenario { approval, on_repeat, concurrency, hooks, .. } = *self.scenario;
-        let mut builder = tools::register(outliving::register(Relane::builder(), self), self)
+        let mut builder = [tools::register, outliving::register, keyed::register]
+            .into_iter()
+            .fold(Relane::builder(), |builder, register| register(builder, self))
             .approval(approval)
             .on_repeat(on_repeat)
             .concurrency(concurrency)
@@ -281,11 +283,25 @@ impl Life {
             }
             if !self.operate(relane).await? {
                 try_join_all(runs.iter().map(|(lane, run)| lane.wait(*run))).await?;
-                if !self.operate(relane).await? {
+                if !self.operate(relane).await? && !self.may_yet_get_keys(relane, &runs).await? {
                     return Ok(());
                 }
             }
         }
+    }
+
+    /// A call behind a stalled holder looks at it again only now and then. Gives whether any has moved since.
+    async fn may_yet_get_keys(&self, relane: &Relane, runs: &[(Lane, RunId)]) -> Result<bool> {
+        if !self.scenario.has_keys {
+            return Ok(false);
+        }
+        let last_events = async || -> Result<Vec<u64>> {
+            Ok(relane.lanes(None, usize::MAX).await?.iter().map(|lane| lane.seq).collect())
+        };
+        let before = last_events().await?;
+        sleep(Duration::from_millis(1100)).await;
+        try_join_all(runs.iter().map(|(lane, run)| lane.wait(*run))).await?;
+        Ok(last_events().await? != before)
     }
 
     async fn client(&self, relane: &Relane, number: usize, submission: &Submission) -> Result<(Lane, RunId)> {

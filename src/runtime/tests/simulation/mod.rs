@@ -6,6 +6,7 @@
 //! `RELANE_SIM_SEEDS=2000` runs more scenarios, and `RELANE_SIM_SEED=17` just one.
 
 mod invariants;
+mod keyed;
 mod life;
 mod model;
 mod outliving;
@@ -171,6 +172,28 @@ fn every_invariant_holds_for_detached_and_deferred_attempts() {
         "unconfirmed handover",
         "unknown timeout",
         "unknown cancel",
+    ] {
+        assert!(
+            met.contains(expected) || !enough_to_meet_everything,
+            "no scenario reached {expected:?}: {met:?}"
+        );
+    }
+}
+
+#[test]
+fn each_key_has_one_effect_with_a_crash_at_each_commit() {
+    let seeds = seeds(24);
+    let enough_to_meet_everything = seeds.clone().count() >= 24;
+    let met = simulate(seeds, |rng| Scenario::with_keys(rng, 4), 1);
+    for expected in [
+        "answered from its holder",
+        "not_run duplicate",
+        "not_run repeat",
+        "not_run tool_away",
+        "asked about a repeat",
+        "waited for a key",
+        "waited for its tool",
+        "retried",
     ] {
         assert!(
             met.contains(expected) || !enough_to_meet_everything,

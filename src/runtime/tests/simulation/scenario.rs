@@ -15,6 +15,7 @@ pub(super) struct Scenario {
     pub(super) concurrency: usize,
     pub(super) hooks: bool,
     pub(super) has_outliving: bool,
+    pub(super) has_keys: bool,
     /// The agent compacts past this many messages.
     pub(super) keep_messages: usize,
     /// The first life ends in a clean shutdown, this many milliseconds in.
@@ -49,6 +50,15 @@ impl Scenario {
         Self { has_outliving: true, ..Self::of_kinds(rng, size, &kinds) }
     }
 
+    /// The same, where calls in both lanes want the same few effect keys.
+    pub(super) fn with_keys(rng: &mut Rng, size: usize) -> Self {
+        let kinds = rng.choose_multiple(super::keyed::KINDS, 2);
+        let on_repeat = rng.choice([OnRepeat::Ask, OnRepeat::Refuse]).unwrap();
+        let mut scenario = Self { has_keys: true, on_repeat, ..Self::of_kinds(rng, size, &kinds) };
+        scenario.submissions.iter_mut().zip(LANES.iter().cycle()).for_each(|(it, lane)| it.lane = lane);
+        scenario
+    }
+
     fn of_kinds(rng: &mut Rng, size: usize, kinds: &[&'static str]) -> Self {
         // Few kinds and few arguments, so that calls repeat one another.
         let kinds: Vec<&str> = (0..3).map(|_| *rng.choice(kinds).unwrap()).collect();
@@ -72,6 +82,7 @@ impl Scenario {
             concurrency: rng.choice([1, 2, 32]).unwrap(),
             hooks: rng.u8(..4) == 0,
             has_outliving: false,
+            has_keys: false,
             keep_messages: usize::MAX,
             shutdown_at: (rng.u8(..5) == 0).then(|| rng.u64(..25)),
             submissions,

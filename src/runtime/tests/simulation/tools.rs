@@ -37,7 +37,7 @@ async fn outer(call: Invocation) -> Result<Output, ToolError> {
     Ok(Output::text("done"))
 }
 
-async fn attempt(life: Life, call: Invocation) -> Result<Output, ToolError> {
+pub(super) async fn attempt(life: Life, call: Invocation) -> Result<Output, ToolError> {
     let _running = life.starting(&call).await;
     let pause = Duration::from_millis(call.args()["ms"].as_u64().unwrap());
     let effect = async {
@@ -72,7 +72,7 @@ async fn attempt(life: Life, call: Invocation) -> Result<Output, ToolError> {
     }
 }
 
-async fn probe(life: Life, call: Invocation) -> Finding {
+pub(super) async fn probe(life: Life, call: Invocation) -> Finding {
     sleep(Duration::from_millis(2)).await;
     let mut ledger = life.ledger();
     match ledger.effects.contains(&call.id()) {

@@ -229,3 +229,12 @@ async fn a_copy_is_of_one_moment() {
     }
     assert!(copy.get(&[0]).await.unwrap().unwrap() == copy.get(&[7]).await.unwrap().unwrap());
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn of_the_nodes_that_race_for_a_key_one_gets_it() {
+    let options = new_schema();
+    let left = PostgresStore::open(options.clone()).await.unwrap();
+
+    crate::conformance::race_for_keys(&left, &PostgresStore::open(options).await.unwrap()).await;
+}

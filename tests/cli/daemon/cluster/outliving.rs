@@ -90,3 +90,46 @@ fn a_callback_works_on_any_node() {
     assert_eq!(result(&node, &run)["text"], "film");
     site.verify();
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_copy_in_another_store_leaves_its_originals_job_alone() {
+    let site = Site::new("");
+    let job = json!([{"tool": "bash", "args": {"command": "echo start >> ledger; sh gate go", "background": true}}]);
+    let on_sled = |arguments: &str| site.project.relane(&format!("{arguments} --store .relane")).exits(0);
+    let id = text(&site.project.start(job, "--yes --store .relane").finish().each("details")[0]["job"]);
+    site.project.write("main.json", on_sled("export main").stdout);
+    site.project.relane(&format!("import main.json --store {}", site.database.url)).exits(0);
+
+    let node = site.node("a");
+    node.run("other", json!([{"tool": "clock.now"}]));
+    node.kill();
+    site.project.write("go", "");
+
+    crate::project::wait_until(|| on_sled("jobs --json").lines().is_empty());
+    assert_eq!(on_sled(&format!("show {id} --json")).json()["job_ending"]["how"], "exited");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_key_holds_across_nodes_and_through_the_death_of_its_holders() {
+    let site = Site::new(
+        "lease = '2s'\non_repeat = 'refuse'\n[tools.refund]\nkey = 'order'\n\
+         command = ['sh', '-c', 'echo paid >> ledger; sh gate go']",
+    );
+    let (first, second) = (site.node("a"), site.node("b"));
+    let refund = |order: u32| json!([{"tool": "refund", "args": {"order": order}}]);
+    first.submit("left", refund(1));
+    site.await_note("paid");
+    let waiting = second.submit("right", refund(1));
+    crate::project::wait_until(|| second.get(&waiting).ok()["results"][0]["waits_for"]["on"] == "key");
+
+    first.kill();
+    assert_eq!(eventually_settled(&second, &waiting)["results"][0]["reason"], "repeat");
+
+    site.project.write("go", "");
+    let holder = second.run("right", refund(2))["results"][0]["call"].take();
+    assert_eq!(site.node("c").run("third", refund(2))["results"][0]["holder"], holder);
+    assert_eq!(site.project.noted("paid"), 2);
+    site.verify();
+}
