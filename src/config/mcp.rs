@@ -15,7 +15,7 @@ use crate::home;
 use crate::record::json::Fingerprint;
 use crate::tool::mcp::{check_address, prefix, warn_of_absence};
 use crate::tools::McpServer;
-use crate::{Builder, Opening, Tool, Toolset};
+use crate::{Builder, Opening, Rejection, Tool, Toolset};
 
 const NAME_BYTES: usize = 128;
 
@@ -171,12 +171,28 @@ impl Servers {
         tables.flat_map(|table| headers::secret_variables(&table.headers, table.bearer_token_env.as_deref()))
     }
 
-    /// The name of the server that has this command.
-    pub(super) fn with_command(&self, command: &[String]) -> Option<&str> {
-        let has_it = |table: &McpTable| {
-            table.disabled != Some(true) && table.command.as_ref().is_some_and(|words| words.0 == command)
-        };
-        self.tables.iter().find(|(_, table)| has_it(table)).map(|(name, _)| name.as_str())
+    /// The name of the server that has this command. One that nearly has it is a mistake, since its tools' keys and
+    /// probes would not apply.
+    pub(super) fn with_command(&self, command: &[String]) -> Result<Option<&str>, Rejection> {
+        fn gist(words: &[String]) -> Vec<&str> {
+            words
+                .iter()
+                .filter(|word| !word.starts_with('-'))
+                .filter_map(|word| word.rsplit('/').next())
+                .collect()
+        }
+        let enabled = self.tables.iter().filter(|(_, table)| table.disabled != Some(true));
+        let commands = enabled.filter_map(|(name, table)| Some((name.as_str(), &table.command.as_ref()?.0)));
+        match commands
+            .clone()
+            .find(|(_, words)| *words == command)
+            .or(commands.clone().find(|(_, words)| gist(words) == gist(command)))
+        {
+            Some((name, words)) if words != command => Err(Rejection::Invalid(format!(
+                "[mcp.{name}] has nearly this command, {words:?}. Its settings apply only if the two are the same"
+            ))),
+            found => Ok(found.map(|(name, _)| name)),
+        }
     }
 
     pub(super) fn add_to(&self, builder: Builder, config: &Config, context: &ToolContext) -> Builder {

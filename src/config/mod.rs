@@ -32,6 +32,7 @@ pub(crate) use self::wrapped::WrappedServer;
 use crate::agent;
 use crate::error::suggestion;
 use crate::model::Model;
+use crate::policy::{AGENT, LUA};
 use crate::{Rejection, Retention, RunId};
 
 pub(crate) const DEFAULT_FILE: &str = "relane.toml";
@@ -106,13 +107,22 @@ impl Config {
 
     /// Whether the settings ask for approvals in so many words. `own_name` is a wrapped server's name for the tool.
     pub(crate) fn asks_for_approval(&self, tool: &str, own_name: &str) -> bool {
-        let table =
-            self.tools.get(tool).or(self.tools.get(own_name).filter(|it| it.kind == tools::Kind::Wrapped));
-        self.file.approval.is_some() || table.is_some_and(|table| table.is_called_destructive())
+        let may_call_others = [LUA, AGENT].contains(&tool);
+        self.file.approval.is_some()
+            || self.table_of(tool, own_name).is_some_and(|table| table.is_called_destructive())
+            || (may_call_others && self.tools.values().any(|table| table.is_called_destructive()))
+    }
+
+    pub(crate) fn calls_exclusive(&self, tool: &str, own_name: &str) -> bool {
+        self.table_of(tool, own_name).is_some_and(|table| table.is_called_exclusive())
+    }
+
+    fn table_of(&self, tool: &str, own_name: &str) -> Option<&Arc<ToolConfig>> {
+        self.tools.get(tool).or(self.tools.get(own_name).filter(|table| table.kind == tools::Kind::Wrapped))
     }
 
     /// The name of the `[mcp.NAME]` table that has this command.
-    pub(crate) fn server_with_command(&self, command: &[String]) -> Option<&str> {
+    pub(crate) fn server_with_command(&self, command: &[String]) -> Result<Option<&str>, Rejection> {
         self.servers.with_command(command)
     }
 

@@ -154,6 +154,10 @@ impl ToolConfig {
         self.table.deferred == Some(true)
     }
 
+    pub(super) fn is_called_exclusive(&self) -> bool {
+        self.table.exclusive == Some(true)
+    }
+
     pub(super) fn is_called_destructive(&self) -> bool {
         self.table.destructive == Some(true)
     }

@@ -10,6 +10,10 @@ use crate::process;
 use crate::record::json::Fingerprint;
 use crate::tools::McpServer;
 
+/// How the names of the variables start that shells, desktops and MCP clients set for themselves.
+const AMBIENT: &str = "_ PATH PWD OLDPWD SHLVL TERM COLOR LANG LC_ TMUX STY SSH_ WINDOW XDG_ DBUS_ DISPLAY WAYLAND_ \
+    GNOME_ KITTY_ INVOCATION_ID JOURNAL_STREAM VIRTUAL_ENV npm_ CLAUDE CODEX_ CURSOR_ VSCODE_ PYTEST_";
+
 /// All that the process which has the store needs to start the server, as its client would have.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct WrappedServer {
@@ -35,13 +39,17 @@ impl WrappedServer {
         format!("mcp-{}", &Fingerprint::default().value(&identity).finish()[..8])
     }
 
-    /// The secret variables in which the two differ, which may make them act for different people.
-    pub(crate) fn differing_secrets(&self, other: &Self) -> Vec<String> {
-        let secrets =
-            self.env.iter().chain(&other.env).filter(|(name, value)| process::is_secret(name, value));
-        let differing =
-            secrets.map(|(name, _)| name).filter(|name| self.env.get(*name) != other.env.get(*name));
-        BTreeSet::from_iter(differing).into_iter().cloned().collect()
+    /// The variables that may make the two act differently. Clients pass on different parts of their own environments,
+    /// so one that only one of them has counts only if it is a secret.
+    pub(crate) fn differing_variables(&self, other: &Self) -> Vec<String> {
+        let differs = |(name, value): &(&String, &String)| match (self.env.get(*name), other.env.get(*name)) {
+            _ if AMBIENT.split(' ').any(|start| name.starts_with(start)) => false,
+            (Some(ours), Some(theirs)) => ours != theirs,
+            _ => process::is_secret(name, value),
+        };
+        BTreeSet::from_iter(self.env.iter().chain(&other.env).filter(differs).map(|(name, _)| name.clone()))
+            .into_iter()
+            .collect()
     }
 
     pub(crate) fn has_same_gateway(&self, other: &Self) -> bool {

@@ -73,11 +73,16 @@ impl<B: Backend> Gateway<B> {
         request: CallToolRequestParams,
         context: &Context,
     ) -> Result<CallToolResponse, ErrorData> {
-        let begun = self.begin(request.name.into(), request.arguments.unwrap_or_default().into()).await?;
+        let call = BeginCall {
+            wrapped: self.wrapped.clone(),
+            name: request.name.into(),
+            args: request.arguments.unwrap_or_default().into(),
+        };
+        let (asked_at, begun) = (Timestamp::now(), self.begin(&call).await?);
         let replied =
             request.request_state.zip(request.input_responses.and_then(|mut all| all.remove(APPROVAL)));
         let (latest, news) = mpsc::channel(PROGRESS_BACKLOG);
-        let answer = self.await_answer(&begun, replied, context, latest);
+        let answer = self.await_answer((&call, asked_at), begun, replied, context, latest);
         let (answer, ()) = context
             .ct
             .run_until_cancelled(futures_util::future::join(answer, send_progress(context, news)))
@@ -91,18 +96,18 @@ impl<B: Backend> Gateway<B> {
         })
     }
 
-    async fn begin(&self, name: String, args: Value) -> Result<Begun, ErrorData> {
+    async fn begin(&self, call: &BeginCall) -> Result<Begun, ErrorData> {
         let _storing = self.deliveries.storing.token();
-        let request = Fingerprint::of_call(&name, &args)[..16].to_owned();
+        let request = Fingerprint::of_call(&call.name, &call.args)[..16].to_owned();
         self.deliveries.recorded(&request).await;
-        let run = self.backend.call(BeginCall { wrapped: self.wrapped.clone(), name, args }).await?;
-        Ok(Begun { run, request })
+        Ok(Begun { run: self.backend.call(call.clone()).await?, request })
     }
 
     /// `replied` is the call that an earlier answer has asked about, and the person's reply.
     async fn await_answer(
         &self,
-        begun: &Begun,
+        (request, asked_at): (&BeginCall, Timestamp),
+        mut begun: Begun,
         mut replied: Option<(String, Value)>,
         context: &Context,
         latest: mpsc::Sender<String>,
@@ -115,14 +120,23 @@ impl<B: Backend> Gateway<B> {
             at_most: (is_modern && client.supports_tasks()).then_some(TASK_AFTER),
             with_progress: context.meta.get_progress_token().is_some(),
             may_ask: shows_forms && (is_modern || self.has_session),
-            ..self.look_at(begun)
+            may_withdraw: true,
+            ..self.look_at(&begun)
         };
         loop {
             let (call, question) =
                 match self.backend.run(waiting.clone(), |line| _ = latest.try_send(line)).await? {
-                    Standing::Ended { result, .. } => {
+                    Standing::Withdrawn => {
+                        begun = self.begin(request).await?;
+                        waiting.run = begun.run.clone();
+                        continue;
+                    }
+                    Standing::Ended { mut result, at } => {
+                        if at < asked_at {
+                            result["_meta"]["relane/ended-at"] = json!(at);
+                        }
                         let result = CallToolResponse::Complete(typed(result)?);
-                        self.note_answer(begun, context);
+                        self.note_answer(&begun, context);
                         return Ok(result);
                     }
                     Standing::Stuck { result } => return typed(result).map(CallToolResponse::Complete),
@@ -167,7 +181,14 @@ impl<B: Backend> Gateway<B> {
 
     fn look_at(&self, begun: &Begun) -> AwaitCall {
         let (wrapped, run) = (self.wrapped.clone(), begun.run.clone());
-        AwaitCall { wrapped, run, at_most: Some(Duration::ZERO), with_progress: false, may_ask: false }
+        AwaitCall {
+            wrapped,
+            run,
+            at_most: Some(Duration::ZERO),
+            with_progress: false,
+            may_ask: false,
+            may_withdraw: false,
+        }
     }
 
     fn note_answer(&self, begun: &Begun, context: &Context) {
@@ -189,6 +210,7 @@ impl<B: Backend> Gateway<B> {
                 (result, at)
             }
             Standing::Stuck { result } => (result, Timestamp::now()),
+            Standing::Withdrawn => return typed(begun.task("cancelled", None, Timestamp::now())),
             Standing::Working { status } | Standing::NeedsApproval { question: status, .. } => {
                 return typed(begun.task("working", Some(status), Timestamp::now()));
             }

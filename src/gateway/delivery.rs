@@ -20,8 +20,15 @@ use crate::sync::Lock;
 /// How many answered requests are remembered, in case their cancel comes late.
 const REMEMBERED: usize = 4096;
 
-/// A request's id, with whatever tells its client from others.
-pub(super) type RequestName = (String, RequestId);
+/// A hash of a request's id, which may be long, and of whatever tells its client from others.
+#[derive(PartialEq)]
+pub(super) struct RequestName(blake3::Hash);
+
+impl RequestName {
+    pub(super) fn new(client: &str, id: &RequestId) -> Self {
+        Self(blake3::hash(format!("{id:?} {client}").as_bytes()))
+    }
+}
 
 /// One request and its answer. The transport makes it, and the handler finds it in the request's extensions.
 #[derive(Default)]

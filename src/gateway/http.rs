@@ -14,7 +14,7 @@ use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, Stream
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::delivery::{Deliveries, Exchange};
+use super::delivery::{Deliveries, Exchange, RequestName};
 use super::{Gateway, server_info};
 use crate::limits;
 use crate::service::Session;
@@ -69,9 +69,9 @@ impl Endpoint {
         let said = parts.headers.get(SESSION).and_then(|id| id.to_str().ok()).unwrap_or_default();
         let client = format!("{} {said:.64}", session.token_name());
         if let (Some("notifications/cancelled"), Some(id)) = (head.method.as_deref(), head.params.request) {
-            self.0.cancelled(&(client.clone(), id));
+            self.0.cancelled(&RequestName::new(&client, &id));
         }
-        let answering = head.id.map(|id| Answering(self.0.begin((client, id))));
+        let answering = head.id.map(|id| Answering(self.0.begin(RequestName::new(&client, &id))));
         answering.iter().for_each(|answering| _ = parts.extensions.insert(answering.0.clone()));
 
         let gateway = Gateway {

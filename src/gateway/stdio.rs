@@ -68,7 +68,7 @@ struct Watched {
 }
 
 fn name_of(id: &RequestId) -> RequestName {
-    (String::new(), id.clone())
+    RequestName::new("", id)
 }
 
 impl Transport<RoleServer> for Watched {

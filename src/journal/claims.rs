@@ -31,9 +31,10 @@ struct EndRecord {
 }
 
 impl Journal {
-    /// The claim on a key in the account of `lane`.
-    pub(crate) async fn claim_on(&self, lane: &LaneName, digest: &str) -> Result<Option<Claim>> {
-        self.get(&keys::effect_key(keys::CLAIMS, lane, digest), "an effect key").await
+    /// The claims on a key in the account of `lane`.
+    pub(crate) async fn claims_on(&self, lane: &LaneName, digest: &str) -> Result<Vec<Claim>> {
+        let entries = self.scan_all(Scan::prefix(keys::effect_key(keys::CLAIMS, lane, digest))).await?;
+        entries.iter().map(|(_, value)| Ok(codec::decode(value, "an effect key")?)).collect()
     }
 
     pub(crate) async fn end_of(&self, claim: &Claim) -> Result<Option<KeyEnd>> {

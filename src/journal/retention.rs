@@ -103,7 +103,7 @@ impl Journal {
             let last = events.last().map_or(0, |event| event.seq);
             if !is_old(&events) || last >= now.seq {
                 break;
-            } else if now.needed_from().is_some_and(|needed| last >= needed) {
+            } else if now.needed_from(Timestamp::now()).is_some_and(|needed| last >= needed) {
                 pruned.lanes_held_back += u64::from(base.state.seq == from);
                 break;
             }

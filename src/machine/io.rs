@@ -227,7 +227,7 @@ pub(crate) enum Report {
     /// The error says why there is no context.
     Admitted(Result<(), String>),
     /// With the key's digest.
-    Key(String, KeyStanding),
+    Key(KeyStanding),
     /// The error says why the tool is away.
     Reached(Result<(), String>),
     /// The supervisor's name, or why there is none.

@@ -2,6 +2,9 @@
 //!
 //! A call *claims* its key in the store just before its intent, and is then the key's *holder*. Only the holder's lane
 //! ever changes or removes that claim, in the commit of the outcome or of a resolution.
+//!
+//! A call that is allowed to repeat an unknown holder makes a claim beside that one's, which may yet turn out to have
+//! succeeded. So a key can have several claims, whose digests all start with the key's.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +25,8 @@ use crate::record::{CallId, EffectKey, EventKind, Outcome, Output, Reason, Times
 #[derive(Debug, Clone)]
 pub(crate) enum KeyStanding {
     Free,
-    Ours,
+    /// With the digest of the claim.
+    Ours(String),
     Unfinished {
         holder: CallId,
         stalled: bool,
@@ -50,7 +54,7 @@ pub(crate) struct WantedKey {
     pub(crate) digest: String,
     /// Of all the call's arguments.
     pub(crate) fingerprint: String,
-    /// The unknown holder from which the key may be taken.
+    /// The unknown holder beside which the key may be claimed.
     pub(crate) overrules: Option<CallId>,
 }
 
@@ -116,7 +120,7 @@ pub(super) fn screen(context: &CallContext, tool: &ToolSpec) -> Option<Move> {
     }
     Some(match &progress.key {
         None => Move::Run(Job::LookUpKey),
-        Some(KeyStanding::Free | KeyStanding::Ours) => return None,
+        Some(KeyStanding::Free | KeyStanding::Ours(_)) => return None,
         &Some(KeyStanding::Unfinished { holder, stalled }) => Move::WaitFor(Wait::Key { holder, stalled }),
         Some(KeyStanding::Succeeded { holder, fingerprint, args, output }) => {
             let result = if *fingerprint == call.fingerprint(&tool.incidental_args) {
@@ -152,11 +156,10 @@ pub(super) fn needs_claim(context: &CallContext, tool: &ToolSpec) -> bool {
 }
 
 impl Machine {
-    /// `digest` is of the key that was asked about, which a reload may have changed since.
-    pub(super) fn key_found(&mut self, index: usize, digest: String, standing: KeyStanding) {
+    pub(super) fn key_found(&mut self, index: usize, standing: KeyStanding) {
         let progress = self.schedule().progress_mut(index);
-        if matches!(standing, KeyStanding::Ours) {
-            progress.claimed_key = Some(digest);
+        if let KeyStanding::Ours(digest) = &standing {
+            progress.claimed_key = Some(digest.clone());
         }
         progress.key = Some(standing);
     }

@@ -67,6 +67,7 @@ pub(crate) use self::io::{
 pub(crate) use self::keys::{KeyChange, KeyEnd, KeyStanding, WantedKey};
 pub(crate) use self::memos::MemoRequest;
 pub(crate) use self::notices::Notice;
+pub(crate) use self::recovery::ProbedAgain;
 use self::schedule::Schedule;
 use self::state::LaneState;
 pub(crate) use self::transcript::Transcript;

@@ -64,6 +64,8 @@ pub(super) struct CallContext<'a> {
     /// Whether the lane has subagents, or is one.
     pub(super) has_family: bool,
     pub(super) lane_is_held: bool,
+    /// Whether an MCP client has asked for this very call.
+    pub(super) is_relayed: bool,
 }
 
 impl CallContext<'_> {
@@ -74,6 +76,7 @@ impl CallContext<'_> {
             && self.call.parent.is_some_and(|(parent, _)| self.batch.calls[&parent].tool == LUA);
         self.rules
             .available(&self.call.tool, self.added_tools, agent)
+            .filter(|tool| self.is_relayed || !tool.spec.only_for_gateway)
             .filter(|_| self.run.inherits(&self.call.tool) && !is_script_in_script)
     }
 
@@ -134,6 +137,7 @@ impl Machine {
                 .and_then(|(parent, _)| Some(schedule.progress(batch.calls.get_index_of(&parent)?))),
             has_family: self.state.has_subagents || run.depth() > 0,
             lane_is_held: self.state.held,
+            is_relayed: call.parent.is_none() && self.state.joinable.has(run.id),
         };
         Some((id, context))
     }
@@ -206,6 +210,11 @@ impl Machine {
                 self.release_slot_and_permits(index, call);
             }
             Move::Run(job) => self.begin_job(index, job),
+            // An error would free its key, although an earlier attempt may have taken effect.
+            Move::Finish(_) if let Some(reason) = self.doubt_of_planned(call) => {
+                self.interrupt(call, reason, None);
+                self.schedule().reconsider(index);
+            }
             Move::Finish(result) => self.finish(index, call, result),
             Move::RequestApproval { repeats } => {
                 self.emit(EventKind::ApprovalRequested { call, repeats });
@@ -266,7 +275,7 @@ impl Machine {
                 Vec::new()
             },
             grant: subagents::grant(&context),
-            is_relayed: self.state.joinable.has(run.id) && call.parent.is_none(),
+            is_relayed: context.is_relayed,
             key: matches!(job, Job::LookUpKey | Job::ClaimKey | Job::AwaitKey)
                 .then(|| keys::wanted(&context))
                 .flatten(),
@@ -307,7 +316,7 @@ impl Machine {
                 (progress.admitted, progress.family_duplicate) = (true, None);
             }
             Report::Admitted(Err(error)) => self.schedule().progress_mut(index).context_error = Some(error),
-            Report::Key(digest, standing) => self.key_found(index, digest, standing),
+            Report::Key(standing) => self.key_found(index, standing),
             Report::Reached(reached) => self.schedule().progress_mut(index).reached = Some(reached),
             Report::Reserved(supervisor) => self.reserved(index, supervisor),
             Report::Executed(end) => self.attempt_ended(index, end),

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::moves::{CallContext, Move};
 use super::results::{CallResult, Remains, brief, cause};
 use super::state::{Interruption, Stage};
@@ -17,6 +19,17 @@ use crate::record::{
 /// The pauses before replays, after a connection was lost more than once in a row.
 const AFTER_LOST_CONNECTIONS: Retry = Retry::new(limits::STRIKES, Duration::from_millis(250));
 const NEEDS_DELAY: &str = "it found nothing, but without a probe_delay the request may still be on its way";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct ProbedAgain {
+    pub(crate) call: CallId,
+    pub(crate) attempt: u32,
+    /// The probe may have looked at any time from then on.
+    pub(crate) asked_at: Timestamp,
+    /// The tool's `probe_delay`. None if it needs one, and has none.
+    pub(crate) delay: Option<Duration>,
+    pub(crate) finding: Finding,
+}
 
 /// The recovery table of `docs/guarantees.md`. The first row that fits applies.
 pub(super) fn recover(context: &CallContext, interruption: &Interruption) -> (Recovery, Option<Ground>) {
@@ -53,13 +66,13 @@ pub(super) fn recover(context: &CallContext, interruption: &Interruption) -> (Re
     let safe = unsafe_because.is_none();
     // Replaying after a timeout or a panic would only repeat it.
     let accidental = matches!(interruption.reason, Reason::Crash | Reason::Shutdown | Reason::LostConnection);
-    let may_restart = (safe && accidental) || (interruption.proven_undone && all_stopped);
     let exhausted = call.strikes >= limits::STRIKES
         || (call.attempts >= limits::ATTEMPTS && !tool.is_some_and(|tool| tool.only_waits));
     let had_effects = scratch.is_some_and(Scratch::has_steps) || call.nested.had_effects;
     // With `retry`, that alone says how often the tool's own failures are tried again.
     let is_own_failure = !matches!(interruption.reason, Reason::Crash | Reason::Shutdown);
     let has_retry = is_own_failure && tool.is_some_and(|tool| tool.retry.is_some());
+    let may_restart = (safe && accidental && !has_retry) || (interruption.proven_undone && all_stopped);
     let (step, ground) = match tool {
         _ if safe
             && has_retry
@@ -67,7 +80,10 @@ pub(super) fn recover(context: &CallContext, interruption: &Interruption) -> (Re
         {
             (Recovery::Retry(at), Ground::Safe)
         }
-        _ if safe && (!accidental || has_retry) && !had_effects => (Recovery::Fail, Ground::WouldFailAgain),
+        // An error would free its key, for a call with another idempotency key.
+        _ if safe && (!accidental || has_retry) && !had_effects && call.key.is_none() => {
+            (Recovery::Fail, Ground::WouldFailAgain)
+        }
         _ if run.is_cut_short() => (Recovery::Unknown, Ground::RunCutShort),
         // Only the nested call can be probed or held, and it has already ended as unknown.
         _ if has_unknown_nested => (Recovery::Unknown, Ground::NestedUnknown),
@@ -202,29 +218,22 @@ impl Machine {
     }
 
     /// Takes a probe's answer about a call that is held or unknown. The inner error says why it settles nothing.
-    pub(crate) fn probed_again(
-        &mut self,
-        call: CallId,
-        attempt: u32,
-        finding: Finding,
-    ) -> Result<Result<(), String>, Rejection> {
-        let open = self.state.call(call).map(|(_, call)| call.tool.as_str());
-        let tool = open.or(self.state.doubts.unknown_tool(call)).and_then(|tool| self.rules.tools.get(tool));
-        let settled_at =
-            tool.zip(self.state.doubts.stopped_at(call)).map(|(tool, at)| at.plus(tool.spec.probe_delay));
+    pub(crate) fn probed_again(&mut self, answer: ProbedAgain) -> Result<Result<(), String>, Rejection> {
+        let ProbedAgain { call, attempt, asked_at, delay, finding } = answer;
+        let settled_at = self.state.doubts.stopped_at(call).zip(delay).map(|(at, delay)| at.plus(delay));
         let (verdict, note) = match finding {
             Finding::Happened(output) if output.is_error => (Verdict::Failed, output.to_text()),
             Finding::Happened(output) => (Verdict::Succeeded, output.to_text()),
             Finding::CannotTell => return Ok(Err("it cannot tell".into())),
             Finding::Failed(error) => return Ok(Err(format!("it failed: {}", brief(&error)))),
             Finding::DidNotHappen => match settled_at {
-                _ if tool.is_some_and(|tool| tool.spec.lacks_probe_delay()) => {
+                _ if delay.is_none() => {
                     return Ok(Err(NEEDS_DELAY.into()));
                 }
                 None => {
                     return Ok(Err("it found nothing, but the work may yet be finished elsewhere".into()));
                 }
-                Some(at) if at > self.now => {
+                Some(at) if at > asked_at => {
                     return Ok(Err(format!(
                         "it found nothing, but that counts only from {at} on (probe_delay)"
                     )));

@@ -15,6 +15,8 @@ const LOOK_FOR_TOOL_EVERY: Duration = Duration::from_millis(250);
 /// For a request that a server did not take, although it had just seemed to be up.
 const WHILE_WAITING_FOR_TOOL: Retry = Retry::new(5, Duration::from_millis(250));
 
+const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
 /// When the call may have its next attempt, if its tool's `retry` allows another.
 pub(super) fn next_retry(context: &CallContext, undelivered: bool) -> Option<Timestamp> {
     let CallContext { rules, run, call, now, .. } = *context;
@@ -93,6 +95,10 @@ impl Machine {
         }
     }
 
+    pub(super) fn doubt_of_planned(&self, call: CallId) -> Option<Reason> {
+        self.state.call(call).filter(|(_, call)| call.stage == Stage::Planned)?.1.earlier_doubt
+    }
+
     pub(super) fn pause(&mut self, index: usize, call: CallId, until: Timestamp) {
         self.release_slot_and_permits(index, call);
         self.schedule().pause(index, until);
@@ -121,16 +127,21 @@ impl Machine {
         asked_pause: Option<Duration>,
     ) {
         let Some((_, context)) = self.call_context(index) else { return };
-        let not_before = self.now.plus(asked_pause.unwrap_or_default().min(Retry::LONGEST_PAUSE));
+        let not_before = self.now.plus(asked_pause.unwrap_or_default().min(LONGEST_ASKED_PAUSE));
         match next_retry(&context, true) {
             Some(at) => self.schedule_retry(index, call, at.max(not_before), why, true),
+            None if context.call.earlier_doubt.is_some() => {
+                self.interrupt(
+                    call,
+                    Reason::LostConnection,
+                    Some(format!("it could not be sent again. {why}")),
+                );
+                self.release_permits(index, call);
+            }
             None => {
-                let was_interrupted = context.call.attempts > context.call.retries + 1;
-                let what = if was_interrupted {
-                    "was interrupted, and could not be sent again"
-                } else {
-                    "was not delivered"
-                };
+                let may_have_arrived = context.call.attempts > 1
+                    && context.tool().is_some_and(|tool| tool.spec.replay == Replay::Safe);
+                let what = if may_have_arrived { "could not be sent again" } else { "was not delivered" };
                 self.finish(
                     index,
                     call,

@@ -272,8 +272,8 @@ impl Actor<'_> {
             Command::ReleaseKey { call, digest, person } => {
                 answer = self.machine.release_key(call, digest, person).map_err(Error::from).and(answer)
             }
-            Command::Probed(call, attempt, finding) => {
-                let settled = self.machine.probed_again(call, attempt, *finding).map_err(Error::from);
+            Command::Probed(probed) => {
+                let settled = self.machine.probed_again(*probed).map_err(Error::from);
                 answer = settled.map(|settled| Receipt { unsettled: settled.err(), ..Receipt::default() })
             }
             Command::SetDelivered(run, delivered) => self.machine.set_delivered(run, delivered),

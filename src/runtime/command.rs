@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::journal::Pruning;
-use crate::machine::{Delivery, Finding, Submission};
+use crate::machine::{Delivery, ProbedAgain, Submission};
 use crate::record::{CallId, Decision, JobEnding, RunId, Verdict};
 
 /// Each is answered once its consequences are on stable storage.
@@ -29,8 +29,7 @@ pub(super) enum Command {
         digest: String,
         person: Option<(String, String)>,
     },
-    /// A probe's answer about this attempt of a held or unknown call.
-    Probed(CallId, u32, Box<Finding>),
+    Probed(Box<ProbedAgain>),
     SetDelivered(RunId, bool),
     /// For a copy of the lane.
     DisownAttempts,

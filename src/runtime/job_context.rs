@@ -120,7 +120,7 @@ impl JobContext {
         };
         let quest = KeyQuest { shared: &self.shared, call: &self.call, key, fence };
         // A claim that lands although its job was aborted is found to be stale by the next call that wants the key.
-        self.unless_aborted(quest.run(job), |standing| Report::Key(key.digest.clone(), standing)).await
+        self.unless_aborted(quest.run(job), Report::Key).await
     }
 
     async fn reserve(&self) -> Result<Box<str>, String> {

@@ -46,40 +46,46 @@ impl KeyQuest<'_> {
 
     async fn look(&self, may_claim: bool) -> Result<KeyStanding> {
         let (journal, lane) = (&self.shared.journal, &self.call.lane);
-        let mut probed = self.key.overrules;
-        loop {
-            let Some(claim) = journal.claim_on(lane, &self.key.digest).await? else {
-                if !may_claim {
-                    return Ok(KeyStanding::Free);
+        let mut probed = BTreeSet::from_iter(self.key.overrules);
+        'again: loop {
+            let mut unknowns = Vec::new();
+            for claim in journal.claims_on(lane, &self.key.digest).await? {
+                if claim.call == self.call.id() && claim.lane == lane.as_str() {
+                    return Ok(KeyStanding::Ours(claim.digest));
                 }
-                if journal.try_claim(self.fence, &self.our_claim()).await? {
-                    return Ok(KeyStanding::Ours);
-                }
-                continue;
-            };
-            if claim.call == self.call.id() && claim.lane == lane.as_str() {
-                return Ok(KeyStanding::Ours);
-            }
-            match self.standing_of(&claim).await? {
-                KeyStanding::Free if !may_claim => return Ok(KeyStanding::Free),
-                KeyStanding::Free => release(self.shared, &claim, None).await?,
-                KeyStanding::Unknown { holder } if may_claim && self.key.overrules == Some(holder) => {
-                    release(self.shared, &claim, None).await?
-                }
-                KeyStanding::Unknown { holder } if probed.replace(holder) != Some(holder) => {
-                    match Box::pin(probe_again(self.shared, &LaneName::new(&claim.lane)?, holder)).await {
-                        Ok(_) | Err(Error::Rejected(_)) => {}
-                        Err(error) => return Err(error),
+                match self.standing_of(&claim).await? {
+                    KeyStanding::Free if may_claim => release(self.shared, &claim, None).await?,
+                    KeyStanding::Free => {}
+                    KeyStanding::Unknown { holder } if probed.insert(holder) => {
+                        match Box::pin(probe_again(self.shared, &LaneName::new(&claim.lane)?, holder)).await {
+                            Ok(None) => continue 'again,
+                            Ok(Some(_)) | Err(Error::Rejected(_)) => unknowns.push(claim),
+                            Err(error) => return Err(error),
+                        }
                     }
+                    KeyStanding::Unknown { .. } => unknowns.push(claim),
+                    standing => return Ok(standing),
                 }
-                standing => return Ok(standing),
+            }
+            let beside = |holder| format!("{}.{holder}", self.key.digest);
+            // The last in the chain of repeats, beside which nothing is claimed yet.
+            let is_last = |holder: &CallId| unknowns.iter().all(|claim| claim.digest != beside(*holder));
+            let unknown = unknowns.iter().map(|claim| claim.call).find(is_last);
+            let digest = match unknown {
+                Some(holder) if may_claim && self.key.overrules == unknown => beside(holder),
+                Some(holder) => return Ok(KeyStanding::Unknown { holder }),
+                None if may_claim => self.key.digest.clone(),
+                None => return Ok(KeyStanding::Free),
+            };
+            if journal.try_claim(self.fence, &self.our_claim(&digest)).await? {
+                return Ok(KeyStanding::Ours(digest));
             }
         }
     }
 
-    fn our_claim(&self) -> Claim {
+    fn our_claim(&self, digest: &str) -> Claim {
         Claim {
-            digest: self.key.digest.clone(),
+            digest: digest.into(),
             lane: self.call.lane().into(),
             call: self.call.id(),
             args: self.call.target.args.clone(),
@@ -180,16 +186,18 @@ impl KeyQuest<'_> {
         Ok(false)
     }
 
-    /// Returns once the claim has an end or another holder, or it is time to look at its holder again.
+    /// Returns once no holder is without an end, or it is time to look at the holder again.
     async fn await_change(&self) -> Result<()> {
         let (journal, began, mut holder) = (&self.shared.journal, Instant::now(), None);
         while began.elapsed() < LOOK_AT_HOLDER_EVERY {
             let changed = self.shared.key_changed.notified();
-            match journal.claim_on(&self.call.lane, &self.key.digest).await? {
-                Some(claim)
-                    if *holder.get_or_insert(claim.call) == claim.call
-                        && journal.end_of(&claim).await?.is_none() => {}
-                _ => break,
+            let mut is_unfinished = false;
+            for claim in journal.claims_on(&self.call.lane, &self.key.digest).await? {
+                is_unfinished |= journal.end_of(&claim).await?.is_none()
+                    && *holder.get_or_insert(claim.call) == claim.call;
+            }
+            if !is_unfinished {
+                break;
             }
             let _ = timeout(LOOK_AT_CLAIM_EVERY, changed).await;
         }
@@ -249,13 +257,23 @@ impl Relane {
         })
     }
 
+    /// Whether the claim has outlived a call that ended before its intent. Only that call's events tell so.
+    async fn was_never_used(&self, claim: &Claim) -> Result<bool> {
+        let holder = inspect::read_call(self.journal(), &LaneName::new(&claim.lane)?, claim.call).await?;
+        Ok(holder.is_some_and(|holder| holder.outcome == Some(Outcome::NotRun) || holder.holder.is_some()))
+    }
+
     /// Removes the keys whose time is over, and gives their number.
     pub(super) async fn prune_effect_keys(&self, now: Timestamp) -> Result<u64> {
         let (mut claims, mut pruned) = (self.journal().claims(None).await?, 0);
         while !claims.is_empty() {
             for claim in &claims {
-                if matches!(self.journal().end_of(claim).await?, Some(KeyEnd::Succeeded { expires, .. }) if expires <= now)
-                {
+                let is_over = match self.journal().end_of(claim).await? {
+                    Some(KeyEnd::Succeeded { expires, .. }) => expires <= now,
+                    Some(KeyEnd::Unknown) => false,
+                    None => self.was_never_used(claim).await.unwrap_or(false),
+                };
+                if is_over {
                     release(self.shared(), claim, None).await?;
                     pruned += 1;
                 }

@@ -10,8 +10,8 @@ use super::shared::Shared;
 use super::{Lane, attempt};
 use crate::error::{Rejection, Result};
 use crate::inspect::{self, Need, Pending};
-use crate::machine::{MemoRequest, Target};
-use crate::record::{CallId, Kept, LaneName};
+use crate::machine::{MemoRequest, ProbedAgain, Target};
+use crate::record::{CallId, Kept, LaneName, Timestamp};
 use crate::tool::{CallInfo, Message};
 
 impl Lane {
@@ -33,13 +33,13 @@ pub(super) async fn probe_again(
         .await?
         .ok_or_else(|| refusal("it is neither held nor an unresolved unknown"))?;
     let (registry, attempt) = (shared.registry(), attempt.unwrap_or_default());
-    match registry.rules.tools.get(&tool) {
-        Some(tool) if tool.spec.has_probe => {}
+    let spec = match registry.rules.tools.get(&tool) {
+        Some(tool) if tool.spec.has_probe => &tool.spec,
         Some(_) => return Err(refusal("its tool has no probe").into()),
         None => return Err(refusal("its tool is not available").into()),
-    }
-    let is_deferred = registry.rules.tools[&tool].spec.deferred;
-    let target = Target { is_deferred, ..Target::without_job(call, run, tool, args, attempt) };
+    };
+    let (asked_at, delay) = (Timestamp::now(), (!spec.lacks_probe_delay()).then_some(spec.probe_delay));
+    let target = Target { is_deferred: spec.deferred, ..Target::without_job(call, run, tool, args, attempt) };
     let (requests, mut asked) = mpsc::channel(1);
     let job = JobContext::outside_of_a_lane(
         shared.clone(),
@@ -62,7 +62,8 @@ pub(super) async fn probe_again(
         finding = attempt::probe(&job) => finding,
         never = answer_from_memos => never,
     };
-    Ok(shared.ask(lane, Command::Probed(call, attempt, Box::new(finding))).await?.unsettled)
+    let answer = ProbedAgain { call, attempt, asked_at, delay, finding };
+    Ok(shared.ask(lane, Command::Probed(Box::new(answer))).await?.unsettled)
 }
 
 /// The call, if it is held or an unresolved unknown.

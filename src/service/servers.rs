@@ -39,7 +39,7 @@ impl Service {
         let (Some(context), Some(config)) = (&self.context, self.config()) else {
             return Err(crate::Error::ShuttingDown);
         };
-        if let Some(name) = config.server_with_command(&server.command) {
+        if let Some(name) = config.server_with_command(&server.command)? {
             return Ok(name.into());
         }
         if !is_local {
@@ -54,12 +54,12 @@ impl Service {
             return Ok(name);
         }
         let _only_reload = self.reload_lock.lock().await;
-        match adopted().map(|adopted| (adopted.differing_secrets(server), adopted.living_gateway())) {
-            Some((secrets, _)) if secrets.is_empty() && is_listed() => return Ok(name),
-            Some((secrets, Some(pid))) if !secrets.is_empty() => {
+        match adopted().map(|adopted| (adopted.differing_variables(server), adopted.living_gateway())) {
+            Some((names, _)) if names.is_empty() && is_listed() => return Ok(name),
+            Some((names, Some(pid))) if !names.is_empty() => {
                 return Err(Rejection::Conflict(format!(
                     "process {pid} runs this server with another {}. Give each of them its own --store",
-                    secrets.join(" and ")
+                    names.join(" and ")
                 ))
                 .into());
             }

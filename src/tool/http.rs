@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
 use reqwest::{Client, Response, StatusCode, Url};
 use tokio::time::sleep;
@@ -87,7 +88,10 @@ impl Target {
         let mut secrets = Secrets::of_url(&url);
         let values = headers.iter().filter(|(name, _)| is_secret_name(name));
         let values = values.filter_map(|(_, value)| value.split_whitespace().next_back());
-        values.filter(|secret| secret.len() >= SHORTEST_SECRET).for_each(|secret| secrets.add(secret));
+        values
+            .filter(|secret| secret.len() >= SHORTEST_SECRET)
+            .flat_map(spellings)
+            .for_each(|secret| secrets.add(&secret));
         // Each request has a new connection. On a pooled one, the client would send it again if that had gone stale.
         let client =
             connector(&url, |client| client.pool_max_idle_per_host(0).retry(reqwest::retry::never()))?;
@@ -133,11 +137,11 @@ impl Answer {
     /// A 409 may say that a request with this idempotency key is being served, or refuse this request for good. It is
     /// taken for a refusal only on the first attempt, and if it explains itself without a word of the other meaning.
     fn may_mean_key_in_use(&self, attempt: u32) -> bool {
-        const WORDS: [&str; 8] =
-            ["idempot", "key", "in use", "in_use", "progress", "processing", "outstanding", "concurren"];
+        const WORDS: &str = "idempot,key,in use,in_use,progress,process,outstanding,concurren,pending,duplicate,flight,\
+            still,under way,running,lock,busy,retry,again,later";
         let body = self.body.to_lowercase();
         self.status == StatusCode::CONFLICT
-            && (attempt > 1 || body.trim().is_empty() || WORDS.iter().any(|word| body.contains(word)))
+            && (attempt > 1 || body.trim().is_empty() || WORDS.split(',').any(|word| body.contains(word)))
     }
 
     fn into_result(self, call: &Invocation) -> Result<Output, ToolError> {
@@ -196,6 +200,13 @@ impl Tool for HttpTool {
             retries += 1;
         }
     }
+}
+
+/// How a server may echo a secret: as it is, in JSON, or in a URL.
+fn spellings(secret: &str) -> [String; 4] {
+    const IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+    let in_url = |escaped| utf8_percent_encode(secret, escaped).to_string();
+    [secret.into(), secret.replace('/', "\\/"), in_url(IN_URLS), in_url(IN_URLS).replace("%2F", "/")]
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {

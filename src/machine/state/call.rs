@@ -62,6 +62,9 @@ pub(crate) struct Call {
     /// Why its last attempt failed, while it is planned again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) last_failure: Option<Box<str>>,
+    /// Why an earlier attempt was interrupted, if it was tried again although it may have taken effect.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) earlier_doubt: Option<Reason>,
 }
 
 /// How another process finds a detached attempt.
@@ -170,6 +173,7 @@ impl Call {
             wait: None,
             retries: 0,
             last_failure: None,
+            earlier_doubt: None,
             caller_id: planned.id.clone(),
             tool: planned.tool.clone(),
             issued_args: planned.args.clone(),
@@ -278,6 +282,12 @@ impl Call {
     }
 
     pub(crate) fn apply(&mut self, event: &Event) -> Result<(), InvalidTransition> {
+        if let (Stage::Interrupted(cut), EventKind::CallStarted { .. } | EventKind::RetryScheduled { .. }) =
+            (&self.stage, &event.kind)
+        {
+            let is_in_doubt = self.key.is_some() && !cut.proven_undone && cut.resolution.is_none();
+            self.earlier_doubt = is_in_doubt.then_some(cut.reason);
+        }
         match (&mut self.stage, &event.kind) {
             (Stage::Planned, EventKind::CallPrepared { args, .. }) if !self.prepared => {
                 self.prepared = true;
@@ -378,10 +388,9 @@ impl Call {
                 return Ok(());
             }
             // After a salvage, a call that seems not to have started may only have lost its intent.
-            (
-                Stage::Planned | Stage::AwaitingApproval { .. },
-                &EventKind::CallInterrupted { reason: reason @ Reason::Salvaged, .. },
-            ) => {
+            (Stage::Planned | Stage::AwaitingApproval { .. }, &EventKind::CallInterrupted { reason, .. })
+                if reason == Reason::Salvaged || self.earlier_doubt.is_some() =>
+            {
                 self.stage = Stage::Interrupted(Interruption::new(reason, event.at, Replay::Never, false));
             }
             (Stage::Interrupted(interruption), EventKind::ProbeStarted { .. }) => {

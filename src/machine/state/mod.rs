@@ -128,13 +128,13 @@ impl LaneState {
     }
 
     /// The oldest event that unfinished work, an unresolved unknown, a background job or the model's context needs.
-    pub(crate) fn needed_from(&self) -> Option<u64> {
+    pub(crate) fn needed_from(&self, now: Timestamp) -> Option<u64> {
         self.runs
             .iter()
             .map(|run| run.first_seq)
             .chain(self.doubts.oldest_run())
             .chain(self.background_jobs.values().map(|job| job.run_seq))
-            .chain(self.joinable.oldest_undelivered())
+            .chain(self.joinable.oldest_undelivered(now))
             .chain(self.context_from)
             .min()
     }

@@ -189,3 +189,82 @@ async fn a_key_costs_a_program_one_more_commit() {
 
     assert_eq!(commits(&["order"]).await, commits(&[]).await + 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_unknown_holder_still_counts_after_its_approved_repeat_has_failed() {
+    let rig = Rig::new(|relane, world| {
+        let world = world.clone();
+        let refund = move |_: Value, call: Invocation| {
+            let world = world.clone();
+            async move {
+                world.pass("bank").await;
+                Ok(if call.lane() == "repeat" { Output::error("declined") } else { Output::text("paid") })
+            }
+        };
+        relane.approval(Approval::Never).tool(tool("refund", "", refund).with_key(["order"]))
+    });
+    let rig = rig.await;
+    rig.start(one("first"), &["bank"]).await;
+    let rig = rig.crash_and_resume().await;
+    rig.open_gate("bank").await;
+    let first = rig.relane.unresolved().await.unwrap()[0].call;
+    let repeat = run_in(&rig, "repeat", one("repeat")).await;
+    rig.relane.decide(repeat.results[0].call, Decision::new(Verdict::Approve, "ops")).await.unwrap();
+    assert_eq!(outcomes(&rig.relane.lane("repeat").unwrap().wait(repeat.run).await.unwrap()), ["error"]);
+
+    assert_eq!(run_in(&rig, "guarded", one("guarded")).await.results[0].repeats, Some(first));
+    rig.relane.decide(first, Decision::new(Verdict::Succeeded, "ops")).await.unwrap();
+    assert_eq!(run_in(&rig, "later", one("later")).await.results[0].holder, Some(first));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replay_safe_holder_that_may_have_taken_effect_keeps_its_key() {
+    for (is_busy_later, cancels) in [(false, false), (true, false), (true, true)] {
+        let refund = move |_: Value, call: Invocation| async move {
+            let is_busy = is_busy_later && call.attempt() > 1;
+            Err::<Output, _>(if is_busy {
+                ToolError::undelivered("429", None)
+            } else {
+                ToolError::lost_connection("reset")
+            })
+        };
+        let rig = Rig::new(move |relane, _| {
+            let refund = tool("refund", "", refund).replay_safe().with_key(["order"]);
+            relane
+                .approval(Approval::Never)
+                .tool(refund.with_spec(|spec| spec.retry = Some(Retry::new(2, Duration::from_secs(60)))))
+        })
+        .await;
+        let run = rig.start(one("first"), &[]).await;
+        if cancels {
+            rig.lane.cancel().await.unwrap();
+        }
+
+        let first = rig.lane.wait(run).await.unwrap().results.remove(0);
+
+        assert_eq!(first.outcome, Some(Outcome::Unknown));
+        assert_eq!(run_in(&rig, "other", one("second")).await.results[0].repeats, Some(first.call));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_that_looked_before_its_delay_was_over_settles_nothing() {
+    let slow = |_| async {
+        sleep(Duration::from_secs(30)).await;
+        Finding::DidNotHappen
+    };
+    let rig = Rig::new(move |relane, world| {
+        let refund = world
+            .tool("refund")
+            .with_probe(slow)
+            .with_spec(|spec| spec.probe_delay = Duration::from_secs(20));
+        relane.approval(Approval::Never).tool(refund)
+    })
+    .await;
+    let run = rig.start(one("first"), &["first"]).await;
+    rig.lane.cancel().await.unwrap();
+    rig.lane.wait(run).await.unwrap();
+
+    assert!(rig.lane.probe(rig.id("first")).await.unwrap().unwrap().contains("probe_delay"));
+    assert_eq!(rig.lane.probe(rig.id("first")).await, Ok(None));
+}

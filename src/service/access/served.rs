@@ -87,11 +87,15 @@ impl ServedTools {
     /// The name that the tool has in the store.
     pub(crate) fn find(&self, name: &str) -> Result<String, Rejection> {
         let tool = self.prefix() + name;
-        let is_served = match self.rules.tools.get(&tool) {
-            Some(known) => self.server.is_some() || !known.spec.only_for_gateway,
-            None => self.rules.why_away(&tool).is_some(),
-        };
-        if is_served { Ok(tool) } else { Err(Rejection::Invalid(format!("there is no tool {name:?}"))) }
+        let is_wrapped = self.service.context.as_ref().is_some_and(|context| {
+            context.wrapped.lock().keys().any(|server| tool.starts_with(&prefix(server)))
+        });
+        let exists = self.rules.tools.contains_key(&tool) || self.rules.why_away(&tool).is_some();
+        if exists && (self.server.is_some() || !is_wrapped) {
+            Ok(tool)
+        } else {
+            Err(Rejection::Invalid(format!("there is no tool {name:?}")))
+        }
     }
 
     pub(crate) fn asks_for_approval(&self, tool: &str, name: &str) -> bool {
@@ -99,8 +103,8 @@ impl ServedTools {
     }
 
     /// A hash of the request, and its lane. Equal requests share a lane, so they meet each other and the repeat guard,
-    /// and others run side by side.
-    pub(crate) fn place(&self, tool: &str, args: &Value) -> (String, String) {
+    /// and others run side by side. So neither may depend on whether the tool's server is up.
+    pub(crate) fn place(&self, tool: &str, name: &str, args: &Value) -> (String, String) {
         let spec = self.rules.tools.get(tool).map(|tool| &tool.spec);
         let mut essential = args.clone();
         if let Some((spec, args)) = spec.zip(essential.as_object_mut()) {
@@ -110,7 +114,9 @@ impl ServedTools {
         let lane = match spec {
             // `job` reaches only the jobs of its own lane.
             Some(spec) if spec.is_background(args) || tool == JOB => "jobs".into(),
-            Some(spec) if spec.exclusive => "exclusive".into(),
+            _ if self.service.config().is_some_and(|config| config.calls_exclusive(tool, name)) => {
+                "exclusive".into()
+            }
             _ => {
                 let name = tool.strip_prefix(&self.lanes.replace('.', "__")).unwrap_or(tool);
                 let plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');

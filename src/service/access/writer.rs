@@ -6,7 +6,7 @@ use super::{Access, LaneView, Reader};
 use crate::config::Role;
 use crate::journal::LaneCopy;
 use crate::service::{Leftovers, Session};
-use crate::{CallId, JobEnding, Lane, Rejection, Result};
+use crate::{CallId, JobEnding, Lane, Need, Outcome, Rejection, Result, RunReport, Verdict};
 
 /// A [`Reader`] that may also submit, decide and cancel. A viewer gets none.
 pub(crate) struct Writer(Reader);
@@ -47,6 +47,24 @@ impl Writer {
         let service = &self.0.service;
         let supervisors = service.context.as_ref().ok_or(Rejection::NoSuchCall(job))?.supervisors.clone();
         Leftovers::new(service.relane.clone(), supervisors).kill_job(lane.handle(), job).await
+    }
+
+    /// Cancels a run whose call waits for approval as the repeat of an unknown call, if that has been resolved and so
+    /// answers the question. Gives whether it has. Its caller then asks afresh.
+    pub(crate) async fn withdraw_settled_repeat(&self, lane: &LaneView, run: &RunReport) -> Result<bool> {
+        let waiting = run.results.iter().find(|call| call.needs == Some(Need::Approval));
+        let Some(earlier) = waiting.and_then(|call| call.repeats) else { return Ok(false) };
+        for its_lane in self.lanes_with(earlier).await? {
+            let Some(earlier) = its_lane.call(earlier).await? else { continue };
+            let has_failed =
+                earlier.decisions.iter().any(|record| record.decision.verdict == Verdict::Failed);
+            // Without a key, a repeat of a success would take effect again.
+            if earlier.is_unresolved() || !(earlier.claimed_key || has_failed) {
+                return Ok(false);
+            }
+        }
+        lane.handle().cancel_run(run.run).await?;
+        Ok(lane.wait(run.run).await?.results.iter().all(|call| call.outcome == Some(Outcome::NotRun)))
     }
 
     pub(crate) async fn free_key(&self, holder: CallId, by: &str, reason: &str) -> Result<()> {

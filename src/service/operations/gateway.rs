@@ -11,7 +11,9 @@ use super::{Items, LaneRun, LaneView, Operation, Reader, Result, ServedTools, To
 use crate::config::WrappedServer;
 use crate::record::json::Fingerprint;
 use crate::service::ServiceError;
-use crate::{Batch, Call, CallId, CallReport, Need, Rejection, RunReport, Timestamp, Update};
+use crate::{
+    Batch, Call, CallId, CallReport, Need, Pending, Rejection, RunReport, RunStatus, Timestamp, Update,
+};
 
 /// How much of a call's output goes into one report of progress.
 const PROGRESS_CHARS: usize = 200;
@@ -118,7 +120,7 @@ impl Operation for BeginCall {
     async fn run(self, writer: Writer, _: Items<'_, Self>) -> Result<LaneRun> {
         let served = writer.served_tools(self.wrapped.as_ref()).await?;
         let tool = served.find(&self.name)?;
-        let (request, lane) = served.place(&tool, &self.args);
+        let (request, lane) = served.place(&tool, &self.name, &self.args);
         let (lane, asks) = (writer.lane(&lane)?, served.asks_for_approval(&tool, &self.name));
         let batch = Batch::parallel([Call::new(tool, self.args)]);
         // A client has its own prompts for approval.
@@ -136,6 +138,7 @@ pub(crate) struct AwaitCall {
     pub(crate) with_progress: bool,
     /// Whether to come back when the call needs an approval that the client could give.
     pub(crate) may_ask: bool,
+    pub(crate) may_withdraw: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -152,6 +155,8 @@ pub(crate) enum Standing {
         call: CallId,
         question: String,
     },
+    /// It was withdrawn before it ran, and the request is to be made again.
+    Withdrawn,
     Working {
         status: String,
     },
@@ -178,7 +183,7 @@ impl Operation for AwaitCall {
         writer.control(&lane).resume().await?;
         tokio::select! {
             biased;
-            standing = self.follow(&lane, items) => standing,
+            standing = self.follow(&writer, &lane, items) => standing,
             () = sleep(self.at_most.unwrap_or_default()), if self.at_most.is_some() => {
                 Ok(self.standing_of(lane.report(self.run.run).await?))
             }
@@ -187,7 +192,7 @@ impl Operation for AwaitCall {
 }
 
 impl AwaitCall {
-    async fn follow(&self, lane: &LaneView, items: Items<'_, Self>) -> Result<Standing> {
+    async fn follow(&self, writer: &Writer, lane: &LaneView, items: Items<'_, Self>) -> Result<Standing> {
         let mut updates = None;
         if self.with_progress {
             updates = Some(lane.subscribe(lane.first_seq(self.run.run).await?).await?);
@@ -206,6 +211,18 @@ impl AwaitCall {
                     () = items.closed() => return Err(ServiceError::CallerGone),
                 }
             };
+            if self.may_withdraw && writer.withdraw_settled_repeat(lane, &report).await? {
+                writer.control(lane).set_delivered(report.run, true).await?;
+                return Ok(Standing::Withdrawn);
+            }
+            if report.status == RunStatus::Queued
+                && let Some(Pending { call, .. }) = lane.own_pending().await?.first()
+            {
+                let why = format!(
+                    "This has not run yet: it is behind call {call}, which waits in `relane pending`. The same request gives its result later."
+                );
+                return Ok(Standing::Stuck { result: mcp_shapes::error(why) });
+            }
             let last_seq = report.last_seq;
             match self.standing_of(report) {
                 Standing::Working { status } => items.send(status).await?,
@@ -253,12 +270,16 @@ impl AwaitCall {
             }
             (Some(_), Some(earlier), _) => {
                 return stuck(format!(
-                    "This has not run: it repeats call {earlier}, whose outcome is unknown, and which may have taken \
-                     effect. A person must check that, and then run `relane approve {call}` or `relane deny {call}`. \
-                     The same request then gives the result."
+                    "This has not run: it repeats call {earlier}, which was interrupted and may have taken effect. A \
+                     person must check that, and say so with `relane resolve {earlier}`. `relane approve {call}` runs \
+                     this as a second call, and `relane deny {call}` drops it. Afterwards, send the same request."
                 ));
             }
             (Some(_), ..) if self.may_ask => {
+                let tool = tool
+                    .split_once("__")
+                    .filter(|_| self.wrapped.is_some())
+                    .map_or(&**tool, |(_, name)| name);
                 return Standing::NeedsApproval { call: *call, question: format!("Run {tool} with {args}?") };
             }
             (Some(_), ..) => format!("It waits for `relane approve {call}`."),

@@ -26,11 +26,10 @@ pub(super) fn tool(name: &str, spec: &ToolSpec) -> Value {
 /// The result of a call that has ended: its server's own, if it has one.
 pub(super) fn result(call: CallReport) -> Value {
     let own = call.mcp_result.as_deref().and_then(|text| serde_json::from_str::<Value>(text).ok());
-    let mut result = own.filter(Value::is_object).unwrap_or_else(|| converted(&call));
+    let is_sound = |own: &Value| own.is_object() && own.get("_meta").is_none_or(Value::is_object);
+    let mut result = own.filter(is_sound).unwrap_or_else(|| converted(&call));
     if let Some(holder) = call.holder {
-        let mut meta = result["_meta"].as_object().cloned().unwrap_or_default();
-        meta.insert("relane/holder".into(), json!(holder));
-        result["_meta"] = meta.into();
+        result["_meta"]["relane/holder"] = json!(holder);
     }
     result
 }

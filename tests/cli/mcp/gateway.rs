@@ -298,3 +298,53 @@ fn a_server_that_cannot_start_ends_the_gateway_with_the_reason() {
 
     assert_eq!(ran.stdout, "");
 }
+
+#[test]
+fn once_the_unknown_holder_is_resolved_the_same_request_gets_its_result() {
+    let project = Project::with_config("[tools.act]\nkey = ['gate']");
+    let (_, args) = in_mid_call(&project);
+    let mut gateway = Gateway::wrapping(&project);
+    assert!([gateway.act(&args), gateway.act(&args)].iter().all(|result| result["isError"] == true));
+    let unknown =
+        project.relane("pending --unknown --json").lines().into_iter().find(|it| it["needs"] == "resolution");
+
+    project
+        .relane(&format!(
+            "resolve {} --as succeeded --output paid",
+            unknown.unwrap()["call"].as_str().unwrap()
+        ))
+        .exits(0);
+
+    assert_eq!(said(&gateway.act(&args)), "paid");
+    assert_eq!(project.noted("effect"), 1);
+}
+
+#[test]
+fn a_wrapped_server_is_for_its_own_gateways_alone() {
+    let project = Project::new();
+    let mut gateway = Gateway::wrapping(&project);
+    gateway.act(&json!({}));
+    let lane = project.relane("lanes --json").json()["lane"].take();
+    let tool = format!("{}__act", lane.as_str().unwrap().split('.').next().unwrap());
+
+    assert_eq!(project.call(&tool, json!({}))["reason"], "missing_tool");
+    assert!(
+        Gateway::old(&project, false, json!({})).ask("tools/call", json!({"name": tool}))["error"]
+            .is_object()
+    );
+    let mut other = project.command("mcp --");
+    other
+        .args(mock("").as_array().unwrap().iter().map(|word| word.as_str().unwrap()))
+        .env("PAY_TOKEN", "another's");
+    Running::of(&mut other, "").finish().exits(1).says("with another PAY_TOKEN");
+}
+
+#[test]
+fn a_script_does_not_get_round_an_approval_and_a_nearly_configured_command_is_refused() {
+    let project = with_mock("", "[tools.m__act]\ndestructive = true");
+    let mut gateway = Gateway::old(&project, false, json!({"elicitation": {}}));
+    let script = json!({"name": "lua", "arguments": {"script": "return tools.m__act{}"}});
+
+    assert_eq!(gateway.ask("tools/call", script)["method"], "elicitation/create");
+    project.relane("mcp -- python3 mock_server.py").exits(1).says("[mcp.m] has nearly this command");
+}
