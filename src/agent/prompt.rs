@@ -104,6 +104,7 @@ impl Prompt {
         let digest = |key| (key, Fingerprint::default().value(&json!([task, steer, capability])).finish());
         Ok(Submission {
             joinable: None,
+            function: None,
             run: RunId::mint(now),
             key: key.map(digest),
             preapproved,

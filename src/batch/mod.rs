@@ -149,6 +149,7 @@ impl Batch {
         let calls = calls.into_iter().map(|call| call.plan(now)).collect();
         Ok(Submission {
             joinable: None,
+            function: None,
             run: RunId::mint(now),
             key: key.zip(digest),
             preapproved,

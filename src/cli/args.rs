@@ -180,6 +180,9 @@ pub(crate) enum Command {
         #[arg(last = true)]
         command: Vec<String>,
     },
+    /// Keep the store open for programs that run functions, until none is connected
+    #[command(hide = true)]
+    Host,
     /// List the background jobs that are running
     Jobs,
     /// Kill a background job

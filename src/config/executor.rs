@@ -10,14 +10,15 @@ use relane_storage::admin::embedded::DATA_FOLDER;
 
 use super::tools::{Kind, ToolConfig};
 use super::variables::Variables;
-use super::{Config, WrappedServer};
+use super::{Config, WrappedServer, served};
 use crate::policy::{BASH, JOB};
 use crate::sync::Lock;
 use crate::tool::credentials::{Credentials, PublicUrl};
+use crate::tool::functions::{FunctionTool, Programs};
 use crate::tool::mcp::{ServerPool, prefix};
 use crate::tool::supervisor::{JobTool, LocalSupervisors};
 use crate::tools::{McpServer, Workspace};
-use crate::{Agent, Builder, Rejection, Relane, home};
+use crate::{Agent, Builder, Rejection, Relane, ToolSpec, home};
 
 const DAEMON_WAITS_FOR_TOOL: Duration = Duration::from_secs(10 * 60);
 
@@ -33,6 +34,7 @@ pub(crate) struct ToolContext {
     pub(crate) servers: ServerPool,
     /// The servers that gateways have brought along, by name.
     pub(crate) wrapped: Lock<BTreeMap<String, Arc<WrappedServer>>>,
+    pub(crate) programs: Arc<Programs>,
     pub(crate) is_daemon: bool,
     /// Where `step` and `memo` find the socket.
     pub(crate) socket_folder: PathBuf,
@@ -69,6 +71,11 @@ impl Config {
             .tool(JobTool(context.supervisors.clone()))
             .tools(workspace.tools())
             .adjusting(BASH, move |spec| spec.detach = detach);
+        // They come before the settings' own tools, which take their place if they have the same names.
+        for declaration in served::read(&context.store_folder)?.values() {
+            let spec = ToolSpec::of_function(declaration, true)?;
+            builder = builder.tool(FunctionTool { programs: context.programs.clone(), spec });
+        }
         if let Some(tokens) = file.tokens_per_credit {
             builder = builder.metering(tokens);
         }

@@ -10,6 +10,7 @@ mod mcp_json;
 mod mistakes;
 mod models;
 pub(crate) mod operator_token;
+pub(crate) mod served;
 mod serving;
 mod tools;
 mod variables;

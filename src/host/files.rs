@@ -13,7 +13,7 @@ use ulid::Ulid;
 
 use super::user;
 use crate::config::{ToolContext, operator_token};
-use crate::socket::{SOCKET, socket_in};
+use crate::socket::{FUNCTIONS_SOCKET, SOCKET, socket_in};
 use crate::tool::credentials::Credentials;
 use crate::tool::supervisor::LocalSupervisors;
 
@@ -68,6 +68,7 @@ impl HostFolders {
             servers_folder: self.is_in_use().then(|| self.store.join("servers")),
             servers: Default::default(),
             wrapped: Default::default(),
+            programs: Default::default(),
             is_daemon: false,
             socket_folder: self.socket.clone(),
             public_url: Default::default(),
@@ -83,7 +84,7 @@ impl HostFolders {
     }
 
     pub(crate) fn remove_socket(&self) {
-        let _ = fs::remove_file(self.socket.join(SOCKET));
+        [SOCKET, FUNCTIONS_SOCKET].iter().for_each(|name| _ = fs::remove_file(self.socket.join(name)));
         if self.socket != self.store {
             let _ = fs::remove_dir(&self.socket);
         }

@@ -92,7 +92,11 @@ impl Host {
             None if mode == HostMode::ForwardOnly => Relane::builder().node_mode(NodeMode::ForwardOnly),
             None => Relane::builder().node_mode(NodeMode::NoTools),
         };
-        let relane = builder.supervisors(context.supervisors.clone()).open_store(store.clone()).await?;
+        let relane = builder
+            .supervisors(context.supervisors.clone())
+            .programs(context.programs.clone())
+            .open_store(store.clone())
+            .await?;
         if folders.is_some() {
             Leftovers::new(relane.clone(), context.supervisors.clone()).start().await;
         }

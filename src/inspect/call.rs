@@ -135,8 +135,8 @@ impl CallReport {
         self.outcome == Some(Outcome::Unknown) && !self.decisions.iter().any(resolves)
     }
 
-    pub(crate) fn is_behind_stalled_holder(&self) -> bool {
-        matches!(self.waits_for, Some(Wait::Key { stalled: true, .. }))
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.waits_for.as_ref().is_some_and(Wait::is_stalled)
     }
 
     /// It, and all calls below it, parents first.

@@ -137,10 +137,11 @@ display_as_json_name!(LaneStatus, Need);
 pub(crate) fn summarize(lane: &LaneName, state: &LaneState, driven: bool) -> LaneSummary {
     let cancelled = state.current().is_some_and(|run| run.is_cut_short());
     let waiting = state.open_calls().filter(|(_, call)| call.needs_a_person() && !cancelled).count();
-    let under_way = state.open_calls().any(|(_, call)| call.is_under_way() && !call.waits_for_others());
-    let subagent_waits = state
+    let under_way = state
         .open_calls()
-        .any(|(_, call)| (call.subagent_waits || call.is_behind_stalled_holder()) && !cancelled);
+        .any(|(_, call)| call.is_under_way() && !call.waits_for_others() && !call.is_stalled());
+    let subagent_waits =
+        state.open_calls().any(|(_, call)| (call.subagent_waits || call.is_stalled()) && !cancelled);
     let deferred = state.open_calls().filter(|(_, call)| call.awaits_result() && !cancelled).count();
     let sampling = state
         .current()

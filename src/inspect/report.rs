@@ -278,7 +278,7 @@ impl Fold {
         let results = self.calls.finish();
         let all = || results.iter().flat_map(CallReport::with_nested);
         let waits = |call: &CallReport| {
-            call.needs.is_some() || call.subagent_waits || call.deferred || call.is_behind_stalled_holder()
+            call.needs.is_some() || call.subagent_waits || call.deferred || call.is_stalled()
         };
         let at_work = |call: &CallReport| {
             call.state == CallState::EffectPending

@@ -30,7 +30,7 @@ impl Machine {
             return self.begin_job(index, Job::Reserve);
         }
 
-        let key = keys::claimed(&context);
+        let (key, program) = (keys::claimed(&context), context.own_attendant().map(|it| it.program.clone()));
         let (attempt, ground) = (call.attempts + 1, self.ground(id));
         if attempt > 1 {
             // A step is still in doubt here only if a probe or a person has said that it did not happen.
@@ -57,6 +57,7 @@ impl Machine {
             deferred,
             deadline,
             key,
+            program,
         });
         self.begin_job(index, Job::Execute);
     }
@@ -83,6 +84,11 @@ impl Machine {
             AttemptEnd::Concluded(output) => {
                 let first = context.call.received.as_deref().cloned();
                 self.finish(index, call, CallResult::returned(first.unwrap_or(output)))
+            }
+            AttemptEnd::OutOfReach { reason, detail, partial } => {
+                partial.into_iter().for_each(|partial| self.keep_checkpoint(call, partial));
+                let detail = detail.unwrap_or("it may still be running".into());
+                self.interrupt_elsewhere(call, reason.unwrap_or(aborted_for), detail);
             }
             AttemptEnd::Left => self.left(index, call),
             AttemptEnd::Withdrawn => self.withdrawn(index, call),

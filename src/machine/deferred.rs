@@ -30,6 +30,8 @@ pub(crate) enum Sender {
     Callback,
     Person(String),
     Supervisor,
+    /// The client whose function it is.
+    Program,
 }
 
 impl Sender {
@@ -38,6 +40,7 @@ impl Sender {
             Self::Callback => "its callback",
             Self::Person(name) => name,
             Self::Supervisor => "its supervisor",
+            Self::Program => "its program",
         }
     }
 }
@@ -134,7 +137,9 @@ impl Machine {
             |call: &Call| matches!(&call.stage, Stage::Interrupted(cut) if cut.resolution.is_some());
         let is_expected = match sender {
             Sender::Callback | Sender::Person(_) => self.state.takes_callback(call),
-            Sender::Supervisor => self.state.doubts.late_results_of(call) == LateResults::Supervisor,
+            Sender::Supervisor | Sender::Program => {
+                self.state.doubts.late_results_of(call) == LateResults::Supervisor
+            }
         };
         Some(match (open, self.state.latest_attempt(call)) {
             (None, _) if !self.state.doubts.is_unknown(call) => "it has already ended".into(),

@@ -24,6 +24,9 @@ pub(crate) struct Submission {
     /// For one call from a client without idempotency keys: its hash, by which a repeat joins its run.
     #[serde(default)]
     pub(crate) joinable: Option<String>,
+    /// The declaration of the client's function that its one call is of.
+    #[serde(default)]
+    pub(crate) function: Option<std::sync::Arc<serde_json::Value>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -125,7 +128,7 @@ impl Machine {
     }
 
     fn accept(&mut self, submission: Submission, funds: Funds) -> Result<RunId, Rejection> {
-        let Submission { run, key, capability, work, joinable, .. } = submission;
+        let Submission { run, key, capability, work, joinable, function, .. } = submission;
         self.check_room_for(&work)?;
         let steerable =
             self.state.runs.iter().find(|run| run.turns.is_some() && !run.is_cut_short() && !run.stopping);
@@ -158,6 +161,7 @@ impl Machine {
                     prepaid,
                     task: Some(task),
                     joinable: None,
+                    function: None,
                 });
             }
             (SubmissionKind::Batch { mode, truncated, calls }, _) => {
@@ -168,10 +172,12 @@ impl Machine {
                     key,
                     digest,
                     capability,
-                    origin,
+                    // A function's call does not depend on any settings.
+                    origin: origin.filter(|_| function.is_none()),
                     prepaid,
                     task: None,
                     joinable,
+                    function,
                 });
                 self.emit(EventKind::BatchPlanned { run, mode, truncated, calls });
             }

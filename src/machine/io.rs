@@ -157,6 +157,8 @@ pub(crate) struct Target {
     pub(crate) is_background: bool,
     /// Its result is passed on to an MCP client.
     pub(crate) is_relayed: bool,
+    /// For a call of a client's own function: the function, and the caller's id for the call.
+    pub(crate) function: Option<Box<(Arc<crate::policy::KnownTool>, Option<String>)>>,
     /// For the jobs about an effect key.
     pub(crate) key: Option<Box<WantedKey>>,
 }
@@ -183,6 +185,7 @@ impl Target {
             is_deferred: false,
             is_background: false,
             is_relayed: false,
+            function: None,
             key: None,
         }
     }
@@ -255,6 +258,8 @@ pub(crate) enum AttemptEnd {
     Returned(Output),
     /// The tool gave no result. `reason` is `None` if the machine aborted the attempt.
     CutShort { reason: Option<Reason>, detail: Option<String>, partial: Option<Output> },
+    /// Like `CutShort`, for a function that may still be running.
+    OutOfReach { reason: Option<Reason>, detail: Option<String>, partial: Option<Output> },
     /// The tool returned the call's last word, so the call is neither retried nor deferred.
     Concluded(Output),
     /// Its request provably reached nothing. The other side may have asked for a `pause`.

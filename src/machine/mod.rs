@@ -31,6 +31,7 @@ mod deferred;
 mod detached;
 mod forecast;
 mod fork;
+mod functions;
 mod intake;
 mod io;
 mod keys;
@@ -58,6 +59,7 @@ pub(crate) use self::decisions::judge_late_decision;
 pub(crate) use self::deferred::{Delivery, Sender};
 pub(crate) use self::detached::SupervisorUse;
 pub(crate) use self::forecast::Forecast;
+pub(crate) use self::functions::Attendant;
 pub(crate) use self::intake::{Funds, KeyUse, Submission, SubmissionKind};
 pub use self::io::Finding;
 pub(crate) use self::io::{
@@ -90,6 +92,7 @@ pub(crate) struct Machine {
     rules: Arc<Rules>,
     state: LaneState,
     scratch: BTreeMap<CallId, Scratch>,
+    attendants: Vec<Attendant>,
     drive: Drive,
     /// What this process is doing about the current batch, once it has taken that on.
     schedule: Option<Schedule>,
@@ -111,6 +114,7 @@ impl Machine {
             rules,
             state,
             scratch,
+            attendants: Vec::new(),
             drive: Drive::Passive,
             schedule: None,
             transcript: None,

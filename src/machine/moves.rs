@@ -1,13 +1,14 @@
 //! Moving the current batch's calls along, one step each, and taking in the reports of their jobs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::results::CallResult;
 use super::schedule::{CallProgress, Schedule};
 use super::state::{BackgroundJob, Batch, Call, InDoubtCalls, Run, Stage};
 use super::{
-    Drive, Effect, Job, Machine, Report, Target, Ticket, deferred, detached, keys, nesting, recovery,
-    retries, screening, subagents,
+    Attendant, Drive, Effect, Job, Machine, Report, Target, Ticket, deferred, detached, keys, nesting,
+    recovery, retries, screening, subagents,
 };
 use crate::policy::{KnownTool, LUA, Rules};
 use crate::record::{CallId, EventKind, Mode, Reason, Scratch, Timestamp, Wait};
@@ -66,11 +67,16 @@ pub(super) struct CallContext<'a> {
     pub(super) lane_is_held: bool,
     /// Whether an MCP client has asked for this very call.
     pub(super) is_relayed: bool,
+    pub(super) attendants: &'a [Attendant],
+    pub(super) stored_function: Option<&'a Arc<KnownTool>>,
 }
 
 impl CallContext<'_> {
     /// The call's tool, if this lane has it.
     pub(super) fn tool(&self) -> Option<&KnownTool> {
+        if self.run.function.is_some() {
+            return self.function().map(Arc::as_ref);
+        }
         let agent = self.run.agent().and_then(|agent| self.rules.agents.get(agent));
         let is_script_in_script = self.call.tool == LUA
             && self.call.parent.is_some_and(|(parent, _)| self.batch.calls[&parent].tool == LUA);
@@ -137,6 +143,8 @@ impl Machine {
                 .and_then(|(parent, _)| Some(schedule.progress(batch.calls.get_index_of(&parent)?))),
             has_family: self.state.has_subagents || run.depth() > 0,
             lane_is_held: self.state.held,
+            attendants: &self.attendants,
+            stored_function: schedule.function.as_ref(),
             is_relayed: call.parent.is_none() && self.state.joinable.has(run.id),
         };
         Some((id, context))
@@ -180,7 +188,7 @@ impl Machine {
             _ => Move::Wait,
         };
         let still_waits = matches!(next, Move::WaitFor(_)) || context.progress.key.is_none();
-        if context.call.is_behind_stalled_holder() && !still_waits && self.drive == Drive::Active {
+        if context.call.is_stalled() && !still_waits && self.drive == Drive::Active {
             self.emit(EventKind::CallWaiting { call, wait: None });
         }
         match next {
@@ -276,6 +284,10 @@ impl Machine {
             },
             grant: subagents::grant(&context),
             is_relayed: context.is_relayed,
+            function: context
+                .function()
+                .map(|function| (function.clone(), call.caller_id.clone()))
+                .map(Box::new),
             key: matches!(job, Job::LookUpKey | Job::ClaimKey | Job::AwaitKey)
                 .then(|| keys::wanted(&context))
                 .flatten(),

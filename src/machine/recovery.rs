@@ -106,8 +106,12 @@ pub(super) fn recover(context: &CallContext, interruption: &Interruption) -> (Re
             return (Recovery::Defer, None);
         }
         _ => {
-            let policy =
-                rules.tools.get(&call.tool).and_then(|tool| tool.spec.on_unknown).unwrap_or(rules.on_unknown);
+            let policy = context
+                .function()
+                .map(Arc::as_ref)
+                .or(rules.tools.get(&call.tool))
+                .and_then(|tool| tool.spec.on_unknown)
+                .unwrap_or(rules.on_unknown);
             let was_probed = interruption.probes_started > 0 && all_stopped;
             let ground = if progress.probe_overruled {
                 Ground::OtherNode
@@ -176,11 +180,14 @@ fn remains(context: &CallContext, interruption: &Interruption) -> Remains {
     let only_reads = interruption.replay == Replay::Safe
         && context.tool().is_some_and(|tool| tool.spec.access == Access::Read);
     let has_steps = context.scratch.is_some_and(Scratch::has_steps);
+    let has_ended_function = context.tool().is_some_and(|tool| tool.spec.is_function)
+        && interruption.reason == Reason::Crash
+        && !interruption.elsewhere;
     // A sweep cannot end processes on another node.
     let ran_here = progress.started_here || !rules.has_other_nodes;
     if only_reads && !has_steps && !call.nested.has_unknown {
         Remains::Nothing
-    } else if progress.swept == Some(true) && ran_here && !call.nested.has_unknown {
+    } else if (progress.swept == Some(true) && ran_here && !call.nested.has_unknown) || has_ended_function {
         Remains::Requests
     } else {
         Remains::OngoingWork
@@ -189,6 +196,15 @@ fn remains(context: &CallContext, interruption: &Interruption) -> Remains {
 
 fn may_probe(tool: &ToolSpec, interruption: &Interruption) -> bool {
     tool.has_probe && !interruption.probe_answered && interruption.probes_started < limits::PROBES
+}
+
+impl CallContext<'_> {
+    /// A function runs on no node. Whether it has ended is stored with its interruption.
+    fn may_be_on_other_node(&self) -> bool {
+        self.rules.has_other_nodes
+            && !self.progress.started_here
+            && !self.tool().is_some_and(|tool| tool.spec.is_function)
+    }
 }
 
 impl Machine {
@@ -208,7 +224,7 @@ impl Machine {
             return false;
         };
         let Stage::Interrupted(interruption) = &context.call.stage else { return false };
-        let was_here = context.progress.started_here || !self.rules.has_other_nodes;
+        let was_here = !context.may_be_on_other_node();
         let is_swept = !interruption.spawns || context.progress.swept == Some(true);
         was_here
             && is_swept
@@ -252,10 +268,11 @@ impl Machine {
             return;
         }
         // Another node may be frozen and not dead, and no sweep reaches its processes.
-        let on_other_node = self.rules.has_other_nodes && !context.progress.started_here;
+        let on_other_node = context.may_be_on_other_node();
+        let reason = if let Stage::Interrupted(cut) = &context.call.stage { Some(cut.reason) } else { None };
         let elsewhere =
             matches!(context.call.stage, Stage::Interrupted(Interruption { elsewhere: true, .. }));
-        let lacks_delay = context.tool().is_some_and(|tool| tool.spec.lacks_probe_delay());
+        let lacks_delay = context.tool().is_some_and(|tool| tool.spec.lacks_probe_delay(reason));
         let overruled = finding == Finding::DidNotHappen && (on_other_node || elsewhere || lacks_delay);
         let happened = match finding {
             Finding::Happened(_) => Some(true),

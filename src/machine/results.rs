@@ -85,6 +85,12 @@ impl CallResult {
         Self::new(Outcome::NotRun, Some(Reason::Duplicate), Output::text(text))
     }
 
+    /// For an interrupted call of a function that could run again, if its program were there.
+    pub(super) fn abandoned() -> Self {
+        let text = "This call was interrupted, and its program has not come back to run it again.";
+        Self::new(Outcome::Error, Some(Reason::ToolAway), Output::text(text))
+    }
+
     pub(super) fn for_holder(self, holder: CallId) -> Self {
         Self { holder: Some(holder), ..self }
     }
@@ -183,6 +189,7 @@ fn in_words(reason: Reason) -> &'static str {
         Reason::Cancel => "the run was cancelled",
         Reason::Shutdown => "relane was shut down",
         Reason::Timeout => "it timed out",
+        Reason::Exception => "it raised an exception",
         Reason::Panic => "the tool panicked",
         Reason::LostConnection => "its connection was lost",
         Reason::Killed => "its process was killed",

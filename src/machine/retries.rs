@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::moves::{CallContext, Move};
 use super::results::{CallResult, brief};
 use super::state::Stage;
-use super::{Job, Machine};
+use super::{Job, Machine, functions};
 use crate::limits;
 use crate::policy::Retry;
 use crate::record::{CallId, EventKind, Output, Reason, Replay, Timestamp, Wait};
@@ -26,7 +26,8 @@ pub(super) fn next_retry(context: &CallContext, undelivered: bool) -> Option<Tim
     else {
         return None;
     };
-    let waits_for_tool = undelivered && tool.may_be_away && rules.wait_for_tool.is_some();
+    let waits_for_tool =
+        undelivered && (tool.is_function || (tool.may_be_away && rules.wait_for_tool.is_some()));
     let retry = tool.retry.or(waits_for_tool.then_some(WHILE_WAITING_FOR_TOOL))?;
     let is_harmless = undelivered || (replay == Replay::Safe && tool.replay == Replay::Safe);
     let has_room = call.retries < retry.max && call.attempts < limits::ATTEMPTS;
@@ -46,6 +47,9 @@ pub(super) fn pause(context: &CallContext) -> Option<Move> {
 /// one goes on as it can.
 pub(super) fn once_tool_is_here(context: &CallContext, next: Move) -> Move {
     let CallContext { rules, run, call, progress, now, .. } = *context;
+    if run.function.is_some() {
+        return functions::once_program_is_here(context, next);
+    }
     let Some(patience) = rules.wait_for_tool.filter(|_| !run.is_cut_short()) else { return next };
     let why = match (rules.why_away(&call.tool), &progress.reached) {
         (Some(why), _) => why,
@@ -55,6 +59,7 @@ pub(super) fn once_tool_is_here(context: &CallContext, next: Move) -> Move {
         _ if !context.tool().is_some_and(|tool| tool.spec.may_be_away) => return next,
         // A server can be asked only about a task, whose id is in a memo.
         _ if matches!(next, Move::Run(Job::Probe))
+            && !context.tool().is_some_and(|tool| tool.spec.is_function)
             && context.scratch.is_none_or(|scratch| scratch.readable_memos().is_empty()) =>
         {
             return next;
@@ -88,6 +93,8 @@ impl Machine {
         if let Wait::Key { stalled, .. } = wait {
             self.begin_job(index, Job::AwaitKey);
             self.schedule().set_blocked(index, stalled);
+        } else if let Wait::Program {} = wait {
+            self.schedule().reconsider(index);
         } else {
             let next_look = self.now.plus(LOOK_FOR_TOOL_EVERY);
             self.schedule().progress_mut(index).reached = None;

@@ -9,7 +9,9 @@ use super::turn::ModelState;
 use super::{Drive, Effect, Job, Machine, Ticket};
 use crate::error::Rejection;
 use crate::limits;
+use crate::policy::KnownTool;
 use crate::record::{CallId, Charge, Discard, Ending, EventKind, Reason, RunId};
+use std::sync::Arc;
 
 impl Machine {
     /// Makes this process carry the lane's work on, unless it lacks the agent or the memory for the next run.
@@ -176,6 +178,12 @@ impl Machine {
         }
         let batch = self.state.current().and_then(|run| run.batch.as_ref());
         self.schedule = batch.map(|batch| Schedule::new(batch, &self.rules));
+        if let Some((schedule, run)) = self.schedule.as_mut().zip(self.state.current()) {
+            let attended = self.attendants.first().map(|attendant| attendant.function.clone());
+            let stored = |declaration: &Arc<_>| KnownTool::of_function(declaration).ok().map(Arc::new);
+            schedule.function =
+                run.function.as_ref().and_then(|declared| attended.or_else(|| stored(declared)));
+        }
         self.schedule.is_some()
     }
 

@@ -32,6 +32,8 @@ pub(super) struct Schedule {
     /// The calls whose job only waits for other calls, or for a subagent that waits for a person.
     blocked: BTreeSet<usize>,
     pub(super) context_ready: bool,
+    /// For a run of a client's function, that function as it was known when the batch was taken on.
+    pub(super) function: Option<std::sync::Arc<crate::policy::KnownTool>>,
 }
 
 /// What this process knows of a call beyond its stored state.
@@ -101,6 +103,7 @@ impl Schedule {
             free_slots: slots,
             slots,
             jobs: 0,
+            function: None,
             context_ready,
         };
         schedule.catch_up(batch, rules);

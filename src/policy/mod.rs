@@ -1,6 +1,7 @@
 //! What the embedder has declared: the tools' properties, and the rules that apply to all of them.
 
 mod agent;
+mod function;
 mod spec;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +14,7 @@ pub(crate) use self::agent::{
     AGENT, AgentRules, BASH, Hidden, JOB, LUA, ModelRules, READ_RESULT, is_among, matches,
 };
 pub use self::agent::{Cut, Trigger};
+pub(crate) use self::function::{label_in, labelled};
 pub use self::spec::{Access, Retry, ToolSpec};
 use crate::error::{Rejection, check_name, suggestion};
 use crate::limits;
@@ -157,6 +159,7 @@ impl Rules {
 
     pub(crate) fn needs_approval(&self, tool: &ToolSpec) -> bool {
         match self.approval {
+            _ if let Some(needs) = tool.approval => needs,
             Approval::Never => false,
             Approval::Destructive => tool.destructive,
             Approval::Always => true,

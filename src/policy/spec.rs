@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{OnRepeat, OnUnknown};
-use crate::record::{Capability, Replay, display_as_json_name};
+use crate::record::{Capability, Reason, Replay, display_as_json_name};
 
 /// What a tool says about itself. One that declares nothing is unsafe and destructive, but not exclusive.
 #[derive(Debug, Clone, PartialEq)]
@@ -58,6 +58,10 @@ pub struct ToolSpec {
     /// Its effect is a request to another program, which may land after the attempt has ended. So without a
     /// `probe_delay`, its probe's "did not happen" proves nothing.
     pub(crate) needs_probe_delay: bool,
+    /// It runs in a client's process.
+    pub(crate) is_function: bool,
+    /// Whether its calls need approval, whatever the settings say.
+    pub(crate) approval: Option<bool>,
     /// It comes from a server, which may be down.
     pub(crate) may_be_away: bool,
     /// How its MCP server lists it.
@@ -100,6 +104,8 @@ impl ToolSpec {
             key_ttl: Duration::from_secs(30 * 24 * 60 * 60),
             retry: None,
             needs_probe_delay: false,
+            is_function: false,
+            approval: None,
             may_be_away: false,
             mcp_listing: None,
             only_for_gateway: false,
@@ -111,8 +117,12 @@ impl ToolSpec {
         }
     }
 
-    pub(crate) fn lacks_probe_delay(&self) -> bool {
-        self.needs_probe_delay && self.probe_delay.is_zero()
+    /// Whether its probe's "did not happen" proves nothing after an interruption for this reason. A function's crash
+    /// is the end of its process, as a program's is.
+    pub(crate) fn lacks_probe_delay(&self, reason: Option<Reason>) -> bool {
+        self.needs_probe_delay
+            && self.probe_delay.is_zero()
+            && !(self.is_function && reason == Some(Reason::Crash))
     }
 
     pub(crate) fn is_background(&self, args: &Value) -> bool {

@@ -143,6 +143,8 @@ pub enum Reason {
     Duplicate,
     /// Its tool stayed away for too long.
     ToolAway,
+    /// Its function, in a client's process, raised an exception that it has not declared.
+    Exception,
 }
 
 /// Who supplied the outcome of a call that did not reach its own end.

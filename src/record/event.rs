@@ -57,6 +57,9 @@ pub enum EventKind {
         /// For a request that has no idempotency key: the hash by which a repeat of it joins this run.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         joinable: Option<String>,
+        /// Set if its one call is of a function in a client's process: how the client has declared that.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        function: Option<Arc<Value>>,
     },
     /// A joinable run's result has reached its client, or turns out not to have.
     #[non_exhaustive]
@@ -221,6 +224,9 @@ pub enum EventKind {
         deadline: Option<Timestamp>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         key: Option<Box<EffectKey>>,
+        /// The client's process that is to run it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        program: Option<Arc<str>>,
     },
     /// The call waits for this, or with null no longer waits.
     #[non_exhaustive]
@@ -429,10 +435,12 @@ impl EventKind {
             | Self::JobEnded { .. }
             | Self::CallStarted { key: Some(_), .. }
             | Self::CallFinished { reason: Some(Reason::Duplicate | Reason::ToolAway), .. }
+            | Self::CallInterrupted { reason: Reason::Exception, .. }
             | Self::CallWaiting { .. }
             | Self::RetryScheduled { .. }
             | Self::KeyFreed { .. }
             | Self::RunSubmitted { joinable: Some(_), .. }
+            | Self::RunSubmitted { function: Some(_), .. }
             | Self::RunDelivered { .. }
             | Self::CallInterrupted { elsewhere: true, .. } => Format::V2,
             _ => Format::V1,

@@ -23,6 +23,16 @@ pub enum Wait {
     /// The time of its next attempt, since the last one failed for this reason.
     #[non_exhaustive]
     Retry { at: Timestamp, why: String },
+    /// The program whose function it is.
+    #[non_exhaustive]
+    Program {},
+}
+
+impl Wait {
+    /// Whether only something from outside relane can end it.
+    pub(crate) fn is_stalled(&self) -> bool {
+        matches!(self, Self::Key { stalled: true, .. } | Self::Program {})
+    }
 }
 
 /// Completes "it waits for …".
@@ -31,6 +41,7 @@ impl fmt::Display for Wait {
         match self {
             Self::Key { holder, .. } => write!(f, "call {holder}, which has its key"),
             Self::Tool { why } => write!(f, "its tool, which is away: {why}"),
+            Self::Program {} => f.write_str("its program"),
             Self::Retry { at, why } => write!(f, "a retry at {at}, after: {why}"),
         }
     }

@@ -18,7 +18,7 @@ use super::shared::{Phase, Shared};
 use super::telemetry;
 use crate::error::{Error, Rejection, Result};
 use crate::journal::LaneWriter;
-use crate::machine::{Machine, ModelReport, Report, Submission, Ticket};
+use crate::machine::{Attendant, Machine, ModelReport, Report, Submission, Ticket};
 use crate::memory::Share;
 use crate::record::{LaneName, RunId, Timestamp};
 use crate::tool::Message;
@@ -277,6 +277,10 @@ impl Actor<'_> {
                 answer = settled.map(|settled| Receipt { unsettled: settled.err(), ..Receipt::default() })
             }
             Command::SetDelivered(run, delivered) => self.machine.set_delivered(run, delivered),
+            Command::Yield if self.machine.state().has_functions && self.attendants().is_empty() => {
+                return Err(StoreError::Unavailable("the lane is moving to its program's node".into()).into());
+            }
+            Command::Yield => {}
             Command::DisownAttempts => self.machine.disown_attempts(),
             Command::Hold(why) => self.machine.hold(why, false),
             Command::Release(by) => {
@@ -300,6 +304,10 @@ impl Actor<'_> {
         }
         self.pending.answer_later(reply, answer);
         Ok(())
+    }
+
+    fn attendants(&self) -> Vec<Attendant> {
+        self.shared.functions.programs.attendants_in(self.lane)
     }
 
     fn resume(&mut self) -> Result<Receipt> {
@@ -340,6 +348,9 @@ impl Actor<'_> {
         if self.machine.wants_transcript() {
             let (journal, lane, from) = (&self.shared.journal, self.lane, self.machine.state().context_from);
             self.machine.set_transcript(through_outages(|| journal.transcript(lane, from)).await?);
+        }
+        if self.machine.state().has_functions {
+            self.machine.set_attendants(self.attendants());
         }
         let changes = self.machine.advance();
         status.engaged.store(self.machine.is_engaged(), Ordering::Relaxed);

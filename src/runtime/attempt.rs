@@ -45,6 +45,9 @@ pub(super) async fn execute(job: &JobContext) -> AttemptEnd {
         AttemptEnd::Undelivered { why, pause } => {
             AttemptEnd::Undelivered { why: call.without_token(why), pause }
         }
+        AttemptEnd::CutShort { reason, detail, .. } if job.is_function() && !call.has_concluded() => {
+            AttemptEnd::OutOfReach { reason, detail, partial }
+        }
         AttemptEnd::CutShort { reason, detail, .. } => {
             AttemptEnd::CutShort { reason, detail: call.without_token(detail), partial }
         }
@@ -71,6 +74,7 @@ fn cut_short(reason: Option<Reason>, detail: Option<String>) -> AttemptEnd {
 async fn run_until_stopped(job: &JobContext, call: &Invocation) -> AttemptEnd {
     let (attaching, is_supervised) = (call.target.attaching, call.supervisor().is_some());
     if job.abort.is_cancelled() && attaching.is_none() {
+        call.conclude();
         return cut_short(None, None);
     }
     // A supervisor enforces the timeout itself.
@@ -145,7 +149,7 @@ async fn attach(
     };
     // The attempt is gone, so the restart has cost it after all.
     Ok(result.map_err(|error| match error.cut_short {
-        Some(Reason::LostConnection) => {
+        Some(Reason::LostConnection) if !job.is_function() => {
             ToolError::cut_short(Reason::Crash, format!("relane restarted, and then: {error}"))
         }
         _ => error,

@@ -19,6 +19,7 @@ use crate::journal::Journal;
 use crate::model::Model;
 use crate::policy::{Approval, OnRepeat, OnUnknown, ToolSpec};
 use crate::record::{Capability, Output};
+use crate::tool::functions::{FunctionTool, Programs};
 use crate::tool::{CallInfo, Context, Supervisors, Tool, ToolError, Toolset};
 use crate::{limits, memory, strict_json};
 
@@ -28,6 +29,7 @@ pub struct Builder {
     declared: Declared,
     hooks: Hooks,
     supervisors: Option<Arc<dyn Supervisors>>,
+    programs: Arc<Programs>,
     max_processes: usize,
     node_mode: NodeMode,
 }
@@ -38,6 +40,7 @@ impl Builder {
             declared: Declared::default(),
             hooks: Hooks::default(),
             supervisors: None,
+            programs: Arc::default(),
             max_processes: 128,
             node_mode: NodeMode::default(),
         }
@@ -167,6 +170,10 @@ impl Builder {
         self
     }
 
+    pub(crate) fn programs(self, programs: Arc<Programs>) -> Self {
+        Self { programs, ..self }
+    }
+
     pub(crate) fn node_mode(mut self, node_mode: NodeMode) -> Self {
         self.node_mode = node_mode;
         self
@@ -262,6 +269,7 @@ impl Builder {
             registry: watch::Sender::new(registry),
             hooks: self.hooks,
             supervisors: self.supervisors,
+            functions: FunctionTool { programs: self.programs, spec: ToolSpec::new("", "") },
             key_changed: Default::default(),
             callback_secret: Default::default(),
             max_processes: self.max_processes,

@@ -31,6 +31,8 @@ pub(super) enum Command {
     },
     Probed(Box<ProbedAgain>),
     SetDelivered(RunId, bool),
+    /// Has the lane's node give it up, unless a program attends it there.
+    Yield,
     /// For a copy of the lane.
     DisownAttempts,
     Hold(String),

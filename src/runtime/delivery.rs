@@ -120,8 +120,11 @@ impl Lane {
         let withheld = hooks::withheld(&output);
         // The call has ended, so the lane will refuse the result.
         let Some((run, tool, args)) = known else { return Ok(withheld) };
-        let info =
-            CallInfo { lane: lane.clone(), target: Target::without_job(call, run, tool, args, attempt) };
+        let info = CallInfo {
+            lane: lane.clone(),
+            attended_in: None,
+            target: Target::without_job(call, run, tool, args, attempt),
+        };
         Ok(catch_panic(shared.hooks.review(&info, output)).await.unwrap_or(withheld))
     }
 }

@@ -131,8 +131,15 @@ impl JobContext {
 
     /// The machine starts only tools that it has. It may attach to an attempt whose tool is gone.
     pub(super) fn tool(&self) -> Option<(&dyn Tool, &ToolSpec)> {
+        if let Some((function, _)) = self.call.target.function.as_deref() {
+            return Some((&self.shared.functions, &function.spec));
+        }
         let name = self.call.tool();
         Some((&**self.registry.tools.get(name)?, &self.registry.rules.tools.get(name)?.spec))
+    }
+
+    pub(super) fn is_function(&self) -> bool {
+        self.tool().is_some_and(|(_, spec)| spec.is_function)
     }
 
     pub(super) async fn invocation(&self) -> Result<Invocation> {

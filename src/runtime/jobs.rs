@@ -181,7 +181,7 @@ impl Jobs {
         let work = JobContext {
             fence: Some(self.fence.clone()),
             shared: self.shared.clone(),
-            call: CallInfo { lane: self.lane.clone(), target },
+            call: CallInfo { lane: self.lane.clone(), attended_in: None, target },
             memos: self.memos.clone(),
             context: self.context.clone(),
             registry: self.registry.clone(),

@@ -57,7 +57,16 @@ impl KeyQuest<'_> {
                     KeyStanding::Free if may_claim => release(self.shared, &claim, None).await?,
                     KeyStanding::Free => {}
                     KeyStanding::Unknown { holder } if probed.insert(holder) => {
-                        match Box::pin(probe_again(self.shared, &LaneName::new(&claim.lane)?, holder)).await {
+                        let attended =
+                            self.call.target.function.as_deref().map(|(function, _)| (function, lane));
+                        match Box::pin(probe_again(
+                            self.shared,
+                            &LaneName::new(&claim.lane)?,
+                            holder,
+                            attended,
+                        ))
+                        .await
+                        {
                             Ok(None) => continue 'again,
                             Ok(Some(_)) | Err(Error::Rejected(_)) => unknowns.push(claim),
                             Err(error) => return Err(error),
@@ -145,7 +154,7 @@ impl KeyQuest<'_> {
             return Ok(true);
         }
         let origin = self.shared.registry().rules.origin.clone();
-        if state.held || state.runs.iter().any(|run| run.origin != origin) {
+        if state.held || state.runs.iter().any(|run| run.origin != origin && run.function.is_none()) {
             return Ok(false);
         }
         match self.shared.ask(&root, Command::Resume).await {
@@ -215,7 +224,12 @@ fn descendants(state: &LaneState, id: CallId) -> Vec<(CallId, &Call)> {
 }
 
 fn is_stalled(state: &LaneState, holder: &Call) -> bool {
-    let waits = |call: &Call| call.needs_a_person() || call.awaits_result() || call.subagent_waits;
+    let waits = |call: &Call| {
+        call.needs_a_person()
+            || call.awaits_result()
+            || call.subagent_waits
+            || call.waits_for() == Some(&Wait::Program {})
+    };
     let mut nested = holder.nested.calls().flat_map(|nested| descendants(state, nested));
     waits(holder) || nested.any(|(_, call)| waits(call))
 }

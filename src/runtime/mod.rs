@@ -6,6 +6,8 @@ mod builder;
 mod command;
 mod delivery;
 mod feed;
+#[cfg(feature = "cli")]
+mod functions;
 mod hooks;
 mod job_context;
 mod jobs;
@@ -28,6 +30,8 @@ mod tests;
 
 pub use self::builder::Builder;
 pub use self::feed::{Subscription, Update};
+#[cfg(feature = "cli")]
+pub(crate) use self::functions::FunctionRun;
 pub use self::hooks::{Approver, BeforeTool, RunInfo};
 pub use self::lane::Lane;
 pub(crate) use self::relane::Backlog;

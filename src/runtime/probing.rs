@@ -11,6 +11,7 @@ use super::{Lane, attempt};
 use crate::error::{Rejection, Result};
 use crate::inspect::{self, Need, Pending};
 use crate::machine::{MemoRequest, ProbedAgain, Target};
+use crate::policy::KnownTool;
 use crate::record::{CallId, Kept, LaneName, Timestamp};
 use crate::tool::{CallInfo, Message};
 
@@ -18,33 +19,46 @@ impl Lane {
     /// Asks the probe of a held or unknown call again, and resolves the call if the probe can now tell. Otherwise it
     /// gives the reason why not.
     pub async fn probe(&self, call: CallId) -> Result<Option<String>> {
-        let unsettled = probe_again(self.shared(), self.lane_name(), call).await?;
+        let unsettled = probe_again(self.shared(), self.lane_name(), call, None).await?;
         self.wake_parents().await.map(|()| unsettled)
     }
 }
 
+/// `attended` is for a client's own function: that function, and a lane in which its program waits.
 pub(super) async fn probe_again(
     shared: &Arc<Shared>,
     lane: &LaneName,
     call: CallId,
+    attended: Option<(&Arc<KnownTool>, &LaneName)>,
 ) -> Result<Option<String>> {
     let refusal = |why: &str| Rejection::Conflict(format!("call {call} cannot be probed: {why}"));
-    let Pending { run, tool, args, attempt, memos, .. } = in_doubt(shared, lane, call)
+    let Pending { run, id, tool, args, attempt, memos, reason, .. } = in_doubt(shared, lane, call)
         .await?
         .ok_or_else(|| refusal("it is neither held nor an unresolved unknown"))?;
     let (registry, attempt) = (shared.registry(), attempt.unwrap_or_default());
-    let spec = match registry.rules.tools.get(&tool) {
+    let is_function = shared.journal.load(lane).await?.state.has_functions;
+    let attended = attended.filter(|_| is_function);
+    let listed = registry.rules.tools.get(&tool).filter(|tool| tool.spec.is_function || !is_function);
+    let spec = match attended.map(|(function, _)| &**function).or(listed) {
         Some(tool) if tool.spec.has_probe => &tool.spec,
         Some(_) => return Err(refusal("its tool has no probe").into()),
+        None if is_function => {
+            return Err(refusal("only its program can, by calling the function again").into());
+        }
         None => return Err(refusal("its tool is not available").into()),
     };
-    let (asked_at, delay) = (Timestamp::now(), (!spec.lacks_probe_delay()).then_some(spec.probe_delay));
-    let target = Target { is_deferred: spec.deferred, ..Target::without_job(call, run, tool, args, attempt) };
+    let (asked_at, delay) = (Timestamp::now(), (!spec.lacks_probe_delay(reason)).then_some(spec.probe_delay));
+    let function = attended.map(|(function, _)| Box::new((function.clone(), id)));
+    let target = Target {
+        function,
+        is_deferred: spec.deferred,
+        ..Target::without_job(call, run, tool, args, attempt)
+    };
     let (requests, mut asked) = mpsc::channel(1);
     let job = JobContext::outside_of_a_lane(
         shared.clone(),
         registry,
-        CallInfo { lane: lane.clone(), target },
+        CallInfo { lane: lane.clone(), attended_in: attended.map(|(_, lane)| lane.clone()), target },
         requests,
     );
     let answer_from_memos = async {

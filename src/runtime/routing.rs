@@ -69,6 +69,25 @@ impl Shared {
         }
     }
 
+    /// For a lane of a client's function, which must be on the node that the client is connected to.
+    pub(super) async fn ask_and_bring_here(
+        self: &Arc<Self>,
+        lane: &LaneName,
+        command: Command,
+    ) -> Result<Receipt> {
+        let Some(cluster) = self.journal.cluster() else { return self.ask_here(lane, command).await };
+        loop {
+            match self.ask_here(lane, command.clone()).await {
+                Err(Error::Store(StoreError::Owned(_))) => {}
+                answered => return answered,
+            }
+            if let Some(owner) = cluster.owner(lane.as_str()).await? {
+                forward(cluster, owner, lane, &Command::Yield).await;
+            }
+            sleep(PAUSE).await;
+        }
+    }
+
     /// Gives the run, and its first event if that is at hand.
     pub(super) async fn submit(
         self: &Arc<Self>,

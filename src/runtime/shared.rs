@@ -21,6 +21,8 @@ pub(super) struct Shared {
     pub(super) hooks: Hooks,
     /// None unless programs can outlive this process.
     pub(super) supervisors: Option<Arc<dyn Supervisors>>,
+    /// Runs the functions that clients call for themselves, each under its own declaration.
+    pub(super) functions: crate::tool::functions::FunctionTool,
     pub(super) callback_secret: OnceCell<String>,
     /// Notified when a lane in this process has ended or removed a claim on an effect key.
     pub(super) key_changed: Notify,

@@ -5,6 +5,7 @@
 
 mod access;
 mod error;
+pub(crate) mod functions;
 mod leftovers;
 mod operation;
 pub(crate) mod operations;

@@ -69,7 +69,7 @@ impl Service {
     }
 
     /// The caller must hold `reload_lock`.
-    async fn list_tools_again(&self) -> Result<()> {
+    pub(super) async fn list_tools_again(&self) -> Result<()> {
         match self.context.as_ref().zip(self.config()) {
             Some((context, config)) => config.builder(context)?.apply_to(&self.relane).await,
             None => Ok(()),

@@ -4,6 +4,7 @@
 //! host sends [`Reply`]s until one ends the answer. All but the greeting and `UseMemo` is private to a version.
 
 mod connection;
+pub(crate) mod functions;
 mod listener;
 mod serve;
 
@@ -11,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::connection::{Connection, GREETING, OtherVersion};
-pub(crate) use self::listener::{Listener, SOCKET, socket_in};
+pub(crate) use self::listener::{FUNCTIONS_SOCKET, Listener, SOCKET, socket_in};
 pub(crate) use self::serve::serve;
 use crate::service::operations::{
     complete, copy, decide, end_run, events, gateway, history, jobs, lanes, memo, pending, reload, resume,

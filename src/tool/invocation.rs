@@ -27,6 +27,8 @@ pub(crate) type Context = Arc<dyn Any + Send + Sync>;
 #[derive(Debug, Clone)]
 pub struct CallInfo {
     pub(crate) lane: LaneName,
+    /// For the probe of a client's function on behalf of another call, that call's lane.
+    pub(crate) attended_in: Option<LaneName>,
     pub(crate) target: Target,
 }
 

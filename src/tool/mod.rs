@@ -9,6 +9,7 @@ pub(crate) mod command;
 pub(crate) mod credentials;
 mod error;
 mod function;
+pub(crate) mod functions;
 #[cfg(feature = "cli")]
 pub(crate) mod http;
 mod invocation;

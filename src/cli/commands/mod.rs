@@ -93,6 +93,7 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
                 .await
         }
         Command::Mcp { command } => mcp::serve(global, command).await,
+        Command::Host => serve::host(global).await,
         Command::Jobs => without_settings(global, async |client| jobs::list(client, out).await).await,
         Command::Kill { job } => {
             without_settings(global, async |client| jobs::kill(client, out, &job).await).await

@@ -1,13 +1,15 @@
-//! `serve`.
+//! `serve`, and `host`.
+
+use std::time::Duration;
 
 use serde_json::json;
 
-use super::Ended;
+use super::{Ended, new_client};
 use crate::cli::args::Global;
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::view::Out;
 use crate::config::Config;
-use crate::host::{HostError, StoreLocation, daemon};
+use crate::host::{HostError, Signals, StoreLocation, daemon};
 
 pub(super) async fn serve(global: &Global, out: &Out, listen: Option<&str>) -> Ended {
     if global.url.is_some() {
@@ -21,4 +23,20 @@ pub(super) async fn serve(global: &Global, out: &Out, listen: Option<&str>) -> E
     };
     daemon::serve(StoreLocation::parse("--store", &global.store)?, config, listen, announce).await?;
     Ok(Exit::Ok)
+}
+
+pub(super) async fn host(global: &Global) -> Ended {
+    let (client, mut signals) =
+        (new_client(global, Some(Config::load(global.config.as_deref())?))?, Signals::listen()?);
+    let hosting = async {
+        client.host_for_programs().await?;
+        client.wait_for_idle().await;
+        Ok::<_, HostError>(())
+    };
+    let hosted = tokio::select! {
+        hosted = hosting => hosted,
+        _ = signals.next() => Ok(()),
+    };
+    client.close(Duration::MAX).await;
+    Ok(hosted.map(|()| Exit::Ok)?)
 }

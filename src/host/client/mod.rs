@@ -129,6 +129,16 @@ impl Client {
         }
     }
 
+    /// Opens the store unless another process has it, and keeps it for as long as programs use it.
+    pub(crate) async fn host_for_programs(&self) -> Result<()> {
+        self.connect(Needs { tool_use: ToolUse::Starts, creates_store: true }).await?;
+        let host = self.host.lock().await.clone();
+        if let Some(host) = host {
+            host.service.until_no_program_is_connected().await;
+        }
+        Ok(())
+    }
+
     /// Gives the store up, if it is ours, once running calls have ended or had their `grace`.
     pub(crate) async fn close(&self, grace: Duration) {
         let host = self.host.lock().await.clone();

@@ -249,8 +249,8 @@ impl Call {
     }
 
     /// Whether it waits for a key whose holder cannot go on by itself.
-    pub(crate) fn is_behind_stalled_holder(&self) -> bool {
-        matches!(self.waits_for(), Some(Wait::Key { stalled: true, .. }))
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.waits_for().is_some_and(Wait::is_stalled)
     }
 
     /// A hash of its final arguments, without the incidental ones.
@@ -327,12 +327,16 @@ impl Call {
                     deferred,
                     deadline,
                     ref key,
+                    ref program,
                     ..
                 },
             ) if attempt == self.attempts + 1 && self.received.is_none() => {
                 (self.started_at, self.last_failure) = (Optional(Some(event.at)), None);
                 self.key = key.clone().or(self.key.take());
-                self.handle = supervisor.clone().map(Handle::Supervisor);
+                self.handle = supervisor
+                    .clone()
+                    .map(Handle::Supervisor)
+                    .or(program.as_deref().map(|it| Handle::Tool(it.into())));
                 self.deferral = deferred.then_some(Deferral { deadline, handed_over: false });
                 (self.attempts, self.subagent_waits) = (attempt, false);
                 self.incidental_args.clone_from(incidental_args);

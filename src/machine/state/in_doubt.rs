@@ -39,7 +39,7 @@ struct InDoubtCall {
 pub(crate) enum LateResults {
     #[default]
     Nowhere,
-    /// A supervisor that was out of reach.
+    /// A supervisor, or a client's function, that was out of reach.
     Supervisor,
     /// Whoever was handed the work of a deferred call.
     Callback,

@@ -58,6 +58,9 @@ pub(crate) struct LaneState {
     pub(crate) background_jobs: BTreeMap<CallId, BackgroundJob>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) joinable: JoinableRuns,
+    /// Whether its calls are of a client's function, which no tool of the same name may stand in for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) has_functions: bool,
     /// The newest format of any of the lane's events. Its snapshots and exports have that format.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) format: Format,
@@ -163,6 +166,7 @@ impl LaneState {
             return Ok(());
         }
         if let Some(run) = Run::submitted_by(event) {
+            self.has_functions |= run.function.is_some();
             self.runs.push_back(run);
             return Ok(());
         }

@@ -28,6 +28,9 @@ pub(crate) struct Run {
     pub(crate) batch: Option<Batch>,
     /// `None` unless this is an agent's run.
     pub(crate) turns: Option<Box<Turns>>,
+    /// The declaration of the client's function that it calls.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) function: Option<std::sync::Arc<serde_json::Value>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -89,7 +92,8 @@ impl Batch {
 impl Run {
     /// The run that this event submits, if it does.
     pub(super) fn submitted_by(event: &Event) -> Option<Self> {
-        let &EventKind::RunSubmitted { run, capability, ref origin, ref task, prepaid, .. } = &event.kind
+        let &EventKind::RunSubmitted { run, capability, ref origin, ref task, prepaid, ref function, .. } =
+            &event.kind
         else {
             return None;
         };
@@ -107,6 +111,7 @@ impl Run {
             stopping: false,
             cut_short: None,
             batch: None,
+            function: function.clone(),
             turns: task.clone().map(|task| Box::new(Turns::new(task))),
         })
     }

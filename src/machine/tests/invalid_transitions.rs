@@ -20,6 +20,7 @@ fn started(call: CallId, attempt: u32) -> EventKind {
         deferred: false,
         deadline: None,
         key: None,
+        program: None,
     }
 }
 

@@ -105,7 +105,8 @@ class Folder {
         call.status = event.waiting ? "waiting" : "running";
         break;
       case "call_waiting":
-        call.status = event.wait ? `waits for its ${event.wait.on}` : "planned";
+        if (event.wait) call.status = `waits for its ${event.wait.on}`;
+        else call.status = call.events.some(({ type }) => type === "call_started") ? "interrupted" : "planned";
         break;
       case "result_received":
         if (call.status === "deferred" || call.status === "held") call.status = "result received";

@@ -64,7 +64,7 @@ export function describe(event) {
     case "call_decided":
       return `${decided(event.verdict)}${event.by ? ` by ${event.by}` : ""}${also(event.note)}`;
     case "call_started": {
-      const kind = event.background ? "as a background job" : event.supervisor && "detached";
+      const kind = event.background ? "as a background job" : event.program ? "in its program" : event.supervisor && "detached";
       const traits = [event.replay === "safe" && "safe to replay", kind].filter(Boolean).join(", ");
       return `Attempt ${event.attempt} started${traits && ` (${traits})`}`;
     }
@@ -95,6 +95,7 @@ export function describe(event) {
       return event.waiting ? "Its subagent waits for a person" : "Its subagent goes on";
     case "call_waiting":
       if (!event.wait) return "No longer waits";
+      if (event.wait.on === "program") return "Waits for its program to come back";
       return event.wait.holder
         ? `Waits for call ${event.wait.holder}, which has its key`
         : `Waits for its tool, which is away${also(event.wait.why)}`;

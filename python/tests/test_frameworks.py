@@ -1,0 +1,51 @@
+"""The real frameworks, with a mock model."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from mock_model import Model
+
+AGENT = str(Path(__file__).with_name("refund_agent.py"))
+pytestmark = [
+    pytest.mark.frameworks,
+    pytest.mark.parametrize("framework", ["pydantic_ai", "openai_agents", "langchain"]),
+]
+
+
+@pytest.fixture
+def model():
+    with Model() as model:
+        yield model
+        model.shutdown()
+
+
+@pytest.mark.parametrize("mode", ["whole", "stream"])
+def test_a_restarted_agent_gets_the_same_replies_and_its_tools_run_once(project, model, framework, mode):
+    def start():
+        return project.spawn(sys.executable, AGENT, framework, model.url, "A1", mode)
+
+    for tool in ("refund", "email"):
+        project.open(f"die_in_{tool}")
+        project.finish(start(), status=-9)
+    answer = project.finish(start())
+
+    refunded, emailed = json.loads(answer)
+    assert refunded == "refunded" and "the external outcome is unknown" in emailed
+    assert project.finish(start()) == answer
+    assert project.ledger() == ["refund A1", "email A1"] and len(model.requests) == 3
+
+
+def test_a_duplicate_and_an_exception_reach_the_model_as_results(project, model, framework):
+    project.finish(project.spawn(sys.executable, AGENT, framework, model.url, "A1"))
+    project.env["RUN"] = "another"
+    project.open("raise_in_email")
+
+    refunded, emailed = json.loads(
+        project.finish(project.spawn(sys.executable, AGENT, framework, model.url, "A1"))
+    )
+
+    assert "has already succeeded with the same order" in refunded
+    assert "TimeoutError: no answer" in emailed and "unknown" in emailed
+    assert project.ledger().count("refund A1") == 1
