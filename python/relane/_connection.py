@@ -294,5 +294,10 @@ class Connection:
                 on_reply({**message, "request": number})
 
 
+def reset_all() -> None:
+    for connection in CONNECTIONS:
+        connection.reset()
+
+
 CONNECTIONS: weakref.WeakSet[Connection] = weakref.WeakSet()
-os.register_at_fork(after_in_child=lambda: [connection.reset() for connection in CONNECTIONS])
+os.register_at_fork(after_in_child=reset_all)

@@ -54,7 +54,7 @@ class Results:
         stored = self.read(text)
         if type(value) in (dict, list, tuple, set) and stored != value:
             return stored
-        has_equality = type(value).__eq__ is not object.__eq__ and "NaN" not in text
+        has_equality = any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1]) and "NaN" not in text
         if (stored == value) if has_equality else type(stored) is type(value):
             return value
         raise TypeError(

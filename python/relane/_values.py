@@ -160,8 +160,10 @@ def schema(hint: Any, depth: int = 0) -> dict[str, Any]:
     kind, parts = get_origin(hint) or hint, get_args(hint)
     if kind in (Union, types.UnionType):
         return {"anyOf": [schema(part, depth) for part in parts]}
-    if kind is Literal or (isinstance(kind, type) and issubclass(kind, enum.Enum)):
-        return {"enum": encode(list(parts or kind))}
+    if kind is Literal:
+        return {"enum": encode(parts)}
+    if isinstance(kind, type) and issubclass(kind, enum.Enum):
+        return {"enum": encode(list(kind))}
     if not isinstance(kind, type) or depth > 8:
         return {}
     if kind in JSON_TYPES:

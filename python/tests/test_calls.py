@@ -270,13 +270,12 @@ def test_a_call_that_needs_approval_names_the_command_and_can_be_waited_for(app,
     def deploy(version: int) -> int:
         return version
 
-    for version, verdict in enumerate(["approve", "deny"]):
-        with pytest.raises(relane.Waiting) as waiting:
-            deploy(version)
-        assert waiting.value.command == f"relane approve {waiting.value.call}"
-        decide(shared_store, verdict, waiting.value.call) if verdict == "approve" else None
-        if verdict == "approve":
-            assert waiting.value.wait() == version
+    with pytest.raises(relane.Waiting) as waiting:
+        deploy(1)
+    assert waiting.value.command == f"relane approve {waiting.value.call}"
+    decide(shared_store, "approve", waiting.value.call)
+    assert waiting.value.wait() == 1
+
     with pytest.raises(relane.Waiting) as waiting, app.run("denied"):
         deploy(9)
     decide(shared_store, "deny", waiting.value.call)

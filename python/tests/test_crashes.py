@@ -201,6 +201,7 @@ def test_on_postgres_a_call_follows_its_program_to_another_node(project):
         wait_until(lambda: "started" in project.ledger())
         second.kill()
         second.wait()
+        del project.env["RELANE_URL"]
         project.daemon("--store", f"{server}?schema={schema}", listen=second.url.removeprefix("http://"))
         project.open("go")
         assert project.finish(program) == "done" and project.ledger().count("started") == 1

@@ -2,8 +2,10 @@
 
 mod attend;
 mod messages;
+#[cfg(test)]
+mod tests;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +24,7 @@ use crate::machine::Sender;
 use crate::machine::state::Stage;
 use crate::policy::KnownTool;
 use crate::record::DEFAULT_ACCOUNT;
-use crate::tool::functions::{Answer, AttemptName, GRACE, Order, Program, Programs, Undo};
+use crate::tool::functions::{Answer, AttemptName, GRACE, Identity, Order, Program, Programs, Undo};
 use crate::{Error, Output, Rejection, Result, ToolSpec, limits};
 
 /// How long a host that was started for programs stays after the last has left.
@@ -79,11 +81,11 @@ impl Outbox {
 
 impl Conversation {
     pub(crate) async fn open(session: &Session, hello: FromProgram) -> Result<(Self, Outbox)> {
-        let FromProgram::Hello { protocol: PROTOCOL, mut identity, holding } = hello else {
+        let FromProgram::Hello { protocol: PROTOCOL, identity, holding } = hello else {
             let why = format!("this relane needs a greeting in version {PROTOCOL} of the protocol first");
             return Err(Rejection::Invalid(why).into());
         };
-        let (service, writer) = (session.service.clone(), Writer::grant(session)?);
+        let (service, writer) = (&session.service, Writer::grant(session)?);
         if service.config().is_none() {
             // This process runs no tools, and is not meant to stay.
             service.handover.cancel();
@@ -94,6 +96,17 @@ impl Conversation {
         if service.mode == HostMode::Daemon {
             service.restored.cancelled().await;
         }
+        Self::welcome(session, writer, programs, identity, holding)
+    }
+
+    fn welcome(
+        session: &Session,
+        writer: Writer,
+        programs: Arc<Programs>,
+        mut identity: Identity,
+        holding: HashSet<AttemptName>,
+    ) -> Result<(Self, Outbox)> {
+        let service = session.service.clone();
         identity.account.clone_from(&session.caller.account);
         identity.is_local = session.caller.token.is_none() && service.relane.journal().cluster().is_none();
         if identity.to_handle().len() > limits::MESSAGE_CHARS {

@@ -36,6 +36,13 @@ pub(crate) struct Attendance {
     pub(crate) has_run: AtomicBool,
 }
 
+impl Attendance {
+    /// The task that holds it is dropped a moment after its connection.
+    fn is_live(&self) -> bool {
+        !self.program.orders.is_closed()
+    }
+}
+
 /// An attempt or a probe whose answer is awaited.
 struct Expected {
     program: Arc<str>,
@@ -117,7 +124,7 @@ impl Programs {
     ) -> Option<Undo> {
         let mut lanes = self.attendances.lock();
         let (all, lane) = (lanes.entry(lane.clone()).or_default(), lane.clone());
-        if alone && all.iter().any(|other| other.attendant.label == attendance.attendant.label) {
+        if alone && all.iter().any(|other| other.is_live() && other.attendant.label == attendance.attendant.label) {
             return None;
         }
         all.push(attendance.clone());
@@ -134,7 +141,7 @@ impl Programs {
     }
 
     fn attendances_in(&self, lane: &LaneName) -> Vec<Arc<Attendance>> {
-        self.attendances.lock().get(lane).cloned().unwrap_or_default()
+        self.attendances.lock().get(lane).into_iter().flatten().filter(|it| it.is_live()).cloned().collect()
     }
 
     pub(crate) fn attendants_in(&self, lane: &LaneName) -> Vec<Attendant> {
