@@ -1,5 +1,6 @@
 """Makes a pydantic-ai agent durable: `Agent(…, capabilities=[Durable(app)])`, run inside `app.run(id)`."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,7 +45,7 @@ class Durable(AbstractCapability[Any]):
             lambda reply: ModelMessagesTypeAdapter.dump_python([reply], mode="json"),
             lambda stored: ModelMessagesTypeAdapter.validate_python(stored)[0],
         )
-        conversation = [ctx.agent and ctx.agent.name, *map(gist, request_context.messages)]
+        conversation = [ctx.agent and ctx.agent.name, *gist(request_context.messages, ctx.run_id)]
         reply: ModelResponse = await step.run_async(self.app, step.model_job(self.app, conversation))
         return reply
 
@@ -74,14 +75,19 @@ class Durable(AbstractCapability[Any]):
             return for_model(error)
 
 
-def gist(message: ModelMessage) -> Any:
-    """Instructions may hold the time, and a result changes once its unknown is resolved, so both are left out."""
-    if isinstance(message, ModelResponse):
-        return [message.text, [(call.tool_name, call.args_as_json_str()) for call in message.tool_calls]]
-    prompts = [part.content for part in message.parts if isinstance(part, UserPromptPart)]
-    return [
-        it if isinstance(it, str) else [getattr(part, "identifier", part) for part in it] for it in prompts
-    ]
+def gist(messages: Sequence[ModelMessage], run_id: str | None) -> Iterator[Any]:
+    """The replies, and the prompts before this run's first one. The rest may be otherwise after a restart.
+
+    Instructions may hold the time, a result changes once its unknown is resolved, and a finished tool enqueues nothing.
+    """
+    has_replied = False
+    for message in messages:
+        if isinstance(message, ModelResponse):
+            has_replied = has_replied or message.run_id == run_id
+            yield [message.text, [(call.tool_name, call.args_as_json_str()) for call in message.tool_calls]]
+        elif not has_replied:
+            for prompt in (part.content for part in message.parts if isinstance(part, UserPromptPart)):
+                yield prompt if isinstance(prompt, str) else [getattr(it, "identifier", it) for it in prompt]
 
 
 def dump_result(result: Any) -> Any:

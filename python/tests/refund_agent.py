@@ -43,19 +43,18 @@ def email(to: str) -> str:
     return "sent"
 
 
-def with_plain_functions(app, tools, url):
-    @app.tool(replay="safe")
-    def ask(messages: list[dict]) -> dict:
-        request = urllib.request.Request(
-            f"{url}/chat/completions", json.dumps({"messages": messages}).encode()
-        )
-        return json.load(urllib.request.urlopen(request))["choices"][0]["message"]
+def ask_model(url: str, messages: list[dict]) -> dict:
+    request = urllib.request.Request(f"{url}/chat/completions", json.dumps({"messages": messages}).encode())
+    return json.load(urllib.request.urlopen(request))["choices"][0]["message"]
 
+
+def with_plain_functions(app, tools, url):
+    ask = app.tool(replay="safe")(ask_model)
     by_name = {"refund": tools[0], "email": app.tool(tools[1])}
 
     async def run(order, streams):
         messages = [{"role": "user", "content": order}]
-        while calls := (reply := ask(messages)).get("tool_calls"):
+        while calls := (reply := ask(url, messages)).get("tool_calls"):
             try:
                 result = by_name[calls[0]["function"]["name"]](
                     **json.loads(calls[0]["function"]["arguments"])

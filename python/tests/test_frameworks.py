@@ -8,10 +8,12 @@ import pytest
 from mock_model import Model
 
 AGENT = str(Path(__file__).with_name("refund_agent.py"))
-pytestmark = [
-    pytest.mark.frameworks,
-    pytest.mark.parametrize("framework", ["pydantic_ai", "openai_agents", "langchain"]),
-]
+pytestmark = pytest.mark.frameworks
+
+
+@pytest.fixture(params=["pydantic_ai", "openai_agents", "langchain"])
+def framework(request):
+    return request.param
 
 
 @pytest.fixture
@@ -49,3 +51,25 @@ def test_a_duplicate_and_an_exception_reach_the_model_as_results(project, model,
     assert "has already succeeded with the same order" in refunded
     assert "TimeoutError: no answer" in emailed and "unknown" in emailed
     assert project.ledger().count("refund A1") == 1
+
+
+def test_a_message_that_a_tool_enqueued_does_not_make_the_model_answer_again(app):
+    from pydantic_ai import Agent, RunContext
+    from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+    from pydantic_ai.models.function import FunctionModel
+
+    from relane.pydantic_ai import Durable
+
+    requests = []
+
+    def reply(messages, info):
+        requests.append(messages)
+        return ModelResponse([TextPart(f"reply {len(requests)}") if messages[1:] else ToolCallPart("remind")])
+
+    async def remind(ctx: RunContext) -> None:
+        ctx.enqueue("a note")
+
+    agent = Agent(FunctionModel(reply), tools=[remind], capabilities=[Durable(app)])
+    for prompt, answer in [("one", "reply 2"), ("one", "reply 2"), ("other", "reply 4")]:
+        with app.run("enqueued"):
+            assert agent.run_sync(prompt).output == answer

@@ -187,7 +187,8 @@ impl Machine {
             (_, next) if context.run.is_cut_short() => next,
             _ => Move::Wait,
         };
-        let still_waits = matches!(next, Move::WaitFor(_) | Move::WaitUntil(_)) || context.progress.key.is_none();
+        let still_waits =
+            matches!(next, Move::WaitFor(_) | Move::WaitUntil(_)) || context.progress.key.is_none();
         if context.call.is_stalled() && !still_waits && self.drive == Drive::Active {
             self.emit(EventKind::CallWaiting { call, wait: None });
         }

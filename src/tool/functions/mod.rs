@@ -124,7 +124,9 @@ impl Programs {
     ) -> Option<Undo> {
         let mut lanes = self.attendances.lock();
         let (all, lane) = (lanes.entry(lane.clone()).or_default(), lane.clone());
-        if alone && all.iter().any(|other| other.is_live() && other.attendant.label == attendance.attendant.label) {
+        if alone
+            && all.iter().any(|other| other.is_live() && other.attendant.label == attendance.attendant.label)
+        {
             return None;
         }
         all.push(attendance.clone());
