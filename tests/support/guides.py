@@ -12,8 +12,8 @@ Each page gets one bash, in a new folder that holds only a link to `fixtures`. E
 
 Times and process ids may differ from the page's. So may ids: once a page has shown one, it stands for the
 real one in later commands and output. A page writes its folder as /home/you, and gives a daemon the address
-127.0.0.1:7411, for which a free port is used. `cargo run --` runs the binary. `cargo test` and
-`cargo install` do nothing, since .ci/run has run them.
+127.0.0.1:7411, for which a free port is used. `cargo run --` runs the binary. `cargo test`, `cargo install`
+and `pip install` do nothing, since .ci/run has run them: `python3` must have the wheel and its extras.
 """
 
 import argparse
@@ -45,7 +45,8 @@ VARYING = [
 ]
 # What bash says of a background job that was killed. A terminal words it differently, so pages leave it out.
 JOB_NOTICE = r"(?m)^bash: line \d+: +\d+ Killed .*\n"
-CARGO = """
+INSTALLERS = """
+pip() { [[ $1 == install ]]; }
 cargo() {
   case "$1 $2" in
     "run --") relane "${@:3}" ;;
@@ -134,7 +135,7 @@ class Shell:
             text=True,
             start_new_session=True,
         )
-        self.run(CARGO)
+        self.run(INSTALLERS)
 
     def run(self, command: str) -> str:
         """Gives what the command printed, and leaves its exit status in `status`."""

@@ -68,6 +68,8 @@ def refusal(options: Options) -> str | None:
             return "--count-fsyncs is not for relane: its bench does not mark where the timed part starts"
         if not (options.relane.is_file() and os.access(options.relane, os.X_OK)):
             return f"no program at {options.relane}: run `cargo build --release`, or give --relane"
-    if (options.peer != "relane" or options.program) and not all(runtime.exists() for runtime in RUNTIMES.values()):
+    if (options.peer != "relane" or options.program) and not all(
+        runtime.exists() for runtime in RUNTIMES.values()
+    ):
         return f"no peers in {HOME}: run {HERE / 'install'} first"
     return None

@@ -1,9 +1,8 @@
 import asyncio
 from collections.abc import Callable
 
-from work import Span, agent, result, timed, timed_tasks
-
 import relane
+from work import Span, agent, result, timed, timed_tasks
 
 
 def time_calls(tasks: int, calls: int) -> Span:

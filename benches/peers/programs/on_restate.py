@@ -41,7 +41,9 @@ def post(path: str, body: object, **headers: str) -> None:
     headers["content-type"] = "application/json"
     for _ in range(600):
         try:
-            urllib.request.urlopen(urllib.request.Request(f"http://{path}", json.dumps(body).encode(), headers))
+            urllib.request.urlopen(
+                urllib.request.Request(f"http://{path}", json.dumps(body).encode(), headers)
+            )
             return
         except OSError:
             time.sleep(0.05)

@@ -5,8 +5,8 @@ from typing import Any
 
 from temporalio import activity, workflow
 from temporalio.client import Client
-from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from work import Message, ask_model, run_tool
 
@@ -53,7 +53,12 @@ def prepare_refunds(url: str, _: None) -> Callable[[str], object]:
         once = WorkflowIDReusePolicy.REJECT_DUPLICATE
         try:
             await running[0].execute_workflow(
-                Converse.run, args=[url, order], id=order, task_queue="peer", task_timeout=TIMEOUT, id_reuse_policy=once
+                Converse.run,
+                args=[url, order],
+                id=order,
+                task_queue="peer",
+                task_timeout=TIMEOUT,
+                id_reuse_policy=once,
             )
         except WorkflowAlreadyStartedError:
             await running[0].get_workflow_handle(order).result()

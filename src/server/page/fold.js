@@ -106,7 +106,8 @@ class Folder {
         break;
       case "call_waiting":
         if (event.wait) call.status = `waits for its ${event.wait.on}`;
-        else call.status = call.events.some(({ type }) => type === "call_started") ? "interrupted" : "planned";
+        else
+          call.status = call.events.some(({ type }) => type === "call_started") ? "interrupted" : "planned";
         break;
       case "result_received":
         if (call.status === "deferred" || call.status === "held") call.status = "result received";

@@ -64,7 +64,11 @@ export function describe(event) {
     case "call_decided":
       return `${decided(event.verdict)}${event.by ? ` by ${event.by}` : ""}${also(event.note)}`;
     case "call_started": {
-      const kind = event.background ? "as a background job" : event.program ? "in its program" : event.supervisor && "detached";
+      const kind = event.background
+        ? "as a background job"
+        : event.program
+          ? "in its program"
+          : event.supervisor && "detached";
       const traits = [event.replay === "safe" && "safe to replay", kind].filter(Boolean).join(", ");
       return `Attempt ${event.attempt} started${traits && ` (${traits})`}`;
     }
