@@ -33,8 +33,8 @@ async def row(context: Any, calls: int) -> None:
 async def converse(context: Any, job: list[str]) -> None:
     url, order = job
     messages: list[Message] = [{"role": "user", "content": order}]
-    while "tool_calls" in (reply := await context.run_typed("ask", lambda: ask_model(url, messages))):
-        messages += [reply, await context.run_typed("act", lambda: run_tool(reply))]
+    while "tool_calls" in (reply := await context.run_typed("ask", ask_model, url=url, messages=messages)):
+        messages += [reply, await context.run_typed("act", run_tool, reply=reply)]
 
 
 def post(path: str, body: object, **headers: str) -> None:
