@@ -119,6 +119,7 @@ class App:
                 stored,
                 lambda: body(*args, **kwargs),
                 probe and ask_probe,
+                bound.arguments["self"] if function.has_owner else None,
             )
 
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -127,7 +128,8 @@ class App:
         async def call_async(*args: Any, **kwargs: Any) -> Any:
             return await job(args, kwargs).run_async(self._wait)
 
-        wrapper = functools.wraps(body)(call_async if inspect.iscoroutinefunction(body) else call)
+        is_async = inspect.iscoroutinefunction(inspect.unwrap(body, stop=inspect.iscoroutinefunction))
+        wrapper = functools.wraps(body)(call_async if is_async else call)
         setattr(wrapper, MARK, True)
         return cast(F, wrapper)
 

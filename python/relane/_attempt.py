@@ -1,6 +1,7 @@
 """What a function, or its probe, can learn and store while it runs."""
 
 import queue
+from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -29,7 +30,7 @@ class Attempt:
     """One start of a call's function. In a probe, it is the interrupted attempt."""
 
     def __init__(self, connection: Connection, held: Held) -> None:
-        self._connection, self._held = connection, held
+        self._connection, self._held, self._outer = connection, held, CURRENT.get(None)
 
     @property
     def call(self) -> str:
@@ -85,6 +86,14 @@ def current() -> Attempt:
         return CURRENT.get()
     except LookupError:
         raise RuntimeError("relane.current() works only inside a tool or its probe") from None
+
+
+def enclosing_orders() -> Iterator[Message]:
+    """Of the attempts that the present code runs within, the innermost first."""
+    attempt = CURRENT.get(None)
+    while attempt:
+        yield attempt._held.order
+        attempt = attempt._outer
 
 
 def storable(text: str) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import logging
 import math
 import queue
 import time
@@ -11,13 +12,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from ._attempt import enclosing_orders
 from ._connection import Connection, Held, Message
-from ._errors import Error, NoValue, Unavailable, Unknown, Waiting
+from ._errors import Duplicate, Error, NoValue, Unavailable, Unknown, Waiting
 from ._execution import Execution
-from ._results import FAILURE, Results, Superseded
-from ._run import current_run, random_label
+from ._results import CUT, FAILURE, Results, Superseded
+from ._run import Run, current_run, random_label
 
 ARGUMENT_BYTES = 8 << 20
+ARGUMENT_WEIGHT = 48 << 20
 ARGUMENT_DEPTH = 100
 
 
@@ -31,40 +34,70 @@ class Job:
     # It takes the stored arguments of the call in doubt, which may be another than this one.
     probe: Callable[[Message], Any] | None = None
 
-    def run(self, wait: float | None) -> Any:
+    # A method's `self`, unless it is declared not to matter.
+    owner: object = None
+
+    def run(self, wait: float | None, earlier: "Call | None" = None) -> Any:
         while True:
             with suppress(Superseded):
-                return Call(self, wait).run()
+                return Call(self, wait, earlier).run()
+            earlier = None
 
-    async def run_async(self, wait: float | None) -> Any:
+    async def run_async(self, wait: float | None, earlier: "Call | None" = None) -> Any:
         while True:
             with suppress(Superseded):
-                return await Call(self, wait).run_async()
+                return await Call(self, wait, earlier).run_async()
+            earlier = None
+
+    def refuse_if_within_itself(self) -> None:
+        """It would wait for the call that waits for it."""
+        name, key = self.declaration["name"], self.declaration.get("key", [])
+        for order in enclosing_orders():
+            has_key = key and all(order["args"].get(part) == self.args.get(part) for part in key)
+            takes_turns = self.declaration.get("replay") != "safe" and order["args"] == self.args
+            if order["function"] == name and (has_key or takes_turns):
+                duplicate = Duplicate(
+                    f"{name} was not called: it is called from within the same call of itself"
+                )
+                duplicate.holder = order["of"]["call"]
+                raise duplicate
 
 
-def depth_of(data: Any) -> int:
-    parts = data.values() if isinstance(data, dict) else data if isinstance(data, list) else None
-    return 0 if parts is None else 1 + max(map(depth_of, parts), default=0)
+def weight_of(data: Any, depth: int = 0) -> float:
+    """As relane counts it, apart from the text."""
+    if depth > ARGUMENT_DEPTH:
+        return math.inf
+    parts = data.values() if isinstance(data, dict) else data if isinstance(data, list) else ()
+    return (672 if isinstance(data, dict) else 32) + sum(weight_of(part, depth + 1) for part in parts)
 
 
 class Call:
-    def __init__(self, job: Job, wait: float | None) -> None:
+    def __init__(self, job: Job, wait: float | None, earlier: "Call | None") -> None:
+        """With `earlier`, it goes on waiting for that call."""
         self.job, self.connection, self.name = job, job.connection, job.declaration["name"]
         text = json.dumps([self.name, job.args], sort_keys=True, ensure_ascii=False, allow_nan=False).encode()
-        if len(text) > ARGUMENT_BYTES or depth_of(job.args) > ARGUMENT_DEPTH:
-            raise ValueError(
-                f"{self.name} was not called: its arguments are over 8 MiB, or too deeply nested"
-            )
-        self.scope, self.digest = current_run(), hashlib.sha256(text).digest()
-        self.number = self.scope.take_number(self.digest) if self.scope else 0
+        if len(text) > ARGUMENT_BYTES or weight_of(job.args) > ARGUMENT_WEIGHT:
+            raise ValueError(f"{self.name} was not called: its arguments are too large, or too deeply nested")
+        job.refuse_if_within_itself()
+        self.digest = hashlib.sha256(text).digest()
+        self.scope: Run | None = earlier.scope if earlier else current_run()
+        self.number: int = earlier.number if earlier else 0
+        if self.scope and earlier:
+            self.scope.take_back(self.digest, self.number)
+        elif self.scope:
+            if job.owner is not None:
+                self.scope.check_owner(self.digest, job.owner, self.name)
+            self.number = self.scope.take_number(self.digest)
         label = f"{self.scope.id}#{self.number}" if self.scope else random_label()
-        self.begin = {
+        self.begin: Message = {
             "type": "begin",
             "function": job.declaration,
             "args": job.args,
-            "label": label,
-            "adopts": not self.scope,
+            "label": earlier.waiting["label"] if earlier and earlier.waiting else label,
+            "adopts": not (self.scope or earlier),
         }
+        # `Waiting` would interrupt the tool that makes this call.
+        wait = None if next(enclosing_orders(), None) else wait
         self.wait, self.give_up_at = math.inf if wait is None else wait, math.inf
         self.held: list[Held] = []
         self.last: Execution | None = None
@@ -151,6 +184,8 @@ class Call:
                 self.connection.ask({**self.begin, "again": True}, self.on_reply)
         elif kind in ("done", "waiting") and not self.late_results and not self.store_late_results(message):
             self.done, self.waiting = (message, None) if kind == "done" else (None, message)
+            if self.waiting and self.wait == math.inf:
+                logging.getLogger("relane").warning("%s", self.still_waiting())
             self.give_up_at = min(self.give_up_at, time.monotonic() + self.wait)
         return None
 
@@ -201,11 +236,12 @@ class Call:
         last = self.last if self.last and self.last.held.order["of"]["call"] == done["call"] else None
         if last and last.error and done["outcome"] == "error":
             raise last.error
+        is_cut = isinstance(done["details"], dict) and CUT in done["details"]
         if (
             last
             and not last.error
             and done["outcome"] == "ok"
-            and done["text"] == (last.answer or {}).get("text")
+            and (is_cut or done["text"] == (last.answer or {}).get("text"))
         ):
             if isinstance(last.value, NoValue):
                 last.value.call = done["call"]
@@ -229,7 +265,8 @@ class Call:
             f"{self.name} waits for a person, since {said['why']}. To go on: {said['command']}", said["call"]
         )
         waiting.command = said["command"]
-        waiting._resume, waiting._resume_async = self.job.run, self.job.run_async
+        waiting._resume = lambda wait: self.job.run(wait, self)
+        waiting._resume_async = lambda wait: self.job.run_async(wait, self)
         waiting.__cause__ = self.last.error if self.last else None
         return waiting
 

@@ -36,6 +36,7 @@ class Held:
 
     order: Message
     answer: Message | None = None
+    was_entered: bool = False
     is_stopped: bool = False
     on_stop: Callable[[], object] | None = None
 
@@ -100,7 +101,6 @@ class Connection:
             self.on_order = None
             self.tell_all({"type": "refused", "why": "the app was closed", "is_connection": True})
             self.requests.clear()
-            self.holding.clear()
             if self.stream:
                 socket.socket.shutdown(self.stream, socket.SHUT_RDWR)
 
@@ -140,17 +140,17 @@ class Connection:
             self.send({"type": "end", "of": held.order["of"], "answer": answer})
 
     def settle(self, held: Held, then: Callable[[Message], object] = lambda _: None) -> None:
-        """Sends the end until it is stored, and then lets go of it. Without an answer, it was never entered."""
+        """Sends the end until it is stored, and only then lets go of it: relane takes the rest as never begun."""
 
         def on_reply(reply: Message) -> None:
             if reply["type"] != "unavailable":
                 self.forget(reply.get("request") or 0)
-                self.release(held)
+                if reply["type"] == "stored":
+                    self.release(held)
                 then(reply)
 
-        held.answer = held.answer or (
-            {"how": "raised", "text": ""} if held.order["of"]["probe"] else {"how": "not_run"}
-        )
+        may_have_run = held.was_entered or held.order["of"]["probe"]
+        held.answer = held.answer or ({"how": "raised", "text": ""} if may_have_run else {"how": "not_run"})
         self.ask({"type": "end", "of": held.order["of"], "answer": held.answer}, on_reply)
 
     def release(self, held: Held) -> None:

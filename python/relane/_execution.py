@@ -11,7 +11,11 @@ from typing import Any
 from ._attempt import CURRENT, Attempt, Happened, NotHappened
 from ._connection import Connection, Held, Message
 from ._results import Results
-from ._run import RUN, Run
+from ._run import RUN, Run, random_label
+
+
+class Stopped(TimeoutError):
+    """relane has cancelled the function. That rules no effect out, whatever `fails` names."""
 
 
 class Execution:
@@ -45,7 +49,7 @@ class Execution:
                 # Python 3.10 cannot tell whether the task's owner has cancelled it too.
                 if not was_stopped or getattr(task, "uncancel", lambda: 0)() > 0:
                     raise
-                raise TimeoutError("relane stopped it, at its timeout or for a cancel") from error
+                raise Stopped("relane stopped it, at its timeout or for a cancel") from error
             finally:
                 self.held.on_stop = None
 
@@ -53,12 +57,15 @@ class Execution:
     def entered(self) -> Iterator[None]:
         attempt = Attempt(self.connection, self.held)
         # Its own calls belong to it, since the run's counts would shift once it is answered from the store.
-        tokens = CURRENT.set(attempt), RUN.set(None if self.is_probe else Run(attempt.idempotency_key))
+        # A probe's are new each time, since it must see the present.
+        run = Run(random_label() if self.is_probe else attempt.idempotency_key)
+        tokens = CURRENT.set(attempt), RUN.set(run)
+        self.held.was_entered = True
         try:
             yield
         except BaseException as error:
             self.error, self.answer = error, self.results.raised(error)
-            if self.is_probe:
+            if self.is_probe or isinstance(error, Stopped):
                 self.answer = {"how": "raised", "text": self.answer["text"]}
             if not isinstance(error, Exception):
                 raise

@@ -3,16 +3,22 @@
 import hashlib
 import inspect
 import json
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ._app import MARK, App
 from ._call import Job
-from ._errors import Error, NoValue, Unavailable
+from ._errors import Error, NoValue, Unavailable, Waiting
 from ._results import Results
 from ._values import encode
 
 MODEL = {"name": "model", "replay": "safe"}
+TIMES = re.compile(
+    r"\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4}|\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?|\b[12]\d{9}\.\d+"
+    r"|\b(Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day\b"
+    r"|(\b\d\d? )?\b(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]* (\d\d?,? )?\d{4}"
+)
 
 
 class Step:
@@ -73,12 +79,17 @@ class Step:
         return self.job(app, {"name": name}, args if isinstance(args, dict) else {"input": args}, signals)
 
 
+def timeless(instructions: str | None) -> str:
+    """Instructions tell agents apart, but often hold the time, which a restart changes."""
+    return TIMES.sub("", instructions or "")
+
+
 def is_decorated(app: App, name: str, *functions: object) -> bool:
     return name in app._functions or any(getattr(function, MARK, False) for function in functions)
 
 
 def for_model(error: Error) -> str:
-    """What a model is told of a call without a value. It can do nothing about a relane that is out of reach."""
-    if isinstance(error, Unavailable):
+    """What a model is told of a call without a value. Of one that may yet run, only the program is told."""
+    if isinstance(error, Unavailable | Waiting):
         raise error
     return str(error)

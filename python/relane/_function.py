@@ -52,6 +52,7 @@ class Function:
         parameters = self.signature.parameters
         self.ignored = {name for name, it in parameters.items() if CONTEXTS.search(str(it.annotation))}
         self.ignored |= {*ignored, *({"self", "cls"} & set(list(parameters)[:1]))}
+        self.has_owner = list(parameters)[:1] == ["self"] and "self" not in ignored
         takes_any = any(it.kind is Parameter.VAR_KEYWORD for it in parameters.values())
         for name in [*declaration.get("key", []), *ignored]:
             if name not in parameters and not takes_any:

@@ -12,10 +12,9 @@ from ._connection import Message
 from ._errors import Duplicate, Error, Failed, NotRun, NoValue, Unknown
 from ._values import decode, encode
 
-# As JSON in a message, a result can take twice this.
-RESULT_BYTES = 6 << 20
+RESULT_BYTES = 12 << 20
 MESSAGE_CHARS = 2000
-UNSTORED, FAILURE = "relane.unstored", "relane.failure"
+UNSTORED, FAILURE, CUT = "relane.unstored", "relane.failure", "relane.cut"
 
 
 class Superseded(Exception):
@@ -39,8 +38,8 @@ class Results:
         try:
             is_text = self.hint is str and isinstance(value, str)
             text = value if is_text else json.dumps(encode(value), ensure_ascii=False)
-            if len(text.encode()) > RESULT_BYTES:
-                raise ValueError(f"it is over {RESULT_BYTES >> 20} MiB")
+            if len(json.dumps(text, ensure_ascii=False).encode()) > RESULT_BYTES:
+                raise ValueError(f"it is over {RESULT_BYTES >> 20} MiB as JSON")
             return {"how": "returned", "text": text}, self.as_if_stored(value, text)
         except Exception as error:
             why = storable(
@@ -57,9 +56,8 @@ class Results:
         has_equality = any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1]) and "NaN" not in text
         if (stored == value) if has_equality else type(stored) is type(value):
             return value
-        raise TypeError(
-            f"it would not come back the same. Declare {type(value).__qualname__} as the return type"
-        )
+        hint = f". Declare {type(value).__qualname__} as the return type" if self.hint is Any else ""
+        raise TypeError(f"it would come back as {stored!r:.200}{hint}")
 
     def read(self, text: str) -> Any:
         if self.hint is str:
@@ -78,7 +76,9 @@ class Results:
         if not isinstance(error, self.fails):
             return {"how": "raised", "text": text}
         fields = {name: kept for name, value in vars(error).items() for kept in small_json(value)}
-        args = next(small_json(error.args), [text.partition(": ")[2]])
+        # An `OSError` keeps its file's name apart from its `args`.
+        given = error.__reduce__()[1] if isinstance(error, OSError) else error.args
+        args = next(small_json(given), [text.partition(": ")[2]])
         failure = {
             "types": [kind.__qualname__ for kind in type(error).__mro__],
             "args": args,
@@ -92,6 +92,10 @@ class Results:
         details = details if isinstance(details, dict) else {}
         if done["outcome"] == "ok" and UNSTORED in details:
             raise NoValue(text, call)
+        if done["outcome"] == "ok" and CUT in details:
+            raise NoValue(
+                f"{name} has succeeded, but its result came late, and only its start was kept", call
+            )
         if done["outcome"] == "ok":
             try:
                 return self.read(text)
@@ -110,7 +114,7 @@ class Results:
         for kind in (known[name] for name in stored["types"] if name in known):
             # Its constructor may take other arguments than it passes on.
             error = kind.__new__(kind, *stored["args"])
-            error.args = tuple(stored["args"])
+            error.args = error.args or tuple(stored["args"])
             vars(error).update(stored["fields"])
             return error
         return None

@@ -76,7 +76,7 @@ def decode(hint: Any, data: Any) -> Any:
     if issubclass(kind, enum.Enum):
         return kind(data)
     if dataclasses.is_dataclass(kind) or typing.is_typeddict(kind) or hasattr(kind, "_fields"):
-        return decode_record(kind, data)
+        return decode_record(kind, dict(zip(getattr(kind, "__parameters__", ()), parts, strict=False)), data)
     if issubclass(kind, str | bool):
         return kind(expect(bool if kind is bool else str, data))
     if issubclass(kind, int | float):
@@ -100,7 +100,7 @@ def expect(kind: Any, data: Any) -> Any:
 
 
 def decode_union(choices: Sequence[Any], data: Any) -> Any:
-    for choice in choices:
+    for choice in sorted(choices, key=lambda choice: choice is not type(data)):
         try:
             return decode(choice, data)
         except (TypeError, ValueError, ArithmeticError):
@@ -108,8 +108,14 @@ def decode_union(choices: Sequence[Any], data: Any) -> Any:
     raise TypeError(f"{data!r:.80} fits none of the declared types")
 
 
-def decode_record(kind: Any, data: Any) -> Any:
-    hints = hints_of(kind)
+def decode_record(kind: Any, variables: Mapping[Any, Any], data: Any) -> Any:
+    def filled(hint: Any) -> Any:
+        if isinstance(hint, typing.TypeVar):
+            return variables.get(hint, Any)
+        unfilled = getattr(hint, "__parameters__", ()) if get_origin(hint) else ()
+        return hint[tuple(map(filled, unfilled))] if unfilled else hint
+
+    hints = {name: filled(hint) for name, hint in hints_of(kind).items()}
     named = dict(zip(kind._fields, expect(list, data), strict=True)) if hasattr(kind, "_fields") else data
     values = {name: decode(hints.get(name, Any), part) for name, part in expect(dict, named).items()}
     fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()

@@ -7,8 +7,15 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, messages_from_dict, messages_to_dict
-from langchain_core.runnables import Runnable
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    ToolMessage,
+    convert_to_messages,
+    messages_from_dict,
+    messages_to_dict,
+)
+from langchain_core.runnables import Runnable, ensure_config
 from langchain_core.tools import ToolException
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
@@ -16,7 +23,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from ._app import App
 from ._call import Job
 from ._errors import Error
-from ._frameworks import Step, for_model, is_decorated
+from ._frameworks import Step, for_model, is_decorated, timeless
 from ._run import current_run
 from ._values import decode, encode
 
@@ -44,12 +51,12 @@ class Durable(AgentMiddleware[Any, Any, Any]):
         step, job = self._model_step(request, handler)
         return await step.run_async(self.app, job)
 
-    def invoke(self, model: Runnable[Any, Any], messages: Sequence[BaseMessage]) -> Any:
+    def invoke(self, model: Runnable[Any, Any], messages: Sequence[Any]) -> Any:
         """`model.invoke(messages)`, with its reply stored."""
         step = Step(lambda: model.invoke(messages), dump_message, load_message)
         return step.run(self.app, step.model_job(self.app, gist(messages)))
 
-    async def ainvoke(self, model: Runnable[Any, Any], messages: Sequence[BaseMessage]) -> Any:
+    async def ainvoke(self, model: Runnable[Any, Any], messages: Sequence[Any]) -> Any:
         """`model.ainvoke(messages)`, with its reply stored."""
         step = Step(lambda: model.ainvoke(messages), dump_message, load_message)
         return await step.run_async(self.app, step.model_job(self.app, gist(messages)))
@@ -98,7 +105,9 @@ class Durable(AgentMiddleware[Any, Any, Any]):
             )
 
         step = Step(lambda: handler(request), dump, load)
-        return step, step.model_job(self.app, gist(request.messages))
+        return step, step.model_job(
+            self.app, gist([*filter(None, [request.system_message]), *request.messages])
+        )
 
     def _tool_step(self, request: ToolCallRequest, run_tool: Callable[[], Any]) -> tuple[Step, Job | None]:
         """The job is None if the tool is decorated, and so makes its own call."""
@@ -129,17 +138,22 @@ def refusal(request: ToolCallRequest, error: Error) -> ToolMessage:
     return ToolMessage(for_model(error), tool_call_id=call["id"], name=call["name"], status="error")
 
 
-def gist(messages: Sequence[BaseMessage]) -> Any:
-    """Instructions may hold the time, and a result changes once its unknown is resolved, so both are left out."""
+def gist(messages: Sequence[Any]) -> Any:
+    """A result changes once its unknown is resolved, so those are left out."""
 
     def of(message: BaseMessage) -> Any:
+        if message.type == "system":
+            return timeless(message.text)
         calls = message.tool_calls if isinstance(message, AIMessage) else []
         return [
             message.text if calls or message.type == "ai" else message.content,
             [(it["name"], it["args"]) for it in calls],
         ]
 
-    return [of(message) for message in messages if message.type not in ("system", "tool")]
+    # The path of the graph's node, without the ids that each start makes up.
+    place = ensure_config()["metadata"].get("langgraph_checkpoint_ns", "")
+    nodes = [node.partition(":")[0] for node in place.split("|")]
+    return [nodes, *(of(message) for message in convert_to_messages(messages) if message.type != "tool")]
 
 
 def dump_message(message: BaseMessage) -> Any:

@@ -18,7 +18,7 @@ from openai.types import responses
 
 from ._app import App
 from ._errors import Error
-from ._frameworks import Step, for_model, is_decorated
+from ._frameworks import Step, for_model, is_decorated, timeless
 from ._run import current_run
 from ._values import encode
 
@@ -114,11 +114,12 @@ class StoredModel(Model):
         return self.given
 
     def conversation(self, kind: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Instructions may hold the time, and a result changes once its unknown is resolved, so both are left out."""
+        """A result changes once its unknown is resolved, so those are left out."""
+        instructions = kwargs["system_instructions"] if "system_instructions" in kwargs else args[0]
         items = kwargs["input"] if "input" in kwargs else args[1]
         fields = ("role", "content", "name", "arguments")
         gist = items if isinstance(items, str) else [[item.get(field) for field in fields] for item in items]
-        return [kind, self.agent, kwargs.get("previous_response_id"), gist]
+        return [kind, self.agent, timeless(instructions), kwargs.get("previous_response_id"), gist]
 
     def get_retry_advice(self, request: Any) -> Any:
         return self.inner.get_retry_advice(request)

@@ -12,6 +12,7 @@ from pydantic_ai.messages import (
     ModelMessage,
     ModelMessagesTypeAdapter,
     ModelResponse,
+    SystemPromptPart,
     ToolCallPart,
     ToolReturn,
     ToolReturnPart,
@@ -22,7 +23,7 @@ from pydantic_ai.tools import ToolDefinition
 
 from ._app import App
 from ._errors import Error
-from ._frameworks import Step, for_model, is_decorated
+from ._frameworks import Step, for_model, is_decorated, timeless
 from ._run import current_run
 
 SIGNALS = (ModelRetry, ToolRetryError, ApprovalRequired, CallDeferred)
@@ -78,7 +79,7 @@ class Durable(AbstractCapability[Any]):
 def gist(messages: Sequence[ModelMessage], run_id: str | None) -> Iterator[Any]:
     """The replies, and the prompts before this run's first one. The rest may be otherwise after a restart.
 
-    Instructions may hold the time, a result changes once its unknown is resolved, and a finished tool enqueues nothing.
+    A result changes once its unknown is resolved, and a finished tool enqueues nothing.
     """
     has_replied = False
     for message in messages:
@@ -86,6 +87,8 @@ def gist(messages: Sequence[ModelMessage], run_id: str | None) -> Iterator[Any]:
             has_replied = has_replied or message.run_id == run_id
             yield [message.text, [(call.tool_name, call.args_as_json_str()) for call in message.tool_calls]]
         elif not has_replied:
+            yield timeless(message.instructions)
+            yield [timeless(part.content) for part in message.parts if isinstance(part, SystemPromptPart)]
             for prompt in (part.content for part in message.parts if isinstance(part, UserPromptPart)):
                 yield prompt if isinstance(prompt, str) else [getattr(it, "identifier", it) for it in prompt]
 

@@ -12,7 +12,7 @@ import os
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import pytest
 from conftest import BINARY
@@ -35,6 +35,14 @@ class Receipt:
     at: datetime.datetime
     parts: dict[int, tuple[Colour, bytes]]
     where: Point | None = None
+
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass
+class Page(Generic[T]):
+    items: list[T]
 
 
 class Declined(Exception):
@@ -62,6 +70,8 @@ def decide(store, *arguments):
         (None, None),
         (int, 10**30),
         (set[str], {"a"}),
+        (float | int, 3),
+        (Page[Point], Page([Point(1, 2.0)])),
     ],
 )
 def test_a_stored_result_comes_back_as_its_declared_type(app, hint, value):
@@ -95,7 +105,9 @@ def test_a_pydantic_model_is_an_argument_and_a_result(app):
 
 
 @pytest.mark.parametrize(
-    "value", [threading.Lock(), RECEIPT, "\ud800"], ids=["no JSON", "undeclared", "no text"]
+    "value",
+    [threading.Lock(), RECEIPT, "\ud800", "\x01" * (3 << 20)],
+    ids=["no JSON", "undeclared", "no text", "too long"],
 )
 def test_a_value_that_cannot_be_stored_is_still_a_success(app, value):
     starts = []
@@ -106,9 +118,9 @@ def test_a_value_that_cannot_be_stored_is_still_a_success(app, value):
         return value
 
     with pytest.raises(relane.NoValue, match="has succeeded") as first:
-        unstorable(ascii(value))
+        unstorable(ascii(value)[:99])
     with pytest.raises(relane.NoValue, match="has succeeded"):
-        unstorable(ascii(value))
+        unstorable(ascii(value)[:99])
     assert first.value.value is value and len(starts) == 1
 
 
@@ -237,7 +249,7 @@ def test_a_cancelled_task_is_an_interruption_and_a_timeout_stops_one(app):
             entered.set()
             await asyncio.Event().wait()
 
-        @app.tool(timeout=0.05)
+        @app.tool(timeout=0.05, fails=OSError)
         async def endless() -> None:
             await asyncio.Event().wait()
 
@@ -256,13 +268,17 @@ def test_a_cancelled_task_is_an_interruption_and_a_timeout_stops_one(app):
 
 def test_a_result_that_comes_after_the_timeout_resolves_the_unknown(app, shared_store):
     @app.tool(timeout=0.01)
-    def slow() -> str:
+    def slow(count: int) -> str:
         show = [BINARY, "show", relane.current().call, "--json", "--store", shared_store]
         while not json.loads(subprocess.run(show, capture_output=True).stdout)["outcome"]:
             continue
-        return "late"
+        return "late" * count
 
-    assert slow() == "late"
+    assert slow(1) == "late"
+    with app.run("late"):
+        assert slow(1 << 19) == "late" * (1 << 19)
+    with pytest.raises(relane.NoValue, match="only its start"), app.run("late"):
+        slow(1 << 19)
 
 
 def test_a_call_that_needs_approval_names_the_command_and_can_be_waited_for(app, shared_store):
@@ -275,6 +291,13 @@ def test_a_call_that_needs_approval_names_the_command_and_can_be_waited_for(app,
     assert waiting.value.command == f"relane approve {waiting.value.call}"
     decide(shared_store, "approve", waiting.value.call)
     assert waiting.value.wait() == 1
+
+    assert waiting.value.wait() == 1
+    with pytest.raises(relane.Waiting) as waiting:
+        deploy(2)
+    decide(shared_store, "deny", waiting.value.call)
+    with pytest.raises(relane.NotRun, match="denied"):
+        waiting.value.wait()
 
     with pytest.raises(relane.Waiting) as waiting, app.run("denied"):
         deploy(9)
@@ -312,3 +335,82 @@ def test_mistakes_are_named_before_anything_runs(app):
         app.tool(plain)("A", object())
     with pytest.raises(ValueError):
         app.tool(plain)(float("nan"))
+
+
+def test_equal_calls_outside_a_run_each_run(app):
+    starts = []
+    tick = app.tool(name="tick")(lambda: starts.append(1))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: tick(), range(200)))
+
+    assert len(starts) == 200
+
+
+def test_a_probes_own_calls_see_the_present(app):
+    paid, looks = [], app.tool(name="look", replay="safe")(lambda: bool(paid))
+
+    @app.tool(probe=lambda: relane.Happened() if looks() else relane.NotHappened(), probe_delay=0.001)
+    def pay() -> None:
+        if relane.current().attempt > 1:
+            paid.append(1)
+        raise ConnectionError
+
+    with app.run("probing"):
+        pay()
+    assert paid == [1]
+
+
+def test_an_interrupt_just_after_the_function_is_not_taken_for_a_call_that_never_ran(app, monkeypatch):
+    starts = []
+
+    def interrupt(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    @app.tool
+    def interrupted() -> None:
+        starts.append(1)
+        monkeypatch.setattr(app._connection, "end", interrupt)
+
+    for error in (KeyboardInterrupt, relane.Unknown):
+        with pytest.raises(error), app.run("interrupt"):
+            interrupted()
+    assert starts == [1]
+
+
+def test_closing_the_app_under_a_function_keeps_its_result(app, shared_store):
+    starts = []
+
+    def closing() -> int:
+        starts.append(1)
+        app.close()
+        return 7
+
+    with pytest.raises(relane.Unknown), app.run("closing"):
+        app.tool(closing)()
+    other = relane.App(shared_store)
+    with other.run("closing"):
+        assert other.tool(closing)() == 7
+    other.close()
+    assert starts == [1]
+
+
+def test_what_would_swap_results_or_wait_for_itself_is_refused(app):
+    class Customer:
+        @app.tool
+        def thank(self) -> None:
+            pass
+
+    @app.tool(key="order", fails=relane.Duplicate)
+    def recursive(order, depth=0):
+        recursive(order, depth + 1)
+
+    with app.run("methods"):
+        Customer().thank()
+        with pytest.raises(TypeError, match="another object"):
+            Customer().thank()
+    with pytest.raises(relane.Duplicate, match="within"):
+        recursive("A")
+    with pytest.raises(ValueError, match="too large"):
+        recursive([{}] * 120_000)

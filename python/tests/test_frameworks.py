@@ -73,3 +73,22 @@ def test_a_message_that_a_tool_enqueued_does_not_make_the_model_answer_again(app
     for prompt, answer in [("one", "reply 2"), ("one", "reply 2"), ("other", "reply 4")]:
         with app.run("enqueued"):
             assert agent.run_sync(prompt).output == answer
+
+
+def test_agents_with_one_prompt_are_told_apart_by_their_instructions_but_not_by_the_time(app):
+    from langchain.agents import create_agent
+    from langchain_core.language_models import GenericFakeChatModel
+
+    from relane.langchain import Durable
+
+    def answer(customer, time):
+        model = GenericFakeChatModel(messages=iter([f"for {customer} at {time}"]))
+        agent = create_agent(
+            model, system_prompt=f"Serve {customer}. It is {time}.", middleware=[Durable(app)]
+        )
+        return agent.invoke({"messages": ["Hello"]})["messages"][-1].text
+
+    with app.run("customers"):
+        first = {customer: answer(customer, "2026-01-01 23:59") for customer in (1, 2)}
+    with app.run("customers"):
+        assert {customer: answer(customer, "2026-01-02 00:01") for customer in (2, 1)} == first

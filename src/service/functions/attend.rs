@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::Peer;
 use super::messages::{Begin, ToProgram};
 use crate::machine::Attendant;
-use crate::machine::state::{Handle, Stage};
+use crate::machine::state::{self, Handle, LaneState, Stage};
 use crate::policy::{KnownTool, label_in, labelled};
 use crate::record::json::Fingerprint;
 use crate::runtime::FunctionRun;
@@ -21,7 +21,7 @@ use crate::service::LaneView;
 use crate::tool::functions::{Attendance, Identity, Undo};
 use crate::{
     Call, CallId, CallReport, Error, Need, Outcome, Reason, Rejection, Replay, Result, RunReport, RunStatus,
-    SettledBy, Verdict, Wait,
+    SettledBy, Verdict, Wait, limits,
 };
 
 /// How the labels start that a program makes up for a call outside of any run.
@@ -82,6 +82,14 @@ fn lane_of(function: &KnownTool, begin: &Begin) -> String {
     format!("fn.{}.{}", String::from_iter(plain.take(48)), &hash.finish()[..16])
 }
 
+fn unfinished_calls(state: &LaneState) -> impl Iterator<Item = &state::Call> {
+    state.runs.iter().filter_map(|run| run.batch.as_ref()).flat_map(|batch| batch.calls.values())
+}
+
+fn label_of(call: &state::Call) -> Option<&str> {
+    Some(label_in(call.caller_id.as_deref()?).0)
+}
+
 fn may_run_again(call: &CallReport) -> bool {
     match call.outcome {
         Some(Outcome::Unknown) => {
@@ -103,7 +111,10 @@ fn done(request: u64, report: CallReport) -> ToProgram {
         decisions.pop().map(|record| record.decision).filter(|_| outcome == Some(Outcome::Unknown));
     let (outcome, text, details) =
         match resolution.map(|decision| (decision.verdict, decision.note.unwrap_or_default())) {
-            Some((Verdict::Succeeded, note)) => (Outcome::Ok, note, None),
+            Some((Verdict::Succeeded, note)) => {
+                let may_be_cut = note.len() + char::MAX.len_utf8() > limits::NOTE_BYTES;
+                (Outcome::Ok, note, may_be_cut.then(|| serde_json::json!({"relane.cut": true})))
+            }
             Some((Verdict::Failed, note)) => (Outcome::Error, note, None),
             _ => (outcome.unwrap_or(Outcome::Unknown), text, details),
         };
@@ -123,15 +134,13 @@ impl Request {
         let mut left = Vec::new();
         if begin.adopts {
             let state = lane.state().await?;
-            let calls =
-                state.runs.iter().filter_map(|run| run.batch.as_ref()).flat_map(|batch| batch.calls.values());
             let is_free = |handle: &str| *handle == *self.peer.program.handle || Identity::is_gone(handle);
-            let free = calls.filter(|call| match (&call.stage, &call.handle) {
+            let free = unfinished_calls(&state).filter(|call| match (&call.stage, &call.handle) {
                 (Stage::Running { .. }, Some(Handle::Tool(handle))) => is_free(handle),
                 (Stage::Interrupted(interruption), _) => !interruption.elsewhere,
                 _ => true,
             });
-            left.extend(free.filter_map(|call| Some(label_in(call.caller_id.as_deref()?).0.to_owned())));
+            left.extend(free.filter_map(label_of).map(String::from));
             left.retain(|label| label.starts_with(RANDOM_LABEL));
             // On another node, the call's own program may be attending it.
             if !left.is_empty() {
@@ -141,13 +150,20 @@ impl Request {
                 left.clear();
             }
         }
-        let labels = left.into_iter().map(|label| (label, true)).chain([(begin.label.clone(), false)]);
-        let attending = labels.into_iter().find_map(|(label, alone)| {
+        for label in left {
             let attendance = self.attendance(Some(&label));
-            let undo = self.peer.programs.attend(lane.lane_name(), attendance.clone(), alone)?;
-            Some((label, attendance, undo))
-        });
-        attending.ok_or(Error::ShuttingDown)
+            let Some(undo) = self.peer.programs.attend(lane.lane_name(), attendance.clone(), true) else {
+                continue;
+            };
+            // Its own caller may have seen it to its end meanwhile.
+            let state = lane.state().await?;
+            if unfinished_calls(&state).any(|call| label_of(call) == Some(&label)) {
+                return Ok((label, attendance, undo));
+            }
+        }
+        let attendance = self.attendance(Some(&begin.label));
+        let undo = self.peer.programs.attend(lane.lane_name(), attendance.clone(), false);
+        Ok((begin.label.clone(), attendance, undo.ok_or(Error::ShuttingDown)?))
     }
 
     /// Also gives whether the call was withdrawn, since what it waited for has been settled.
@@ -167,7 +183,9 @@ impl Request {
             if let Some((call, why, command)) = self.obstacle_to(&report).await?
                 && told_of.replace(command.clone()).as_ref() != Some(&command)
             {
-                self.peer.reply(ToProgram::Waiting { request: self.number, call, why, command });
+                let label =
+                    report.results.first().and_then(|own| Some(label_in(own.id.as_deref()?).0.into()));
+                self.peer.reply(ToProgram::Waiting { request: self.number, label, call, why, command });
             }
             let mut later = self.lane.subscribe(last_seq).await?;
             timeout(LOOK_AGAIN_EVERY, later.next()).await.ok().transpose()?;

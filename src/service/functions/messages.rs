@@ -75,6 +75,7 @@ pub(crate) enum ToProgram {
     /// The request goes on, but only once a person has run this `command`, or another to the same end.
     Waiting {
         request: u64,
+        label: Option<String>,
         call: CallId,
         why: String,
         command: String,

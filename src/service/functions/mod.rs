@@ -32,6 +32,7 @@ const LINGER: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(10);
 const OUTAGE_PAUSE: Duration = Duration::from_millis(250);
 const REQUESTS: usize = 10_000;
+const UNREAD_REPLIES: usize = 2 * REQUESTS;
 const DECLARATIONS: usize = 1000;
 
 pub(crate) struct Conversation {
@@ -50,7 +51,7 @@ struct Peer {
     may_serve: bool,
     programs: Arc<Programs>,
     program: Arc<Program>,
-    replies: mpsc::UnboundedSender<ToProgram>,
+    replies: mpsc::Sender<ToProgram>,
     /// Set if the program is to connect again, to whichever process has the store by then.
     hang_up: CancellationToken,
 }
@@ -58,7 +59,7 @@ struct Peer {
 /// What is to be sent to the program.
 pub(crate) struct Outbox {
     orders: mpsc::UnboundedReceiver<Order>,
-    replies: mpsc::UnboundedReceiver<ToProgram>,
+    replies: mpsc::Receiver<ToProgram>,
     peer: Arc<Peer>,
 }
 
@@ -113,9 +114,9 @@ impl Conversation {
             return Err(Rejection::TooLarge("the program's identity is too long".into()).into());
         }
         let ((program, orders, _connected), (replies, inbox)) =
-            (programs.connect(&identity, holding), mpsc::unbounded_channel());
+            (programs.connect(&identity, holding), mpsc::channel(UNREAD_REPLIES));
         let (version, daemon) = (env!("CARGO_PKG_VERSION"), service.mode == HostMode::Daemon);
-        let _ = replies.send(ToProgram::Welcome {
+        let _ = replies.try_send(ToProgram::Welcome {
             protocol: PROTOCOL,
             version,
             daemon,
@@ -224,7 +225,9 @@ impl Conversation {
 
 impl Peer {
     fn reply(&self, reply: ToProgram) {
-        let _ = self.replies.send(reply);
+        if self.replies.try_send(reply).is_err() {
+            self.hang_up.cancel();
+        }
     }
 
     /// The lane in which the attempt is still running, brought back to work if relane has restarted.

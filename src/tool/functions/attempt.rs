@@ -14,7 +14,7 @@ use crate::policy::{ToolSpec, label_in};
 use crate::record::{Output, Reason};
 use crate::tool::{Invocation, Tool, ToolError};
 
-/// How long a program that relane cannot see may take to connect again.
+/// How long a program may take to connect again.
 pub(crate) const GRACE: Duration = Duration::from_secs(30);
 /// A process closes its connections a moment before it is gone.
 const LOOK_AT_PROCESS_EVERY: Duration = Duration::from_millis(20);
@@ -89,7 +89,8 @@ impl FunctionTool {
                     Presence::Gone => {
                         break Err(ToolError::cut_short(Reason::Crash, "its program has ended"));
                     }
-                    Presence::Unseen if last_seen.elapsed() > GRACE => {
+                    // A process that lives may have become another program, by `exec`.
+                    Presence::Alive | Presence::Unseen if last_seen.elapsed() > GRACE => {
                         return Err(ToolError::lost_connection("its program has not connected again"));
                     }
                     Presence::Alive | Presence::Unseen => {}
