@@ -103,9 +103,9 @@ pub use self::machine::Finding;
 pub use self::policy::{Access, Approval, OnRepeat, OnUnknown, Retry, ToolSpec};
 pub use self::record::{
     Bound, Bounds, CallId, Capability, Charge, Content, Decision, Discard, EffectKey, Ending, Event,
-    EventKind, FailureCause, FailureKind, Ground, JobEnding, KeyFreed, Mode, Outcome, Output, PlannedCall,
-    Reason, Replay, RunFailure, RunId, SettledBy, Source, StoredCall, StoredPart, Task, Timestamp, Usage,
-    Verdict, Wait,
+    EventKind, FailureCause, FailureKind, Ground, JobEnding, KeyFreed, Mode, Outcome, Output, Permission,
+    PlannedCall, Reason, Replay, Ruling, RunFailure, RunId, SettledBy, Source, StoredCall, StoredPart, Task,
+    Timestamp, Usage, Verdict, Wait,
 };
 pub use self::runtime::{
     Approver, BeforeTool, Builder, Lane, Lifecycle, Relane, RunInfo, Subscription, Update,

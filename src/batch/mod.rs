@@ -38,7 +38,13 @@ impl Call {
     }
 
     pub(crate) fn plan(self, now: Timestamp) -> PlannedCall {
-        PlannedCall { call: CallId::mint(now), id: self.id, tool: self.tool, args: Arc::new(self.args) }
+        PlannedCall {
+            call: CallId::mint(now),
+            id: self.id,
+            tool: self.tool,
+            args: Arc::new(self.args),
+            redact: Vec::new(),
+        }
     }
 
     /// About how many bytes it takes, if it is within the limits.

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::file::{Schema, Span};
+use super::file::{Money, Schema, Span};
 use crate::agent::{KeepMessages, KeepTokens, PruneResults, Summarize};
 use crate::{Agent, Bounds, Capability, Mode};
 
@@ -22,6 +22,7 @@ pub(super) struct AgentTable {
     max_steps: Option<u64>,
     max_tool_calls: Option<u64>,
     max_tokens: Option<u64>,
+    pub(super) max_cost: Option<Money>,
     deadline: Option<Span>,
     retries: Option<u32>,
     loop_limit: Option<u32>,
@@ -62,6 +63,7 @@ impl AgentTable {
             steps: self.max_steps,
             tool_calls: self.max_tool_calls,
             tokens: self.max_tokens,
+            cost_nanos: self.max_cost.map(|cost| cost.0),
             deadline_ms: None,
         };
         let mut agent = Agent::new(name)

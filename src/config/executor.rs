@@ -63,6 +63,16 @@ impl Config {
             .hiding_env(self.secret_variables())
             .notifying(file.serve.notify.is_some())
             .approval(file.approval.unwrap_or_default())
+            .setting(|rules| {
+                rules.approval_timeout = file.approval_timeout.map(|span| span.0);
+                rules.call_rules = Some(self.rules.clone());
+                rules.prices.clone_from(&self.prices);
+                let redactions = self
+                    .tools
+                    .iter()
+                    .filter_map(|(name, tool)| Some((name.clone(), tool.redacted_arguments()?)));
+                rules.redactions = redactions.collect();
+            })
             .wait_for_tool(patience.unwrap_or_default())
             .on_unknown(file.on_unknown)
             .on_repeat(file.on_repeat)

@@ -13,7 +13,9 @@ use toml::Spanned;
 use super::agents::AgentTable;
 use super::mcp::McpTable;
 use super::models::ModelTable;
+use super::rules::RuleTable;
 use super::serving::{RetentionTable, ServeTable, TokenTable};
+use crate::record::NANOS_PER_UNIT;
 use crate::{Access, Approval, Capability, OnRepeat, OnUnknown, Replay, limits};
 
 #[derive(Default, Deserialize)]
@@ -21,6 +23,8 @@ use crate::{Access, Approval, Capability, OnRepeat, OnUnknown, Replay, limits};
 pub(super) struct File {
     pub(super) workspace: Option<Spanned<PathBuf>>,
     pub(super) approval: Option<Approval>,
+    pub(super) approval_timeout: Option<Span>,
+    pub(super) rules: Vec<Spanned<RuleTable>>,
     pub(super) wait_for_tool: Option<Span>,
     pub(super) on_unknown: OnUnknown,
     pub(super) on_repeat: OnRepeat,
@@ -63,25 +67,44 @@ pub(super) struct ToolTable {
     pub(super) probe_url: Option<String>,
     pub(super) headers: BTreeMap<String, String>,
     pub(super) bearer_token_env: Option<String>,
-    pub(super) key: Option<Key>,
+    pub(super) key: Option<Texts>,
+    pub(super) redact: Option<Texts>,
+    pub(super) approval_timeout: Option<Span>,
     pub(super) key_ttl: Option<Span>,
     pub(super) retry: Option<RetryTable>,
     pub(super) lost_on_exit: Option<Vec<u8>>,
 }
 
-/// The names of the arguments that identify an effect.
+/// An amount of money, in billionths.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Money(pub(super) u64);
+
+impl TryFrom<Value> for Money {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let amount = value.as_f64().filter(|amount| (0.0..=1e9).contains(amount));
+        let nanos = amount.map(|amount| (amount * NANOS_PER_UNIT as f64).round() as u64);
+        nanos
+            .map(Self)
+            .ok_or_else(|| format!("expected an amount without a currency, such as 1.25, found {value}"))
+    }
+}
+
+/// One text, or a list of them.
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
-pub(super) struct Key(pub(super) Vec<String>);
+pub(super) struct Texts(pub(super) Vec<String>);
 
-impl TryFrom<Value> for Key {
+impl TryFrom<Value> for Texts {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
         let names = if value.is_string() { Value::Array(vec![value]) } else { value };
         let names = Vec::<String>::deserialize(names).ok();
         let names = names.filter(|names| !names.is_empty() && names.iter().all(|name| !name.is_empty()));
-        names.map(Self).ok_or(r#"expected the names of one or more arguments, such as ["order"]"#)
+        names.map(Self).ok_or(r#"expected one or more texts, as in ["a", "b"]"#)
     }
 }
 

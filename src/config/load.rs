@@ -7,11 +7,13 @@ use std::sync::Arc;
 use super::file::File;
 use super::mcp::Servers;
 use super::mistakes::{Mistakes, Source};
+use super::rules::RuleSet;
 use super::tools::{Kind, ToolConfig};
 use super::variables::Variables;
 use super::{Config, DEFAULT_FILE, FILE_MIB};
 use crate::model::{Model, Scripted};
 use crate::policy::{AGENT, JOB, LUA};
+use crate::record::Price;
 use crate::record::json::Fingerprint;
 use crate::tool::mcp::prefix;
 use crate::tools::Workspace;
@@ -88,6 +90,9 @@ impl Config {
         tools.values().for_each(|tool| _ = tool.why_unusable(&mut in_addresses));
         digest.value(&serde_json::json!(in_addresses.read));
         let (mut models, mut variables) = (BTreeMap::new(), Variables::new(&workspace));
+        let prices =
+            file.models.iter().filter_map(|(name, table)| Some((name.clone(), table.get_ref().price()?)));
+        let prices = BTreeMap::from_iter(prices);
         for (name, table) in std::mem::take(&mut file.models) {
             let (span, model) = (table.span(), table.into_inner().open(&folder, &mut variables, &mut digest));
             let model = mistakes.note_in_table(&source, ("models", &name), span, model);
@@ -98,7 +103,14 @@ impl Config {
         }
         let served = prefixes.into_iter().map(|prefix| prefix + "*");
         let tool_names = builtin.into_iter().chain(tools.keys().cloned()).chain(served).collect();
-        check_agents(&file, &source, models.clone(), tool_names, mistakes);
+        check_agents(&file, &source, models.clone(), &prices, tool_names, mistakes);
+        let mut rules = RuleSet::default();
+        for (number, table) in (1..).zip(std::mem::take(&mut file.rules)) {
+            let (span, rule) = (table.span(), table.into_inner().check(number));
+            rules.0.extend(
+                mistakes.note(rule.map_err(|why| source.mistake(span, format_args!("rule {number}: {why}")))),
+            );
+        }
 
         digest.value(&serde_json::json!(variables.read));
         let servers_text = servers.file().map_or("", |file| &file.text);
@@ -113,6 +125,8 @@ impl Config {
             tools,
             servers,
             models,
+            prices,
+            rules: rules.into(),
             folder,
             workspace,
         })
@@ -139,6 +153,7 @@ fn check_agents(
     file: &File,
     source: &Source,
     mut models: BTreeMap<String, Arc<dyn Model>>,
+    prices: &BTreeMap<String, Price>,
     mut tools: Vec<String>,
     mistakes: &mut Mistakes,
 ) {
@@ -149,6 +164,13 @@ fn check_agents(
     let (tools, flawed) = (tools.iter().map(String::as_str).collect(), mistakes.flawed("agents"));
     for (name, table) in file.agents.iter().filter(|(name, _)| !flawed.contains(name)) {
         let rules = table.get_ref().agent(name).rules(&models, &tools);
-        mistakes.note(rules.map_err(|cause| source.mistake(table.span(), cause)));
+        let rules = mistakes.note(rules.map_err(|cause| source.mistake(table.span(), cause)));
+        let mut its_models = rules.iter().flat_map(|rules| &rules.models).map(|model| &model.name);
+        let unpriced = its_models
+            .find(|model| !prices.contains_key(*model) && !mistakes.flawed("models").contains(model));
+        if let Some(model) = table.get_ref().max_cost.and(unpriced) {
+            let why = format!("it has a max_cost, so [models.{model}] needs a price");
+            mistakes.note_in_table::<()>(source, ("agents", name), table.span(), Err(why));
+        }
     }
 }

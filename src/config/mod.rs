@@ -10,8 +10,10 @@ mod mcp_json;
 mod mistakes;
 mod models;
 pub(crate) mod operator_token;
+mod rules;
 pub(crate) mod served;
 mod serving;
+mod shell;
 mod tools;
 mod variables;
 mod wrapped;
@@ -45,6 +47,8 @@ pub(crate) struct Config {
     tools: BTreeMap<String, Arc<ToolConfig>>,
     servers: Servers,
     models: BTreeMap<String, Arc<dyn Model>>,
+    prices: BTreeMap<String, crate::record::Price>,
+    rules: Arc<rules::RuleSet>,
     /// The environment variables that the models' headers are made from.
     header_variables: Vec<String>,
     /// The file's folder, to which its paths are relative.
@@ -104,6 +108,16 @@ impl Config {
                     .then(|| "[tools.job]: with this name taken, bash starts no background jobs".into()),
             )
             .collect()
+    }
+
+    /// The rules that are about none of the `listed` tools, nor about one that an MCP server may have once it is up.
+    pub(crate) fn rules_without_tool(&self, mut listed: Vec<String>) -> Vec<String> {
+        let silent =
+            self.servers.prefixes().filter(|prefix| !listed.iter().any(|tool| tool.starts_with(prefix)));
+        let silent = Vec::from_iter(silent.map(|prefix| prefix + "*"));
+        listed.extend(silent);
+        let mistakes = self.rules.naming_none_of(&listed).into_iter();
+        mistakes.map(|why| Rejection::at(self.origin.display(), why).to_string()).collect()
     }
 
     /// Whether the settings ask for approvals in so many words. `own_name` is a wrapped server's name for the tool.

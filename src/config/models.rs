@@ -7,12 +7,13 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::file::Span;
+use super::file::{Money, Span};
 use super::mistakes::{Mistakes, Source};
 use super::variables::Variables;
 use super::{FILE_MIB, STARTER, set};
 use crate::home;
 use crate::model::{Anthropic, Endpoint, Model, OpenAi, Scripted};
+use crate::record::Price;
 use crate::record::json::Fingerprint;
 use crate::text_file;
 
@@ -36,6 +37,17 @@ pub(super) struct ModelTable {
     prompt_caching: Option<bool>,
     idle_timeout: Option<Span>,
     progress_timeout: Option<Span>,
+    price: Option<PriceTable>,
+}
+
+/// For a million tokens.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table, such as { input = 1.25, output = 10.0 }")]
+struct PriceTable {
+    input: Money,
+    cached_input: Option<Money>,
+    cache_write: Option<Money>,
+    output: Money,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -75,6 +87,12 @@ fn add_headers(endpoint: &mut Endpoint, headers: BTreeMap<String, String>, varia
 }
 
 impl ModelTable {
+    pub(super) fn price(&self) -> Option<Price> {
+        let PriceTable { input, cached_input, cache_write, output } = self.price?;
+        let [cache_read, cache_write] = [cached_input, cache_write].map(|price| price.unwrap_or(input).0);
+        Some(Price { input: input.0, cache_read, cache_write, output: output.0 })
+    }
+
     /// Builds the model. Its inputs from outside the table, its key or its script, are added to `digest`.
     pub(super) fn open(
         self,

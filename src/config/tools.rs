@@ -98,30 +98,36 @@ impl ToolConfig {
             check_address(url, &table.headers, &[])?;
         }
         let arguments = table.parameters.as_ref().and_then(|schema| schema.0["properties"].as_object());
-        let mut key = table.key.iter().flat_map(|key| &key.0);
+        let lists = [("key", &table.key), ("redact", &table.redact)].into_iter();
+        let mut named =
+            lists.flat_map(|(list, names)| names.iter().flat_map(|it| &it.0).map(move |name| (list, name)));
         let has_probe = table.probe.is_some() || table.probe_url.is_some();
-        Err(match arguments.and_then(|known| Some((key.find(|name| !known.contains_key(*name))?, known))) {
-            Some((name, known)) => {
-                let hint = suggestion(name, known.keys().map(String::as_str));
-                format!("its key names {name:?}, which is not among its parameters{hint}")
-            }
-            _ if table.timeout.is_some_and(|timeout| timeout.0.is_zero()) => "its timeout is zero".into(),
-            _ if table.key_ttl.is_some() && table.key.is_none() => "it has a key_ttl, but no key".into(),
-            _ if table.key_ttl.is_some_and(|ttl| ttl.0.is_zero()) => "its key_ttl is zero".into(),
-            _ if table.probe.is_some() && table.probe_url.is_some() => {
-                "it has both a probe and a probe_url".into()
-            }
-            _ if table.probe_delay.is_some() && !has_probe && self.is_defined_here() => {
-                "it has a probe_delay, but no probe".into()
-            }
-            _ if table.retry.is_some_and(|retry| retry.max >= limits::ATTEMPTS) => {
-                format!("retry.max must be under {}", limits::ATTEMPTS)
-            }
-            _ if table.lost_on_exit.iter().flatten().any(|&status| status == 0) => {
-                "lost_on_exit cannot have 0, which is success".into()
-            }
-            _ => return Ok(()),
-        })
+        Err(
+            match arguments
+                .and_then(|known| Some((named.find(|(_, name)| !known.contains_key(*name))?, known)))
+            {
+                Some(((list, name), known)) => {
+                    let hint = suggestion(name, known.keys().map(String::as_str));
+                    format!("its {list} names {name:?}, which is not among its parameters{hint}")
+                }
+                _ if table.timeout.is_some_and(|timeout| timeout.0.is_zero()) => "its timeout is zero".into(),
+                _ if table.key_ttl.is_some() && table.key.is_none() => "it has a key_ttl, but no key".into(),
+                _ if table.key_ttl.is_some_and(|ttl| ttl.0.is_zero()) => "its key_ttl is zero".into(),
+                _ if table.probe.is_some() && table.probe_url.is_some() => {
+                    "it has both a probe and a probe_url".into()
+                }
+                _ if table.probe_delay.is_some() && !has_probe && self.is_defined_here() => {
+                    "it has a probe_delay, but no probe".into()
+                }
+                _ if table.retry.is_some_and(|retry| retry.max >= limits::ATTEMPTS) => {
+                    format!("retry.max must be under {}", limits::ATTEMPTS)
+                }
+                _ if table.lost_on_exit.iter().flatten().any(|&status| status == 0) => {
+                    "lost_on_exit cannot have 0, which is success".into()
+                }
+                _ => return Ok(()),
+            },
+        )
     }
 
     /// Whether the table makes a tool, and does not only change one.
@@ -144,6 +150,10 @@ impl ToolConfig {
 
     fn urls(&self) -> impl Iterator<Item = &String> {
         self.table.url.iter().chain(&self.table.probe_url)
+    }
+
+    pub(super) fn redacted_arguments(&self) -> Option<Vec<String>> {
+        self.table.redact.as_ref().map(|names| names.0.clone())
     }
 
     pub(super) fn detach(&self) -> Option<bool> {
@@ -222,6 +232,7 @@ impl ToolConfig {
         set(&mut spec.on_unknown, table.on_unknown.map(Some));
         set(&mut spec.on_repeat, table.on_repeat.map(Some));
         set(&mut spec.key, table.key.as_ref().map(|key| key.0.clone()));
+        spec.approval_timeout = table.approval_timeout.map(|span| span.0);
         set(&mut spec.key_ttl, table.key_ttl.map(|span| span.0));
         let retry = table.retry.map(|it| Retry::new(it.max, it.backoff.map_or(USUAL_BACKOFF, |span| span.0)));
         set(&mut spec.retry, retry.map(Some));

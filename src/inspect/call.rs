@@ -10,8 +10,8 @@ use serde_json::Value;
 use super::Need;
 use crate::journal::DecisionRecord;
 use crate::record::{
-    CallId, Content, Ground, JobEnding, KeyFreed, Outcome, Output, PlannedCall, Reason, SettledBy, Timestamp,
-    Usage, Verdict, Wait, display_as_json_name, is_default, weight,
+    CallId, Content, Ground, JobEnding, KeyFreed, Outcome, Output, PlannedCall, Reason, Ruling, SettledBy,
+    Timestamp, Usage, Verdict, Wait, display_as_json_name, is_default, redacted, weight,
 };
 
 /// Where a call stands, and its result if it has one.
@@ -26,6 +26,12 @@ pub struct CallReport {
     pub tool: String,
     /// Its arguments, after any hook.
     pub args: Arc<Value>,
+    /// If some are redacted: the arguments in full, and the names of those.
+    #[serde(skip)]
+    pub(crate) unredacted: Option<Box<(Arc<Value>, Vec<String>)>>,
+    /// The operator's rule that decides about it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<Arc<Ruling>>,
     /// Where it stands.
     pub state: CallState,
     /// How it ended, once it has.
@@ -79,7 +85,7 @@ pub struct CallReport {
     /// Whether it has handed its work over, and waits for the result to arrive.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deferred: bool,
-    /// Until when a deferred call waits.
+    /// Until when it waits for approval, or for its deferred result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deadline: Option<Timestamp>,
     /// Whether it starts a background job, whose id is the call's.
@@ -151,12 +157,14 @@ impl CallReport {
     }
 
     pub(super) fn planned(planned: PlannedCall) -> Self {
-        let PlannedCall { call, id, tool, args } = planned;
+        let PlannedCall { call, id, tool, args, redact } = planned;
         Self {
             call,
             id,
             tool,
-            args,
+            args: redacted(&args, &redact),
+            unredacted: (!redact.is_empty()).then(|| Box::new((args, redact))),
+            rule: None,
             state: CallState::Planned,
             outcome: None,
             reason: None,

@@ -52,7 +52,9 @@ impl CallFold {
 
     fn copy_stage(&mut self) {
         let (Some(call), report) = (&self.open, &mut self.report) else { return };
-        report.args = call.args().clone();
+        report.args = call.shown_args();
+        report.unredacted.iter_mut().for_each(|unredacted| unredacted.0 = call.args().clone());
+        report.rule.clone_from(&call.ruling);
         report.attempts = call.attempts;
         report.needs = need_in(&call.stage).filter(|_| !self.is_cut_short);
         report.subagent_waits = call.subagent_waits && !self.is_cut_short;
@@ -60,6 +62,7 @@ impl CallFold {
         report.detached = call.handle.is_some();
         report.deferred = call.awaits_result() && !self.is_cut_short;
         report.deadline = call.deferral.filter(|_| report.deferred).and_then(|deferral| deferral.deadline);
+        report.deadline = report.deadline.or(report.needs.and(call.approval_deadline()));
         report.state = match &call.stage {
             Stage::AwaitingApproval { repeats, .. } if !self.is_cut_short => {
                 report.repeats = *repeats;

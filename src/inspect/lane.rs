@@ -13,8 +13,8 @@ use crate::error::Result;
 use crate::journal::Journal;
 use crate::machine::state::{LaneState, Phase, Stage};
 use crate::record::{
-    CallId, LaneName, Outcome, Output, Reason, RunId, Scratch, Timestamp, Usage, display_as_json_name,
-    is_default,
+    CallId, LaneName, Outcome, Output, Reason, Ruling, RunId, Scratch, Timestamp, Usage,
+    display_as_json_name, is_default,
 };
 
 /// Where a lane stands.
@@ -96,6 +96,15 @@ pub struct Pending {
     pub tool: String,
     /// The arguments that it will run with, or ran with.
     pub args: Arc<Value>,
+    /// As in [`CallReport`].
+    #[serde(skip)]
+    pub(crate) unredacted: Option<Box<(Arc<Value>, Vec<String>)>>,
+    /// The operator's rule that decides about it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<Arc<Ruling>>,
+    /// When it is denied, unless someone has approved it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Timestamp>,
     /// What kind of decision it waits for.
     pub needs: Need,
     /// Since when.
@@ -187,8 +196,21 @@ pub(crate) async fn unresolved_among(
     );
     let (mut runs, mut unresolved) = (BTreeMap::new(), Vec::new());
     for report in super::read_ended_calls(journal, lane, unknowns.keys().copied().collect()).await? {
-        let CallReport { call, id, tool, args, outcome, reason, text, memos, attempts, finished_at, .. } =
-            report;
+        let CallReport {
+            call,
+            id,
+            tool,
+            args,
+            unredacted,
+            rule,
+            outcome,
+            reason,
+            text,
+            memos,
+            attempts,
+            finished_at,
+            ..
+        } = report;
         let run_seq = unknowns[&call];
         // Runs that were submitted together share a commit, which is read once for all of them.
         if !runs.contains_key(&run_seq) {
@@ -206,6 +228,9 @@ pub(crate) async fn unresolved_among(
             id,
             tool,
             args,
+            unredacted,
+            rule,
+            deadline: None,
             needs,
             since,
             attempt: Some(attempts),
@@ -239,7 +264,11 @@ pub(crate) fn pending_in(
             call: id,
             id: call.caller_id.clone(),
             tool: call.tool.clone(),
-            args: call.args().clone(),
+            args: call.shown_args(),
+            unredacted: (!call.redact.is_empty())
+                .then(|| Box::new((call.args().clone(), call.redact.clone()))),
+            rule: call.ruling.clone(),
+            deadline: call.approval_deadline(),
             needs,
             since,
             attempt: (needs == Need::Resolution).then_some(call.attempts),

@@ -85,7 +85,7 @@ pub(crate) async fn request_at(journal: &Journal, lane: &LaneName, at: u64) -> R
         last.ok_or_else(|| Rejection::Invalid(format!("no model was asked by event {at}")))?;
     let (mut transcript, mut events) = (Transcript::default(), journal.events(lane, from.saturating_sub(1)));
     while let Some(event) = events.next().await?.filter(|event| event.seq < sampled.seq) {
-        transcript.apply(&event);
+        transcript.apply(&event.redacted());
     }
     sampled.request.messages = transcript.messages().clone();
     Ok(sampled)

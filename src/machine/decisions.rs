@@ -12,6 +12,7 @@ impl Machine {
         if decision.note.as_ref().is_some_and(|note| note.len() > limits::NOTE_BYTES) {
             return Err(Rejection::TooLarge(format!("the text is longer than {} bytes", limits::NOTE_BYTES)));
         }
+        self.expire_approval(call);
         let verdict = decision.verdict;
         let refuse = |why: &str| Err(Rejection::NotWaiting { call, verdict, why: why.into() });
 

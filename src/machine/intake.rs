@@ -102,6 +102,8 @@ impl Machine {
             None => self.accept(submission, funds)?,
         };
         if preapproved && self.state.run(run).is_some_and(|run| !run.preapproved) {
+            let waiting = self.state.open_calls().filter(|(_, call)| call.approval_deadline().is_some());
+            Vec::from_iter(waiting.map(|(id, _)| id)).into_iter().for_each(|id| self.expire_approval(id));
             self.emit(EventKind::RunApproved { run });
             if self.state.current().is_some_and(|current| current.id == run) {
                 self.abort_jobs(|job| job == Job::Consult);
@@ -150,6 +152,10 @@ impl Machine {
                 } else {
                     task.bounds.or(agent.bounds)
                 };
+                if let Some(model) = bounds.cost_nanos.and(self.rules.unpriced_model(agent)) {
+                    let why = format!("the run's cost is bounded, and the model {model:?} has no price");
+                    return Err(Rejection::Invalid(why));
+                }
                 task.bounds = bounds.or(Bounds::default().with_steps(DEFAULT_STEPS));
                 let (capability, (key, digest)) = (capability.min(agent.capability), key.unzip());
                 self.emit(EventKind::RunSubmitted {

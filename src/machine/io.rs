@@ -11,7 +11,8 @@ use super::{KeyChange, KeyStanding, Notice, WantedKey};
 use crate::model::{ModelError, Request, Response};
 use crate::policy::Cut;
 use crate::record::{
-    Bounds, CallId, Capability, Decision, Event, Output, Reason, RunId, ScratchEntry, Slot, Timestamp, Usage,
+    Bounds, CallId, Capability, Decision, Event, Output, Reason, Ruling, RunId, ScratchEntry, Slot,
+    Timestamp, Usage,
 };
 
 /// One commit, and what to do once it is stored.
@@ -99,6 +100,8 @@ pub(crate) enum ModelReport {
 pub(crate) enum Job {
     /// Run the `before_tool` hooks.
     Prepare,
+    /// Find the operator's rules that match the call.
+    MatchRules,
     /// Ask the embedder's approver.
     Consult,
     /// Resolve the tool context, and take the permits that lanes share: a process permit if `process`, and the single
@@ -144,6 +147,8 @@ pub(crate) struct Target {
     pub(crate) run: RunId,
     pub(crate) tool: String,
     pub(crate) args: Arc<Value>,
+    /// The names of the arguments that are not to be shown.
+    pub(crate) redact: Vec<String>,
     pub(crate) attempt: u32,
     /// For [`Job::CheckFamilyForRepeat`].
     pub(crate) fingerprints: Vec<String>,
@@ -177,6 +182,7 @@ impl Target {
             run,
             tool,
             args,
+            redact: Vec::new(),
             attempt,
             fingerprints: Vec::new(),
             grant: None,
@@ -225,6 +231,7 @@ pub(crate) enum Report {
     /// The subagent has ended, and spent this much.
     SubagentCancelled(Usage),
     Prepared(Preparation),
+    RulesMatched(Vec<Ruling>),
     /// `None` leaves the question to a person.
     Consulted(Option<Decision>),
     /// The error says why there is no context.

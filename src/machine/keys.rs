@@ -19,7 +19,9 @@ use crate::error::{Rejection, check_name};
 use crate::limits;
 use crate::policy::{OnRepeat, ToolSpec};
 use crate::record::json::Fingerprint;
-use crate::record::{CallId, EffectKey, EventKind, Outcome, Output, Reason, Timestamp, Verdict, Wait};
+use crate::record::{
+    CallId, EffectKey, EventKind, Outcome, Output, Reason, Timestamp, Verdict, Wait, redacted,
+};
 
 /// Where a call's key stands.
 #[derive(Debug, Clone)]
@@ -126,7 +128,7 @@ pub(super) fn screen(context: &CallContext, tool: &ToolSpec) -> Option<Move> {
             let result = if *fingerprint == call.fingerprint(&tool.incidental_args) {
                 CallResult::returned(Output { usage: None, ..Output::clone(output) })
             } else {
-                CallResult::duplicate(*holder, &tool.key, args, output)
+                CallResult::duplicate(*holder, &tool.key, &redacted(args, &call.redact), output)
             };
             Move::Finish(result.for_holder(*holder))
         }

@@ -11,6 +11,8 @@
 //! | `transcript` | what a model is shown |
 //! | `schedule`, `moves` | which call moves next, and what that move is |
 //! | `screening` | whether a planned call may start |
+//! | `approval` | whether it needs approval, and how long it waits for that |
+//! | `redaction` | which of its arguments are hidden |
 //! | `attempt` | the intent, and what an attempt's end means |
 //! | `detached` | how an attempt outlives its process, and is found again |
 //! | `deferred` | how a call waits for a result from outside, and which result counts |
@@ -24,6 +26,7 @@
 //! | `memos` | what an attempt may store for itself |
 //! | `results` | what the model is told, and in which order |
 
+mod approval;
 mod attempt;
 mod background;
 mod decisions;
@@ -40,6 +43,7 @@ mod moves;
 mod nesting;
 mod notices;
 mod recovery;
+mod redaction;
 mod results;
 mod retries;
 mod runs;
@@ -256,7 +260,8 @@ impl Machine {
         std::mem::take(&mut self.changes)
     }
 
-    fn emit(&mut self, kind: EventKind) {
+    fn emit(&mut self, mut kind: EventKind) {
+        self.redact(&mut kind);
         let recovery = match kind.subject() {
             _ if matches!(
                 kind,

@@ -7,14 +7,18 @@ use super::results::CallResult;
 use super::schedule::{CallProgress, Schedule};
 use super::state::{BackgroundJob, Batch, Call, InDoubtCalls, Run, Stage};
 use super::{
-    Attendant, Drive, Effect, Job, Machine, Report, Target, Ticket, deferred, detached, keys, nesting,
-    recovery, retries, screening, subagents,
+    Attendant, Drive, Effect, Job, Machine, Report, Target, Ticket, approval, deferred, detached, keys,
+    nesting, recovery, retries, screening, subagents,
 };
 use crate::policy::{KnownTool, LUA, Rules};
 use crate::record::{CallId, EventKind, Mode, Reason, Scratch, Timestamp, Wait};
 
 /// A call's next step.
 #[derive(Debug)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "it is used at once, and a box would cost each call an allocation"
+)]
 pub(super) enum Move {
     Wait,
     /// Wait for something from outside, at most until then.
@@ -35,6 +39,8 @@ pub(super) enum Move {
     RequestApproval {
         repeats: Option<CallId>,
     },
+    /// Deny it, since nobody has approved it in time.
+    Expire,
     Hold,
     /// Close the call's nested calls before the call itself ends.
     Close,
@@ -102,7 +108,7 @@ impl CallContext<'_> {
                 next
             }
             Stage::Planned => retries::once_tool_is_here(self, screening::screen(self)),
-            Stage::AwaitingApproval { repeats, .. } => screening::await_approval(self, *repeats),
+            Stage::AwaitingApproval { repeats, .. } => approval::wait(self, *repeats),
             Stage::Denied(decision) => Move::Finish(CallResult::denied(decision)),
             Stage::Interrupted(interruption) => nesting::after_nested_calls(
                 self,
@@ -210,7 +216,10 @@ impl Machine {
             Move::Attach => self.attach(index, call),
             Move::Defer => self.defer(index, call, true),
             Move::GiveUp(reason) => self.give_up(index, call, reason),
-            Move::WaitUntil(deadline) => self.schedule().reconsider_at(deadline, index),
+            Move::WaitUntil(deadline) => {
+                self.release_slot_and_permits(index, call);
+                self.schedule().reconsider_at(deadline, index);
+            }
             Move::Pause(until) => self.pause(index, call, until),
             Move::WaitFor(wait) => self.wait_for(index, call, wait),
             Move::Retry(at, why) => self.schedule_retry(index, call, at, &why, false),
@@ -225,14 +234,8 @@ impl Machine {
                 self.schedule().reconsider(index);
             }
             Move::Finish(result) => self.finish(index, call, result),
-            Move::RequestApproval { repeats } => {
-                self.emit(EventKind::ApprovalRequested { call, repeats });
-                // Approval may take long, so the other lanes of the family are checked for a duplicate again
-                // afterwards.
-                self.schedule().progress_mut(index).family_duplicate = None;
-                self.schedule().progress_mut(index).key = None;
-                self.schedule().reconsider(index);
-            }
+            Move::RequestApproval { repeats } => self.request_approval(index, call, repeats),
+            Move::Expire => self.expire_approval(call),
             Move::Hold => {
                 self.emit(EventKind::CallHeld {
                     call,
@@ -277,6 +280,7 @@ impl Machine {
             run: run.id,
             tool: call.tool.clone(),
             args: call.args().clone(),
+            redact: call.redact.clone(),
             attempt: call.attempts,
             fingerprints: if job == Job::CheckFamilyForRepeat {
                 call.fingerprints(incidental).collect()
@@ -321,6 +325,7 @@ impl Machine {
         self.schedule().end_job(index);
         match report {
             Report::Prepared(preparation) => self.prepared(index, preparation),
+            Report::RulesMatched(matching) => self.rules_matched(index, ticket.call, matching),
             Report::Consulted(decision) => self.consulted(index, ticket.call, decision),
             Report::Admitted(Ok(())) => {
                 self.schedule().context_ready = true;

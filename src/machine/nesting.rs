@@ -222,7 +222,7 @@ impl Machine {
         let line = |id: CallId| {
             let (call, outcome) =
                 (&calls[&id], calls[&id].kept_result.as_ref().map(|(outcome, _)| outcome.name()));
-            let args: String = call.args().to_string().chars().take(LISTED_CHARS).collect();
+            let args: String = call.shown_args().to_string().chars().take(LISTED_CHARS).collect();
             format!("\n{} {args}: {}", call.tool, outcome.unwrap_or_default())
         };
         let lines: String = call.nested.calls().skip(count.saturating_sub(LISTED)).map(line).collect();

@@ -43,6 +43,8 @@ pub(super) struct CallProgress {
     exclusive: bool,
     slots: usize,
     pub(super) validated: bool,
+    /// Whether the call's stored ruling is that of the present rules.
+    pub(super) judged: bool,
     pub(super) consulted: bool,
     pub(super) admitted: bool,
     /// The name of the next attempt's supervisor, until the intent has it.
@@ -132,7 +134,7 @@ impl Schedule {
             if call.attempts > 0 || call.is_finished() {
                 continue;
             }
-            progress.validated = false;
+            (progress.validated, progress.judged) = (false, false);
             progress.exclusive = rules.tools.get(&call.tool).is_some_and(|tool| tool.spec.exclusive);
             if progress.exclusive {
                 self.unfinished_exclusive.insert((progress.parent, index));

@@ -3,10 +3,10 @@
 use super::moves::{CallContext, Move};
 use super::results::CallResult;
 use super::state::DuplicateOf;
-use super::{Job, Machine, Preparation, background, keys, retries, subagents};
+use super::{Job, Machine, Preparation, approval, background, keys, retries, subagents};
 use crate::limits;
 use crate::policy::{OnRepeat, ToolSpec};
-use crate::record::{CallId, EventKind, Reason, json, weight};
+use crate::record::{EventKind, Reason, json, weight};
 
 /// Decides whether a planned call may start. It runs again just before the intent, since a duplicate may have become
 /// unknown while the call was queued.
@@ -33,6 +33,9 @@ pub(super) fn screen(context: &CallContext) -> Move {
     if let Some(complaint) = (!progress.validated).then(|| tool.complaint(call.args())).flatten() {
         return not_run(Reason::InvalidArguments, format!("its arguments are invalid: {complaint}"));
     }
+    if let Some(why) = &tool.spec.unusable {
+        return not_run(Reason::NoContext, why.to_string());
+    }
     if let Some(why) = subagents::past_a_limit(context) {
         return not_run(Reason::Forbidden, why);
     }
@@ -42,12 +45,15 @@ pub(super) fn screen(context: &CallContext) -> Move {
     if rules.has_before_hook && !call.prepared {
         return Move::Run(Job::Prepare);
     }
+    if let Some(ruled) = approval::apply_rules(context) {
+        return ruled;
+    }
     if let Some(guarded) =
         keys::screen(context, &tool.spec).or_else(|| guard_against_repeat(context, &tool.spec))
     {
         return guarded;
     }
-    if rules.needs_approval(&tool.spec) && !call.approved && !run.preapproved {
+    if approval::is_needed(context, &tool.spec) {
         return Move::RequestApproval { repeats: None };
     }
     if let Some(error) = &progress.context_error {
@@ -84,17 +90,6 @@ fn guard_against_repeat(context: &CallContext, tool: &ToolSpec) -> Option<Move> 
     let why =
         format!("it repeats call {duplicate}, whose outcome is unknown. A person must resolve that first");
     Some(Move::Finish(CallResult::not_run(Reason::Repeat, &why)))
-}
-
-pub(super) fn await_approval(context: &CallContext, repeats: Option<CallId>) -> Move {
-    if let Some(reason) = context.run.cut_reason() {
-        Move::Finish(CallResult::never_started(reason))
-    } else if context.rules.has_approver && !context.progress.consulted && repeats.is_none() {
-        // A repeat is never put to the approver, which may be a rule that says yes to everything.
-        Move::Run(Job::Consult)
-    } else {
-        Move::Wait
-    }
 }
 
 impl Machine {

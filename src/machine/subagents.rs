@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::moves::{CallContext, Move};
+use super::state::Call;
 use super::{Grant, Job, Machine};
 use crate::limits;
 use crate::policy::AGENT;
-use crate::record::{Bounds, CallId, EventKind};
+use crate::record::{Bounds, CallId, EventKind, Mode};
 
 pub(super) fn past_a_limit(context: &CallContext) -> Option<String> {
     match context.run {
@@ -28,6 +29,11 @@ pub(super) fn grant(context: &CallContext) -> Option<Arc<Grant>> {
         let own_tools = context.rules.agents.get(&turns.task.agent).and_then(|agent| agent.tools.clone());
         within.extend(turns.task.within.iter().cloned().chain(own_tools));
         bounds.tokens = turns.task.bounds.tokens.map(|bound| bound.saturating_sub(run.usage.total()));
+        bounds.cost_nanos = turns
+            .task
+            .bounds
+            .cost_nanos
+            .map(|bound| bound.saturating_sub(run.usage.cost_nanos) / sharers(context));
         bounds.tool_calls = turns.task.bounds.tool_calls.map(|bound| bound.saturating_sub(turns.tool_calls));
     }
     Some(Arc::new(Grant {
@@ -37,6 +43,13 @@ pub(super) fn grant(context: &CallContext) -> Option<Arc<Grant>> {
         within,
         bounds,
     }))
+}
+
+/// How many subagents may spend at once. They share what money is left, or together they could spend many times that.
+fn sharers(context: &CallContext) -> u64 {
+    let is_beside = |call: &&Call| context.batch.mode == Mode::Parallel || call.parent.is_some();
+    let open = context.batch.calls.values().filter(|call| call.tool == AGENT && !call.is_finished());
+    open.filter(is_beside).count().max(1) as u64
 }
 
 /// Cancels the subagent before its interrupted call is finished or held. This needs only the stored intent, so it works

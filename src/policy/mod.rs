@@ -1,6 +1,7 @@
 //! What the embedder has declared: the tools' properties, and the rules that apply to all of them.
 
 mod agent;
+mod call_rules;
 mod function;
 mod spec;
 
@@ -14,11 +15,12 @@ pub(crate) use self::agent::{
     AGENT, AgentRules, BASH, Hidden, JOB, LUA, ModelRules, READ_RESULT, is_among, matches,
 };
 pub use self::agent::{Cut, Trigger};
+pub(crate) use self::call_rules::CallRules;
 pub(crate) use self::function::{label_in, labelled};
 pub use self::spec::{Access, Retry, ToolSpec};
 use crate::error::{Rejection, check_name, suggestion};
 use crate::limits;
-use crate::record::{Capability, display_as_json_name, json};
+use crate::record::{Capability, Price, display_as_json_name, json};
 
 /// Which calls wait for approval.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +68,12 @@ display_as_json_name!(Approval, OnUnknown, OnRepeat);
 #[derive(Debug)]
 pub(crate) struct Rules {
     pub(crate) approval: Approval,
+    pub(crate) approval_timeout: Option<Duration>,
+    pub(crate) call_rules: Option<std::sync::Arc<dyn CallRules>>,
+    /// For each tool, the arguments that are not to be shown. They count even while the tool is away.
+    pub(crate) redactions: BTreeMap<String, Vec<String>>,
+    /// By the names of the models.
+    pub(crate) prices: BTreeMap<String, Price>,
     pub(crate) on_unknown: OnUnknown,
     pub(crate) on_repeat: OnRepeat,
     pub(crate) capability: Capability,
@@ -96,6 +104,10 @@ impl Default for Rules {
     fn default() -> Self {
         Self {
             approval: Approval::default(),
+            approval_timeout: None,
+            call_rules: None,
+            redactions: BTreeMap::new(),
+            prices: BTreeMap::new(),
             on_unknown: OnUnknown::default(),
             on_repeat: OnRepeat::default(),
             capability: Capability::default(),
@@ -164,6 +176,17 @@ impl Rules {
             Approval::Destructive => tool.destructive,
             Approval::Always => true,
         }
+    }
+
+    /// Our name for a tool, and its own. They differ for a tool of a wrapped MCP server.
+    pub(crate) fn names_of<'a>(&self, tool: &'a str) -> [&'a str; 2] {
+        let is_wrapped = self.tools.get(tool).is_some_and(|tool| tool.spec.only_for_gateway);
+        [tool, tool.split_once("__").filter(|_| is_wrapped).map_or(tool, |(_, own)| own)]
+    }
+
+    /// The first of the agent's models that has no price.
+    pub(crate) fn unpriced_model<'a>(&self, agent: &'a AgentRules) -> Option<&'a str> {
+        agent.models.iter().map(|model| model.name.as_str()).find(|&model| !self.prices.contains_key(model))
     }
 
     /// The named agent, if this process can run it.

@@ -62,6 +62,10 @@ pub struct ToolSpec {
     pub(crate) is_function: bool,
     /// Whether its calls need approval, whatever the settings say.
     pub(crate) approval: Option<bool>,
+    /// Overrides the executor's setting.
+    pub(crate) approval_timeout: Option<Duration>,
+    /// Why none of its calls can run on this machine.
+    pub(crate) unusable: Option<Arc<str>>,
     /// It comes from a server, which may be down.
     pub(crate) may_be_away: bool,
     /// How its MCP server lists it.
@@ -106,6 +110,8 @@ impl ToolSpec {
             needs_probe_delay: false,
             is_function: false,
             approval: None,
+            approval_timeout: None,
+            unusable: None,
             may_be_away: false,
             mcp_listing: None,
             only_for_gateway: false,

@@ -22,6 +22,9 @@ pub struct PlannedCall {
     pub tool: String,
     /// The arguments. If a model sent text that is not JSON, that text as a string.
     pub args: Arc<Value>,
+    /// The names of the arguments that are not to be shown.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub redact: Vec<String>,
 }
 
 /// How a batch's calls are run.
@@ -105,7 +108,7 @@ pub enum Reason {
     Forbidden,
     /// A `before_tool` hook blocked it.
     Blocked,
-    /// Approval was refused.
+    /// Approval was refused, by a person or a rule, or did not come in time.
     Denied,
     /// It repeats a call whose outcome is unknown, and such repeats are refused.
     Repeat,

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) enum Format {
     #[default]
     V1 = 1,
-    /// Adds attempts that outlive their process, effect keys, retries, and runs that can be joined.
+    /// Adds what [`EventKind::format`](super::EventKind::format) lists, and forgotten lanes.
     V2 = 2,
 }
 

@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use super::codec::Format;
 use super::{
-    CallId, Capability, Charge, Decision, Discard, EffectKey, Ending, Finish, Ground, JobEnding, Mode,
-    OfferedTool, Outcome, Output, PlannedCall, Reason, Replay, RunId, SettledBy, Source, StoredPart, Task,
-    Timestamp, Usage, Wait, is_default, weight,
+    Bounds, CallId, Capability, Charge, Decision, Discard, EffectKey, Ending, Finish, Ground, JobEnding,
+    Mode, OfferedTool, Outcome, Output, PlannedCall, Reason, Replay, Ruling, RunId, SettledBy, Source,
+    StoredPart, Task, Timestamp, Usage, Wait, is_default, redacted, weight,
 };
 
 /// One entry of a lane's journal. Nobody sees it before it is on stable storage.
@@ -28,6 +28,16 @@ pub struct Event {
     /// Whether it is about work that was picked up after a restart.
     #[serde(default, skip_serializing_if = "is_default")]
     pub recovery: bool,
+}
+
+impl Event {
+    /// The event as it may be shown.
+    pub(crate) fn redacted(mut self) -> Self {
+        for planned in self.kind.planned_mut() {
+            planned.args = redacted(&planned.args, &planned.redact);
+        }
+        self
+    }
 }
 
 /// What an [`Event`] says. In JSON the variant is the field `type`.
@@ -185,12 +195,18 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         args: Option<Arc<Value>>,
     },
-    /// The call waits for approval: by policy, or because it `repeats` a call whose outcome is unknown.
+    /// This rule decides about the call, or with null none does any more.
+    #[non_exhaustive]
+    CallJudged { call: CallId, rule: Option<Arc<Ruling>> },
+    /// The call waits for approval: by policy, or because it `repeats` a call whose outcome is unknown. It is denied at
+    /// its `deadline`.
     #[non_exhaustive]
     ApprovalRequested {
         call: CallId,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         repeats: Option<CallId>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        deadline: Option<Timestamp>,
     },
     /// Someone approved, denied or resolved the call.
     #[non_exhaustive]
@@ -399,6 +415,7 @@ impl EventKind {
             | Self::StopRequested { run }
             | Self::RunEnded { run, .. } => Subject::Run(run),
             Self::CallPrepared { call, .. }
+            | Self::CallJudged { call, .. }
             | Self::ApprovalRequested { call, .. }
             | Self::CallDecided { call, .. }
             | Self::CallStarted { call, .. }
@@ -442,7 +459,17 @@ impl EventKind {
             | Self::RunSubmitted { joinable: Some(_), .. }
             | Self::RunSubmitted { function: Some(_), .. }
             | Self::RunDelivered { .. }
+            | Self::CallJudged { .. }
+            | Self::ApprovalRequested { deadline: Some(_), .. }
+            | Self::RunSubmitted {
+                task: Some(Task { bounds: Bounds { cost_nanos: Some(_), .. }, .. }),
+                ..
+            }
+            | Self::ResponseStored { usage: Usage { cost_nanos: 1.., .. }, .. }
+            | Self::Compacted { usage: Usage { cost_nanos: 1.., .. }, .. }
+            | Self::UsageRecorded { usage: Usage { cost_nanos: 1.., .. }, .. }
             | Self::CallInterrupted { elsewhere: true, .. } => Format::V2,
+            _ if self.planned().iter().any(|planned| !planned.redact.is_empty()) => Format::V2,
             _ => Format::V1,
         }
     }
@@ -452,6 +479,13 @@ impl EventKind {
         match self {
             Self::BatchPlanned { calls, .. } | Self::NestedPlanned { calls, .. } => calls,
             _ => &[],
+        }
+    }
+
+    pub(crate) fn planned_mut(&mut self) -> &mut [PlannedCall] {
+        match self {
+            Self::BatchPlanned { calls, .. } | Self::NestedPlanned { calls, .. } => calls,
+            _ => &mut [],
         }
     }
 

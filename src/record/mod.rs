@@ -8,10 +8,13 @@ mod event;
 mod ground;
 mod id;
 pub(crate) mod json;
+mod money;
 mod optional;
 mod output;
+mod redaction;
 mod rejection;
 mod response;
+mod ruling;
 mod run;
 mod scratch;
 mod time;
@@ -25,11 +28,14 @@ pub use self::event::{Event, EventKind};
 pub use self::ground::Ground;
 pub use self::id::{CallId, RunId};
 pub(crate) use self::id::{DEFAULT_ACCOUNT, LaneName};
+pub(crate) use self::money::{NANOS_PER_UNIT, Price, money};
 pub(crate) use self::optional::Optional;
 pub use self::output::{Content, Output, Usage};
+pub(crate) use self::redaction::{Secrets, redacted};
 pub use self::rejection::Rejection;
 pub(crate) use self::rejection::{SentRejection, check_account, check_name};
 pub use self::response::{Finish, OfferedTool, Opaque, StoredCall, StoredPart};
+pub use self::ruling::{Permission, Ruling};
 pub use self::run::{
     Bound, Bounds, Charge, Discard, Ending, FailureCause, FailureKind, RunFailure, Source, Task,
 };

@@ -244,6 +244,9 @@ pub struct Usage {
     /// How many of the output tokens were reasoning. Only events and a run's report have this.
     #[serde(skip_serializing_if = "is_default")]
     pub reasoning_tokens: u64,
+    /// What they cost, in billionths of the unit that their model's price is in. 0 if it has no price.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cost_nanos: u64,
 }
 
 impl Usage {
@@ -269,6 +272,7 @@ impl Usage {
             cache_read_tokens: self.cache_read_tokens.saturating_sub(earlier.cache_read_tokens),
             cache_write_tokens: self.cache_write_tokens.saturating_sub(earlier.cache_write_tokens),
             reasoning_tokens: self.reasoning_tokens.saturating_sub(earlier.reasoning_tokens),
+            cost_nanos: self.cost_nanos.saturating_sub(earlier.cost_nanos),
         }
     }
 }
@@ -280,5 +284,6 @@ impl std::ops::AddAssign for Usage {
         self.cache_read_tokens = self.cache_read_tokens.saturating_add(other.cache_read_tokens);
         self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
         self.reasoning_tokens = self.reasoning_tokens.saturating_add(other.reasoning_tokens);
+        self.cost_nanos = self.cost_nanos.saturating_add(other.cost_nanos);
     }
 }

@@ -45,6 +45,9 @@ pub struct Bounds {
     /// Tokens in and out. No request is made once this many are spent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokens: Option<u64>,
+    /// Money, as in [`Usage::cost_nanos`]. No request is made once this much is spent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost_nanos: Option<u64>,
 }
 
 impl Bounds {
@@ -75,6 +78,7 @@ impl Bounds {
             deadline_ms: least(self.deadline_ms, other.deadline_ms),
             tool_calls: least(self.tool_calls, other.tool_calls),
             tokens: least(self.tokens, other.tokens),
+            cost_nanos: least(self.cost_nanos, other.cost_nanos),
         }
     }
 
@@ -84,6 +88,7 @@ impl Bounds {
             deadline_ms: self.deadline_ms.or(other.deadline_ms),
             tool_calls: self.tool_calls.or(other.tool_calls),
             tokens: self.tokens.or(other.tokens),
+            cost_nanos: self.cost_nanos.or(other.cost_nanos),
         }
     }
 }
@@ -118,6 +123,8 @@ pub enum Bound {
     ToolCalls(u64),
     /// Tokens in and out.
     Tokens(u64),
+    /// Money, as in [`Usage::cost_nanos`].
+    Cost(u64),
 }
 
 impl fmt::Display for Bound {
@@ -129,6 +136,7 @@ impl fmt::Display for Bound {
             }
             Self::ToolCalls(calls) => write!(f, "limit of {calls} tool calls"),
             Self::Tokens(tokens) => write!(f, "limit of {tokens} tokens"),
+            Self::Cost(nanos) => write!(f, "limit of {} on its cost", super::money(nanos)),
         }
     }
 }

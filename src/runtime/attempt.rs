@@ -37,10 +37,10 @@ pub(super) async fn execute(job: &JobContext) -> AttemptEnd {
     let partial = call.end().map(Arc::unwrap_or_clone);
     match end {
         AttemptEnd::Returned(output) if call.has_concluded() => {
-            AttemptEnd::Concluded(review(job, &call, call.without_token(output)).await)
+            AttemptEnd::Concluded(review(job, &call, call.without_secrets(output)).await)
         }
         AttemptEnd::Returned(output) => {
-            AttemptEnd::Returned(review(job, &call, call.without_token(output)).await)
+            AttemptEnd::Returned(review(job, &call, call.without_secrets(output)).await)
         }
         AttemptEnd::Undelivered { why, pause } => {
             AttemptEnd::Undelivered { why: call.without_token(why), pause }
@@ -186,9 +186,11 @@ pub(super) async fn probe(job: &JobContext) -> Finding {
     call.end();
     match finding {
         Ok(Ok(Finding::Happened(output))) => {
-            Finding::Happened(review(job, &call, call.without_token(output)).await)
+            Finding::Happened(review(job, &call, call.without_secrets(output)).await)
         }
-        Ok(Ok(Finding::Failed(error))) => Finding::Failed(call.without_token(error)),
+        Ok(Ok(Finding::Failed(error))) => {
+            Finding::Failed(call.without_secrets(Output::text(error)).to_text())
+        }
         Ok(Ok(finding)) => finding,
         Ok(Err(panic)) => Finding::Failed(format!("it panicked: {panic}")),
         Err(_) => Finding::Failed("it timed out".into()),

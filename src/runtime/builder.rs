@@ -17,7 +17,7 @@ use crate::agent::Agent;
 use crate::error::{Rejection, Result};
 use crate::journal::Journal;
 use crate::model::Model;
-use crate::policy::{Approval, OnRepeat, OnUnknown, ToolSpec};
+use crate::policy::{Approval, OnRepeat, OnUnknown, Rules, ToolSpec};
 use crate::record::{Capability, Output};
 use crate::tool::functions::{FunctionTool, Programs};
 use crate::tool::{CallInfo, Context, Supervisors, Tool, ToolError, Toolset};
@@ -139,6 +139,12 @@ impl Builder {
 
     pub(crate) fn metering(mut self, tokens_per_credit: std::num::NonZeroU64) -> Self {
         self.declared.rules.tokens_per_credit = tokens_per_credit.get();
+        self
+    }
+
+    /// For the rules that only the settings have.
+    pub(crate) fn setting(mut self, set: impl FnOnce(&mut Rules)) -> Self {
+        set(&mut self.declared.rules);
         self
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use relane_storage::Fence;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
 use super::keys::KeyQuest;
@@ -15,7 +16,7 @@ use crate::journal::store_tag;
 use crate::machine::state::Handle;
 use crate::machine::{Job, Report};
 use crate::policy::ToolSpec;
-use crate::record::Timestamp;
+use crate::record::{Ruling, Timestamp};
 use crate::tool::{CallInfo, Context, Invocation, Link, Message, Tool};
 use crate::{clock, process, shortage};
 
@@ -65,6 +66,7 @@ impl JobContext {
                 Report::SubagentCancelled(Box::pin(subagent::cancel_subagent(&self.shared, &self.call)).await)
             }
             Job::Prepare => self.unless_aborted(hooks.prepare(self.call.clone()), Report::Prepared).await,
+            Job::MatchRules => self.unless_aborted(Box::pin(self.match_rules()), Report::RulesMatched).await,
             Job::Consult => self.unless_aborted(hooks.consult(&self.call), Report::Consulted).await,
             Job::Admit { process, suspect } => {
                 self.unless_aborted(self.admit(process, suspect, permits), Report::Admitted).await
@@ -112,6 +114,18 @@ impl JobContext {
             }
         }
         Ok(())
+    }
+
+    async fn match_rules(&self) -> Vec<Ruling> {
+        let (rules, call) = (self.registry.rules.clone(), self.call.clone());
+        let matching = tokio::task::spawn_blocking(move || {
+            rules.call_rules.as_ref().map(|all| all.matching(rules.names_of(call.tool()), call.args()))
+        });
+        match matching.await.map_err(JoinError::try_into_panic) {
+            Ok(matching) => matching.unwrap_or_default(),
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            Err(Err(_runtime_shutting_down)) => std::future::pending().await,
+        }
     }
 
     async fn see_to_key(&self, job: Job) -> Report {

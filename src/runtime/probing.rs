@@ -32,9 +32,10 @@ pub(super) async fn probe_again(
     attended: Option<(&Arc<KnownTool>, &LaneName)>,
 ) -> Result<Option<String>> {
     let refusal = |why: &str| Rejection::Conflict(format!("call {call} cannot be probed: {why}"));
-    let Pending { run, id, tool, args, attempt, memos, reason, .. } = in_doubt(shared, lane, call)
-        .await?
-        .ok_or_else(|| refusal("it is neither held nor an unresolved unknown"))?;
+    let Pending { run, id, tool, args, unredacted, attempt, memos, reason, .. } =
+        in_doubt(shared, lane, call)
+            .await?
+            .ok_or_else(|| refusal("it is neither held nor an unresolved unknown"))?;
     let (registry, attempt) = (shared.registry(), attempt.unwrap_or_default());
     let is_function = shared.journal.load(lane).await?.state.has_functions;
     let attended = attended.filter(|_| is_function);
@@ -49,7 +50,9 @@ pub(super) async fn probe_again(
     };
     let (asked_at, delay) = (Timestamp::now(), (!spec.lacks_probe_delay(reason)).then_some(spec.probe_delay));
     let function = attended.map(|(function, _)| Box::new((function.clone(), id)));
+    let (args, redact) = unredacted.map_or((args, Vec::new()), |unredacted| *unredacted);
     let target = Target {
+        redact,
         function,
         is_deferred: spec.deferred,
         ..Target::without_job(call, run, tool, args, attempt)

@@ -137,7 +137,10 @@ impl Sender {
             && let Some(update) = updates.next_at_hand().await?
         {
             let (frame, seq) = match update {
-                Update::Event(event) => (frame(&format!("id: {}", event.seq), &event), Some(event.seq)),
+                Update::Event(event) => {
+                    let event = event.redacted();
+                    (frame(&format!("id: {}", event.seq), &event), Some(event.seq))
+                }
                 Update::Progress { call, output } if self.stream.with_progress => {
                     (frame("event: progress", &CallOutput { call, text: output.to_text() }), None)
                 }

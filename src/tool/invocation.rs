@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::{CallbackToken, Message, Supervisors, ToolError};
 use crate::machine::state::Handle;
 use crate::machine::{MemoRequest, Target};
-use crate::record::{CallId, LaneName, Output, RunId, json};
+use crate::record::{CallId, LaneName, Output, RunId, Secrets, json};
 use crate::sync::Lock;
 use crate::{limits, process};
 
@@ -97,6 +97,8 @@ pub(crate) struct Link {
 pub(super) struct Attempt {
     info: CallInfo,
     context: Option<Context>,
+    /// The values of its redacted arguments.
+    pub(super) redacted: Option<Box<Secrets>>,
     pub(super) link: Link,
     progress: Lock<Progress>,
     checkpoint_waiting: Notify,
@@ -200,8 +202,14 @@ impl Invocation {
         }
     }
 
+    pub(crate) fn without_secrets(&self, output: Output) -> Output {
+        let mut output = self.without_token(output);
+        self.0.redacted.iter().for_each(|secrets| secrets.hide_in_output(&mut output));
+        output
+    }
+
     fn update(&self, output: Output, store: bool) {
-        let output = Arc::new(self.without_token(output).bounded(limits::CHECKPOINT_BYTES));
+        let output = Arc::new(self.without_secrets(output).bounded(limits::CHECKPOINT_BYTES));
         // Published under the lock, so that no progress follows the call's outcome.
         let mut progress = self.0.progress.lock();
         if progress.ended {
@@ -220,6 +228,7 @@ impl Invocation {
 impl Invocation {
     pub(crate) fn new(info: CallInfo, context: Option<Context>, link: Link) -> Self {
         Self(Arc::new(Attempt {
+            redacted: Secrets::of(info.args(), &info.target.redact).map(Box::new),
             info,
             context,
             link,

@@ -93,8 +93,25 @@ impl Invocation {
         if self.has_ended() {
             return Err(Rejection::AttemptEnded.into());
         }
-        let Some(token) = &self.0.link.callback else { return self.send(request).await };
-        Ok(token.reveal_in(self.send(token.hide_in(request)).await?))
+        let (token, redacted) = (self.0.link.callback.as_deref(), self.0.redacted.as_deref());
+        let mut request = self.without_token(request);
+        if let (
+            Some(secrets),
+            MemoRequest::Set(_, value) | MemoRequest::EndStep(_, StepResult::Value(value)),
+        ) = (redacted, &mut request)
+        {
+            secrets.hide_in_memo(value);
+        }
+        let mut kept = self.send(request).await?;
+        if let (Some(secrets), Some(Kept::Memo(value) | Kept::StepEnded(StepResult::Value(value)))) =
+            (redacted, &mut kept)
+        {
+            secrets.reveal_in_memo(value);
+        }
+        Ok(match token {
+            Some(token) => token.reveal_in(kept),
+            None => kept,
+        })
     }
 
     pub(super) async fn send(&self, request: MemoRequest) -> Result<Option<Kept>> {

@@ -30,6 +30,7 @@ const SUBMIT_GRACE: Duration = Duration::from_secs(1);
 const SILENT_WAIT: Duration = Duration::from_millis(250);
 
 /// How a command gets the runs that it follows.
+#[expect(clippy::large_enum_variant, reason = "a command makes one")]
 enum Start {
     Submit(Submit),
     Resume(Resume),

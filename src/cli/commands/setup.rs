@@ -51,8 +51,12 @@ pub(super) async fn check(global: &Global, out: &Out) -> Ended {
                 warnings.push(format!("there is no {DEFAULT_FILE} here, so the defaults apply"));
             }
             let listed = list_tools(&location, &config, ListTools { capability: Capability::Full }).await;
-            let unlisted = listed.map(|listed| tools = listed.len()).err().map(|error| error.to_string());
-            Vec::from_iter(unlisted.into_iter().chain(config.serving().mistake()))
+            tools = listed.as_ref().map_or(0, Vec::len);
+            let about_tools = match listed {
+                Ok(listed) => config.rules_without_tool(listed.into_iter().map(|tool| tool.name).collect()),
+                Err(error) => vec![error.to_string()],
+            };
+            Vec::from_iter(about_tools.into_iter().chain(config.serving().mistake()))
         }
     };
     if !out.json {

@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::tables::table;
 use super::{shell_word, text};
-use crate::{CallReport, Need, Outcome, RunReport, RunStatus, Wait};
+use crate::record::money;
+use crate::{CallReport, Need, Outcome, RunReport, RunStatus, Usage, Wait};
 
 const ARGS_WIDTH: usize = 100;
 
@@ -60,7 +61,12 @@ pub(in crate::cli) fn heading(run: &RunReport) -> String {
         (.., Some(at)) => format!(", and asks its model again at {at}"),
         _ => String::new(),
     };
-    format!("Run {} in lane {}: {}{why}", run.run, run.lane, run.status)
+    format!("Run {} in lane {}: {}{why}{}", run.run, run.lane, run.status, cost(run.usage))
+}
+
+/// To follow a clause.
+pub(super) fn cost(usage: Usage) -> String {
+    if usage.cost_nanos == 0 { String::new() } else { format!(", at a cost of {}", money(usage.cost_nanos)) }
 }
 
 pub(super) fn use_of_tool(call: &CallReport) -> String {
@@ -123,7 +129,8 @@ pub(super) fn decisions(call: &CallReport) -> String {
             text::one_line(&freed.reason, ARGS_WIDTH)
         )
     });
-    decisions.chain(freed).collect()
+    let rule = call.rule.iter().map(|rule| format!("\n  {}", text::one_line(&rule.to_string(), usize::MAX)));
+    rule.chain(decisions).chain(freed).collect()
 }
 
 fn output(call: &CallReport) -> String {

@@ -73,6 +73,7 @@ pub(in crate::cli) fn spending(rows: &[Spending]) -> String {
     if rows.is_empty() {
         return "No run has spent tokens yet.".into();
     }
+    let has_costs = rows.iter().any(|row| row.spent.usage.cost_nanos > 0);
     let row = |Spending { account, lane, spent, balance }: &Spending| {
         [
             account.clone(),
@@ -82,9 +83,14 @@ pub(in crate::cli) fn spending(rows: &[Spending]) -> String {
             spent.usage.output_tokens.to_string(),
             spent.credits.to_string(),
             balance.map(|balance| balance.to_string()).unwrap_or_default(),
+            if has_costs { crate::record::money(spent.usage.cost_nanos) } else { String::new() },
         ]
     };
-    table(["ACCOUNT", "LANE", "RUN", "TOKENS IN", "TOKENS OUT", "CREDITS", "BALANCE"], rows.iter().map(row))
+    let cost = if has_costs { "COST" } else { "" };
+    table(
+        ["ACCOUNT", "LANE", "RUN", "TOKENS IN", "TOKENS OUT", "CREDITS", "BALANCE", cost],
+        rows.iter().map(row),
+    )
 }
 
 pub(in crate::cli) fn forecasts(forecasts: &[Forecast]) -> String {
@@ -136,6 +142,12 @@ pub(super) fn waiting_call(call: &Pending) -> String {
             Some(text) if text.contains('\n') => format!("\n  {name}:{}", text::indented(text)),
             _ => format!("\n  {name}: {value}"),
         };
+    }
+    if let Some(rule) = call.rule.as_ref().filter(|rule| rule.then == crate::Permission::Ask) {
+        lines += &format!("\n  The settings' {}.", text::one_line(&rule.to_string(), usize::MAX));
+    }
+    if let Some(deadline) = call.deadline {
+        lines += &format!("\n  Without an answer it is denied at {deadline}.");
     }
     if let Some(earlier) = call.repeats {
         lines += &format!("\n  It repeats call {earlier}, which may already have taken effect.");

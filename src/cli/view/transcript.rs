@@ -52,7 +52,12 @@ fn tokens(usage: Usage) -> String {
     if usage.total() == 0 {
         String::new()
     } else {
-        format!(" ({} tokens in, {} out)", usage.input_tokens, usage.output_tokens)
+        format!(
+            " ({} tokens in, {} out{})",
+            usage.input_tokens,
+            usage.output_tokens,
+            super::runs::cost(usage)
+        )
     }
 }
 

@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::InvalidTransition;
 use crate::record::json::Fingerprint;
 use crate::record::{
-    CallId, Decision, EffectKey, Event, EventKind, Optional, Outcome, Output, PlannedCall, Reason, Replay,
-    Timestamp, Verdict, Wait, is_default,
+    CallId, Decision, EffectKey, Event, EventKind, Optional, Outcome, Output, Permission, PlannedCall,
+    Reason, Replay, Ruling, Secrets, Timestamp, Verdict, Wait, is_default, redacted,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -65,6 +65,11 @@ pub(crate) struct Call {
     /// Why an earlier attempt was interrupted, if it was tried again although it may have taken effect.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) earlier_doubt: Option<Reason>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) ruling: Option<Arc<Ruling>>,
+    /// The names of the arguments that are not to be shown.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) redact: Vec<String>,
 }
 
 /// How another process finds a detached attempt.
@@ -106,11 +111,23 @@ impl Nested {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Stage {
     Planned,
-    AwaitingApproval { repeats: Option<CallId>, asked_seq: u64, since: Timestamp },
+    AwaitingApproval {
+        repeats: Option<CallId>,
+        asked_seq: u64,
+        since: Timestamp,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        deadline: Option<Timestamp>,
+    },
     Denied(Decision),
-    Running { replay: Replay, spawns: bool },
+    Running {
+        replay: Replay,
+        spawns: bool,
+    },
     Interrupted(Interruption),
-    Finished { added_tools: Vec<String>, terminate: bool },
+    Finished {
+        added_tools: Vec<String>,
+        terminate: bool,
+    },
 }
 
 /// An attempt that did not reach its end, and what has been learnt of it since.
@@ -174,6 +191,8 @@ impl Call {
             retries: 0,
             last_failure: None,
             earlier_doubt: None,
+            ruling: None,
+            redact: planned.redact.clone(),
             caller_id: planned.id.clone(),
             tool: planned.tool.clone(),
             issued_args: planned.args.clone(),
@@ -190,6 +209,18 @@ impl Call {
 
     pub(crate) fn args(&self) -> &Arc<Value> {
         self.rewritten_args.as_ref().unwrap_or(&self.issued_args)
+    }
+
+    pub(crate) fn shown_args(&self) -> Arc<Value> {
+        redacted(self.args(), &self.redact)
+    }
+
+    pub(crate) fn secrets(&self) -> Option<Secrets> {
+        Secrets::of(self.args(), &self.redact)
+    }
+
+    pub(crate) fn approval_deadline(&self) -> Option<Timestamp> {
+        if let Stage::AwaitingApproval { deadline, .. } = self.stage { deadline } else { None }
     }
 
     /// The call's issued and rewritten arguments, and the result details that it keeps for its parent.
@@ -272,7 +303,8 @@ impl Call {
     }
 
     pub(crate) fn waive_approval(&mut self) {
-        if matches!(self.stage, Stage::AwaitingApproval { repeats: None, .. }) {
+        let is_by_rule = self.ruling.as_ref().is_some_and(|rule| rule.then == Permission::Ask);
+        if matches!(self.stage, Stage::AwaitingApproval { repeats: None, .. }) && !is_by_rule {
             self.stage = Stage::Planned;
         }
     }
@@ -298,8 +330,13 @@ impl Call {
                     (self.repeat_approved_up_to, self.repeat_approved_of) = (0, None);
                 }
             }
-            (Stage::Planned, &EventKind::ApprovalRequested { repeats, .. }) => {
-                self.stage = Stage::AwaitingApproval { repeats, asked_seq: event.seq, since: event.at };
+            (Stage::Planned, EventKind::CallJudged { rule, .. }) => {
+                self.ruling.clone_from(rule);
+                return Ok(());
+            }
+            (Stage::Planned, &EventKind::ApprovalRequested { repeats, deadline, .. }) => {
+                self.stage =
+                    Stage::AwaitingApproval { repeats, asked_seq: event.seq, since: event.at, deadline };
             }
             (
                 &mut Stage::AwaitingApproval { repeats, asked_seq, .. },

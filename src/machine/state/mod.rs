@@ -278,7 +278,8 @@ impl LaneState {
                 self.doubts.follow(id, call, *first_seq, event);
                 match &event.kind {
                     EventKind::CallStarted { background: true, supervisor: Some(supervisor), .. } => {
-                        let command = call.args()["command"].as_str().unwrap_or_default();
+                        let args = call.shown_args();
+                        let command = args["command"].as_str().unwrap_or_default();
                         let job = BackgroundJob {
                             supervisor: supervisor.clone(),
                             command: command.chars().take(limits::NAME_BYTES).collect(),

@@ -15,7 +15,13 @@ fn of_size(bytes: usize) -> Value {
 /// Whether the running `script` may make `count` such calls.
 fn may_nest(lane: &mut Driver, position: u32, count: usize, tool: &str, args: &Arc<Value>) -> bool {
     let (ticket, now) = (lane.ticket("script"), lane.machine.now);
-    let plan = |_| PlannedCall { call: CallId::mint(now), id: None, tool: tool.into(), args: args.clone() };
+    let plan = |_| PlannedCall {
+        call: CallId::mint(now),
+        id: None,
+        tool: tool.into(),
+        args: args.clone(),
+        redact: Vec::new(),
+    };
     let before = lane.machine.state.seq;
     lane.machine.nest(ticket, position, (0..count).map(plan).collect());
     lane.machine.state.seq > before

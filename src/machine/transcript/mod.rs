@@ -150,7 +150,7 @@ impl Transcript {
                 (!piece.trim().is_empty()).then(|| Part::text(piece))
             }
             StoredPart::Call(stored) => {
-                let PlannedCall { call, id, tool, args } = calls.next()?;
+                let PlannedCall { call, id, tool, args, .. } = calls.next()?;
                 let id = id.clone().filter(|_| !stored.renamed).unwrap_or_else(|| call.on_the_wire());
                 results.insert(*call, ToolResult { id: id.clone(), call: *call, output: empty.clone() });
                 let (tool, args) = (tool.clone(), Arguments::from(&**args));

@@ -48,8 +48,10 @@ impl Machine {
     fn context(&self) -> Option<TurnContext<'_>> {
         let run = self.state.current()?;
         let (turns, transcript) = (run.turns.as_deref()?, self.transcript.as_ref()?);
+        let agent = self.rules.usable_agent(&turns.task.agent).ok()?;
         Some(TurnContext {
-            agent: self.rules.usable_agent(&turns.task.agent).ok()?,
+            price: self.rules.prices.get(&agent.model(turns.model).name).copied(),
+            agent,
             run,
             turns,
             transcript,
@@ -175,7 +177,7 @@ impl Machine {
     }
 
     /// Handles a report from the model job with this number, unless that job was abandoned.
-    pub(crate) fn model_report(&mut self, number: u64, report: ModelReport) {
+    pub(crate) fn model_report(&mut self, number: u64, mut report: ModelReport) {
         let Some(run) =
             self.state.current().filter(|_| self.model_state.job == Some(number)).map(|run| run.id)
         else {
@@ -183,6 +185,9 @@ impl Machine {
         };
         if !matches!(report, ModelReport::Text(_)) {
             self.model_state.job = None;
+        }
+        if let (ModelReport::Compacted { cut: Ok(cut), .. }, Some(context)) = (&mut report, self.context()) {
+            cut.usage = context.priced(cut.usage);
         }
         match (report, self.model_state.trial.take()) {
             (ModelReport::Instructions(read), _) => self.model_state.instructions = Some(read),

@@ -11,7 +11,7 @@ use crate::machine::state::{Phase, Run, Turns};
 use crate::machine::transcript::Transcript;
 use crate::model::tokens::tokens_in;
 use crate::policy::{AgentRules, Trigger};
-use crate::record::{Bound, Ending, FailureCause, FailureKind, RunId, Source, Timestamp};
+use crate::record::{Bound, Ending, FailureCause, FailureKind, Price, RunId, Source, Timestamp, Usage};
 
 /// The run's next step.
 #[derive(Debug)]
@@ -44,10 +44,16 @@ pub(super) struct TurnContext<'a> {
     pub(super) is_steered: bool,
     pub(super) preamble_tokens: u64,
     pub(super) request_tokens: u64,
+    /// Of the model that the run now asks.
+    pub(super) price: Option<Price>,
     pub(super) now: Timestamp,
 }
 
 impl TurnContext<'_> {
+    pub(super) fn priced(&self, usage: Usage) -> Usage {
+        Usage { cost_nanos: self.price.map_or(0, |price| price.of(usage)), ..usage }
+    }
+
     pub(super) fn next_step(&self) -> TurnStep {
         match (self.turns.phase, self.unread) {
             // Messages left in the inbox by earlier runs enter the transcript before this prompt.
@@ -105,6 +111,11 @@ impl TurnContext<'_> {
             Some(Ending::Bounded(Bound::Steps(bound)))
         } else if let Some(bound) = reached(task.bounds.tokens, self.run.usage.total()) {
             Some(Ending::Bounded(Bound::Tokens(bound)))
+        } else if let Some(bound) = reached(task.bounds.cost_nanos, self.run.usage.cost_nanos) {
+            Some(Ending::Bounded(Bound::Cost(bound)))
+        } else if task.bounds.cost_nanos.is_some() && self.price.is_none() {
+            let message = "the run's cost is bounded, and its model no longer has a price";
+            Some(Ending::failed(FailureKind::Terminal, FailureCause::Model, message))
         } else if setbacks.crashes.max(crashed_batches.0) >= limits::CRASHES_IN_RUN {
             let message = format!(
                 "relane crashed {} times during this run, which may be the cause",

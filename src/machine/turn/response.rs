@@ -46,7 +46,7 @@ impl Machine {
         let Response { parts, finish, usage } = response;
         let estimate =
             || Usage::new(context.request_tokens, tokens_in(parts.iter().map(weight_of_part).sum()));
-        let (estimated, usage) = (usage.is_none(), usage.unwrap_or_else(estimate));
+        let (estimated, usage) = (usage.is_none(), context.priced(usage.unwrap_or_else(estimate)));
         let (mut planned, mut calls, mut taken) = (ids.into_iter().zip(args), Vec::new(), BTreeSet::new());
         let store = |part| match part {
             Part::Text { text } => Some(StoredPart::Text(text.len())),
@@ -56,7 +56,13 @@ impl Machine {
                 let renamed = !is_legal(&id) || context.transcript.has_id(&id) || !taken.insert(id.clone());
                 let id = Some(as_name(id)).filter(|id| !id.is_empty());
                 let (call, args) = planned.next()?;
-                calls.push(PlannedCall { call, id, tool: as_name(tool), args: args.into() });
+                calls.push(PlannedCall {
+                    call,
+                    id,
+                    tool: as_name(tool),
+                    args: args.into(),
+                    redact: Vec::new(),
+                });
                 Some(StoredPart::Call(StoredCall { renamed, extra }))
             }
         };

@@ -57,8 +57,13 @@ export function duration(ms) {
 export function describe(event) {
   const also = (/** @type {string | undefined} */ text) => (text ? `: ${text}` : "");
   switch (event.type) {
-    case "approval_requested":
-      return event.repeats ? `Needs approval, as it repeats the unknown ${event.repeats}` : "Needs approval";
+    case "call_judged":
+      if (!event.rule) return "No rule matches it any more";
+      return `Rule ${event.rule.number} (${event.rule.text}) says ${event.rule.then}${also(event.rule.error)}`;
+    case "approval_requested": {
+      const until = event.deadline ? ` by ${clock(event.deadline)}` : "";
+      return `Needs approval${until}${event.repeats ? `, as it repeats the unknown ${event.repeats}` : ""}`;
+    }
     case "call_prepared":
       return event.args ? "A hook changed the arguments" : "Passed the hooks";
     case "call_decided":

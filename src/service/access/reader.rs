@@ -32,6 +32,10 @@ impl Reader {
         self.service.mode
     }
 
+    pub(crate) fn may_see_redacted(&self) -> bool {
+        self.caller.role == crate::config::Role::Owner
+    }
+
     /// The lane of this name, which need not exist.
     pub(crate) fn lane(&self, name: &str) -> Result<LaneView> {
         LaneName::new(name)?;

@@ -33,6 +33,11 @@ impl Operation for Export {
             while let Some(mut line) = lines.next().await? {
                 match &mut line {
                     Line::Lane { name, .. } => *name = lane.name().into(),
+                    Line::Commit(events) if !reader.may_see_redacted() && events.iter().any(has_redacted) => {
+                        let why =
+                            "an export has the redacted arguments in full, so a viewer may not make this one";
+                        return Err(Rejection::Forbidden(why.into()).into());
+                    }
                     Line::End { more, .. } => {
                         // Listed only now, so that no subagent that these events have started is missed.
                         let below = lane.descendants().await?;
@@ -132,4 +137,8 @@ fn new_lane(writer: &Writer, name: &str) -> Result<LaneView> {
         );
     }
     Ok(lane)
+}
+
+fn has_redacted(event: &crate::Event) -> bool {
+    event.kind.planned().iter().any(|planned| !planned.redact.is_empty())
 }

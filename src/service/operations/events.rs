@@ -39,7 +39,7 @@ impl Operation for ListEvents {
         if !self.follow {
             let mut events = lane.events(after);
             while let Some(event) = events.next().await? {
-                items.send(event).await?;
+                items.send(event.redacted()).await?;
             }
             return Ok(());
         }
@@ -47,7 +47,7 @@ impl Operation for ListEvents {
         loop {
             tokio::select! {
                 update = updates.next() => if let Update::Event(event) = update? {
-                    items.send(event).await?;
+                    items.send(event.redacted()).await?;
                 },
                 () = items.closed() => return Err(ServiceError::CallerGone),
             }
@@ -115,7 +115,7 @@ impl Operation for ListCommits {
         let lane = reader.existing_lane(&self.lane).await?;
         let mut commits = lane.events(lane.first_event().await? - 1);
         while let Some(events) = commits.next_commit().await? {
-            items.send(events).await?;
+            items.send(events.into_iter().map(Event::redacted).collect()).await?;
         }
         Ok(())
     }

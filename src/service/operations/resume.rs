@@ -178,10 +178,13 @@ async fn wait_with_updates(lane: &LaneView, run: RunId, items: &mut dyn Sink<Upd
             settled = &mut waiting, if report.is_none() => report = Some(settled?),
             () = items.closed() => return Err(ServiceError::CallerGone),
             update = updates.next() => {
-                let update = update?;
-                if let Update::Event(event) = &update {
-                    sent = event.seq;
-                }
+                let update = match update? {
+                    Update::Event(event) => {
+                        sent = event.seq;
+                        Update::Event(event.redacted())
+                    }
+                    progress => progress,
+                };
                 items.send(update).await?;
             }
         }

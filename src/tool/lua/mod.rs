@@ -3,6 +3,8 @@
 //! It runs on a thread of its own, which cannot hold up a lane. All that it needs from outside, it asks of
 //! the call's task.
 
+#[cfg(feature = "cli")]
+pub(crate) mod condition;
 mod convert;
 mod pattern;
 mod sandbox;
@@ -23,6 +25,7 @@ use crate::record::{Output, Timestamp};
 
 /// The script thread's stack. Lua limits C calls to a depth of 200, and our patterns and JSON have similar limits.
 const STACK_BYTES: usize = 8 << 20;
+const INSTRUCTIONS: u64 = 50_000_000;
 
 const DESCRIPTION: &str = "Run a Lua 5.4 script, and get what it prints and returns. Use it to chain, loop over or \
 filter tool calls.
@@ -76,7 +79,11 @@ async fn run(Args { script }: Args, call: Invocation) -> Result<Output, ToolErro
     let (stop_on_drop, seed) = (StopOnDrop(Arc::default()), u128::from_be_bytes(call.id().to_bytes()) as i64);
     let stop = stop_on_drop.0.clone();
     let thread = std::thread::Builder::new().name("relane-lua".into()).stack_size(STACK_BYTES);
-    let started = thread.spawn(move || drop(end.send(sandbox::run(&script, seed, needs, stop, memory))));
+    let started = thread.spawn(move || {
+        let script =
+            sandbox::Script { source: &script, input: &Value::Null, seed, instructions: INSTRUCTIONS };
+        drop(end.send(sandbox::run(script, needs, stop, memory)))
+    });
     started.map_err(|error| ToolError::unstarted("cannot start the script's thread", &error))?;
     let mut readings = 0;
     while let Some(need) = needed.recv().await {

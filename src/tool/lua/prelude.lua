@@ -339,10 +339,10 @@ env.json = {
   array = function(list) return raw.setmetatable(list or {}, host.array_mark) end,
 }
 
-return function(script)
+return function(script, ...)
   local chunk, mistake = raw.load(script, "=script", "t", env)
   if not chunk then return false, mistake end
-  local ok, result = env.pcall(chunk)
+  local ok, result = env.pcall(chunk, ...)
   if ok then return true, result end
   return false, type(result) == "table" and not getmetatable(result) and host.encode(result) or text_of(result)
 end

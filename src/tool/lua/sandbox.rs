@@ -22,13 +22,23 @@ use crate::{limits, shortage};
 
 const MEMORY_BYTES: usize = 32 << 20;
 const MEMORY_PAUSE: Duration = Duration::from_millis(10);
-const INSTRUCTIONS: u64 = 50_000_000;
 const COMPUTING: Duration = Duration::from_secs(30);
 const PRINTED_BYTES: usize = 64 << 10;
 /// One instruction can copy all of the memory, so the limits are looked at often.
 const INSTRUCTIONS_PER_LOOK: u32 = 200;
 
+#[derive(Clone, Copy)]
+pub(super) struct Script<'a> {
+    pub(super) source: &'a str,
+    /// Unless it is null, the script gets it as `...`.
+    pub(super) input: &'a Value,
+    pub(super) seed: i64,
+    /// The most that it may execute.
+    pub(super) instructions: u64,
+}
+
 struct Host {
+    most_instructions: u64,
     needs: mpsc::Sender<ScriptRequest>,
     stop: Arc<AtomicBool>,
     memory: RefCell<Share>,
@@ -52,8 +62,8 @@ impl Host {
         self.instructions.set(self.instructions.get().saturating_add(instructions));
         // The thread's own clock, so that waiting for calls or for a busy machine costs nothing.
         let computed = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
-        let why = if self.instructions.get() > INSTRUCTIONS {
-            format!("the script is over its limit of {INSTRUCTIONS} instructions")
+        let why = if self.instructions.get() > self.most_instructions {
+            format!("the script is over its limit of {} instructions", self.most_instructions)
         } else if computed > COMPUTING {
             format!("the script is over its limit of {} s of computing", COMPUTING.as_secs())
         } else if self.stop.load(Ordering::Relaxed) {
@@ -122,20 +132,27 @@ fn stack_share() -> usize {
 }
 
 pub(super) fn run(
-    script: &str,
-    seed: i64,
+    script: Script,
     needs: mpsc::Sender<ScriptRequest>,
     stop: Arc<AtomicBool>,
     memory: Share,
 ) -> Ended {
     let (instructions, printed, shown_bytes, fatal) = Default::default();
-    let host =
-        Rc::new(Host { needs, stop, memory: memory.into(), instructions, printed, shown_bytes, fatal });
-    let returned = interpret(script, seed, &host).map_err(|error| ToolError::new(plain(&error)));
+    let host = Rc::new(Host {
+        most_instructions: script.instructions,
+        needs,
+        stop,
+        memory: memory.into(),
+        instructions,
+        printed,
+        shown_bytes,
+        fatal,
+    });
+    let returned = interpret(script, &host).map_err(|error| ToolError::new(plain(&error)));
     Ended { printed: host.printed.take(), returned: host.fatal.take().map_or(returned, Err) }
 }
 
-fn interpret(script: &str, seed: i64, host: &Rc<Host>) -> mlua::Result<Value> {
+fn interpret(script: Script, host: &Rc<Host>) -> mlua::Result<Value> {
     let libraries = StdLib::STRING | StdLib::TABLE | StdLib::MATH | StdLib::UTF8 | StdLib::OS;
     let lua = Lua::new_with(libraries, LuaOptions::default())?;
     lua.set_memory_limit(MEMORY_BYTES)?;
@@ -143,12 +160,14 @@ fn interpret(script: &str, seed: i64, host: &Rc<Host>) -> mlua::Result<Value> {
     let run: Function = lua
         .load(include_str!("prelude.lua"))
         .set_name("=relane")
-        .call((functions(&lua, host, &json)?, seed))?;
+        .call((functions(&lua, host, &json)?, script.seed))?;
+    let input = Some(script.input).filter(|input| !input.is_null()).map(|input| json.to_lua(&lua, input));
+    let input = MultiValue::from_iter(input.transpose()?);
     let watched = host.clone();
     lua.set_hook(HookTriggers::new().every_nth_instruction(INSTRUCTIONS_PER_LOOK), move |_, _| {
         watched.spend(INSTRUCTIONS_PER_LOOK.into()).map(|()| VmState::Continue)
     })?;
-    match run.call((script.trim_start_matches('\u{feff}'),))? {
+    match run.call((script.source.trim_start_matches('\u{feff}'), input))? {
         (true, returned) => json.of_lua(&returned),
         (false, error) => Err(mlua::Error::runtime(error.to_string()?)),
     }
@@ -206,7 +225,7 @@ fn functions(lua: &Lua, host: &Rc<Host>, json: &Json) -> mlua::Result<Table> {
         "scan",
         |lua, host, _, (subject, pattern, from, how): (mlua::LuaString, mlua::LuaString, usize, u8)| {
             let (subject, mut fuel) =
-                (subject.as_bytes(), INSTRUCTIONS.saturating_sub(host.instructions.get()) + 1);
+                (subject.as_bytes(), host.most_instructions.saturating_sub(host.instructions.get()) + 1);
             let before = fuel;
             let found = pattern::scan(&subject, &pattern.as_bytes(), from, how.into(), &mut fuel);
             host.spend(before - fuel)?;

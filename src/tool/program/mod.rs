@@ -41,10 +41,11 @@ impl ProgramSettings {
         command
     }
 
-    /// The path, without extension, of the files for the call's long output. A deferred call has none, since `read` could
-    /// show a model its callback token there.
+    /// The path, without extension, of the files for the call's long output. A call has none if `read` could show a
+    /// model its callback token there, or a redacted argument.
     pub(super) fn overflow_of(&self, call: &Invocation) -> Option<PathBuf> {
-        let folder = self.output_folder.as_ref().filter(|_| !call.target.is_deferred)?;
+        let has_secrets = call.target.is_deferred || !call.target.redact.is_empty();
+        let folder = self.output_folder.as_ref().filter(|_| !has_secrets)?;
         Some(folder.join(call.id().to_string()))
     }
 }

@@ -120,8 +120,14 @@ impl Blocks {
         let [fresh, cache_read_tokens, cache_write_tokens, output_tokens] = self.counts;
         let input_tokens = fresh.saturating_add(cache_read_tokens).saturating_add(cache_write_tokens);
         let reasoning_tokens = self.thinking_tokens;
-        let usage =
-            Usage { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens };
+        let usage = Usage {
+            input_tokens,
+            output_tokens,
+            cache_read_tokens,
+            cache_write_tokens,
+            reasoning_tokens,
+            cost_nanos: 0,
+        };
         (self.counted && input_tokens > 0).then_some(usage)
     }
 }

@@ -129,5 +129,6 @@ fn usage(usage: &Value) -> Option<Usage> {
         cache_read_tokens: details["cached_tokens"].as_u64().unwrap_or(0),
         cache_write_tokens: details["cache_write_tokens"].as_u64().unwrap_or(0),
         reasoning_tokens: usage["completion_tokens_details"]["reasoning_tokens"].as_u64().unwrap_or(0),
+        cost_nanos: 0,
     })
 }

@@ -202,5 +202,6 @@ fn usage(usage: &Value) -> Option<Usage> {
         cache_read_tokens: count(&usage["input_tokens_details"]["cached_tokens"]),
         cache_write_tokens: count(&usage["input_tokens_details"]["cache_write_tokens"]),
         reasoning_tokens: count(&usage["output_tokens_details"]["reasoning_tokens"]),
+        cost_nanos: 0,
     })
 }

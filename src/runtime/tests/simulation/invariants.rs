@@ -150,7 +150,7 @@ fn check_keys(ledger: &Ledger, events: &[&EventKind]) -> Result<(), String> {
     let mut effects = HashMap::<_, usize>::new();
     for PlannedCall { call, tool, args, .. } in events.iter().flat_map(|kind| kind.planned()) {
         let was_warned = events.iter().any(
-            |kind| matches!(kind, EventKind::ApprovalRequested { call: asked, repeats: Some(_) } if asked == call),
+            |kind| matches!(kind, EventKind::ApprovalRequested { call: asked, repeats: Some(_), .. } if asked == call),
         );
         if tool.starts_with("keyed")
             && args["ending"] != "fail"
