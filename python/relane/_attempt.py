@@ -1,6 +1,7 @@
 """What a function, or its probe, can learn and store while it runs."""
 
 import queue
+import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -46,6 +47,11 @@ class Attempt:
     def attempt(self) -> int:
         """Its number, from 1."""
         return int(self._held.order["of"]["attempt"])
+
+    @property
+    def traceparent(self) -> str | None:
+        """The call's place in a W3C trace, if it is traced. Send it with your request."""
+        return self._held.order.get("traceparent")
 
     @property
     def is_stopped(self) -> bool:
@@ -94,6 +100,14 @@ def enclosing_orders() -> Iterator[Message]:
     while attempt:
         yield attempt._held.order
         attempt = attempt._outer
+
+
+def callers_traceparent() -> str | None:
+    """That of the present OpenTelemetry span, if the program uses that package, or else of the enclosing call."""
+    carrier: dict[str, str] = {}
+    if propagate := sys.modules.get("opentelemetry.propagate"):
+        propagate.inject(carrier)
+    return carrier.get("traceparent") or next(enclosing_orders(), {}).get("traceparent")
 
 
 def storable(text: str) -> str:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ._attempt import enclosing_orders
+from ._attempt import callers_traceparent, enclosing_orders
 from ._connection import Connection, Held, Message
 from ._errors import Duplicate, Error, NoValue, Unavailable, Unknown, Waiting
 from ._execution import Execution
@@ -93,6 +93,7 @@ class Call:
             "type": "begin",
             "function": job.declaration,
             "args": job.args,
+            "traceparent": callers_traceparent(),
             "label": earlier.waiting["label"] if earlier and earlier.waiting else label,
             "adopts": not (self.scope or earlier),
         }

@@ -9,7 +9,7 @@ use crate::error::{Rejection, check_name};
 use crate::limits;
 use crate::machine::{Submission, SubmissionKind};
 use crate::record::json::Fingerprint;
-use crate::record::{Bounds, Capability, RunId, Task, Timestamp};
+use crate::record::{Bounds, Capability, RunId, Task, Timestamp, TraceParent};
 
 /// A message to an agent. It is queued as a run of its own, unless it is [steering](Self::steering).
 #[derive(Debug, Clone, PartialEq)]
@@ -19,6 +19,7 @@ pub struct Prompt {
     key: Option<String>,
     preapproved: bool,
     capability: Capability,
+    traceparent: Option<TraceParent>,
 }
 
 /// How a command sends a [`Prompt`] to the host. That form is not a public interface.
@@ -30,6 +31,7 @@ pub(crate) struct SentPrompt {
     key: Option<String>,
     preapproved: bool,
     capability: Capability,
+    traceparent: Option<TraceParent>,
 }
 
 impl Prompt {
@@ -42,7 +44,14 @@ impl Prompt {
             depth: 0,
             within: Vec::new(),
         };
-        Self { task, steer: false, key: None, preapproved: false, capability: Capability::Full }
+        Self {
+            task,
+            steer: false,
+            key: None,
+            preapproved: false,
+            capability: Capability::Full,
+            traceparent: None,
+        }
     }
 
     /// Sends it to another agent.
@@ -82,6 +91,10 @@ impl Prompt {
         self
     }
 
+    pub(crate) fn within(self, traceparent: Option<TraceParent>) -> Self {
+        Self { traceparent, ..self }
+    }
+
     pub(crate) fn check(&self) -> Result<(), Rejection> {
         self.key.iter().try_for_each(|key| check_name("the run's id", key))?;
         check_name("the agent's name", &self.task.agent)?;
@@ -100,11 +113,12 @@ impl Prompt {
 
     pub(crate) fn into_submission(self, now: Timestamp) -> Result<Submission, Rejection> {
         self.check()?;
-        let Self { task, steer, key, preapproved, capability } = self;
+        let Self { task, steer, key, preapproved, capability, traceparent } = self;
         let digest = |key| (key, Fingerprint::default().value(&json!([task, steer, capability])).finish());
         Ok(Submission {
             joinable: None,
             function: None,
+            traceparent,
             run: RunId::mint(now),
             key: key.map(digest),
             preapproved,

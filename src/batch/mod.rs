@@ -14,7 +14,7 @@ use crate::machine::{Submission, SubmissionKind};
 use crate::memory::Share;
 use crate::record::json::{self, Fingerprint};
 use crate::record::weight;
-use crate::record::{CallId, Capability, Mode, PlannedCall, RunId, Timestamp};
+use crate::record::{CallId, Capability, Mode, PlannedCall, RunId, Timestamp, TraceParent};
 use crate::strict_json::{self, most_weight, too_heavy};
 
 /// One use of a tool.
@@ -67,6 +67,7 @@ pub struct Batch {
     key: Option<String>,
     preapproved: bool,
     capability: Capability,
+    traceparent: Option<TraceParent>,
 }
 
 impl Batch {
@@ -80,6 +81,7 @@ impl Batch {
             key: None,
             preapproved: false,
             capability: Capability::Full,
+            traceparent: None,
         }
     }
 
@@ -131,6 +133,10 @@ impl Batch {
         self
     }
 
+    pub(crate) fn within(self, traceparent: Option<TraceParent>) -> Self {
+        Self { traceparent, ..self }
+    }
+
     pub(crate) fn check(&self) -> Result<(), Rejection> {
         check_count(self.calls.len())?;
         self.key.iter().try_for_each(|key| check_name("the run's id", key))?;
@@ -151,11 +157,12 @@ impl Batch {
     pub(crate) fn into_submission(self, now: Timestamp) -> Result<Submission, Rejection> {
         self.check()?;
         let digest = self.key.as_ref().map(|_| self.digest());
-        let Self { mode, calls, truncated, key, preapproved, capability } = self;
+        let Self { mode, calls, truncated, key, preapproved, capability, traceparent } = self;
         let calls = calls.into_iter().map(|call| call.plan(now)).collect();
         Ok(Submission {
             joinable: None,
             function: None,
+            traceparent,
             run: RunId::mint(now),
             key: key.zip(digest),
             preapproved,

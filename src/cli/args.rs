@@ -230,6 +230,10 @@ pub(crate) enum Command {
         #[arg(long, value_name = "AGE", value_parser = age)]
         older_than: Option<Duration>,
     },
+    /// Erase an idle lane and its subagents. Its text leaves the disk at the next `compact`
+    Forget { lane: String },
+    /// List the schedules, with their next times and last runs
+    Schedules,
     /// Give the store's free space back to the disk
     Compact,
     /// Copy the store, as of one moment, to a new folder
@@ -302,9 +306,12 @@ pub(crate) struct Submitting {
     /// An idempotency key: the same one again in this lane attaches to that run
     #[arg(long, value_name = "KEY")]
     pub(crate) id: Option<String>,
-    /// Approve the run's calls, except repeats of unknown ones
+    /// Approve the run's calls, except repeats of unknown ones and those that a rule asks about
     #[arg(long, short)]
     pub(crate) yes: bool,
+    /// Hand the run to the daemon, print its id and return
+    #[arg(long)]
+    pub(crate) detach: bool,
     /// Narrow what the run may do
     #[arg(long, value_parser = capability(), default_value = "full")]
     pub(crate) capability: Capability,

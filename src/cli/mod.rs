@@ -85,5 +85,6 @@ fn run(cli: Cli) -> Result<Exit, Failure> {
     let ended = runtime.block_on(commands::dispatch(cli));
     // A thread may still be waiting for an answer from the terminal.
     runtime.shutdown_background();
+    crate::host::traces::flush();
     ended
 }

@@ -16,6 +16,7 @@ use crate::sync::Lock;
 use crate::tool::credentials::{Credentials, PublicUrl};
 use crate::tool::functions::{FunctionTool, Programs};
 use crate::tool::mcp::{ServerPool, prefix};
+use crate::tool::program::sandbox::{MemoAccess, Sandbox};
 use crate::tool::supervisor::{JobTool, LocalSupervisors};
 use crate::tools::{McpServer, Workspace};
 use crate::{Agent, Builder, Rejection, Relane, ToolSpec, home};
@@ -38,6 +39,7 @@ pub(crate) struct ToolContext {
     pub(crate) is_daemon: bool,
     /// Where `step` and `memo` find the socket.
     pub(crate) socket_folder: PathBuf,
+    pub(crate) memo_access: MemoAccess,
     pub(crate) credentials: Credentials,
     pub(crate) public_url: PublicUrl,
     pub(crate) supervisors: Arc<LocalSupervisors>,
@@ -49,7 +51,17 @@ impl Config {
         let unopened = |error| Rejection::at(self.workspace.display(), error);
         let workspace = self.protected_workspace(context).map_err(unopened)?;
         let agents = self.agents(&workspace).map_err(unopened)?;
-        let workspace = workspace
+        let sandbox = self.sandbox(&context.store_folder).map(Arc::new);
+        let sandbox_of = |name: &str| {
+            let joins = self.tools.get(name).and_then(|tool| tool.joins_sandbox());
+            sandbox.clone().filter(|_| joins.unwrap_or(name == BASH))
+        };
+        let why_unusable = |name: &str| sandbox_of(name)?.unusable.as_deref().map(Arc::<str>::from);
+        let bash_unusable = why_unusable(BASH);
+        let batches = self.schedules.values().filter_map(|schedule| schedule.batch_file.as_ref());
+        let workspace = batches
+            .fold(workspace, Workspace::keeping_unchanged)
+            .with_bash_in(sandbox_of(BASH))
             .keeping_unchanged(&self.origin)
             .with_output_folder(&context.output_folder)
             .passing_env(&file.pass_env);
@@ -67,6 +79,7 @@ impl Config {
                 rules.approval_timeout = file.approval_timeout.map(|span| span.0);
                 rules.call_rules = Some(self.rules.clone());
                 rules.prices.clone_from(&self.prices);
+                rules.model_names.clone_from(&self.model_names);
                 let redactions = self
                     .tools
                     .iter()
@@ -80,7 +93,7 @@ impl Config {
             .tool(crate::tools::lua())
             .tool(JobTool(context.supervisors.clone()))
             .tools(workspace.tools())
-            .adjusting(BASH, move |spec| spec.detach = detach);
+            .adjusting(BASH, move |spec| (spec.detach, spec.unusable) = (detach, bash_unusable.clone()));
         // They come before the settings' own tools, which take their place if they have the same names.
         for declaration in served::read(&context.store_folder)?.values() {
             let spec = ToolSpec::of_function(declaration, true)?;
@@ -96,9 +109,10 @@ impl Config {
             builder = builder.max_processes(calls.0);
         }
         for (name, tool) in self.tools.iter().filter(|(_, tool)| tool.kind != Kind::Wrapped) {
-            builder = self.add_tool_and_probe(builder, name, tool, context);
-            let tool = tool.clone();
+            builder = self.add_tool_and_probe(builder, name, tool, sandbox_of(name), context);
+            let (tool, unusable) = (tool.clone(), why_unusable(name));
             builder = builder.adjusting(name, move |spec| {
+                spec.unusable.clone_from(&unusable);
                 tool.declare(spec);
                 spec.detach = spec.spawns && tool.detach().unwrap_or(detach);
             });
@@ -123,6 +137,7 @@ impl Config {
         mut builder: Builder,
         name: &str,
         tool: &ToolConfig,
+        sandbox: Option<Arc<Sandbox>>,
         context: &ToolContext,
     ) -> Builder {
         if let Some(command) = tool.command_tool(name) {
@@ -135,6 +150,7 @@ impl Config {
                 .in_directory(&self.folder)
                 .with_output_folder(&context.output_folder)
                 .passing_env(&self.file.pass_env)
+                .in_sandbox(sandbox, context.memo_access.clone())
                 .with_setup(setup);
             builder = match tool.kind {
                 Kind::Command => builder.tool(command),
@@ -164,7 +180,7 @@ impl Config {
                 Kind::Served if tool.starts_with(&prefix(name)) => tool.clone(),
                 Kind::Wrapped if is_wrapped => {
                     let tool = prefix(name) + tool;
-                    builder = self.add_tool_and_probe(builder, &tool, settings, context);
+                    builder = self.add_tool_and_probe(builder, &tool, settings, None, context);
                     tool
                 }
                 _ => continue,
@@ -185,15 +201,18 @@ impl Config {
                 if self.workspace.starts_with(store) { store.join(DATA_FOLDER) } else { store.into() };
             workspace = workspace.protecting(private)?;
         }
-        let token_files = self.file.tokens.values().filter_map(|table| table.get_ref().token_file.as_ref());
-        let token_files = token_files.map(|path| self.folder.join(home::expand(path)));
-        for path in token_files.chain([context.token_file.clone()]).filter(|path| path.exists()) {
+        for path in self.token_files().chain([context.token_file.clone()]).filter(|path| path.exists()) {
             workspace = workspace.protecting(path)?;
         }
         if let Some(servers) = self.servers.file() {
             workspace = workspace.keeping_unchanged(&servers.path);
         }
         Ok(workspace)
+    }
+
+    pub(super) fn token_files(&self) -> impl Iterator<Item = PathBuf> {
+        let files = self.file.tokens.values().filter_map(|table| table.get_ref().token_file.as_ref());
+        files.map(|path| self.folder.join(home::expand(path)))
     }
 
     fn agents(&self, workspace: &Workspace) -> io::Result<Vec<Agent>> {

@@ -14,6 +14,8 @@ use super::agents::AgentTable;
 use super::mcp::McpTable;
 use super::models::ModelTable;
 use super::rules::RuleTable;
+use super::sandbox::SandboxTable;
+use super::schedules::ScheduleTable;
 use super::serving::{RetentionTable, ServeTable, TokenTable};
 use crate::record::NANOS_PER_UNIT;
 use crate::{Access, Approval, Capability, OnRepeat, OnUnknown, Replay, limits};
@@ -24,6 +26,8 @@ pub(super) struct File {
     pub(super) workspace: Option<Spanned<PathBuf>>,
     pub(super) approval: Option<Approval>,
     pub(super) approval_timeout: Option<Span>,
+    pub(super) sandbox: Option<SandboxTable>,
+    pub(super) schedules: BTreeMap<String, Spanned<ScheduleTable>>,
     pub(super) rules: Vec<Spanned<RuleTable>>,
     pub(super) wait_for_tool: Option<Span>,
     pub(super) on_unknown: OnUnknown,
@@ -68,6 +72,7 @@ pub(super) struct ToolTable {
     pub(super) headers: BTreeMap<String, String>,
     pub(super) bearer_token_env: Option<String>,
     pub(super) key: Option<Texts>,
+    pub(super) sandbox: Option<bool>,
     pub(super) redact: Option<Texts>,
     pub(super) approval_timeout: Option<Span>,
     pub(super) key_ttl: Option<Span>,

@@ -17,7 +17,7 @@ use crate::record::Price;
 use crate::record::json::Fingerprint;
 use crate::tool::mcp::prefix;
 use crate::tools::Workspace;
-use crate::{Rejection, home, text_file};
+use crate::{Rejection, agent, home, text_file};
 
 impl Config {
     /// Reads and checks the settings. Only a file that was asked for has to exist. The error is the first mistake.
@@ -78,7 +78,10 @@ impl Config {
             let kinds =
                 [(is_served, Kind::Served), (builtin.contains(&name), Kind::Builtin), (wraps, Kind::Wrapped)];
             let otherwise = kinds.into_iter().find_map(|(fits, kind)| fits.then_some(kind));
-            let (span, tool) = (table.span(), ToolConfig::check(&name, table.into_inner(), otherwise));
+            let (span, mut tool) = (table.span(), ToolConfig::check(&name, table.into_inner(), otherwise));
+            if tool.as_ref().is_ok_and(|tool| tool.joins_sandbox() == Some(true)) && file.sandbox.is_none() {
+                tool = Err("it has sandbox = true, but there is no [sandbox]".into());
+            }
             let tool = mistakes.note_in_table(&source, ("tools", &name), span, tool);
             tools.extend(tool.map(|tool| (name, Arc::new(tool))));
         }
@@ -93,6 +96,9 @@ impl Config {
         let prices =
             file.models.iter().filter_map(|(name, table)| Some((name.clone(), table.get_ref().price()?)));
         let prices = BTreeMap::from_iter(prices);
+        let model_names =
+            file.models.iter().filter_map(|(name, table)| Some((name.clone(), table.get_ref().names()?)));
+        let model_names = BTreeMap::from_iter(model_names);
         for (name, table) in std::mem::take(&mut file.models) {
             let (span, model) = (table.span(), table.into_inner().open(&folder, &mut variables, &mut digest));
             let model = mistakes.note_in_table(&source, ("models", &name), span, model);
@@ -104,6 +110,23 @@ impl Config {
         let served = prefixes.into_iter().map(|prefix| prefix + "*");
         let tool_names = builtin.into_iter().chain(tools.keys().cloned()).chain(served).collect();
         check_agents(&file, &source, models.clone(), &prices, tool_names, mistakes);
+        let mut schedules = BTreeMap::new();
+        for (name, table) in std::mem::take(&mut file.schedules) {
+            let is_known = |agent: &String| {
+                let is_implied = agent == agent::DEFAULT
+                    && (models.contains_key(agent) || mistakes.flawed("models").contains(agent));
+                is_implied || file.agents.contains_key(agent) || mistakes.flawed("agents").contains(agent)
+            };
+            let (span, mut schedule) = (table.span(), table.into_inner().check(&name, &folder));
+            if let Some(agent) =
+                schedule.as_ref().ok().and_then(|it| it.agent.as_ref()).filter(|agent| !is_known(agent))
+            {
+                schedule = Err(format!("there is no agent {agent:?}, and no model of that name makes one"));
+            }
+            schedules.extend(
+                mistakes.note_in_table(&source, ("schedules", &name), span, schedule).map(|it| (name, it)),
+            );
+        }
         let mut rules = RuleSet::default();
         for (number, table) in (1..).zip(std::mem::take(&mut file.rules)) {
             let (span, rule) = (table.span(), table.into_inner().check(number));
@@ -126,6 +149,8 @@ impl Config {
             servers,
             models,
             prices,
+            model_names,
+            schedules,
             rules: rules.into(),
             folder,
             workspace,

@@ -11,6 +11,8 @@ mod mistakes;
 mod models;
 pub(crate) mod operator_token;
 mod rules;
+mod sandbox;
+mod schedules;
 pub(crate) mod served;
 mod serving;
 mod shell;
@@ -27,6 +29,7 @@ pub(crate) use self::executor::ToolContext;
 use self::file::File;
 pub(crate) use self::file::Span;
 use self::mcp::Servers;
+pub(crate) use self::schedules::{Schedule, Work};
 use self::serving::ServeTable;
 pub(crate) use self::serving::{DEFAULT_ADDRESS, NamedToken, Role};
 use self::tools::ToolConfig;
@@ -48,7 +51,9 @@ pub(crate) struct Config {
     servers: Servers,
     models: BTreeMap<String, Arc<dyn Model>>,
     prices: BTreeMap<String, crate::record::Price>,
+    model_names: BTreeMap<String, (&'static str, String)>,
     rules: Arc<rules::RuleSet>,
+    schedules: BTreeMap<String, Schedule>,
     /// The environment variables that the models' headers are made from.
     header_variables: Vec<String>,
     /// The file's folder, to which its paths are relative.
@@ -145,6 +150,10 @@ impl Config {
         &self.file.serve
     }
 
+    pub(crate) fn schedules(&self) -> &BTreeMap<String, Schedule> {
+        &self.schedules
+    }
+
     pub(crate) fn lease(&self) -> Option<Duration> {
         self.file.lease.map(|lease| lease.0)
     }
@@ -180,6 +189,7 @@ impl Config {
         tokens
             .chain(self.models.values().filter_map(|model| model.secret_variable()))
             .chain(self.header_variables.iter().cloned())
+            .chain(["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"].map(String::from))
             .chain(self.servers.secret_variables())
             .chain(self.tools.values().flat_map(|tool| tool.secret_variables()))
     }

@@ -87,6 +87,11 @@ fn add_headers(endpoint: &mut Endpoint, headers: BTreeMap<String, String>, varia
 }
 
 impl ModelTable {
+    /// Those of its provider and of itself there.
+    pub(super) fn names(&self) -> Option<(&'static str, String)> {
+        Some((if self.provider == Provider::Anthropic { "anthropic" } else { "openai" }, self.name.clone()?))
+    }
+
     pub(super) fn price(&self) -> Option<Price> {
         let PriceTable { input, cached_input, cache_write, output } = self.price?;
         let [cache_read, cache_write] = [cached_input, cache_write].map(|price| price.unwrap_or(input).0);

@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Deserialize;
 
@@ -81,14 +82,19 @@ impl TryFrom<String> for BaseUrl {
 #[derive(Clone, Copy, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct RetentionTable {
-    events: Span,
+    events: Option<Span>,
     keys: Option<Span>,
+    lanes: Option<Span>,
 }
 
 impl From<RetentionTable> for Retention {
     fn from(table: RetentionTable) -> Self {
-        let usual = Self::new(table.events.0);
-        Self { keys: table.keys.map_or(usual.keys, |span| span.0), ..usual }
+        let usual = Self::new(table.events.map_or(Duration::MAX, |span| span.0));
+        Self {
+            keys: table.keys.map_or(usual.keys, |span| span.0),
+            lanes: table.lanes.map(|span| span.0),
+            ..usual
+        }
     }
 }
 

@@ -64,17 +64,18 @@ impl ToolConfig {
             ("access", table.access.is_some()),
             ("pass_env", table.pass_env.is_some()),
         ];
+        let for_programs = [("detach", table.detach), ("sandbox", table.sandbox)];
         let has_program = *kind == Kind::Command || table.probe.is_some();
         let has_headers = !table.headers.is_empty() || table.bearer_token_env.is_some();
         Err(match not_for_builtins.iter().find(|(_, given)| *given) {
             _ if table.deferred.is_some() && !self.is_defined_here() => {
                 r#""deferred" can be set only for a tool with a command or a url"#.into()
             }
-            _ if table.detach.is_some()
+            _ if let Some((key, _)) = for_programs.iter().find(|(_, given)| given.is_some())
                 && *kind != Kind::Command
                 && (name, *kind) != (BASH, Kind::Builtin) =>
             {
-                r#""detach" can be set only for bash, and for a tool with a command"#.into()
+                format!("{key:?} can be set only for bash, and for a tool with a command")
             }
             Some((key, _)) if *kind == Kind::Builtin => {
                 format!("{key:?} cannot be changed for a built-in tool")
@@ -154,6 +155,10 @@ impl ToolConfig {
 
     pub(super) fn redacted_arguments(&self) -> Option<Vec<String>> {
         self.table.redact.as_ref().map(|names| names.0.clone())
+    }
+
+    pub(super) fn joins_sandbox(&self) -> Option<bool> {
+        self.table.sandbox
     }
 
     pub(super) fn detach(&self) -> Option<bool> {

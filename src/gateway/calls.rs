@@ -77,6 +77,7 @@ impl<B: Backend> Gateway<B> {
             wrapped: self.wrapped.clone(),
             name: request.name.into(),
             args: request.arguments.unwrap_or_default().into(),
+            traceparent: context.meta.get("traceparent").and_then(|parent| parent.as_str()?.parse().ok()),
         };
         let (asked_at, begun) = (Timestamp::now(), self.begin(&call).await?);
         let replied =

@@ -15,9 +15,12 @@ use super::user;
 use crate::config::{ToolContext, operator_token};
 use crate::socket::{FUNCTIONS_SOCKET, SOCKET, socket_in};
 use crate::tool::credentials::Credentials;
-use crate::tool::supervisor::LocalSupervisors;
+use crate::tool::program::sandbox::MemoAccess;
+use crate::tool::supervisor::{self, LocalSupervisors};
 
 const NODES: &str = "nodes";
+/// It is laid out like the store's folder, and has only sockets that take nothing but memos.
+const FOR_SANDBOX: &str = "sandbox";
 /// The subfolders that only a host creates, which show whose store it is. Anyone may have made the outer folder.
 pub(super) const OWN_FOLDERS: [&str; 2] = [embedded::DATA_FOLDER, NODES];
 /// A socket younger than this may refuse connections only because it is not listening yet.
@@ -47,10 +50,34 @@ impl HostFolders {
         let folder = folder.canonicalize()?;
         for node in fs::read_dir(folder.join(NODES))?.flatten().map(|entry| entry.path()) {
             if is_abandoned(&node).unwrap_or(false) {
+                let _ = fs::remove_dir_all(
+                    Self { store: folder.clone(), socket: node.clone() }.memo_socket_folder(),
+                );
                 let _ = fs::remove_dir_all(node);
             }
         }
         Ok(Self { socket: folder.join(socket_folder), store: folder })
+    }
+
+    fn memo_access(&self) -> MemoAccess {
+        MemoAccess {
+            folder: self.store.join(FOR_SANDBOX),
+            host: self.socket.strip_prefix(&self.store).unwrap_or(Path::new("")).into(),
+            attempts: self.store.join(supervisor::FOLDER),
+        }
+    }
+
+    fn memo_socket_folder(&self) -> PathBuf {
+        let MemoAccess { folder, host, .. } = self.memo_access();
+        folder.join(host)
+    }
+
+    /// Gives the folder for this host's socket.
+    pub(super) fn prepare_for_sandbox(&self) -> io::Result<PathBuf> {
+        for folder in [self.memo_access().folder.join(supervisor::FOLDER), self.memo_socket_folder()] {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        }
+        Ok(self.memo_socket_folder())
     }
 
     /// For output that is too long for a result.
@@ -71,6 +98,7 @@ impl HostFolders {
             programs: Default::default(),
             is_daemon: false,
             socket_folder: self.socket.clone(),
+            memo_access: self.memo_access(),
             public_url: Default::default(),
             supervisors: Arc::new(LocalSupervisors::new(&self.store, self.output(), credentials.clone())),
             credentials,
@@ -85,7 +113,9 @@ impl HostFolders {
 
     pub(crate) fn remove_socket(&self) {
         [SOCKET, FUNCTIONS_SOCKET].iter().for_each(|name| _ = fs::remove_file(self.socket.join(name)));
+        let _ = fs::remove_file(self.memo_socket_folder().join(SOCKET));
         if self.socket != self.store {
+            let _ = fs::remove_dir(self.memo_socket_folder());
             let _ = fs::remove_dir(&self.socket);
         }
     }

@@ -13,6 +13,7 @@ pub(crate) mod migrate;
 mod open;
 pub(crate) mod salvage;
 mod signals;
+pub(crate) mod traces;
 mod user;
 
 pub(crate) use self::client::{Client, Piece};

@@ -95,16 +95,21 @@ impl Host {
         let relane = builder
             .supervisors(context.supervisors.clone())
             .programs(context.programs.clone())
+            .exporting_spans(super::traces::exporter())
             .open_store(store.clone())
             .await?;
         if folders.is_some() {
             Leftovers::new(relane.clone(), context.supervisors.clone()).start().await;
         }
+        // A daemon may get a sandbox by a reload.
+        let may_use_sandbox = mode == HostMode::Daemon || tools.is_some_and(|config| config.has_sandbox());
         let service = Arc::new(Service::new(relane, mode, config).with_store(store, context));
         tokio::spawn(service.clone().follow_servers());
         let host = Self { service, folders, has_socket: Arc::default() };
-        if let Some(HostFolders { socket, .. }) = &host.folders {
-            host.listen(Listener::bind(socket).map_err(failed_on(&socket.join(SOCKET)))?);
+        if let Some(folders @ HostFolders { socket, .. }) = &host.folders {
+            let for_sandbox = may_use_sandbox.then(|| folders.prepare_for_sandbox()).transpose();
+            let listener = for_sandbox.and_then(|folder| Listener::bind(socket, folder.as_deref()));
+            host.listen(listener.map_err(failed_on(&socket.join(SOCKET)))?);
         }
         Ok(host)
     }

@@ -103,7 +103,7 @@ impl Journal {
         Ok(if balance.left() > 0 { Funds::Available } else { Funds::Exhausted(account.into()) })
     }
 
-    async fn settle(&self, account: &str) -> Result<()> {
+    pub(crate) async fn settle(&self, account: &str) -> Result<()> {
         self.try_commit_in_scope(&format!("account {account}"), async |commit| {
             if let Some((balance, debts)) = self.balance_and_debts(account).await? {
                 commit.put(keys::account(account), codec::encode(&balance));

@@ -6,10 +6,11 @@ use relane_storage::{Commit, Fence, Scan, Store, StoreError};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::erasure::Writes;
 use super::{Journal, keys};
 use crate::error::Result;
 use crate::machine::{KeyChange, KeyEnd};
-use crate::record::{CallId, KeyFreed, LaneName, codec};
+use crate::record::{CallId, KeyFreed, LaneName, Output, codec};
 
 const CLAIMS_PER_PAGE: usize = 256;
 
@@ -58,6 +59,26 @@ impl Journal {
             Err(StoreError::KeyExists) => Ok(false),
             committed => Ok(committed.map(|()| true)?),
         }
+    }
+
+    /// Keeps the key, without its holder's lane, arguments and result.
+    pub(super) async fn erase_claim(&self, writes: &mut Writes, root: &LaneName, digest: &str) -> Result<()> {
+        let [claim_key, end_key] =
+            [keys::CLAIMS, keys::CLAIM_ENDS].map(|kind| keys::effect_key(kind, root, digest));
+        let claim: Option<Claim> = self.get(&claim_key, "an effect key").await?;
+        let Some(claim) =
+            claim.filter(|claim| LaneName::new(&claim.lane).is_ok_and(|lane| lane.root() == *root))
+        else {
+            return Ok(());
+        };
+        if let Some(KeyEnd::Succeeded { expires, .. }) = self.end_of(&claim).await? {
+            let output = Arc::new(Output::text("[It has succeeded. Its result was erased with its lane.]"));
+            let record = EndRecord { call: claim.call, end: KeyEnd::Succeeded { output, expires } };
+            writes.push((end_key, Some(codec::encode(&record))));
+        }
+        let erased = Claim { lane: root.forgotten().to_string(), args: Arc::new("[erased]".into()), ..claim };
+        writes.push((claim_key, Some(codec::encode(&erased))));
+        Ok(())
     }
 
     /// Some of the claims, of all accounts, that follow `after`. None are left once this is empty.

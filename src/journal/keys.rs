@@ -28,13 +28,45 @@ const RECEIVED: &[u8] = b"R";
 const FREED_KEYS: &[u8] = b"V";
 const JOB_ENDINGS: &[u8] = b"G";
 pub(super) const ORIGINS: &[u8] = b"O";
+const SCHEDULES: &[u8] = b"T";
+pub(super) const FORGOTTEN_KEYS: &[u8] = b"Y";
 
 fn in_lane(prefix: &[u8], lane: &LaneName, rest: &[u8]) -> Vec<u8> {
     [prefix, lane.as_str().as_bytes(), &[0], rest].concat()
 }
 
 /// The global records: the kinds that cannot be rebuilt from a lane's journal.
-pub(super) const GLOBAL_KINDS: [&[u8]; 7] = [ACCOUNTS, LOTS, DEBTS, USAGE, NOTICES, CLAIMS, CLAIM_ENDS];
+pub(super) const GLOBAL_KINDS: [&[u8]; 9] =
+    [ACCOUNTS, LOTS, DEBTS, USAGE, NOTICES, CLAIMS, CLAIM_ENDS, SCHEDULES, FORGOTTEN_KEYS];
+
+/// What the keys start with that have the lane's name after their letter.
+pub(super) fn all_of(lane: &LaneName) -> [Vec<u8>; 13] {
+    [
+        STATES,
+        UNFINISHED,
+        NOTICES,
+        USAGE,
+        IN_DOUBT,
+        BASES,
+        COMMITS,
+        SCRATCH,
+        IDEMPOTENCY,
+        DECISIONS,
+        RECEIVED,
+        FREED_KEYS,
+        JOB_ENDINGS,
+    ]
+    .map(|kind| in_lane(kind, lane, &[]))
+}
+
+/// Where the record under this [`idempotency`] key is once its lane is forgotten.
+pub(super) fn forgotten_key(idempotency: &[u8]) -> Vec<u8> {
+    [FORGOTTEN_KEYS, &blake3::hash(idempotency).as_bytes()[..16]].concat()
+}
+
+pub(super) fn schedule(name: &str) -> Vec<u8> {
+    [SCHEDULES, name.as_bytes()].concat()
+}
 
 pub(super) fn state(lane: &LaneName) -> Vec<u8> {
     in_lane(STATES, lane, &[])

@@ -13,7 +13,7 @@ use crate::sync::Lock;
 const WIDE: usize = 32;
 const WIDE_COMMITS: usize = 16;
 
-/// The last few wide commits that were searched, by key. A stored commit never changes.
+/// The last few wide commits that were searched, by their keys in the index. A stored commit never changes.
 #[derive(Default)]
 pub(super) struct WideCommits(Lock<VecDeque<PlannedIn>>);
 
@@ -37,7 +37,7 @@ impl Journal {
         let mut lanes = Vec::new();
         for (key, _) in self.scan_all(Scan::prefix(keys::origins_at(call.minted_at(), None))).await? {
             let (lane, last_seq) = keys::origin_in(&key)?;
-            if self.calls_planned_in(&lane, last_seq).await?.binary_search(&call).is_ok() {
+            if self.calls_planned_in(key, &lane, last_seq).await?.binary_search(&call).is_ok() {
                 lanes.push(lane);
             }
         }
@@ -45,12 +45,13 @@ impl Journal {
     }
 
     /// The sorted ids of the calls that a commit plans. Cached for wide commits, or each decision would reread one.
-    async fn calls_planned_in(&self, lane: &LaneName, last_seq: u64) -> Result<Arc<[CallId]>> {
-        let key = keys::commit(lane, last_seq);
+    async fn calls_planned_in(&self, key: Vec<u8>, lane: &LaneName, last_seq: u64) -> Result<Arc<[CallId]>> {
         if let Some((_, calls)) = self.wide_commits.0.lock().iter().find(|(known, _)| *known == key) {
             return Ok(calls.clone());
         }
-        let Some(record) = self.store.get(&key).await? else { return Ok(Arc::default()) };
+        let Some(record) = self.store.get(&keys::commit(lane, last_seq)).await? else {
+            return Ok(Arc::default());
+        };
         let mut calls = Vec::new();
         for event in reader::decode_lightly(lane, &record)? {
             calls.extend(event.kind.planned().iter().map(|planned| planned.call));

@@ -8,6 +8,7 @@ mod accounts;
 mod callbacks;
 mod claims;
 mod copying;
+mod erasure;
 mod export;
 mod keys;
 mod lighten;
@@ -17,6 +18,7 @@ mod notices;
 mod reader;
 mod retention;
 mod salvage;
+mod schedules;
 mod scopes;
 mod verify;
 mod writer;
@@ -291,7 +293,11 @@ impl Journal {
     }
 
     pub(crate) async fn key_use(&self, lane: &LaneName, key: &str) -> Result<Option<KeyUse>> {
-        self.get(&keys::idempotency(lane, key), "an idempotency key").await
+        let key = keys::idempotency(lane, key);
+        match self.get(&key, "an idempotency key").await? {
+            None => self.get(&keys::forgotten_key(&key), "an idempotency key").await,
+            used => Ok(used),
+        }
     }
 
     /// The decisions on a call, oldest first.

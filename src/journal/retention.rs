@@ -22,12 +22,15 @@ pub struct Retention {
     pub events: Duration,
     /// For idempotency keys, which are also kept for as long as their events.
     pub keys: Duration,
+    /// For whole lanes, from their last event on. They are then [forgotten](crate::Lane::forget).
+    #[serde(default)]
+    pub lanes: Option<Duration>,
 }
 
 impl Retention {
     /// Keeps events for this long, and idempotency keys for at least 30 days.
     pub fn new(events: Duration) -> Self {
-        Self { events, keys: Duration::from_secs(30 * 24 * 3600) }
+        Self { events, keys: Duration::from_secs(30 * 24 * 3600), lanes: None }
     }
 }
 
@@ -41,6 +44,9 @@ pub struct Pruned {
     pub keys: u64,
     /// Lanes that keep older events, for unfinished work, an unresolved unknown or the model's context.
     pub lanes_held_back: u64,
+    /// Idle lanes that were forgotten.
+    #[serde(default, skip_serializing_if = "crate::record::is_default")]
+    pub lanes: u64,
 }
 
 /// Where a lane's kept events start from.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use relane_storage::cluster::Lease;
 use relane_storage::{Commit, Fence, Result, Store, StoreError};
 
+use super::erasure::{Erasure, Writes};
 use super::{
     CommitRecord, DecisionRecord, InDoubtRecord, Journal, LaneCopy, Pruning, ReceivedRecord, ScratchRecord,
     UsageRow, keys,
@@ -141,14 +142,29 @@ impl LaneWriter {
         self.release().await
     }
 
-    pub(crate) async fn prune(&mut self, pruning: Pruning) -> Result<()> {
+    fn commit_of(&self, writes: Writes) -> Commit {
         let mut commit = Commit::new(self.fence.clone());
-        for (key, value) in pruning.writes {
+        for (key, value) in writes {
             match value {
                 Some(value) => commit.put(key, value),
                 None => commit.delete(key),
             }
         }
+        commit
+    }
+
+    /// Afterwards this writes a new lane of the same name.
+    pub(crate) async fn erase(&mut self, Erasure { writes, fences }: Erasure) -> Result<()> {
+        self.store.commit(self.commit_of(writes)).await?;
+        (self.snapshot_seq, self.snapshot_bytes, self.tail_bytes, self.was_lightened) = Default::default();
+        for fence in &fences {
+            self.store.release(fence).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn prune(&mut self, pruning: Pruning) -> Result<()> {
+        let mut commit = self.commit_of(pruning.writes);
         // The events after the snapshot must all be kept.
         if let Some(state) = pruning.base.filter(|state| state.seq > self.snapshot_seq) {
             self.snapshot_seq = state.seq;

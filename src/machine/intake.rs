@@ -8,7 +8,8 @@ use super::{Job, Machine};
 use crate::error::Rejection;
 use crate::limits;
 use crate::record::{
-    Bounds, Capability, Event, EventKind, Mode, PlannedCall, Replay, RunId, Task, Timestamp, weight,
+    Bounds, Capability, Event, EventKind, Mode, PlannedCall, Replay, RunId, Task, Timestamp, TraceParent,
+    weight,
 };
 
 const DEFAULT_STEPS: u64 = 32;
@@ -27,6 +28,8 @@ pub(crate) struct Submission {
     /// The declaration of the client's function that its one call is of.
     #[serde(default)]
     pub(crate) function: Option<std::sync::Arc<serde_json::Value>>,
+    #[serde(default)]
+    pub(crate) traceparent: Option<TraceParent>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -130,7 +133,8 @@ impl Machine {
     }
 
     fn accept(&mut self, submission: Submission, funds: Funds) -> Result<RunId, Rejection> {
-        let Submission { run, key, capability, work, joinable, function, .. } = submission;
+        let Submission { run, key, capability, work, joinable, function, traceparent, .. } = submission;
+        let traceparent = traceparent.map(|parent| parent.to_string().into());
         self.check_room_for(&work)?;
         let steerable =
             self.state.runs.iter().find(|run| run.turns.is_some() && !run.is_cut_short() && !run.stopping);
@@ -168,6 +172,7 @@ impl Machine {
                     task: Some(task),
                     joinable: None,
                     function: None,
+                    traceparent,
                 });
             }
             (SubmissionKind::Batch { mode, truncated, calls }, _) => {
@@ -184,6 +189,7 @@ impl Machine {
                     task: None,
                     joinable,
                     function,
+                    traceparent,
                 });
                 self.emit(EventKind::BatchPlanned { run, mode, truncated, calls });
             }

@@ -23,6 +23,7 @@ pub(crate) struct Changes {
     pub(crate) scratch: Vec<(CallId, Slot, Option<ScratchEntry>)>,
     pub(crate) notices: Vec<Notice>,
     pub(crate) keys: Vec<KeyChange>,
+    pub(crate) spans: Vec<super::Span>,
     pub(crate) effects: Vec<Effect>,
 }
 
@@ -150,6 +151,7 @@ pub(crate) struct Target {
     /// The names of the arguments that are not to be shown.
     pub(crate) redact: Vec<String>,
     pub(crate) attempt: u32,
+    pub(crate) traceparent: Option<crate::record::TraceParent>,
     /// For [`Job::CheckFamilyForRepeat`].
     pub(crate) fingerprints: Vec<String>,
     /// For a call that runs a subagent.
@@ -183,6 +185,7 @@ impl Target {
             tool,
             args,
             redact: Vec::new(),
+            traceparent: None,
             attempt,
             fingerprints: Vec::new(),
             grant: None,
@@ -213,6 +216,7 @@ pub(crate) struct Grant {
     pub(crate) depth: usize,
     pub(crate) within: Vec<BTreeSet<String>>,
     pub(crate) bounds: Bounds,
+    pub(crate) traceparent: Option<crate::record::TraceParent>,
 }
 
 /// The results in the order of the request, or why the attempt cannot go on.

@@ -23,6 +23,9 @@
 //! | `nesting`, `subagents` | what a call's own calls may do, and what they mean for it |
 //! | `decisions` | what a person's verdict does |
 //! | `forecast`, `fork` | what resuming would do; what a fork does with unfinished work |
+//! | `forgetting` | which lanes may be erased |
+//! | `ticks` | when a schedule makes a run |
+//! | `spans` | what a trace is told |
 //! | `memos` | what an attempt may store for itself |
 //! | `results` | what the model is told, and in which order |
 
@@ -33,6 +36,7 @@ mod decisions;
 mod deferred;
 mod detached;
 mod forecast;
+mod forgetting;
 mod fork;
 mod functions;
 mod intake;
@@ -49,10 +53,12 @@ mod retries;
 mod runs;
 mod schedule;
 mod screening;
+mod spans;
 pub(crate) mod state;
 mod subagents;
 #[cfg(test)]
 mod tests;
+pub(crate) mod ticks;
 mod transcript;
 mod turn;
 
@@ -75,6 +81,7 @@ pub(crate) use self::memos::MemoRequest;
 pub(crate) use self::notices::Notice;
 pub(crate) use self::recovery::ProbedAgain;
 use self::schedule::Schedule;
+pub(crate) use self::spans::Span;
 use self::state::LaneState;
 pub(crate) use self::transcript::Transcript;
 use self::turn::{ModelState, Preamble};
@@ -106,6 +113,8 @@ pub(crate) struct Machine {
     model_state: ModelState,
     /// The runs that were read without some of their values, for want of memory.
     partial_runs: Vec<RunId>,
+    /// When the open request to a model began, if spans are wanted.
+    sampling_since: Option<Timestamp>,
     tickets: u64,
     now: Timestamp,
     changes: Changes,
@@ -125,6 +134,7 @@ impl Machine {
             preamble: Preamble::default(),
             model_state: ModelState::default(),
             partial_runs: Vec::new(),
+            sampling_since: None,
             tickets: 0,
             now,
             changes: Changes::default(),
@@ -278,6 +288,8 @@ impl Machine {
         };
         let event = Event { seq: self.state.seq + 1, at: self.now, kind, recovery };
         self.changes.effects.extend(self.supervisor_effect_of(&event.kind));
+        let span = self.span_of(&event);
+        self.changes.spans.extend(span);
         self.changes.keys.extend(self.key_change_of(&event.kind));
         if let Err(invalid) = self.state.apply(&event) {
             // This is a bug in relane. Panicking keeps the invalid event out of the store.

@@ -281,6 +281,7 @@ impl Machine {
             tool: call.tool.clone(),
             args: call.args().clone(),
             redact: call.redact.clone(),
+            traceparent: super::spans::traceparent_of(&context),
             attempt: call.attempts,
             fingerprints: if job == Job::CheckFamilyForRepeat {
                 call.fingerprints(incidental).collect()

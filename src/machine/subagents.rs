@@ -42,6 +42,7 @@ pub(super) fn grant(context: &CallContext) -> Option<Arc<Grant>> {
         depth: run.depth() + 1,
         within,
         bounds,
+        traceparent: super::spans::traceparent_of(context),
     }))
 }
 

@@ -64,6 +64,12 @@ pub enum OnRepeat {
 
 display_as_json_name!(Approval, OnUnknown, OnRepeat);
 
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Tracing {
+    /// Whether spans have prompts, arguments and results.
+    pub(crate) with_content: bool,
+}
+
 /// All that the machine knows of the world beyond its lane.
 #[derive(Debug)]
 pub(crate) struct Rules {
@@ -74,6 +80,10 @@ pub(crate) struct Rules {
     pub(crate) redactions: BTreeMap<String, Vec<String>>,
     /// By the names of the models.
     pub(crate) prices: BTreeMap<String, Price>,
+    /// By the same, the name of the provider and the one that it has for the model.
+    pub(crate) model_names: BTreeMap<String, (&'static str, String)>,
+    /// None unless spans are exported.
+    pub(crate) tracing: Option<Tracing>,
     pub(crate) on_unknown: OnUnknown,
     pub(crate) on_repeat: OnRepeat,
     pub(crate) capability: Capability,
@@ -108,6 +118,8 @@ impl Default for Rules {
             call_rules: None,
             redactions: BTreeMap::new(),
             prices: BTreeMap::new(),
+            model_names: BTreeMap::new(),
+            tracing: None,
             on_unknown: OnUnknown::default(),
             on_repeat: OnRepeat::default(),
             capability: Capability::default(),

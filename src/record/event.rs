@@ -70,6 +70,9 @@ pub enum EventKind {
         /// Set if its one call is of a function in a client's process: how the client has declared that.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         function: Option<Arc<Value>>,
+        /// The caller's place in a W3C trace.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        traceparent: Option<Box<str>>,
     },
     /// A joinable run's result has reached its client, or turns out not to have.
     #[non_exhaustive]

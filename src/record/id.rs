@@ -171,6 +171,12 @@ impl LaneName {
         format!("{self}{CHILD}")
     }
 
+    /// What stands for the forgotten lanes of its account, in the usage ledger and as the holder of their keys.
+    pub(crate) fn forgotten(&self) -> Self {
+        let account = if self.0.starts_with('@') { format!("@{}/", self.account()) } else { String::new() };
+        Self(format!("{account}(forgotten)").into())
+    }
+
     /// `@acme/main` belongs to the account `acme`. A lane whose name has no such start is the default account's.
     pub(crate) fn account(&self) -> &str {
         self.0.strip_prefix('@').map_or(DEFAULT_ACCOUNT, |rest| rest.split('/').next().unwrap_or(rest))

@@ -18,6 +18,7 @@ mod ruling;
 mod run;
 mod scratch;
 mod time;
+mod trace;
 mod waiting;
 pub(crate) mod weight;
 
@@ -41,6 +42,7 @@ pub use self::run::{
 };
 pub(crate) use self::scratch::{Kept, Scratch, ScratchEntry, Slot, StepResult};
 pub use self::time::Timestamp;
+pub(crate) use self::trace::TraceParent;
 pub use self::waiting::{EffectKey, KeyFreed, Wait};
 
 /// For `skip_serializing_if`: a field at its default takes no space.

@@ -33,3 +33,20 @@ pub(crate) fn money(nanos: u64) -> String {
     let decimals = format!("{:09}", nanos % NANOS_PER_UNIT);
     format!("{}.{:0<2}", nanos / NANOS_PER_UNIT, decimals.trim_end_matches('0'))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cached_tokens_have_their_own_prices() {
+        let price = Price {
+            input: 1_250_000_000,
+            cache_read: 125_000_000,
+            cache_write: 2_500_000_000,
+            output: 10_000_000_000,
+        };
+        let usage = Usage { cache_read_tokens: 600, cache_write_tokens: 100, ..Usage::new(1000, 50) };
+        assert_eq!(money(price.of(usage)), "0.0012");
+    }
+}

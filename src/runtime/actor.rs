@@ -296,6 +296,26 @@ impl Actor<'_> {
                 }
                 Err(error) => answer = Err(error),
             },
+            Command::Forget { seq, .. }
+                if let Err(refusal) = self.machine.check_may_forget(self.lane, seq) =>
+            {
+                answer = Err(refusal.into())
+            }
+            Command::Forget { claims, .. } => {
+                match Box::pin(self.shared.journal.erasure(self.lane, &claims)).await {
+                    Ok(erasure) => {
+                        self.writer.erase(erasure).await.map_err(|error| self.lost_commit(error))?;
+                        self.machine = Machine::restore(
+                            self.jobs.registry.rules.clone(),
+                            Default::default(),
+                            Default::default(),
+                        );
+                        self.machine.set_time(Timestamp::now());
+                        self.follow_phase()?;
+                    }
+                    Err(error) => answer = Err(error),
+                }
+            }
             Command::Follow(_) if let Err(error) = self.resume() => answer = Err(error),
             Command::Wait(run) | Command::Follow(run) => {
                 self.pending.waiters.push((run, reply));
@@ -352,7 +372,7 @@ impl Actor<'_> {
         if self.machine.state().has_functions {
             self.machine.set_attendants(self.attendants());
         }
-        let changes = self.machine.advance();
+        let mut changes = self.machine.advance();
         status.engaged.store(self.machine.is_engaged(), Ordering::Relaxed);
         status.busy.store(self.machine.is_busy(), Ordering::Relaxed);
         self.memory.resize(self.machine.state().weight());
@@ -365,6 +385,11 @@ impl Actor<'_> {
             telemetry::committed(started.elapsed());
         }
         telemetry::stored(&self.shared.hooks.lifecycles, self.lane, &changes.events);
+        self.shared
+            .hooks
+            .spans
+            .iter()
+            .for_each(|sink| sink.export(self.lane, changes.spans.drain(..).collect()));
         if !changes.keys.is_empty() {
             self.shared.key_changed.notify_waiters();
         }

@@ -180,6 +180,11 @@ impl Builder {
         Self { programs, ..self }
     }
 
+    pub(crate) fn exporting_spans(mut self, sink: Option<&'static dyn super::SpanSink>) -> Self {
+        self.hooks.spans = sink;
+        self
+    }
+
     pub(crate) fn node_mode(mut self, node_mode: NodeMode) -> Self {
         self.node_mode = node_mode;
         self
@@ -297,6 +302,7 @@ impl Builder {
 
     /// Gives an open executor these rules, tools, models and agents. It keeps its hooks and its limit on processes.
     pub(crate) async fn apply_to(mut self, relane: &Relane) -> Result<()> {
+        self.hooks.spans = relane.shared().hooks.spans;
         let (registry, link_subagents) = self.check().await?.on(relane.journal())?;
         link_subagents(Arc::downgrade(relane.shared()));
         relane.shared().registry.send_replace(registry);
@@ -315,6 +321,7 @@ impl Builder {
         }
         (rules.batch_weight, rules.lane_weight) = (strict_json::most_weight(), memory::for_one());
         rules.has_before_hook = !self.hooks.before.is_empty();
+        rules.tracing = self.hooks.spans.map(|sink| sink.tracing());
         rules.has_context = self.hooks.context.is_some();
         rules.has_approver = self.hooks.approver.is_some();
         declared.check().await

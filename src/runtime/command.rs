@@ -38,6 +38,11 @@ pub(super) enum Command {
     Hold(String),
     Release(String),
     Prune(Box<Pruning>),
+    /// Erases the lane if it still ends at event `seq`. `claims` has the digests of its effect keys.
+    Forget {
+        seq: u64,
+        claims: Vec<String>,
+    },
     /// Answered once the run has ended, or only a command can move it.
     Wait(RunId),
     /// A `Resume` and a `Wait`, between which the lane cannot be dropped.

@@ -7,12 +7,12 @@ use serde_json::Value;
 use super::Lane;
 use super::command::Command;
 use super::probing::probe_again;
+use crate::Batch;
 use crate::error::Result;
 use crate::inspect::{self, RunReport};
 use crate::machine::Submission;
 use crate::policy::KnownTool;
 use crate::record::{CallId, RunId, Timestamp};
-use crate::{Batch, Call};
 
 pub(crate) struct FunctionRun {
     pub(crate) run: RunId,
@@ -24,11 +24,11 @@ pub(crate) struct FunctionRun {
 impl Lane {
     pub(crate) async fn submit_function(
         &self,
-        call: Call,
+        batch: Batch,
         key: String,
         declaration: Arc<Value>,
     ) -> Result<FunctionRun> {
-        let submission = Batch::parallel([call]).with_key(key).into_submission(Timestamp::now())?;
+        let submission = batch.with_key(key).into_submission(Timestamp::now())?;
         let (proposed, submission) =
             (submission.run, Submission { function: Some(declaration), ..submission });
         let receipt =

@@ -78,6 +78,7 @@ pub(super) struct Hooks {
     pub(super) context: Option<Hook<RunInfo, Result<Context, ToolError>>>,
     pub(super) approver: Option<Arc<dyn Approver>>,
     pub(super) lifecycles: Vec<Box<dyn Lifecycle>>,
+    pub(super) spans: Option<&'static dyn super::SpanSink>,
 }
 
 impl Hooks {

@@ -31,6 +31,10 @@ impl Lane {
         self.relane.shared()
     }
 
+    pub(super) fn executor(&self) -> &Relane {
+        &self.relane
+    }
+
     /// Its name.
     pub fn name(&self) -> &str {
         self.name.as_str()

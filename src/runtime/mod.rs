@@ -7,6 +7,7 @@ mod command;
 mod delivery;
 mod feed;
 #[cfg(feature = "cli")]
+mod forgetting;
 mod functions;
 mod hooks;
 mod job_context;
@@ -38,4 +39,4 @@ pub(crate) use self::relane::Backlog;
 pub use self::relane::Relane;
 pub(crate) use self::routing::NodeMode;
 pub use self::telemetry::Lifecycle;
-pub(crate) use self::telemetry::announce_metrics;
+pub(crate) use self::telemetry::{SpanSink, announce_metrics};

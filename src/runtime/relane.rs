@@ -209,6 +209,10 @@ impl Relane {
 
         let (now, mut pruned, mut after) = (Timestamp::now(), Pruned::default(), String::new());
         pruned.keys += self.prune_effect_keys(now).await?;
+        if let Some(idle) = retention.lanes {
+            pruned.lanes += self.forget_lanes_idle_since(now.minus(idle)).await?;
+        }
+        pruned.keys += self.journal().prune_forgotten_keys(now.minus(retention.keys)).await?;
         loop {
             let lanes = self.journal().lanes(Lanes::All, "", &after, LANES_PER_PAGE).await?;
             let Some(last) = lanes.last() else { return turn.end().await.map(|()| pruned) };

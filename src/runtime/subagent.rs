@@ -98,7 +98,7 @@ impl Tool for Subagents {
 }
 
 async fn start(shared: &Arc<Shared>, lane: &LaneName, prompt: Prompt, grant: &Grant) -> Result<RunId> {
-    let mut submission = prompt.into_submission(Timestamp::now())?;
+    let mut submission = prompt.within(grant.traceparent).into_submission(Timestamp::now())?;
     // The digest is empty, so that a replay matches the key even though the grant shrinks between attempts.
     submission.key = Some((KEY.into(), String::new()));
     (submission.capability, submission.preapproved) = (grant.capability, grant.preapproved);

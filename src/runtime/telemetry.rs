@@ -37,6 +37,13 @@ pub trait Lifecycle: Send + Sync + 'static {
     fn on_error(&self, run: &RunInfo, failure: &RunFailure) {}
 }
 
+/// Takes spans once their ends are stored. It must not block.
+pub(crate) trait SpanSink: Send + Sync {
+    fn tracing(&self) -> crate::policy::Tracing;
+
+    fn export(&self, lane: &LaneName, spans: Vec<crate::machine::Span>);
+}
+
 pub(super) fn stored(lifecycles: &[Box<dyn Lifecycle>], lane: &LaneName, events: &[Event]) {
     for event in events {
         count(event);

@@ -3,7 +3,7 @@
 
 use axum::extract::{Path, Query, State};
 use axum::handler::Handler;
-use axum::routing::{MethodRouter, get, post};
+use axum::routing::{MethodRouter, delete, get, post};
 use axum::{Extension, Json, Router};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -80,6 +80,15 @@ impl Api {
         summary: &str,
     ) {
         H::describe(&mut self.add("post", path, post(handler), std::any::type_name::<H>(), summary));
+    }
+
+    pub(super) fn delete<T: 'static, A, H: Handler<T, ServerState> + Signature<A>>(
+        &mut self,
+        path: &str,
+        handler: H,
+        summary: &str,
+    ) {
+        H::describe(&mut self.add("delete", path, delete(handler), std::any::type_name::<H>(), summary));
     }
 
     fn add(

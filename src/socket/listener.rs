@@ -7,8 +7,10 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use tokio::net::{UnixListener, UnixStream};
 
+use super::serve::serve_memos;
 use super::{Connection, functions, serve};
 use crate::service::{Caller, Service, Session};
 use crate::slots::Slots;
@@ -21,12 +23,14 @@ pub(crate) const FUNCTIONS_SOCKET: &str = "functions.socket";
 pub(crate) struct Listener {
     commands: UnixListener,
     programs: UnixListener,
+    memos: Option<UnixListener>,
 }
 
 impl Listener {
     /// The caller must have `folder` to itself: a socket that is there is taken for a dead process's.
-    pub(crate) fn bind(folder: &Path) -> io::Result<Self> {
-        Ok(Self { commands: bind(folder, SOCKET)?, programs: bind(folder, FUNCTIONS_SOCKET)? })
+    pub(crate) fn bind(folder: &Path, for_sandbox: Option<&Path>) -> io::Result<Self> {
+        let memos = for_sandbox.map(|folder| bind(folder, SOCKET)).transpose()?;
+        Ok(Self { commands: bind(folder, SOCKET)?, programs: bind(folder, FUNCTIONS_SOCKET)?, memos })
     }
 
     /// Never returns.
@@ -38,6 +42,11 @@ impl Listener {
                 Connection::new(stream)
             )),
             accept(&self.programs, &slots, &service, functions::serve),
+            OptionFuture::from(self.memos.as_ref().map(|memos| {
+                accept(memos, &slots, &service, |session, stream| {
+                    serve_memos(session, Connection::new(stream))
+                })
+            })),
         );
     }
 }

@@ -15,8 +15,8 @@ pub(crate) use self::connection::{Connection, GREETING, OtherVersion};
 pub(crate) use self::listener::{FUNCTIONS_SOCKET, Listener, SOCKET, socket_in};
 pub(crate) use self::serve::serve;
 use crate::service::operations::{
-    complete, copy, decide, end_run, events, gateway, history, jobs, lanes, memo, pending, reload, resume,
-    runs, submit, upkeep, usage,
+    complete, copy, decide, end_run, events, forget, gateway, history, jobs, lanes, memo, pending, reload,
+    resume, runs, schedules, submit, upkeep, usage,
 };
 use crate::service::{ExpectedSettings, Operation, Part, ServiceError, Session};
 
@@ -54,6 +54,7 @@ remote_operations! {
     decide::{Decide, FreeKey, Probe, Release},
     end_run::{Cancel, CancelAndWait, Stop},
     events::{ListCommits, ListEvents},
+    forget::{Forget},
     gateway::{AwaitCall, BeginCall, DescribeServer, Relay, SetDelivered},
     history::{CompleteId, FindCall, GetLaneAt, GetModelRequest, ListCalls, ReadTranscript},
     jobs::{KillJob},
@@ -63,6 +64,7 @@ remote_operations! {
     reload::{Reload},
     resume::{FinishRun, ForecastResume, Resume},
     runs::{GetRun, ListRuns},
+    schedules::{ListSchedules},
     submit::{Submit},
     upkeep::{BackUp, Compact, HandOver, Prune, Verify},
     usage::{AddCredits, GetLaneUsage, GetUsage},

@@ -7,11 +7,13 @@ use serde::Serialize;
 use tokio::time::timeout;
 
 use super::{Connection, Header, Remote, Reply, ReplyTo};
+use crate::service::operations::memo::UseMemo;
 use crate::service::{Part, ServiceError, Session, Sink};
 use crate::{Rejection, limits};
 
 /// For a frame of a request to arrive, once the request has begun. An import is a long one.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
+const MEMO_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) async fn serve(session: Session, mut connection: Connection) -> io::Result<()> {
     connection.greet(&session.introduction()).await?;
@@ -27,6 +29,16 @@ pub(crate) async fn serve(session: Session, mut connection: Connection) -> io::R
     connection.limit_frames_to(limits::REQUEST_BYTES + payload_bytes);
     let header: Header = timeout(REQUEST_TIMEOUT, connection.receive()).await??;
     super::dispatch(&header.operation, session.expecting(header.expected), connection).await
+}
+
+/// For programs in the sandbox, which may do nothing else.
+pub(super) async fn serve_memos(session: Session, mut connection: Connection) -> io::Result<()> {
+    connection.greet(&session.introduction()).await?;
+    connection.limit_frames_to(limits::REQUEST_BYTES);
+    match timeout(MEMO_TIMEOUT, connection.receive::<Header>()).await??.operation.as_str() {
+        UseMemo::NAME => answer::<UseMemo>(session, connection).await,
+        _ => Err(io::ErrorKind::PermissionDenied.into()),
+    }
 }
 
 pub(super) async fn answer<O: Remote>(session: Session, mut connection: Connection) -> io::Result<()> {

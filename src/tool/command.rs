@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::process::Command;
 
+use super::program::sandbox::{MemoAccess, Sandbox};
 use super::program::{self, DEFAULT_TIMEOUT, ProgramSettings};
 use super::with_probe::finding_in;
 use super::{Invocation, Launch, Stderr, Tool, ToolError};
@@ -94,6 +95,11 @@ impl CommandTool {
         self
     }
 
+    pub(crate) fn in_sandbox(mut self, sandbox: Option<Arc<Sandbox>>, memos: MemoAccess) -> Self {
+        (self.program_settings.sandbox, self.program_settings.memo_access) = (sandbox, Some(memos));
+        self
+    }
+
     #[cfg(feature = "cli")]
     pub(crate) fn with_setup(mut self, setup: Setup) -> Self {
         self.setup = Some(setup);
@@ -110,7 +116,7 @@ impl CommandTool {
         let (program, arguments) =
             words.split_first().ok_or_else(|| ToolError::new("the tool's command is empty"))?;
         let run = || async {
-            let mut command = self.program_settings.command(program, call);
+            let mut command = self.program_settings.command(program, call)?;
             command.args(arguments);
             let _held_while_it_runs = self.setup.as_ref().map(|setup| setup(call, &mut command));
             let input = Some(format!("{}\n", call.args()));
@@ -122,6 +128,7 @@ impl CommandTool {
                     stderr: Stderr::Separate,
                     overflow: overflow.clone(),
                     lost_on_exit: lost_on_exit.into(),
+                    sandbox: self.program_settings.sandbox_description(),
                 },
             )
             .await

@@ -71,6 +71,9 @@ impl HttpTool {
         request = request
             .header(CONTENT_TYPE, "application/json")
             .header("Idempotency-Key", call.idempotency_key());
+        if let Some(parent) = call.traceparent() {
+            request = request.header("traceparent", parent);
+        }
         if let Some(token) = call.callback_token().filter(|_| with_callback) {
             request =
                 request.header("Relane-Callback", format!("{}{CALLBACKS}{token}", self.public_url.lock()));

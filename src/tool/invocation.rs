@@ -71,6 +71,11 @@ impl CallInfo {
             .map_err(|error| ToolError::new(format!("invalid arguments: {error}")))
     }
 
+    /// Its place in a W3C trace, to pass on. None unless its run is traced.
+    pub(crate) fn traceparent(&self) -> Option<String> {
+        self.target.traceparent.map(String::from)
+    }
+
     /// How many attempts have started, a running one included.
     pub fn attempt(&self) -> u32 {
         self.target.attempt

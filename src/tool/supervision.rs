@@ -19,6 +19,8 @@ pub(crate) struct Launch {
     pub(crate) overflow: Option<PathBuf>,
     /// The exit statuses that leave the program's effect in doubt.
     pub(crate) lost_on_exit: Vec<i32>,
+    /// Describes the sandbox that the command sets up.
+    pub(crate) sandbox: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

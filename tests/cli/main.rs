@@ -19,6 +19,8 @@ mod project;
 mod providers;
 mod released_stores;
 mod repositories;
+mod rules;
+mod sandbox;
 mod sharing;
 mod shell;
 mod shortage;

@@ -50,8 +50,7 @@ pub(super) async fn run(global: &Global, out: &Out, Run { file, submitting }: Ru
     let text = text_file::read_text(&file, limits::REQUEST_BYTES >> 20)?;
     let batch = BatchJson::checked(text)
         .map_err(|rejection| Failure::bad_input(text_file::name_of(&file), rejection))?;
-    let start = Start::submit(submitting, key, RunInput::Batch(batch));
-    execute(&client, out, start, Prompter::find(file == Path::new("-"))).await
+    submit(&client, out, submitting, key, RunInput::Batch(batch), file == Path::new("-")).await
 }
 
 pub(super) async fn ask(global: &Global, out: &Out, ask: Ask) -> Ended {
@@ -69,20 +68,41 @@ pub(super) async fn ask(global: &Global, out: &Out, ask: Ask) -> Ended {
     let prompt = Prompt::new(text).with_agent(agent);
     let prompt = if steer { prompt.steering() } else { prompt };
     prompt.check()?;
-    execute(
-        &client,
-        out,
-        Start::submit(submitting, key, RunInput::Prompt(prompt)),
-        Prompter::find(from_stdin),
-    )
-    .await
+    submit(&client, out, submitting, key, RunInput::Prompt(prompt), from_stdin).await
+}
+
+async fn submit(
+    client: &Client,
+    out: &Out,
+    how: Submitting,
+    key: String,
+    input: RunInput,
+    read_stdin: bool,
+) -> Ended {
+    let Submitting { lane, yes: preapproved, capability, detach, .. } = how;
+    let traceparent = std::env::var("TRACEPARENT").ok().and_then(|text| text.parse().ok());
+    let submit =
+        Submit { lane, input, key: Some(key), preapproved, capability, traceparent, is_watched: true };
+    if !detach {
+        return execute(client, out, Start::Submit(submit), Prompter::find(read_stdin)).await;
+    }
+    let lane = submit.lane.clone();
+    let handed_over = async {
+        if !client.has_daemon().await? {
+            let why =
+                format!("no daemon serves the store {}. Start one with `relane serve`", client.location());
+            return Err(Failure::bad_input("--detach", why));
+        }
+        Ok(client.call(submit).await?)
+    };
+    let handed_over = handed_over.await;
+    client.close(Duration::MAX).await;
+    let run = LaneRun { lane, run: handed_over?.run };
+    out.print(&run, || run.run.to_string())?;
+    Ok(Exit::Ok)
 }
 
 impl Start {
-    fn submit(Submitting { lane, yes, capability, .. }: Submitting, key: String, input: RunInput) -> Self {
-        Self::Submit(Submit { lane, input, key: Some(key), preapproved: yes, capability, is_watched: true })
-    }
-
     async fn send(self, client: &Client) -> Result<Started, Failure> {
         Ok(match self {
             Self::Submit(submit) => {
@@ -135,7 +155,7 @@ pub(super) async fn resume(global: &Global, out: &Out, lane: Option<String>) -> 
 }
 
 /// With `--url`, only the daemon's settings count, and a file is read only if it is named.
-fn open(global: &Global) -> Result<Client, Failure> {
+pub(super) fn open(global: &Global) -> Result<Client, Failure> {
     if global.url.is_none() {
         return new_client(global, Some(Config::load(global.config.as_deref())?));
     }

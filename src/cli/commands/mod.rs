@@ -107,6 +107,8 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
         Command::Usage { lane } => operate::usage(global, out, lane).await,
         Command::Credit { account, credits, id } => operate::credit(global, out, account, credits, id).await,
         Command::Prune { older_than } => operate::prune(global, out, older_than).await,
+        Command::Forget { lane } => operate::forget(global, out, lane).await,
+        Command::Schedules => operate::schedules(global, out).await,
         Command::Compact => operate::compact(global, out).await,
         Command::Backup { folder } => operate::backup(global, out, &folder).await,
         Command::Migrate { to } => migrate::migrate(global, out, &to).await,

@@ -1,13 +1,15 @@
-//! `usage`, `credit`, `prune`, `compact` and `backup`.
+//! `usage`, `credit`, `schedules`, `prune`, `forget`, `compact` and `backup`.
 
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Ended, decide, without_settings};
+use super::{Ended, decide, execute, without_settings};
 use crate::cli::args::Global;
-use crate::cli::exit::Failure;
+use crate::cli::exit::{Exit, Failure};
 use crate::cli::view::{self, Out};
 use crate::config::Config;
+use crate::service::operations::forget::Forget;
+use crate::service::operations::schedules::ListSchedules;
 use crate::service::operations::upkeep::{BackUp, Compact, Prune};
 use crate::service::operations::usage::{AddCredits, GetLaneUsage, GetUsage};
 use crate::socket::Remote;
@@ -59,9 +61,38 @@ pub(super) async fn prune(global: &Global, out: &Out, older_than: Option<Duratio
             ),
         };
         let events = view::count(done.events, "event");
-        format!("Removed {events} and {}.{held_back}", view::count(done.keys, "idempotency key"))
+        let lanes = if done.lanes == 0 {
+            String::new()
+        } else {
+            format!("{}, ", view::count(done.lanes, "idle lane"))
+        };
+        format!("Removed {lanes}{events} and {}.{held_back}", view::count(done.keys, "idempotency key"))
     })
     .await
+}
+
+pub(super) async fn forget(global: &Global, out: &Out, lane: String) -> Ended {
+    operate(global, out, None, Forget { lane }, |done| {
+        let subagents = if done.subagents == 0 {
+            String::new()
+        } else {
+            format!(" and {}", view::count(done.subagents, "subagent"))
+        };
+        format!("Forgot lane {}{subagents}. Its text leaves the disk once the store is compacted.", done.lane)
+    })
+    .await
+}
+
+pub(super) async fn schedules(global: &Global, out: &Out) -> Ended {
+    let client = execute::open(global)?;
+    let (has_daemon, listed) = (client.has_daemon().await, client.call(ListSchedules).await);
+    client.close(Duration::MAX).await;
+    let listed = listed?;
+    if !has_daemon? && !listed.is_empty() {
+        view::note("No daemon is running, and only `relane serve` makes these runs.");
+    }
+    out.print_all(listed, view::tables::schedules)?;
+    Ok(Exit::Ok)
 }
 
 pub(super) async fn compact(global: &Global, out: &Out) -> Ended {

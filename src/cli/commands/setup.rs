@@ -56,7 +56,8 @@ pub(super) async fn check(global: &Global, out: &Out) -> Ended {
                 Ok(listed) => config.rules_without_tool(listed.into_iter().map(|tool| tool.name).collect()),
                 Err(error) => vec![error.to_string()],
             };
-            Vec::from_iter(about_tools.into_iter().chain(config.serving().mistake()))
+            let sandbox = config.sandbox(location.folder()).and_then(|sandbox| sandbox.unusable);
+            Vec::from_iter(about_tools.into_iter().chain(sandbox).chain(config.serving().mistake()))
         }
     };
     if !out.json {

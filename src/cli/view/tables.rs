@@ -7,6 +7,7 @@ use comfy_table::{Table, presets};
 use super::text;
 use crate::machine::Forecast;
 use crate::service::operations::lanes::ListedTool;
+use crate::service::operations::schedules::ListedSchedule;
 use crate::service::operations::usage::Spending;
 use crate::{CallId, LaneSummary, Need, Pending, Replay};
 
@@ -53,6 +54,27 @@ pub(in crate::cli) fn jobs<'a>(
     let rows =
         jobs.map(|(lane, job)| [job.id.to_string(), lane.into(), job.since.to_string(), job.command.clone()]);
     table(["JOB", "LANE", "SINCE", "COMMAND"], rows)
+}
+
+pub(in crate::cli) fn schedules(schedules: &[ListedSchedule]) -> String {
+    if schedules.is_empty() {
+        return "The settings have no schedule.".into();
+    }
+    let row =
+        |ListedSchedule { name, lane, timing, next, last_run, last_status, skipped }: &ListedSchedule| {
+            let status = last_status.map_or("-".into(), |status| status.to_string());
+            [
+                name.clone(),
+                lane.clone(),
+                timing.clone(),
+                next.map_or("never".into(), |next| next.to_string()),
+                last_run.map_or("-".into(), |run| run.to_string()),
+                skipped
+                    .as_ref()
+                    .map_or(status.clone(), |why| format!("{status} (a tick was skipped: {why})")),
+            ]
+        };
+    table(["SCHEDULE", "LANE", "WHEN", "NEXT", "LAST RUN", "STATUS"], schedules.iter().map(row))
 }
 
 pub(in crate::cli) fn tools(tools: &[ListedTool]) -> String {

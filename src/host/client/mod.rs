@@ -114,6 +114,15 @@ impl Client {
         self.has_met_daemon()
     }
 
+    /// The same, but it also counts the daemons of a database, which it connects to.
+    pub(crate) async fn has_daemon(&self) -> Result<bool> {
+        if self.url.is_some() || !self.location.is_database() {
+            return Ok(self.finds_daemon().await);
+        }
+        self.connect(Needs { tool_use: ToolUse::None, creates_store: false }).await?;
+        Ok(self.host.lock().await.as_ref().is_some_and(|host| host.service.mode == HostMode::ForwardOnly))
+    }
+
     pub(crate) fn has_met_daemon(&self) -> bool {
         self.has_met_daemon.load(Ordering::Relaxed)
     }

@@ -2,6 +2,7 @@
 
 mod notify;
 mod restore;
+mod schedules;
 mod upkeep;
 
 use std::fs::{self, Permissions};
@@ -108,6 +109,7 @@ async fn follow_settings(host: &Host) {
         let Some(config) = settings.borrow_and_update().clone() else { return };
         tokio::select! {
             () = notify::deliver(host.relane(), &config) => return,
+            () = schedules::keep(host.relane(), &config) => return,
             () = upkeep::keep_pruning(host, config.retention()) => return,
             Ok(()) = settings.changed() => {}
         }

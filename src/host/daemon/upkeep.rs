@@ -46,10 +46,13 @@ pub(super) async fn watch_store(host: &Host) -> Error {
 pub(super) async fn keep_pruning(host: &Host, retention: Option<Retention>) {
     let Some(retention) = retention else { return std::future::pending().await };
     loop {
-        sleep((retention.events / 10).clamp(Duration::from_secs(1), Duration::from_secs(600))).await;
+        let shortest = retention.events.min(retention.lanes.unwrap_or(Duration::MAX));
+        sleep((shortest / 10).clamp(Duration::from_secs(1), Duration::from_secs(600))).await;
         match host.session().call(Prune::default()).await.map_err(ServiceError::into_error) {
-            Ok(pruned) if pruned.events + pruned.keys == 0 => {}
-            Ok(pruned) => tracing::info!(pruned.events, pruned.keys, pruned.lanes_held_back, "pruned"),
+            Ok(pruned) if pruned.events + pruned.keys + pruned.lanes == 0 => {}
+            Ok(pruned) => {
+                tracing::info!(pruned.events, pruned.keys, pruned.lanes, pruned.lanes_held_back, "pruned")
+            }
             Err(error) => tracing::warn!(%error, "pruning failed"),
         }
     }

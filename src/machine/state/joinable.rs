@@ -46,7 +46,7 @@ impl JoinableRuns {
         self.0.values().find(|it| it.run == run && it.ended_at.is_some()).map(|it| it.delivered)
     }
 
-    pub(super) fn oldest_undelivered(&self, now: Timestamp) -> Option<u64> {
+    pub(crate) fn oldest_undelivered(&self, now: Timestamp) -> Option<u64> {
         self.0
             .values()
             .filter(|it| !it.delivered && !it.is_over(UNDELIVERED_FOR, now))

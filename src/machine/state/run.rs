@@ -7,7 +7,7 @@ use super::{Call, InvalidTransition, Phase, Stage, Turns};
 use crate::policy::{BASH, JOB, LUA, READ_RESULT, is_among};
 use crate::record::{
     CallId, Capability, Ending, Event, EventKind, FailureCause, Mode, Optional, Outcome, Reason, Replay,
-    RunId, Usage, json,
+    RunId, TraceParent, Usage, json,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -31,6 +31,8 @@ pub(crate) struct Run {
     /// The declaration of the client's function that it calls.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) function: Option<std::sync::Arc<serde_json::Value>>,
+    #[serde(default, skip_serializing_if = "Optional::is_missing")]
+    pub(crate) traceparent: Optional<TraceParent>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -92,8 +94,16 @@ impl Batch {
 impl Run {
     /// The run that this event submits, if it does.
     pub(super) fn submitted_by(event: &Event) -> Option<Self> {
-        let &EventKind::RunSubmitted { run, capability, ref origin, ref task, prepaid, ref function, .. } =
-            &event.kind
+        let &EventKind::RunSubmitted {
+            run,
+            capability,
+            ref origin,
+            ref task,
+            prepaid,
+            ref function,
+            ref traceparent,
+            ..
+        } = &event.kind
         else {
             return None;
         };
@@ -112,6 +122,7 @@ impl Run {
             cut_short: None,
             batch: None,
             function: function.clone(),
+            traceparent: Optional(traceparent.as_ref().and_then(|text| text.parse().ok())),
             turns: task.clone().map(|task| Box::new(Turns::new(task))),
         })
     }

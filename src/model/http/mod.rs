@@ -24,7 +24,7 @@ pub use self::anthropic::Anthropic;
 pub use self::endpoint::Endpoint;
 pub use self::openai::OpenAi;
 pub(crate) use self::target::{Secrets, is_secret_name};
-pub(crate) use self::transport::{connector, root_cause};
+pub(crate) use self::transport::{connector, install_crypto, root_cause};
 
 /// A batch's results as the messages that an OpenAI client appends to its conversation.
 pub(crate) fn openai_results(results: &[super::ToolResult]) -> Vec<serde_json::Value> {

@@ -19,13 +19,11 @@ const RESPONSE_BYTES: usize = 64 << 20;
 const ERROR_BYTES: usize = 256 << 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build")]
 pub(crate) fn connector(
     url: &Url,
     adjust: impl FnOnce(ClientBuilder) -> ClientBuilder,
 ) -> Result<reqwest::Client, String> {
-    // reqwest panics without a default crypto provider. Installing fails only if there already is one.
-    _ = rustls::crypto::ring::default_provider().install_default();
+    install_crypto();
     let mut builder = reqwest::Client::builder()
         .user_agent(concat!("relane/", env!("CARGO_PKG_VERSION")))
         // A redirect would take the key and the conversation elsewhere.
@@ -254,4 +252,10 @@ mod tests {
         let (response, minutes) = read(vec!["data: aaaa"; 9], 25).await;
         assert_eq!((response.unwrap_err().fault, minutes), (Fault::Terminal, 3));
     }
+}
+
+/// reqwest panics without a default crypto provider. Installing fails only if there already is one.
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build")]
+pub(crate) fn install_crypto() {
+    _ = rustls::crypto::ring::default_provider().install_default();
 }

@@ -6,6 +6,7 @@ mod cancelling;
 mod clocks;
 mod context;
 mod endings;
+mod forgetting;
 mod guards;
 mod hooks;
 mod keys;

@@ -38,6 +38,8 @@ pub(super) fn all() -> Api {
     api.post("/v1/lanes/{lane}/cancel", decide::cancel, "End a run now, or all of them");
     api.post("/v1/lanes/{lane}/stop", decide::stop, "End a run after its present turn");
     api.post("/v1/lanes/{lane}/release", decide::release, "Let a held lane go on");
+    api.delete("/v1/lanes/{lane}", operate::forget, "Erase an idle lane and its subagents");
+    api.get("/v1/schedules", operate::list_schedules, "List the schedules, with their next times and last runs");
     api.get("/v1/usage", operate::get_usage, "Give what each account has spent, and its balance");
     api.get("/v1/lanes/{lane}/usage", operate::get_lane_usage, "Give what a lane and its runs have spent");
     api.post("/v1/accounts/{account}/credits", operate::add_credits, "Add a lot of credits. Only the operator may");

@@ -1,4 +1,4 @@
-//! Usage and credits, reloading, and what monitoring asks for.
+//! Usage and credits, schedules, erasing, reloading, and what monitoring asks for.
 
 use std::sync::Arc;
 
@@ -16,8 +16,10 @@ use crate::server::extract::{Body, NoBody, NoFields, Paging};
 use crate::server::openapi::{Describe, Route};
 use crate::server::{Problem, ServerState};
 use crate::service::Session;
+use crate::service::operations::forget::{Forget, Forgotten};
 use crate::service::operations::pending::CountBacklog;
 use crate::service::operations::reload::{Reload, Reloaded};
+use crate::service::operations::schedules::{ListSchedules, ListedSchedule};
 use crate::service::operations::usage::{AddCredits, Balance, GetLaneUsage, GetUsage, LaneUsage, Spending};
 
 #[derive(Serialize, JsonSchema)]
@@ -69,6 +71,26 @@ pub(super) async fn add_credits(
     Body(NewLot { id, credits }): Body<NewLot>,
 ) -> JsonResult<Balance> {
     Ok(Json(session.call(AddCredits { account, id, credits, by: String::new() }).await?))
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Schedules {
+    schedules: Vec<ListedSchedule>,
+}
+
+pub(super) async fn list_schedules(
+    Extension(session): Extension<Session>,
+    _: Query<NoFields>,
+) -> JsonResult<Schedules> {
+    Ok(Json(Schedules { schedules: session.call(ListSchedules).await? }))
+}
+
+pub(super) async fn forget(
+    Extension(session): Extension<Session>,
+    Path(lane): Path<String>,
+    _: Query<NoFields>,
+) -> JsonResult<Forgotten> {
+    Ok(Json(session.call(Forget { lane }).await?))
 }
 
 pub(super) async fn reload(

@@ -105,6 +105,7 @@ enum Delivery {
 pub(super) struct Submitter {
     session: Session,
     key: Option<String>,
+    traceparent: Option<crate::record::TraceParent>,
 }
 
 impl<S: Send + Sync> FromRequestParts<S> for Submitter {
@@ -117,7 +118,9 @@ impl<S: Send + Sync> FromRequestParts<S> for Submitter {
         let key = parts.headers.get("idempotency-key").map(|key| String::from_utf8(key.as_bytes().into()));
         let key =
             key.transpose().map_err(|_| Rejection::Invalid("the Idempotency-Key is not UTF-8".into()))?;
-        Ok(Self { session, key })
+        let traceparent =
+            parts.headers.get("traceparent").and_then(|header| header.to_str().ok()?.parse().ok());
+        Ok(Self { session, key, traceparent })
     }
 }
 
@@ -127,14 +130,22 @@ impl Describe for Submitter {
             "Idempotency-Key",
             "The same key again in this lane gives the same run. With other content it gives a 409.",
         );
+        route.header("traceparent", "The W3C trace that the run belongs to. A malformed one is ignored.");
     }
 }
 
 impl Submitter {
     async fn submit(self, lane: String, input: RunInput, options: Options) -> Result<Accepted, Problem> {
         let Options { yes: preapproved, capability } = options;
-        let submit =
-            Submit { lane: lane.clone(), input, key: self.key, preapproved, capability, is_watched: false };
+        let submit = Submit {
+            lane: lane.clone(),
+            input,
+            key: self.key,
+            preapproved,
+            capability,
+            traceparent: self.traceparent,
+            is_watched: false,
+        };
         Ok(Accepted { lane, run: self.session.call(submit).await?.run })
     }
 }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::{Access, Caller, LaneView};
+use crate::config::{Config, Role, Schedule};
 use crate::journal::{Journal, Lanes, UsageRow};
+use crate::machine::ticks::Progress;
 use crate::record::{DEFAULT_ACCOUNT, LaneName};
 use crate::service::{HostMode, Service, Session};
 use crate::{CallId, Event, Rejection, Result, RunId, Timestamp};
@@ -33,7 +35,7 @@ impl Reader {
     }
 
     pub(crate) fn may_see_redacted(&self) -> bool {
-        self.caller.role == crate::config::Role::Owner
+        self.caller.role == Role::Owner
     }
 
     /// The lane of this name, which need not exist.
@@ -113,6 +115,20 @@ impl Reader {
             }
         };
         self.journal().usage(self.prefix.as_bytes(), visit).await
+    }
+
+    pub(crate) fn config(&self) -> Option<Arc<Config>> {
+        self.service.config()
+    }
+
+    /// None if the schedule's lane is another account's.
+    pub(crate) async fn schedule(
+        &self,
+        name: &str,
+        schedule: &Schedule,
+    ) -> Result<Option<(LaneView, Option<Progress>)>> {
+        let Some(lane) = self.view(schedule.lane.clone()) else { return Ok(None) };
+        Ok(Some((lane, self.journal().schedule(name).await?)))
     }
 
     /// The caller's own account, or for the operator each that has credits.

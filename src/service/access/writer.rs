@@ -75,6 +75,12 @@ impl Writer {
             .await
     }
 
+    pub(crate) async fn forget(&self, lane: &LaneView) -> Result<()> {
+        lane.handle().forget().await?;
+        self.0.service.remove_stale_output().await;
+        Ok(())
+    }
+
     /// Gives the last event that was copied.
     pub(crate) async fn fork(&self, from: &LaneView, at: u64, to: &LaneView) -> Result<u64> {
         self.0.journal().fork(from.stored_name(), at, to.stored_name()).await

@@ -20,8 +20,8 @@ use crate::runtime::FunctionRun;
 use crate::service::LaneView;
 use crate::tool::functions::{Attendance, Identity, Undo};
 use crate::{
-    Call, CallId, CallReport, Error, Need, Outcome, Reason, Rejection, Replay, Result, RunReport, RunStatus,
-    SettledBy, Verdict, Wait, limits,
+    Batch, Call, CallId, CallReport, Error, Need, Outcome, Reason, Rejection, Replay, Result, RunReport,
+    RunStatus, SettledBy, Verdict, Wait, limits,
 };
 
 /// How the labels start that a program makes up for a call outside of any run.
@@ -50,7 +50,9 @@ pub(super) async fn attend(
     let key = |generation: u32| format!("{label}/{generation}");
     for generation in 1.. {
         let call = Call::new(&spec.name, begin.args.clone()).with_id(labelled(&label, first));
-        let run = lane.submit_function(call, key(generation), begin.function.clone()).await?;
+        let batch =
+            Batch::parallel([call]).within(begin.traceparent.as_ref().and_then(|text| text.parse().ok()));
+        let run = lane.submit_function(batch, key(generation), begin.function.clone()).await?;
         let (mut call, was_withdrawn) = request.await_end(&run).await?;
         has_come_back &= !run.is_new && !attendance.has_run.load(Ordering::Relaxed);
         if has_come_back && call.is_unresolved() && spec.has_probe {

@@ -55,6 +55,7 @@ pub(crate) struct Begin {
     pub(super) function: Arc<Value>,
     pub(super) args: Value,
     pub(super) label: String,
+    pub(super) traceparent: Option<String>,
     /// The label is random, so the request may take over an equal call that another program has left.
     #[serde(default)]
     pub(super) adopts: bool,

@@ -103,6 +103,7 @@ pub(crate) struct BeginCall {
     pub(crate) wrapped: Wrapped,
     pub(crate) name: String,
     pub(crate) args: Value,
+    pub(crate) traceparent: Option<crate::record::TraceParent>,
 }
 
 impl Operation for BeginCall {
@@ -122,7 +123,7 @@ impl Operation for BeginCall {
         let tool = served.find(&self.name)?;
         let (request, lane) = served.place(&tool, &self.name, &self.args);
         let (lane, asks) = (writer.lane(&lane)?, served.asks_for_approval(&tool, &self.name));
-        let batch = Batch::parallel([Call::new(tool, self.args)]);
+        let batch = Batch::parallel([Call::new(tool, self.args)]).within(self.traceparent);
         // A client has its own prompts for approval.
         let batch = if asks { batch } else { batch.preapproved() };
         Ok(LaneRun::new(&lane, writer.control(&lane).submit_or_join(batch, request).await?))

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Items, LaneRun, Operation, Result, ToolUse, Writer};
 use crate::agent::SentPrompt;
 use crate::memory::Share;
+use crate::record::TraceParent;
 use crate::sync::Lock;
 use crate::{Batch, Capability, Prompt, Rejection, RunId};
 
@@ -18,6 +19,7 @@ pub(crate) struct Submit {
     pub(crate) key: Option<String>,
     pub(crate) preapproved: bool,
     pub(crate) capability: Capability,
+    pub(crate) traceparent: Option<TraceParent>,
     /// Whether to find the runs ahead of it, and to warn of a repeat. That costs two reads.
     pub(crate) is_watched: bool,
 }
@@ -63,7 +65,10 @@ impl Operation for Submit {
                 if self.preapproved {
                     batch = batch.preapproved();
                 }
-                writer.control(&lane).submit(batch.with_capability(self.capability)).await?
+                writer
+                    .control(&lane)
+                    .submit(batch.with_capability(self.capability).within(self.traceparent))
+                    .await?
             }
             RunInput::Prompt(mut prompt) => {
                 if let Some(key) = self.key {
@@ -72,7 +77,10 @@ impl Operation for Submit {
                 if self.preapproved {
                     prompt = prompt.preapproved();
                 }
-                writer.control(&lane).send(prompt.with_capability(self.capability)).await?
+                writer
+                    .control(&lane)
+                    .send(prompt.with_capability(self.capability).within(self.traceparent))
+                    .await?
             }
         };
         if is_repeat {

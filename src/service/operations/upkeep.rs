@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Items, Operation, Operator, Result};
 use crate::journal::{Lanes, Verified};
-use crate::service::HostMode;
+use crate::service::{HostMode, Service};
 use crate::{CallId, Error, Pruned, Rejection, Relane, Retention};
 
 /// Checks every record and invariant. It sends an item for each lane, and the output is about the rest.
@@ -33,9 +33,11 @@ impl Operation for Verify {
         let journal = operator.relane.journal();
         for lane in journal.lanes_by_any_record().await? {
             let turn = journal.lock_pruning().await?;
-            let verified = journal.verify(&lane).await?;
+            // It may have been forgotten since it was listed.
+            let verified =
+                if journal.has_any_record(&lane).await? { Some(journal.verify(&lane).await?) } else { None };
             turn.end().await?;
-            items.send(verified).await?;
+            items.send_all(verified.into_iter().collect()).await?;
         }
         Ok(Verified { events: 0, faults: journal.verify_global_records().await? })
     }
@@ -71,22 +73,24 @@ impl Operation for Prune {
             }
         };
         let pruned = operator.relane.prune(retention).await?;
-        // On PostgreSQL, a process that runs no tools may be in the folder of another store.
-        let runs_here = operator.relane.journal().cluster().is_none() || operator.mode == HostMode::Daemon;
-        if let Some(context) = operator.context.as_ref().filter(|_| runs_here) {
-            remove_stale_output(&operator.relane, &context.output_folder).await;
-        }
+        operator.remove_stale_output().await;
         Ok(pruned)
     }
 }
 
-async fn remove_stale_output(relane: &Relane, folder: &Path) {
-    let Ok(files) = fs::read_dir(folder) else { return };
-    for file in files.flatten().map(|entry| entry.path()) {
-        if let Some(call) = file.file_prefix().and_then(|name| name.to_str()?.parse::<CallId>().ok())
-            && matches!(relane.journal().find_call(call, None).await, Ok(None))
-        {
-            let _ = fs::remove_file(file);
+impl Service {
+    /// Removes the output files of the calls that are gone.
+    pub(crate) async fn remove_stale_output(&self) {
+        // On PostgreSQL, a process that runs no tools may be in the folder of another store.
+        let runs_here = self.relane.journal().cluster().is_none() || self.mode == HostMode::Daemon;
+        let folder = self.context.as_ref().filter(|_| runs_here).map(|context| &context.output_folder);
+        let Some(Ok(files)) = folder.map(fs::read_dir) else { return };
+        for file in files.flatten().map(|entry| entry.path()) {
+            if let Some(call) = file.file_prefix().and_then(|name| name.to_str()?.parse::<CallId>().ok())
+                && matches!(self.relane.journal().find_call(call, None).await, Ok(None))
+            {
+                let _ = fs::remove_file(file);
+            }
         }
     }
 }
@@ -111,6 +115,8 @@ impl Operation for Compact {
     }
 
     async fn run(self, operator: Operator, _: Items<'_, Self>) -> Result<Compacted> {
+        // A crash may have come between a lane's erasure and that of its files.
+        operator.remove_stale_output().await;
         let Some(sizes) = existing_store(&operator)?.reclaim_space().await? else {
             let why = "PostgreSQL reuses its free space by itself; `VACUUM FULL` gives it back";
             return Err(Rejection::Invalid(why.into()).into());

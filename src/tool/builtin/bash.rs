@@ -66,8 +66,11 @@ impl Timeout {
 #[async_trait::async_trait]
 impl Tool for Bash {
     fn spec(&self) -> ToolSpec {
-        let description =
-            "Run a bash command in the workspace. Gives its output and errors as they were printed.";
+        let sandbox = self.settings.sandbox_description().map(|sandbox| format!(" It runs in {sandbox}."));
+        let description = format!(
+            "Run a bash command in the workspace. Gives its output and errors as they were printed.{}",
+            sandbox.unwrap_or_default()
+        );
         let mut parameters = schema_of::<Args>();
         if let Some(arguments) = parameters["properties"].as_object_mut().filter(|_| !self.starts_jobs) {
             arguments.remove("background");
@@ -91,13 +94,20 @@ impl Tool for Bash {
         args.timeout.as_ref().map(Timeout::duration).transpose()?;
         let too_long = args.command.len() > ARGUMENT_BYTES && !args.command.contains('\0');
         let run = || async {
-            let mut command = self.settings.command("bash", &call);
+            let mut command = self.settings.command("bash", &call)?;
             command.args(["-c", "--", if too_long { READ_AND_RUN } else { &args.command }]);
             let input = too_long.then(|| format!("{}\0", args.command));
             let overflow = self.settings.overflow_of(&call);
             program::run(
                 &call,
-                Launch { command, input, stderr: Stderr::Merged, overflow, lost_on_exit: Vec::new() },
+                Launch {
+                    command,
+                    input,
+                    stderr: Stderr::Merged,
+                    overflow,
+                    lost_on_exit: Vec::new(),
+                    sandbox: self.settings.sandbox_description(),
+                },
             )
             .await
         };

@@ -21,6 +21,7 @@ use std::sync::Arc;
 pub(crate) use self::bash::Timeout;
 use self::paths::Root;
 use super::program::ProgramSettings;
+use super::program::sandbox::Sandbox;
 use super::{FnTool, Tool, ToolError};
 
 /// A folder to work in, from which the built-in tools are made: `bash`, `read`, `list`, `search`, `write`,
@@ -41,12 +42,13 @@ pub struct Workspace {
     root: Root,
     pass_env: Vec<String>,
     starts_jobs: bool,
+    sandbox: Option<Arc<Sandbox>>,
 }
 
 impl Workspace {
     /// Opens an existing folder.
     pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
-        Ok(Self { root: Root::open(path.as_ref())?, pass_env: Vec::new(), starts_jobs: false })
+        Ok(Self { root: Root::open(path.as_ref())?, pass_env: Vec::new(), starts_jobs: false, sandbox: None })
     }
 
     /// Keeps the file tools out of an existing folder inside the workspace, such as the store's.
@@ -79,13 +81,19 @@ impl Workspace {
         Self { starts_jobs: true, ..self }
     }
 
+    pub(crate) fn with_bash_in(self, sandbox: Option<Arc<Sandbox>>) -> Self {
+        Self { sandbox, ..self }
+    }
+
     /// The tools, for [`Builder::tools`](crate::Builder::tools).
     pub fn tools(self) -> Vec<Arc<dyn Tool>> {
-        let Self { root, pass_env, starts_jobs } = self;
+        let Self { root, pass_env, starts_jobs, sandbox } = self;
         let settings = ProgramSettings {
             directory: root.path.clone(),
             output_folder: root.output_folder.clone(),
             pass_env,
+            sandbox,
+            memo_access: None,
         };
         let root = Arc::new(root);
         let [write, edit] = change::tools(&root);

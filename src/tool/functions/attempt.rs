@@ -41,6 +41,7 @@ fn order(call: &Invocation, probe: bool, attendance: Option<&Attendance>) -> Ord
         label: attendance.and_then(|attendance| attendance.attendant.label.as_deref()).map(Into::into),
         idempotency_key: caller_id(call).and_then(|id| label_in(id).1).unwrap_or(call.id()),
         args: call.target.args.clone(),
+        traceparent: call.traceparent(),
     }
 }
 

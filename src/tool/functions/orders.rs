@@ -27,6 +27,7 @@ pub(crate) enum Order {
         label: Option<String>,
         idempotency_key: CallId,
         args: Arc<Value>,
+        traceparent: Option<String>,
     },
     /// The attempt has timed out, or its run is cancelled.
     Stop { of: AttemptName },

@@ -97,6 +97,9 @@ impl McpTool {
         params.arguments = call.args().as_object().cloned();
         let mut request = ClientRequest::CallToolRequest(CallToolRequest::new(params));
         request.get_meta_mut().insert(KEY_IN_META.into(), call.idempotency_key().into());
+        if let Some(parent) = call.traceparent() {
+            request.get_meta_mut().insert("traceparent".into(), parent.into());
+        }
         let listening = Arc::new(call.clone());
         request.extensions_mut().insert(Listener(Arc::downgrade(&listening)));
 

@@ -4,9 +4,11 @@ mod capture;
 mod excerpt;
 mod printed;
 mod running;
+pub(crate) mod sandbox;
 mod screen;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::process::Command;
@@ -16,6 +18,7 @@ pub(super) use self::excerpt::TAIL_BYTES;
 pub(super) use self::printed::Printed;
 pub(crate) use self::running::DRAIN;
 pub(super) use self::running::{Activity, Exit, Running, Stream};
+use self::sandbox::{MemoAccess, Sandbox};
 use super::{Invocation, Launch, ToolError};
 use crate::record::Output;
 
@@ -30,15 +33,35 @@ pub(super) struct ProgramSettings {
     pub(super) output_folder: Option<PathBuf>,
     /// Inherited variables that are passed on although they look like secrets.
     pub(super) pass_env: Vec<String>,
+    pub(super) sandbox: Option<Arc<Sandbox>>,
+    pub(super) memo_access: Option<MemoAccess>,
 }
 
 impl ProgramSettings {
-    pub(super) fn command(&self, program: &str, call: &Invocation) -> Command {
-        let mut command = call.command(program);
+    pub(super) fn command(&self, program: &str, call: &Invocation) -> Result<Command, ToolError> {
+        let mut command = match self.sandbox.as_deref() {
+            None => call.command(program),
+            Some(Sandbox { unusable: Some(why), .. }) => return Err(ToolError::undelivered(why, None)),
+            Some(sandbox) => {
+                let mut command = call.command(&sandbox.program);
+                command
+                    .args(sandbox.arguments(&self.directory, self.memo_access.as_ref(), call))
+                    .arg(program);
+                ["RELANE_STORE", "RELANE_URL", "RELANE_TOKEN"]
+                    .iter()
+                    .for_each(|name| _ = command.env_remove(name));
+                command
+            }
+        };
+        command.envs(call.traceparent().map(|parent| ("TRACEPARENT", parent)));
         command.envs(self.pass_env.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         command.current_dir(&self.directory).env("RELANE_IDEMPOTENCY_KEY", call.idempotency_key());
         command.env("RELANE_LANE", call.lane()).env("RELANE_ATTEMPT", call.attempt().to_string());
-        command
+        Ok(command)
+    }
+
+    pub(super) fn sandbox_description(&self) -> Option<String> {
+        self.sandbox.as_ref().map(|sandbox| sandbox.description.clone())
     }
 
     /// The path, without extension, of the files for the call's long output. A call has none if `read` could show a
@@ -55,7 +78,7 @@ pub(super) async fn run(call: &Invocation, launch: Launch) -> Result<Output, Too
     if let Some((supervisors, name)) = call.supervisor() {
         return supervisors.start(name, call, launch).await;
     }
-    let Launch { command, input, stderr, overflow, lost_on_exit } = launch;
+    let Launch { command, input, stderr, overflow, lost_on_exit, sandbox } = launch;
     let name = command.as_std().get_program().to_owned();
     let mut running = Running::spawn(command, input, stderr)
         .map_err(|error| ToolError::unstarted(format_args!("cannot start {name:?}"), &error))?;
@@ -77,7 +100,7 @@ pub(super) async fn run(call: &Invocation, launch: Launch) -> Result<Output, Too
     let result = match exit {
         Some(exit) => {
             running.finish(|stream, bytes| printed.keep(stream, bytes)).await;
-            printed.result(exit, &lost_on_exit)
+            printed.result(exit, &lost_on_exit, sandbox.as_deref())
         }
         None => {
             call.progress(printed.so_far());

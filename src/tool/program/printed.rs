@@ -78,10 +78,20 @@ impl Printed {
         }
     }
 
-    pub(in crate::tool) fn result(&self, exit: Exit, lost_on_exit: &[i32]) -> Result<Output, ToolError> {
+    /// `sandbox` describes the one that the program ran in.
+    pub(in crate::tool) fn result(
+        &self,
+        exit: Exit,
+        lost_on_exit: &[i32],
+        sandbox: Option<&str>,
+    ) -> Result<Output, ToolError> {
         let code = match exit {
             Exit::Code(code) if lost_on_exit.contains(&code) => {
                 return Err(ToolError::lost_connection(format!("exit status {code}")));
+            }
+            // That is all that bubblewrap says of a program that was killed.
+            Exit::Code(code @ 129..=192) if sandbox.is_some() => {
+                return Err(ToolError::cut_short(Reason::Killed, format!("signal {}", code - 128)));
             }
             Exit::Code(code) => code,
             Exit::Signal(signal) => {
@@ -96,6 +106,11 @@ impl Printed {
                 self.stderr.add_to(&mut output);
             }
             output.push_text(format!("[exit status {code}]"));
+        }
+        if let Some(sandbox) =
+            sandbox.filter(|_| code != 0 || output.to_text().contains("Read-only file system"))
+        {
+            output.push_text(format!("[It ran in {sandbox}.]"));
         }
         output.details.get_or_insert_default()["exit_code"] = code.into();
         Ok(output)

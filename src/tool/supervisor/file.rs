@@ -32,6 +32,8 @@ pub(crate) struct Claim {
     pub(super) overflow: Option<PathBuf>,
     #[serde(default)]
     pub(super) lost_on_exit: Vec<i32>,
+    #[serde(default)]
+    pub(super) sandbox: Option<String>,
     /// The tag of the store that has its intent.
     #[serde(default)]
     pub(crate) store: Option<String>,

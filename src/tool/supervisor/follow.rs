@@ -124,7 +124,7 @@ impl Follower {
             }
         };
         let result = end.and_then(|end| match end {
-            End::Exited(exit) => printed.result(exit, &claim.lost_on_exit),
+            End::Exited(exit) => printed.result(exit, &claim.lost_on_exit, claim.sandbox.as_deref()),
             End::TimedOut(limit) => Err(ToolError::cut_short(
                 Reason::Timeout,
                 format!("after {}", humantime::format_duration(limit)),

@@ -77,7 +77,8 @@ impl LocalSupervisors {
         let mut printed = Printed::new(claim.as_ref().and_then(|claim| claim.overflow.as_deref()));
         Ok(match unless_damaged(self.follower(name)?.end(Some(&mut printed)).await)? {
             Some(End::Exited(exit)) => {
-                printed.result(exit, claim.as_ref().map_or(&[], |claim| &claim.lost_on_exit)).ok()
+                let sandbox = claim.as_ref().and_then(|claim| claim.sandbox.as_deref());
+                printed.result(exit, claim.as_ref().map_or(&[], |claim| &claim.lost_on_exit), sandbox).ok()
             }
             _ => None,
         })

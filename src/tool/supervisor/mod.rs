@@ -41,7 +41,7 @@ use crate::sync::Lock;
 
 /// Names the attempt's file in the environment of a supervised program.
 const FILE_VARIABLE: &str = "RELANE_ATTEMPT_FILE";
-const FOLDER: &str = "attempts";
+pub(crate) const FOLDER: &str = "attempts";
 /// Between looks at a file that another process is about to claim.
 const CONTENDED_PAUSE: Duration = Duration::from_millis(5);
 

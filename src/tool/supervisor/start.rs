@@ -48,6 +48,7 @@ pub(super) async fn start(
         deferred: call.target.is_deferred,
         credential: credential.and_then(|(_, value)| Some(value?.to_str()?.into())),
         lost_on_exit: launch.lost_on_exit,
+        sandbox: launch.sandbox,
         store: call.store_tag(),
         overflow: launch.overflow.filter(|path| path.to_str().is_some()),
     };

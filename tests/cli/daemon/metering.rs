@@ -57,3 +57,51 @@ fn pruning_runs_keeps_what_they_spent() {
     let usage = daemon.get("/v1/lanes/main/usage").ok();
     assert!(usage["total"]["runs"] == 16 && usage["runs"].as_array().unwrap().len() < 8, "{usage}");
 }
+
+const PRICED: &str = r#"
+    [models.default]
+    provider = "scripted"
+    script = "script.toml"
+    price = { input = 1000000, output = 100000.5 }
+    [models.free]
+    provider = "scripted"
+    [agents.default]
+    max_cost = 12
+    [agents.unpriced]
+    model = "free""#;
+
+#[test]
+fn costs_are_stored_by_run_lane_and_account_and_bound_a_run_with_its_subagents() {
+    let project = Project::with_config(PRICED);
+    let delegate = |agent| {
+        format!(
+            "{{ type = \"tool_use\", name = \"agent\", input = {{ agent = {agent:?}, prompt = \"a b c d e f\" }} }}"
+        )
+    };
+    let turn =
+        format!("[[scenario.turns]]\nevents = [{0}, {0}, {1}]", delegate("default"), delegate("unpriced"));
+    project.write("script.toml", format!("[[scenario]]\nmarker = \"delegate\"\n{turn}"));
+    let daemon = Daemon::start(&project);
+
+    assert_eq!(daemon.ask("other", "one")["usage"]["cost_nanos"], 1_300_001_500_u64);
+    let run = daemon.ask("main", "delegate");
+
+    assert_eq!(each(&run["results"], "outcome"), json!(["ok", "ok", "error"]));
+    assert!(text(&run["results"][2]["text"]).contains("has no price"));
+    assert_eq!(
+        (&run["bound"], &run["steps"]),
+        (&json!({"bound": "cost", "value": 12_000_000_000_u64}), &json!(1))
+    );
+    let subagent = daemon.events(&format!("main%2F~{}", text(&run["results"][0]["call"])));
+    assert_eq!(subagent[0]["task"]["bounds"]["cost_nanos"], 11_000_000_000_u64 / 3);
+    assert_eq!(daemon.get("/v1/usage").ok()["accounts"][0]["usage"]["cost_nanos"], 15_900_009_500_u64);
+    assert!(project.relane("usage").stdout.contains("14.600008"));
+}
+
+#[test]
+fn a_max_cost_needs_a_price() {
+    with_model("[agents.default]\nmax_cost = 5.0")
+        .relane("check")
+        .exits(2)
+        .says("[models.default] needs a price");
+}

@@ -53,6 +53,9 @@ pub(super) fn check_start(
         "1: an effect started before its intent was synced"
     );
 
+    if scenario.has_rules {
+        super::ruled::check_start(call, synced)?;
+    }
     let cleared = ledger.cleared_by_probe.iter().filter(|(cleared, _)| *cleared == call.id()).count();
     let allowed = 1 + cleared + count(&ledger.retries_ordered, call.id());
     let safe = matches!(call.tool(), "safe" | "stepper");
@@ -84,6 +87,7 @@ pub(super) fn check(
 ) -> Result<BTreeSet<String>, String> {
     let mut met = BTreeSet::new();
     for (lane, journal) in journals {
+        met.extend(journal.iter().filter_map(|event| super::ruled::met_in(&event.kind)));
         if let Some((_, call)) = lane.parent() {
             let parent_ended = journals.iter().flat_map(|(_, events)| events).any(
                 |event| matches!(event.kind, EventKind::CallFinished { call: ended, .. } if ended == call),

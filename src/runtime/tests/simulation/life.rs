@@ -230,6 +230,9 @@ impl Life {
                     .with_instructions(|| Ok(super::model::INSTRUCTIONS.into()))
                     .with_compaction(agent::KeepMessages::new(self.scenario.keep_messages)),
             );
+        if self.scenario.has_rules {
+            builder = builder.setting(super::ruled::set);
+        }
         if hooks {
             let stamp = |call: CallInfo| {
                 let mut args = call.args().clone();
@@ -290,9 +293,9 @@ impl Life {
         }
     }
 
-    /// A call behind a stalled holder looks at it again only now and then. Gives whether any has moved since.
+    /// A call behind a stalled holder looks at it only now and then, and an approval expires. Gives whether any has moved.
     async fn may_yet_get_keys(&self, relane: &Relane, runs: &[(Lane, RunId)]) -> Result<bool> {
-        if !self.scenario.has_keys {
+        if !self.scenario.has_keys && !self.scenario.has_rules {
             return Ok(false);
         }
         let last_events = async || -> Result<Vec<u64>> {

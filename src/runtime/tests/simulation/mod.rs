@@ -10,6 +10,7 @@ mod keyed;
 mod life;
 mod model;
 mod outliving;
+mod ruled;
 mod scenario;
 mod tools;
 
@@ -195,6 +196,20 @@ fn each_key_has_one_effect_with_a_crash_at_each_commit() {
         "waited for its tool",
         "retried",
     ] {
+        assert!(
+            met.contains(expected) || !enough_to_meet_everything,
+            "no scenario reached {expected:?}: {met:?}"
+        );
+    }
+}
+
+#[test]
+fn no_call_gets_past_the_rules_with_a_crash_at_each_commit() {
+    let seeds = seeds(10);
+    let enough_to_meet_everything = seeds.clone().count() >= 10;
+    let met = simulate(seeds, |rng| Scenario { has_rules: true, ..Scenario::generate(rng, 4) }, 1);
+    for expected in ["rule 1", "rule 2", "rule 3", "rule 4", "decided by ops", "decided by approval_timeout"]
+    {
         assert!(
             met.contains(expected) || !enough_to_meet_everything,
             "no scenario reached {expected:?}: {met:?}"

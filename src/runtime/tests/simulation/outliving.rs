@@ -30,6 +30,7 @@ pub(super) fn register(relane: Builder, life: &Life) -> Builder {
         let start = async |_: Value, call: Invocation| {
             let (supervisors, name) = call.supervisor().unwrap();
             let launch = Launch {
+                sandbox: None,
                 command: call.command("none"),
                 input: None,
                 stderr: Stderr::Merged,

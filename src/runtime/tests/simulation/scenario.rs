@@ -16,6 +16,7 @@ pub(super) struct Scenario {
     pub(super) hooks: bool,
     pub(super) has_outliving: bool,
     pub(super) has_keys: bool,
+    pub(super) has_rules: bool,
     /// The agent compacts past this many messages.
     pub(super) keep_messages: usize,
     /// The first life ends in a clean shutdown, this many milliseconds in.
@@ -83,6 +84,7 @@ impl Scenario {
             hooks: rng.u8(..4) == 0,
             has_outliving: false,
             has_keys: false,
+            has_rules: false,
             keep_messages: usize::MAX,
             shutdown_at: (rng.u8(..5) == 0).then(|| rng.u64(..25)),
             submissions,

@@ -8,6 +8,7 @@ mod migrating;
 mod outliving;
 mod sharing;
 mod standbys;
+mod unattended;
 
 use serde_json::Value;
 
