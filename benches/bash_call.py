@@ -1,4 +1,4 @@
-"""Measures what one `bash` call costs over a bare spawn of the same command, attached and detached.
+"""Measures what one `bash` call costs over a bare spawn of the same command, attached, detached and sandboxed.
 
 python3 benches/bash_call.py target/release/relane
 """
@@ -40,6 +40,7 @@ def main(binary: str) -> None:
     figures = {
         "relane_ms": ms_per_call(lambda: durably("")),
         "detached_ms": ms_per_call(lambda: durably("detach = true")),
+        "sandboxed_ms": ms_per_call(lambda: durably("[sandbox]")),
         "bare_ms": ms_per_call(bare),
     }
     print(json.dumps(figures))

@@ -93,13 +93,12 @@ impl RuleSet {
         let is_known =
             |rule: &Rule| tools.iter().any(|tool| matches(&rule.tool, tool) || matches(tool, &rule.tool));
         let mistake = |rule: &Rule| {
-            let hint = match suggestion(&rule.tool, tools.iter().map(String::as_str)) {
-                none if none.is_empty() => {
-                    ". If it is a Python function or a wrapped server's tool, add external = true".into()
-                }
-                hint => hint,
-            };
-            format!("rule {}: there is no tool {:?}{hint}", rule.ruling.number, rule.tool)
+            format!(
+                "rule {}: there is no tool {:?}{} (for a Python function or a wrapped server's tool, add external = true)",
+                rule.ruling.number,
+                rule.tool,
+                suggestion(&rule.tool, tools.iter().map(String::as_str))
+            )
         };
         self.0.iter().filter(|rule| !rule.is_external && !is_known(rule)).map(mistake).collect()
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use opentelemetry::trace::{SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceId, TraceState};
 use opentelemetry::{Array, InstrumentationScope, KeyValue};
+use opentelemetry_otlp::{Protocol, WithExportConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{
@@ -62,11 +63,16 @@ impl Exporter {
         if is_off || otlp("ENDPOINT").is_none() {
             return Ok(None);
         }
-        if otlp("PROTOCOL").as_deref() == Some("grpc") {
-            return Err("relane speaks OTLP over HTTP, usually on port 4318, and not over gRPC".into());
-        }
+        let protocol = match otlp("PROTOCOL").as_deref() {
+            None | Some("http/protobuf") => Protocol::HttpBinary,
+            Some("http/json") => Protocol::HttpJson,
+            Some(other) => {
+                return Err(format!("relane speaks OTLP over HTTP, usually on port 4318, and not {other}"));
+            }
+        };
         crate::model::http::install_crypto();
-        let inner = opentelemetry_otlp::SpanExporter::builder().build().map_err(|error| error.to_string())?;
+        let inner = opentelemetry_otlp::SpanExporter::builder().with_http().with_protocol(protocol).build();
+        let inner = inner.map_err(|error| error.to_string())?;
         let config = BatchConfigBuilder::default();
         let config = if variable("BSP_SCHEDULE_DELAY").is_some() {
             config

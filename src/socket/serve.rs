@@ -37,7 +37,11 @@ pub(super) async fn serve_memos(session: Session, mut connection: Connection) ->
     connection.limit_frames_to(limits::REQUEST_BYTES);
     match timeout(MEMO_TIMEOUT, connection.receive::<Header>()).await??.operation.as_str() {
         UseMemo::NAME => answer::<UseMemo>(session, connection).await,
-        _ => Err(io::ErrorKind::PermissionDenied.into()),
+        _ => {
+            let refusal =
+                Rejection::Invalid("in the sandbox, only `relane step` and `relane memo` work".into());
+            connection.send(Reply::<(), ()>::Failed(refusal.into())).await
+        }
     }
 }
 

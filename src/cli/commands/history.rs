@@ -87,7 +87,7 @@ pub(super) async fn scenario(client: &Client, out: &Out, lane: String) -> Result
     let mut recorder = Recorder::default();
     while let Some(line) = lines.next_item().await? {
         if let Line::Commit(events) = line {
-            events.into_iter().for_each(|event| recorder.apply(event));
+            events.into_iter().for_each(|event| recorder.apply(event.redacted()));
         }
     }
     let script = recorder.finish();

@@ -112,7 +112,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn each_tick_makes_one_run_with_a_crash_at_each_commit() {
-        let settings = "every = \"10m\"\nyes = true";
+        // After an unknown the next run waits as a repeat, and `skip` would then make no third.
+        let settings = "every = \"10m\"\nyes = true\noverlap = \"queue\"";
         for (commit, fault) in
             (2..9).flat_map(|commit| [(commit, Fault::BeforeSync), (commit, Fault::AfterSync)])
         {

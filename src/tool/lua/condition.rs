@@ -25,7 +25,9 @@ impl Condition {
     pub(crate) fn holds_for(&self, args: &Value) -> Result<bool, String> {
         let script =
             Script { source: &self.0, input: &without_nulls(args), seed: 0, instructions: INSTRUCTIONS };
-        let run = || sandbox::run(script, mpsc::channel(1).0, Default::default(), Share::default()).returned;
+        // Nobody receives its requests, so each fails at once.
+        let (requests, _) = mpsc::channel(1);
+        let run = || sandbox::run(script, requests, Default::default(), Share::default()).returned;
         let returned = std::thread::scope(|scope| {
             let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, run);
             thread.map_err(|error| error.to_string())?.join().map_err(|_| "the interpreter failed".to_owned())

@@ -317,8 +317,9 @@ impl Walk<'_> {
             Approval::Destructive => call.planned.tool != "safe" && !call.is_parent(),
             policy => policy == Approval::Always,
         };
+        let is_allowed = self.scenario.has_rules && super::ruled::allows(&call.planned.args);
         require!(
-            !gated || call.approved || self.preapproved.contains(&call.run),
+            !gated || is_allowed || call.approved || self.preapproved.contains(&call.run),
             "a call started without approval"
         );
         let is_twin = |other: &Seen| {

@@ -18,7 +18,7 @@ impl CallRules for ByArguments {
 
     fn matching(&self, _: [&str; 2], args: &Value) -> Vec<Ruling> {
         let rules = [
-            (Permission::Allow, args["ending"] != "lose", None),
+            (Permission::Allow, allows(args), None),
             (Permission::Ask, args["ms"] == 10, None),
             (Permission::Deny, args["ending"] == "fail", None),
             (Permission::Allow, args["ending"] == "hang", Some("it failed".into())),
@@ -28,6 +28,11 @@ impl CallRules for ByArguments {
             .map(|((then, _, error), number)| Ruling { number, text: String::new(), then, error })
             .collect()
     }
+}
+
+/// Unless a stricter rule matches too.
+pub(super) fn allows(args: &Value) -> bool {
+    args["ending"] != "lose"
 }
 
 pub(super) fn set(rules: &mut Rules) {
