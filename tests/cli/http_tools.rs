@@ -197,7 +197,7 @@ fn settings_that_contradict_each_other_are_named() {
         ("url = 'ftp://a'", "its url is not like"),
         ("url = 'http://a'\nlost_on_exit = [1]", "only for a tool with a command"),
         ("command = ['b']\nbearer_token_env = 'T'", "need a url"),
-        ("command = ['b']\nkey = []", "one or more arguments"),
+        ("command = ['b']\nkey = []", "key: expected one or more texts"),
         ("command = ['b']\nkey_ttl = '1d'", "but no key"),
         ("command = ['b']\nkey = ['ordr']\nparameters = { properties = { order = {} } }", "\"order\""),
         ("command = ['b']\nretry = 3", "such as { max = 3"),

@@ -75,7 +75,7 @@ async fn step(relane: &Relane, name: &str, schedule: &Schedule) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use relane_storage::{Fault, MemoryStore};
+    use relane_storage::{Fault, MemoryStore, Store};
 
     use super::*;
 
@@ -93,7 +93,8 @@ mod tests {
             tokio::select! {
                 () = keep(&relane, &config) => {}
                 _ = async { _ = relane.resume().await; sleep(time).await } => {}
-                _ = relane.stopped() => {}
+                // A daemon ends when its store fails.
+                () = async { while store.get(b"any").await.is_ok() { sleep(PAUSE).await } } => {}
             }
         }
         store.after_power_cut()

@@ -39,6 +39,12 @@ pub(crate) fn connector(
     adjust(builder).build().map_err(|error| format!("HTTP cannot be set up: {}", causes(&error)))
 }
 
+/// reqwest panics without a default crypto provider. Installing fails only if there already is one.
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build")]
+pub(crate) fn install_crypto() {
+    _ = rustls::crypto::ring::default_provider().install_default();
+}
+
 pub(crate) fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
     std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error)
 }
@@ -252,10 +258,4 @@ mod tests {
         let (response, minutes) = read(vec!["data: aaaa"; 9], 25).await;
         assert_eq!((response.unwrap_err().fault, minutes), (Fault::Terminal, 3));
     }
-}
-
-/// reqwest panics without a default crypto provider. Installing fails only if there already is one.
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far lighter to build")]
-pub(crate) fn install_crypto() {
-    _ = rustls::crypto::ring::default_provider().install_default();
 }
