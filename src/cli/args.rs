@@ -63,7 +63,7 @@ pub(crate) enum Command {
         #[arg(long, value_name = "ADDR")]
         listen: Option<String>,
     },
-    /// List the lanes
+    /// List the lanes, with those that need a person or went badly first
     Lanes,
     /// Print a lane's transcript and calls, or one call, or the calls that match filters
     Show(Show),
@@ -120,7 +120,13 @@ pub(crate) enum Command {
     /// Print a script with which the scripted model repeats a lane's runs
     Scenario { lane: String },
     /// Let a waiting call run
-    Approve(Deciding),
+    Approve {
+        #[command(flatten)]
+        deciding: Deciding,
+        /// Run it with these arguments, a JSON object, in place of all of its own
+        #[arg(long, value_name = "JSON", value_parser = object)]
+        args: Option<serde_json::Value>,
+    },
     /// Refuse a waiting call
     Deny {
         #[command(flatten)]
@@ -353,6 +359,9 @@ pub(crate) struct Filter {
     /// Only calls with this outcome
     #[arg(long, value_parser = outcome())]
     pub(crate) outcome: Option<Outcome>,
+    /// Only calls with all of these words in their tool's name, arguments or result, in any case
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub(crate) grep: Option<String>,
     /// Only calls that were planned since this time, such as 2h or 2026-01-31T03:00:00Z
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub(crate) since: Option<Timestamp>,
@@ -396,6 +405,12 @@ pub(crate) enum Memo {
 fn capability() -> impl TypedValueParser<Value = Capability> {
     PossibleValuesParser::new(["full", "plan", "read-only"])
         .try_map(|name| serde_json::from_value(name.into()))
+}
+
+fn object(text: &str) -> Result<serde_json::Value, String> {
+    serde_json::from_str(text)
+        .map(serde_json::Value::Object)
+        .map_err(|error| format!("expected a JSON object: {error}"))
 }
 
 fn age(text: &str) -> Result<Duration, String> {

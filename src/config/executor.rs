@@ -73,7 +73,7 @@ impl Config {
         let mut builder = Relane::builder()
             .origin(self.origin.to_string_lossy().into())
             .hiding_env(self.secret_variables())
-            .notifying(file.serve.notify.is_some())
+            .setting(|rules| rules.notify_on = file.serve.notices_wanted())
             .approval(file.approval.unwrap_or_default())
             .setting(|rules| {
                 rules.approval_timeout = file.approval_timeout.map(|span| span.0);

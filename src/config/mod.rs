@@ -18,6 +18,7 @@ mod serving;
 mod shell;
 mod tools;
 mod variables;
+mod webhook;
 mod wrapped;
 
 use std::collections::BTreeMap;
@@ -34,6 +35,7 @@ use self::serving::ServeTable;
 pub(crate) use self::serving::{DEFAULT_ADDRESS, NamedToken, Role};
 use self::tools::ToolConfig;
 use self::variables::Variables;
+pub(crate) use self::webhook::WebhookTarget;
 pub(crate) use self::wrapped::WrappedServer;
 use crate::agent;
 use crate::error::suggestion;
@@ -107,6 +109,7 @@ impl Config {
             .map(|(name, program)| format!("[tools.{name}]: there is no program {program:?}"))
             .chain(addresses)
             .chain(models)
+            .chain(self.webhook().err().map(|mistake| mistake.to_string()))
             .chain(callbacks.map(|warning| format!("[serve]: {warning}")))
             .chain(
                 self.has_own_job_tool()
@@ -191,6 +194,7 @@ impl Config {
             .chain(self.header_variables.iter().cloned())
             .chain(["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"].map(String::from))
             .chain(self.servers.secret_variables())
+            .chain(self.serving().secret_variables())
             .chain(self.tools.values().flat_map(|tool| tool.secret_variables()))
     }
 

@@ -7,7 +7,9 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::file::{Span, Words};
+use super::{variables, webhook};
 use crate::Retention;
+use crate::policy::NoticeKind;
 use crate::record::{DEFAULT_ACCOUNT, check_account, check_name};
 use crate::text_file;
 
@@ -20,12 +22,40 @@ pub(crate) struct ServeTable {
     pub(crate) grace: Option<Span>,
     pub(crate) notify: Option<Words>,
     pub(crate) notify_env: Vec<String>,
+    pub(super) notify_url: Option<String>,
+    pub(super) notify_secret_env: Option<String>,
+    notify_on: Option<Vec<NoticeKind>>,
     public_url: Option<BaseUrl>,
 }
 
 impl ServeTable {
-    /// What is wrong with `listen`. Only a daemon needs it, so other commands go on.
+    /// What is wrong here. Only a daemon needs this table, so other commands go on.
     pub(crate) fn mistake(&self) -> Option<String> {
+        match &self.notify_url {
+            Some(url) if !url.contains("${") && webhook::web_url(url).is_none() => {
+                Some(format!("serve.notify_url: {}", webhook::NOT_A_URL))
+            }
+            None if self.notify_secret_env.is_some() => {
+                Some("serve.notify_secret_env needs a notify_url".into())
+            }
+            None if self.notify_on.is_some() && self.notify.is_none() => {
+                Some("serve.notify_on needs notify or notify_url".into())
+            }
+            _ => self.mistake_in_address(),
+        }
+    }
+
+    pub(super) fn notices_wanted(&self) -> Vec<NoticeKind> {
+        let has_receiver = self.notify.is_some() || self.notify_url.is_some();
+        if has_receiver { self.notify_on.clone().unwrap_or(NoticeKind::USUAL.into()) } else { Vec::new() }
+    }
+
+    pub(super) fn secret_variables(&self) -> impl Iterator<Item = String> {
+        let in_url = self.notify_url.iter().flat_map(|url| variables::named_in(url));
+        in_url.chain(self.notify_secret_env.as_deref()).map(String::from)
+    }
+
+    fn mistake_in_address(&self) -> Option<String> {
         let listen = self.listen.as_deref()?;
         let is_address = listen.rsplit_once(':').is_some_and(|(host, port)| {
             !host.is_empty() && !host.contains(['/', ' ']) && port.parse::<u16>().is_ok()
@@ -71,9 +101,7 @@ impl TryFrom<String> for BaseUrl {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let url = reqwest::Url::parse(&text).ok().filter(|url| {
-            matches!(url.scheme(), "http" | "https") && url.query().is_none() && url.fragment().is_none()
-        });
+        let url = webhook::web_url(&text).filter(|url| url.query().is_none() && url.fragment().is_none());
         url.map(|url| Self(url.as_str().trim_end_matches('/').into()))
             .ok_or(r#"expected a URL without a query, such as "https://relane.example.com""#)
     }

@@ -13,7 +13,7 @@ use super::files::{self, HostFolders};
 use super::{StoreLocation, location, user};
 use crate::config::{Config, operator_token};
 use crate::runtime::NodeMode;
-use crate::service::operations::lanes::{ListTools, ListedTool};
+use crate::service::operations::tools::{ListTools, ListedTool};
 use crate::service::{Caller, HostMode, Leftovers, Service, ServiceError, Session};
 use crate::socket::{Listener, SOCKET};
 use crate::{Relane, Result};

@@ -24,8 +24,11 @@ pub struct CallReport {
     pub id: Option<String>,
     /// Its tool.
     pub tool: String,
-    /// Its arguments, after any hook.
+    /// Its arguments, after any hook or edit.
     pub args: Arc<Value>,
+    /// The arguments that it was issued with, if a person has edited them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issued_args: Option<Arc<Value>>,
     /// If some are redacted: the arguments in full, and the names of those.
     #[serde(skip)]
     pub(crate) unredacted: Option<Box<(Arc<Value>, Vec<String>)>>,
@@ -141,6 +144,12 @@ impl CallReport {
         self.outcome == Some(Outcome::Unknown) && !self.decisions.iter().any(resolves)
     }
 
+    /// Whether it has ended as `error`, or was resolved as failed.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.outcome == Some(Outcome::Error)
+            || self.decisions.iter().any(|record| record.decision.verdict == Verdict::Failed)
+    }
+
     pub(crate) fn is_stalled(&self) -> bool {
         self.waits_for.as_ref().is_some_and(Wait::is_stalled)
     }
@@ -164,6 +173,7 @@ impl CallReport {
             tool,
             args: redacted(&args, &redact),
             unredacted: (!redact.is_empty()).then(|| Box::new((args, redact))),
+            issued_args: None,
             rule: None,
             state: CallState::Planned,
             outcome: None,

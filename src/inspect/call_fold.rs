@@ -52,7 +52,7 @@ impl CallFold {
 
     fn copy_stage(&mut self) {
         let (Some(call), report) = (&self.open, &mut self.report) else { return };
-        report.args = call.shown_args();
+        (report.args, report.issued_args) = (call.shown_args(), call.shown_unedited_args());
         report.unredacted.iter_mut().for_each(|unredacted| unredacted.0 = call.args().clone());
         report.rule.clone_from(&call.ruling);
         report.attempts = call.attempts;

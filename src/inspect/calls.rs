@@ -15,21 +15,23 @@ fn is_approval_of_a_run(event: &Event) -> bool {
     matches!(event.kind, EventKind::RunApproved { .. })
 }
 
-/// These calls as of their outcomes, without their nested calls, in the order of their ids. Those that were under
+/// These calls as of their outcomes, without their nested calls, in source order. Those that were under
 /// way together are read in one pass, and the events between the others are skipped.
 pub(crate) async fn read_ended_calls(
     journal: &Journal,
     lane: &LaneName,
     mut wanted: BTreeSet<CallId>,
 ) -> Result<Vec<CallReport>> {
-    let (mut open, mut ended) = (BTreeMap::new(), BTreeMap::new());
+    let (mut order, mut open, mut ended) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
     while let Some(&first) = wanted.first() {
         if let Some((_, planned)) = journal.find_call(first, Some(lane)).await? {
             let mut events = journal.events(lane, planned.seq - 1);
             events.begin_view();
             while let Some(event) = events.next().await? {
-                let planned = event.kind.planned().iter().filter(|planned| wanted.remove(&planned.call));
-                open.extend(planned.map(|planned| (planned.call, CallFold::new(planned))));
+                for planned in event.kind.planned().iter().filter(|planned| wanted.remove(&planned.call)) {
+                    order.push(planned.call);
+                    open.insert(planned.call, CallFold::new(planned));
+                }
                 if let Some(call) = event.kind.call()
                     && let Some(mut fold) = open.remove(&call)
                 {
@@ -49,7 +51,7 @@ pub(crate) async fn read_ended_calls(
         }
         wanted.remove(&first);
     }
-    Ok(ended.into_values().collect())
+    Ok(order.iter().filter_map(|call| ended.remove(call)).collect())
 }
 
 /// One call with its nested calls, as it stands now.

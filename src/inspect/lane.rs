@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::CallReport;
 use super::call_fold::need_in;
+use super::{CallReport, RunStatus};
 use crate::error::Result;
 use crate::journal::Journal;
 use crate::machine::state::{LaneState, Phase, Stage};
@@ -45,6 +45,15 @@ pub struct LaneSummary {
     /// Its background jobs that are not known to have ended.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub jobs: Vec<RunningJob>,
+    /// How its last run ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_status: Option<RunStatus>,
+    /// How many calls of its newest run have ended as `error`, or were resolved as failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub calls_failed: usize,
+    /// How many have ended as `not_run`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub calls_not_run: usize,
 }
 
 /// A background job that is not known to have ended.
@@ -112,6 +121,9 @@ pub struct Pending {
     /// The attempt that was interrupted, to name in its [resolution](crate::Decision::attempt).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attempt: Option<u32>,
+    /// The event that asked for approval, to name in its [answer](crate::Decision::asked).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked: Option<u64>,
     /// Set for a call that is not held, but has ended as unknown. It cannot be retried.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
@@ -164,7 +176,11 @@ pub(crate) fn summarize(lane: &LaneName, state: &LaneState, driven: bool) -> Lan
         false if under_way || sampling => LaneStatus::Interrupted,
         false => LaneStatus::Paused,
     };
+    let failures = state.failures.0.unwrap_or_default();
     LaneSummary {
+        last_status: state.last_ending.as_ref().map(RunStatus::from),
+        calls_failed: failures.failed,
+        calls_not_run: failures.not_run,
         lane: lane.to_string(),
         status,
         run: state.runs.front().map(|run| run.id),
@@ -234,6 +250,7 @@ pub(crate) async fn unresolved_among(
             needs,
             since,
             attempt: Some(attempts),
+            asked: None,
             outcome,
             repeats: None,
             reason,
@@ -252,9 +269,11 @@ pub(crate) fn pending_in(
     let Some(run) = state.current().filter(|run| !run.is_cut_short()) else { return Vec::new() };
     let pending = state.open_calls().filter_map(|(id, call)| {
         let needs = need_in(&call.stage)?;
-        let (since, repeats, reason) = match &call.stage {
-            &Stage::AwaitingApproval { repeats, since, .. } => (since, repeats, None),
-            Stage::Interrupted(held) => (held.at, None, Some(held.reason)),
+        let (since, asked, repeats, reason) = match &call.stage {
+            &Stage::AwaitingApproval { repeats, since, asked_seq, .. } => {
+                (since, Some(asked_seq), repeats, None)
+            }
+            Stage::Interrupted(held) => (held.at, None, None, Some(held.reason)),
             _ => return None,
         };
         let scratch = scratch.get(&id);
@@ -272,6 +291,7 @@ pub(crate) fn pending_in(
             needs,
             since,
             attempt: (needs == Need::Resolution).then_some(call.attempts),
+            asked,
             outcome: None,
             repeats,
             reason,

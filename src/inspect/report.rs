@@ -276,20 +276,24 @@ impl Fold {
 
     fn finish(self) -> RunReport {
         let results = self.calls.finish();
-        let all = || results.iter().flat_map(CallReport::with_nested);
-        let waits = |call: &CallReport| {
-            call.needs.is_some() || call.subagent_waits || call.deferred || call.is_stalled()
-        };
-        let at_work = |call: &CallReport| {
-            call.state == CallState::EffectPending
-                && !waits(call)
-                && call.nested.iter().all(|nested| nested.outcome.is_some())
-        };
-        let is_waiting = self.report.held || (all().any(waits) && !all().any(at_work));
+        let is_waiting = self.report.held || only_waits(&results);
         RunReport {
             status: if is_waiting { RunStatus::Waiting } else { self.report.status },
             results,
             ..self.report
         }
     }
+}
+
+/// Whether one of these calls waits for something from outside, and none is at work.
+pub(super) fn only_waits(calls: &[CallReport]) -> bool {
+    let all = || calls.iter().flat_map(CallReport::with_nested);
+    let waits =
+        |call: &CallReport| call.needs.is_some() || call.subagent_waits || call.deferred || call.is_stalled();
+    let at_work = |call: &CallReport| {
+        call.state == CallState::EffectPending
+            && !waits(call)
+            && call.nested.iter().all(|nested| nested.outcome.is_some())
+    };
+    all().any(waits) && !all().any(at_work)
 }

@@ -93,7 +93,7 @@ impl TranscriptReader {
     }
 
     fn read(&mut self, event: Event) -> Option<TranscriptItem> {
-        self.ready.extend(event.kind.warning().map(TranscriptItem::Aside));
+        self.ready.extend(aside_of(&event.kind).map(TranscriptItem::Aside));
         match event.kind {
             EventKind::RunStarted { run } => return Some(TranscriptItem::Started { run, at: event.at }),
             EventKind::RunEnded { run, ending, .. } => return Some(TranscriptItem::Ended { run, ending }),
@@ -103,32 +103,7 @@ impl TranscriptReader {
             EventKind::ResponseStored { usage, .. } => {
                 return Some(TranscriptItem::Response { text: std::mem::take(&mut self.text), usage });
             }
-            EventKind::SampleDiscarded { why, error, .. } => {
-                self.text.clear();
-                return Some(TranscriptItem::Aside(format!(
-                    "A request had no response: {}.",
-                    error.unwrap_or(why.to_string())
-                )));
-            }
-            EventKind::Compacted { keep_from, .. } => {
-                return Some(TranscriptItem::Aside(format!(
-                    "The context was compacted, and starts at event {keep_from}."
-                )));
-            }
-            EventKind::LaneHeld { why, .. } => {
-                return Some(TranscriptItem::Aside(format!("The lane is held: {why}.")));
-            }
-            EventKind::LaneReleased { by } => {
-                return Some(TranscriptItem::Aside(format!("The lane was released by {by}.")));
-            }
-            EventKind::KeyFreed { call, by, reason } => {
-                return Some(TranscriptItem::Aside(format!(
-                    "The key of call {call} was freed by {by}: {reason}"
-                )));
-            }
-            EventKind::JobEnded { call, ending } => {
-                return Some(TranscriptItem::Aside(format!("The background job {call} {ending}.")));
-            }
+            EventKind::SampleDiscarded { .. } => self.text.clear(),
             EventKind::TextDelta { text, .. } => self.text += &text,
             EventKind::BatchPlanned { run, .. } => self.open.entry(run).or_default().apply(event),
             ref kind => {
@@ -140,4 +115,23 @@ impl TranscriptReader {
         }
         None
     }
+}
+
+/// What a person is told of an event that is neither a message nor a step of a call.
+pub(super) fn aside_of(event: &EventKind) -> Option<String> {
+    Some(match event {
+        EventKind::SampleDiscarded { why, error, .. } => {
+            format!("A request had no response: {}.", error.clone().unwrap_or(why.to_string()))
+        }
+        EventKind::Compacted { keep_from, .. } => {
+            format!("The context was compacted, and starts at event {keep_from}.")
+        }
+        EventKind::LaneHeld { why, .. } => format!("The lane is held: {why}."),
+        EventKind::LaneReleased { by } => format!("The lane was released by {by}."),
+        EventKind::KeyFreed { call, by, reason } => {
+            format!("The key of call {call} was freed by {by}: {reason}")
+        }
+        EventKind::JobEnded { call, ending } => format!("The background job {call} {ending}."),
+        other => other.warning()?,
+    })
 }

@@ -30,6 +30,7 @@ const JOB_ENDINGS: &[u8] = b"G";
 pub(super) const ORIGINS: &[u8] = b"O";
 const SCHEDULES: &[u8] = b"T";
 pub(super) const FORGOTTEN_KEYS: &[u8] = b"Y";
+pub(super) const TROUBLES: &[u8] = b"Z";
 
 fn in_lane(prefix: &[u8], lane: &LaneName, rest: &[u8]) -> Vec<u8> {
     [prefix, lane.as_str().as_bytes(), &[0], rest].concat()
@@ -40,7 +41,7 @@ pub(super) const GLOBAL_KINDS: [&[u8]; 9] =
     [ACCOUNTS, LOTS, DEBTS, USAGE, NOTICES, CLAIMS, CLAIM_ENDS, SCHEDULES, FORGOTTEN_KEYS];
 
 /// What the keys start with that have the lane's name after their letter.
-pub(super) fn all_of(lane: &LaneName) -> [Vec<u8>; 13] {
+pub(super) fn all_of(lane: &LaneName) -> [Vec<u8>; 14] {
     [
         STATES,
         UNFINISHED,
@@ -55,6 +56,7 @@ pub(super) fn all_of(lane: &LaneName) -> [Vec<u8>; 13] {
         RECEIVED,
         FREED_KEYS,
         JOB_ENDINGS,
+        TROUBLES,
     ]
     .map(|kind| in_lane(kind, lane, &[]))
 }
@@ -74,6 +76,10 @@ pub(super) fn state(lane: &LaneName) -> Vec<u8> {
 
 pub(super) fn unfinished(lane: &LaneName) -> Vec<u8> {
     in_lane(UNFINISHED, lane, &[])
+}
+
+pub(super) fn trouble(lane: &LaneName) -> Vec<u8> {
+    in_lane(TROUBLES, lane, &[])
 }
 
 pub(super) fn in_doubt_in_family(lane: &LaneName) -> Vec<u8> {

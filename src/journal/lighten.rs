@@ -12,7 +12,8 @@ use crate::record::weight;
 /// Stands for a value that was left out.
 pub(crate) const LEFT_OUT: &str = "[left out, since relane has too little memory to read it]";
 /// The fields that can make a lane's state heavy, in events and in snapshots.
-pub(super) const IN_STATE: &[&str] = &["args", "issued_args", "rewritten_args", "details", "prompt", "text"];
+pub(super) const IN_STATE: &[&str] =
+    &["args", "issued_args", "unedited_args", "rewritten_args", "details", "prompt", "text"];
 /// The fields that can make a view of a lane's events heavy. `data` holds pictures.
 pub(super) const IN_VIEW: &[&str] = &["args", "details", "prompt", "text", "data"];
 /// A value of at most this weight is never left out.

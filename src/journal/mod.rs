@@ -20,6 +20,7 @@ mod retention;
 mod salvage;
 mod schedules;
 mod scopes;
+mod troubles;
 mod verify;
 mod writer;
 
@@ -44,6 +45,7 @@ pub(crate) use self::retention::Pruning;
 pub use self::retention::{Pruned, Retention};
 pub(crate) use self::salvage::Salvaged;
 use self::scopes::ScopeLocks;
+pub(crate) use self::troubles::Trouble;
 pub(crate) use self::verify::Verified;
 pub(crate) use self::writer::LaneWriter;
 use crate::error::{Error, Rejection, Result};

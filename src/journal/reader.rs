@@ -73,7 +73,7 @@ impl EventReader {
         Ok(Some(Vec::from(std::mem::take(&mut self.ready))).filter(|events| !events.is_empty()))
     }
 
-    pub(super) fn bytes_read(&self) -> usize {
+    pub(crate) fn bytes_read(&self) -> usize {
         self.bytes_read
     }
 

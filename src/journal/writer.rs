@@ -9,7 +9,7 @@ use relane_storage::{Commit, Fence, Result, Store, StoreError};
 use super::erasure::{Erasure, Writes};
 use super::{
     CommitRecord, DecisionRecord, InDoubtRecord, Journal, LaneCopy, Pruning, ReceivedRecord, ScratchRecord,
-    UsageRow, keys,
+    Trouble, UsageRow, keys,
 };
 use crate::machine::state::{Call, LaneState, Stage};
 use crate::machine::{Changes, KeyUse};
@@ -29,6 +29,7 @@ pub(crate) struct LaneWriter {
     lane: LaneName,
     fence: Fence,
     marked_unfinished: bool,
+    marked_troubled: bool,
     indexed_in_doubt: BTreeSet<CallId>,
     snapshot_seq: u64,
     snapshot_bytes: usize,
@@ -53,6 +54,7 @@ impl LaneWriter {
             fence,
             indexed_in_doubt: stored.state.doubts.calls().collect(),
             marked_unfinished: !stored.state.runs.is_empty(),
+            marked_troubled: stored.state.is_troubled(),
             snapshot_seq: stored.snapshot_seq,
             snapshot_bytes: stored.snapshot_bytes,
             tail_bytes: stored.tail_bytes,
@@ -107,6 +109,7 @@ impl LaneWriter {
             changes.events.iter().for_each(|event| self.index(&mut commit, event, state.seq));
             changes.events.iter().for_each(|event| self.index_in_doubt(&mut commit, event, state));
             self.mark_unfinished(&mut commit, !state.runs.is_empty());
+            self.mark_troubled(&mut commit, &changes.events, state);
             self.snapshot_if_due(&mut commit, &changes.events, state);
         }
         if commit.is_empty() { Ok(()) } else { self.store.commit(commit).await }
@@ -137,6 +140,7 @@ impl LaneWriter {
             commit.put(keys::base(&self.lane), codec::encode_as(copy.base.state.format, &copy.base));
         }
         self.mark_unfinished(&mut commit, !state.runs.is_empty());
+        self.mark_troubled(&mut commit, &[], state);
         commit.put(keys::state(&self.lane), codec::encode_as(state.format, state));
         self.store.commit(commit).await?;
         self.release().await
@@ -157,6 +161,7 @@ impl LaneWriter {
     pub(crate) async fn erase(&mut self, Erasure { writes, fences }: Erasure) -> Result<()> {
         self.store.commit(self.commit_of(writes)).await?;
         (self.snapshot_seq, self.snapshot_bytes, self.tail_bytes, self.was_lightened) = Default::default();
+        self.marked_troubled = false;
         for fence in &fences {
             self.store.release(fence).await?;
         }
@@ -237,6 +242,25 @@ impl LaneWriter {
         match (std::mem::replace(&mut self.marked_unfinished, unfinished), unfinished) {
             (false, true) => commit.put(keys::unfinished(&self.lane), []),
             (true, false) => commit.delete(keys::unfinished(&self.lane)),
+            _ => {}
+        }
+    }
+
+    /// A subagent's lane has no mark. Its trouble shows in its parent, and it is released with that.
+    fn mark_troubled(&mut self, commit: &mut Commit, events: &[Event], state: &LaneState) {
+        let is_news = |event: &Event| {
+            matches!(
+                event.kind,
+                EventKind::RunEnded { .. } | EventKind::LaneHeld { .. } | EventKind::LaneReleased { .. }
+            )
+        };
+        let is_troubled = state.is_troubled() && self.lane.parent().is_none();
+        match (std::mem::replace(&mut self.marked_troubled, is_troubled), is_troubled) {
+            (true, false) => commit.delete(keys::trouble(&self.lane)),
+            (was_troubled, true) if !was_troubled || events.iter().any(is_news) => {
+                let trouble = Trouble { at: state.updated_at, is_held: state.held };
+                commit.put(keys::trouble(&self.lane), codec::encode(&trouble));
+            }
             _ => {}
         }
     }

@@ -7,10 +7,13 @@ use crate::limits;
 use crate::record::{CallId, Decision, EventKind, Verdict};
 
 impl Machine {
-    pub(crate) fn decide(&mut self, call: CallId, decision: Decision) -> Result<(), Rejection> {
+    pub(crate) fn decide(&mut self, call: CallId, mut decision: Decision) -> Result<(), Rejection> {
         check_name("the name of whoever decides", &decision.by)?;
         if decision.note.as_ref().is_some_and(|note| note.len() > limits::NOTE_BYTES) {
             return Err(Rejection::TooLarge(format!("the text is longer than {} bytes", limits::NOTE_BYTES)));
+        }
+        if decision.args.is_some() && decision.verdict != Verdict::Approve {
+            return Err(Rejection::Invalid("only an approval can have other arguments".into()));
         }
         self.expire_approval(call);
         let verdict = decision.verdict;
@@ -46,8 +49,17 @@ impl Machine {
             Stage::Interrupted(_) if verdict.is_about_approval() => {
                 return refuse("it was interrupted. Resolve it as succeeded, failed or retry");
             }
-            _ => self.emit(EventKind::CallDecided { call, decision }),
+            &Stage::AwaitingApproval { asked_seq, .. }
+                if decision.asked.is_some_and(|it| it != asked_seq) =>
+            {
+                return refuse("it has asked for approval again since, so look at it again");
+            }
+            _ => {}
         }
+        if let Some(args) = decision.args.take() {
+            decision.args = self.edit(call, &args)?;
+        }
+        self.emit(EventKind::CallDecided { call, decision });
         if let Some(index) = self.position(call) {
             self.schedule().reconsider(index);
             // An interrupted parent may be waiting for this decision.
@@ -70,13 +82,14 @@ impl Machine {
 }
 
 /// Judges a verdict that found its call not waiting, given the call's `earlier` ones, oldest first. The same
-/// verdict on the same attempt is no error, so a client may repeat a request whose answer it lost.
+/// verdict on the same question is no error, so a client may repeat a request whose answer it lost.
 pub(crate) fn judge_late_decision<'a>(
     refusal: Rejection,
-    attempt: Option<u32>,
+    late: &Decision,
     earlier: impl DoubleEndedIterator<Item = &'a Decision>,
 ) -> Result<(), Rejection> {
     let Rejection::NotWaiting { call, verdict, why } = refusal else { return Err(refusal) };
+    let Decision { attempt, asked, .. } = *late;
     let same_question =
         |decision: &&Decision| decision.verdict.is_about_approval() == verdict.is_about_approval();
     match earlier.rev().find(same_question) {
@@ -86,7 +99,17 @@ pub(crate) fn judge_late_decision<'a>(
             verdict,
             why: format!("{why}; it was last retried by {}", last.by),
         }),
-        Some(last) if last.verdict == verdict && (attempt.is_none() || last.attempt == attempt) => Ok(()),
+        Some(last) if last.verdict == verdict && last.args != late.args => {
+            let why = format!("it was already approved by {}, with other arguments", last.by);
+            Err(Rejection::NotWaiting { call, verdict, why })
+        }
+        Some(last)
+            if last.verdict == verdict
+                && (attempt.is_none() || last.attempt == attempt)
+                && (asked.is_none() || last.asked == asked) =>
+        {
+            Ok(())
+        }
         Some(last) => {
             let why = format!("it was already {} by {}", last.verdict, last.by);
             Err(Rejection::NotWaiting { call, verdict, why })

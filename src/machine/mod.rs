@@ -22,6 +22,8 @@
 //! | `recovery` | what becomes of an interrupted call |
 //! | `nesting`, `subagents` | what a call's own calls may do, and what they mean for it |
 //! | `decisions` | what a person's verdict does |
+//! | `editing` | what it means to approve a call with other arguments |
+//! | `notices` | which events a person is told of |
 //! | `forecast`, `fork` | what resuming would do; what a fork does with unfinished work |
 //! | `forgetting` | which lanes may be erased |
 //! | `ticks` | when a schedule makes a run |
@@ -35,6 +37,7 @@ mod background;
 mod decisions;
 mod deferred;
 mod detached;
+mod editing;
 mod forecast;
 mod forgetting;
 mod fork;
@@ -291,6 +294,7 @@ impl Machine {
         let span = self.span_of(&event);
         self.changes.spans.extend(span);
         self.changes.keys.extend(self.key_change_of(&event.kind));
+        self.changes.notices.extend(self.notice_of(&event));
         if let Err(invalid) = self.state.apply(&event) {
             // This is a bug in relane. Panicking keeps the invalid event out of the store.
             panic!("the machine made event {} of the wrong kind: {invalid}", event.seq);
@@ -300,7 +304,6 @@ impl Machine {
             // A queued prompt starts in this same step, before the runtime could load a transcript for it.
             self.transcript = self.has_prompt().then(Transcript::default);
         }
-        self.changes.notices.extend(self.notice_of(&event));
         self.changes.events.push(event);
     }
 }

@@ -264,6 +264,10 @@ impl Machine {
         let mut output =
             if outcome == Outcome::Unknown { output } else { output.bounded(room).lightened(for_details) };
         output.terminate &= !run.is_some_and(|run| run.is_cut_short());
+        if let Some(note) = self.note_on_edits(call) {
+            output.content.insert(0, Content::text(note));
+            output.mcp_result = None;
+        }
         let usage = output.usage.take();
         self.emit(EventKind::CallFinished {
             call,

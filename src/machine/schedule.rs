@@ -83,6 +83,12 @@ impl CallProgress {
         self.job
     }
 
+    /// For a call whose arguments have changed. Gives the digest of the key that it had claimed with the old ones.
+    pub(super) fn forget_checks(&mut self) -> Option<String> {
+        (self.validated, self.judged, self.consulted, self.key, self.family_duplicate) = Default::default();
+        self.claimed_key.take()
+    }
+
     pub(super) fn has_slot(&self) -> bool {
         self.slots > 0
     }

@@ -91,8 +91,8 @@ pub(crate) struct Rules {
     /// Where these rules come from. It is stored with each run.
     pub(crate) origin: Option<String>,
     pub(crate) tokens_per_credit: u64,
-    /// Whether to store a notice when something needs a person.
-    pub(crate) notifies: bool,
+    /// Which notices to store.
+    pub(crate) notify_on: Vec<NoticeKind>,
     pub(crate) has_before_hook: bool,
     pub(crate) has_context: bool,
     pub(crate) has_approver: bool,
@@ -108,6 +108,21 @@ pub(crate) struct Rules {
     pub(crate) away: BTreeMap<String, String>,
     pub(crate) tools: BTreeMap<String, KnownTool>,
     pub(crate) agents: BTreeMap<String, AgentRules>,
+}
+
+/// What a notice tells of: a call that needs one of the first two, or a run that has ended in one of the others.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum NoticeKind {
+    Approval,
+    Resolution,
+    Failed,
+    Bounded,
+    Completed,
+}
+
+impl NoticeKind {
+    pub(crate) const USUAL: [Self; 2] = [Self::Approval, Self::Resolution];
 }
 
 impl Default for Rules {
@@ -126,7 +141,7 @@ impl Default for Rules {
             lane_concurrency: 32,
             origin: None,
             tokens_per_credit: 1000,
-            notifies: false,
+            notify_on: Vec::new(),
             has_before_hook: false,
             has_context: false,
             has_approver: false,

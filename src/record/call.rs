@@ -213,12 +213,30 @@ pub struct Decision {
     /// The attempt that a resolution is about. It is refused if the call has had another since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attempt: Option<u32>,
+    /// The request for approval that this answers, as in [`Pending`](crate::Pending). It is refused if the call has
+    /// asked again since, as one does that turns out to repeat an unknown call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked: Option<u64>,
+    /// With an approval: the arguments to run the call with, in place of its own. They are stored here redacted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub args: Option<Arc<Value>>,
 }
 
 impl Decision {
     /// A decision without a note.
     pub fn new(verdict: Verdict, by: impl Into<String>) -> Self {
-        Self { verdict, by: by.into(), note: None, attempt: None }
+        Self { verdict, by: by.into(), note: None, attempt: None, asked: None, args: None }
+    }
+
+    /// Sets [`args`](Self::args).
+    pub fn with_args(mut self, args: Value) -> Self {
+        self.args = Some(Arc::new(args));
+        self
+    }
+
+    /// Whether it may be sent again when its answer is lost. A second retry could give the call one more attempt.
+    pub(crate) fn is_repeatable(&self) -> bool {
+        self.verdict != Verdict::Retry && self.args.is_none()
     }
 
     /// Sets [`attempt`](Self::attempt), usually to that of a [`Pending`](crate::Pending).

@@ -36,6 +36,9 @@ impl Event {
         for planned in self.kind.planned_mut() {
             planned.args = redacted(&planned.args, &planned.redact);
         }
+        if let EventKind::CallEdited { args, redact, .. } = &mut self.kind {
+            *args = redacted(args, redact);
+        }
         self
     }
 }
@@ -382,6 +385,14 @@ pub enum EventKind {
     /// A person lets it go on.
     #[non_exhaustive]
     LaneReleased { by: String },
+    /// A person replaced the call's arguments, and approves it in the next event. Those in `redact` are not to be shown.
+    #[non_exhaustive]
+    CallEdited {
+        call: CallId,
+        args: Arc<Value>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        redact: Vec<String>,
+    },
 }
 
 /// What an event is about.
@@ -419,6 +430,7 @@ impl EventKind {
             | Self::RunEnded { run, .. } => Subject::Run(run),
             Self::CallPrepared { call, .. }
             | Self::CallJudged { call, .. }
+            | Self::CallEdited { call, .. }
             | Self::ApprovalRequested { call, .. }
             | Self::CallDecided { call, .. }
             | Self::CallStarted { call, .. }
@@ -463,6 +475,7 @@ impl EventKind {
             | Self::RunSubmitted { function: Some(_), .. }
             | Self::RunDelivered { .. }
             | Self::CallJudged { .. }
+            | Self::CallEdited { .. }
             | Self::ApprovalRequested { deadline: Some(_), .. }
             | Self::RunSubmitted {
                 task: Some(Task { bounds: Bounds { cost_nanos: Some(_), .. }, .. }),
@@ -509,7 +522,7 @@ impl EventKind {
     /// The weight of the arguments and details that this brings into its batch.
     pub(crate) fn json_weight(&self) -> usize {
         match self {
-            Self::CallPrepared { args: Some(args), .. } => weight::of(args),
+            Self::CallPrepared { args: Some(args), .. } | Self::CallEdited { args, .. } => weight::of(args),
             Self::CallFinished { output, .. } => output.details.as_ref().map_or(0, weight::of),
             _ => self.planned().iter().map(|planned| weight::of(&planned.args)).sum(),
         }

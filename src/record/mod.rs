@@ -1,6 +1,7 @@
 //! What is stored. Field and variant names here are the storage format, and much of the JSON interface:
 //! a field may be added with a default, and nothing may be renamed.
 
+pub(crate) mod abridge;
 mod background;
 mod call;
 pub(crate) mod codec;
@@ -32,7 +33,7 @@ pub(crate) use self::id::{DEFAULT_ACCOUNT, LaneName};
 pub(crate) use self::money::{NANOS_PER_UNIT, Price, money};
 pub(crate) use self::optional::Optional;
 pub use self::output::{Content, Output, Usage};
-pub(crate) use self::redaction::{Secrets, redacted};
+pub(crate) use self::redaction::{Secrets, redacted, with_hidden_values};
 pub use self::rejection::Rejection;
 pub(crate) use self::rejection::{SentRejection, check_account, check_name};
 pub use self::response::{Finish, OfferedTool, Opaque, StoredCall, StoredPart};

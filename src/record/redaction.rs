@@ -26,6 +26,19 @@ pub(crate) fn redacted(args: &Arc<Value>, names: &[String]) -> Arc<Value> {
     }
 }
 
+/// An edit of arguments that were shown redacted, with the `real` value wherever the mark was left in place.
+pub(crate) fn with_hidden_values(edited: &Value, real: &Value, names: &[String]) -> Value {
+    let mut edited = edited.clone();
+    for name in names {
+        if let Some((shown, real)) =
+            edited.get_mut(name).filter(|shown| *shown == REDACTED).zip(real.get(name))
+        {
+            shown.clone_from(real);
+        }
+    }
+    edited
+}
+
 /// The texts and numbers in a call's redacted arguments, each also as JSON spells it.
 #[derive(Debug)]
 pub(crate) struct Secrets {

@@ -258,10 +258,14 @@ impl Actor<'_> {
                 answer = Ok(Receipt { runs, has_more, ..Receipt::default() });
             }
             Command::Stop(run) => answer = Ok(Receipt::of_runs(self.machine.stop(run))),
-            Command::Decide(..) | Command::DecideAttempt(..) if let Err(busy) = self.memory.check_fits() => {
+            Command::Decide(..) | Command::DecideAttempt(..) | Command::DecideRequest(..)
+                if let Err(busy) = self.memory.check_fits() =>
+            {
                 answer = Err(busy.into())
             }
-            Command::Decide(call, decision) | Command::DecideAttempt(call, decision) => {
+            Command::Decide(call, decision)
+            | Command::DecideAttempt(call, decision)
+            | Command::DecideRequest(call, decision) => {
                 answer = self.machine.decide(call, decision).map_err(Error::from).and(answer);
             }
             Command::SubagentWaits(call, waiting) => self.machine.subagent_waits(call, waiting),

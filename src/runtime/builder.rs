@@ -148,11 +148,6 @@ impl Builder {
         self
     }
 
-    pub(crate) fn notifying(mut self, notifies: bool) -> Self {
-        self.declared.rules.notifies = notifies;
-        self
-    }
-
     /// Keeps these environment variables from tools' processes, whatever their names look like.
     pub fn hiding_env(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.declared.secrets.extend(names.into_iter().map(Into::into));

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::journal::Pruning;
 use crate::machine::{Delivery, ProbedAgain, Submission};
-use crate::record::{CallId, Decision, JobEnding, RunId, Verdict};
+use crate::record::{CallId, Decision, JobEnding, RunId};
 
 /// Each is answered once its consequences are on stable storage.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -20,6 +20,8 @@ pub(super) enum Command {
     /// A decision that names its attempt. A separate variant, so that a 0.1.0 node refuses it rather than ignoring the
     /// attempt.
     DecideAttempt(CallId, Decision),
+    /// The same for one that names its request for approval, or has other arguments.
+    DecideRequest(CallId, Decision),
     SubagentWaits(CallId, bool),
     Deliver(Box<Delivery>),
     BackgroundJobEnded(CallId, JobEnding),
@@ -69,6 +71,15 @@ pub(super) struct Receipt {
 }
 
 impl Command {
+    /// The oldest variant that has room for all of the decision.
+    pub(super) fn deciding(call: CallId, decision: Decision) -> Self {
+        match decision {
+            Decision { asked: None, args: None, attempt: None, .. } => Self::Decide(call, decision),
+            Decision { asked: None, args: None, .. } => Self::DecideAttempt(call, decision),
+            _ => Self::DecideRequest(call, decision),
+        }
+    }
+
     pub(super) fn starts_work(&self) -> bool {
         matches!(self, Self::Submit(_) | Self::Resume | Self::Follow(_))
     }
@@ -78,10 +89,9 @@ impl Command {
         match self {
             Self::Submit(submission) => submission.key.is_some() || submission.joinable.is_some(),
             Self::Cancel(run) | Self::Stop(run) => run.is_some(),
-            // The call may be held again by then, and would get one more attempt.
-            Self::Decide(_, decision) | Self::DecideAttempt(_, decision) => {
-                decision.verdict != Verdict::Retry
-            }
+            Self::Decide(_, decision)
+            | Self::DecideAttempt(_, decision)
+            | Self::DecideRequest(_, decision) => decision.is_repeatable(),
             _ => true,
         }
     }

@@ -135,7 +135,10 @@ impl KeyQuest<'_> {
             return Ok(KeyStanding::Unknown { holder });
         };
         let vouched = report.decisions.iter().find(|record| record.decision.verdict == Verdict::Succeeded);
+        let final_args = report.unredacted.as_ref().map_or(&report.args, |unredacted| &unredacted.0);
         Ok(match vouched {
+            // A person changed its arguments after this claim, so it never ran with these.
+            _ if report.issued_args.is_some() && *final_args != claim.args => KeyStanding::Free,
             _ if report.is_unresolved() => KeyStanding::Unknown { holder },
             Some(record) => {
                 succeeded(Output::reported(record.decision.note.clone().unwrap_or_default()).into())

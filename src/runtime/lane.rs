@@ -158,14 +158,13 @@ impl Lane {
 
     /// Like [`Relane::decide`], but in this lane. Use it when a copy of the lane has the same call.
     pub async fn decide(&self, call: CallId, decision: Decision) -> Result<()> {
-        let (shared, attempt) = (self.shared(), decision.attempt);
-        let command = if attempt.is_some() { Command::DecideAttempt } else { Command::Decide };
-        match shared.ask(&self.name, command(call, decision)).await {
+        let shared = self.shared();
+        match shared.ask(&self.name, Command::deciding(call, decision.clone())).await {
             Err(Error::Rejected(refusal)) => {
                 let earlier = shared.journal.decisions(&self.name, call).await?;
                 return Ok(judge_late_decision(
                     refusal,
-                    attempt,
+                    &decision,
                     earlier.iter().map(|record| &record.decision),
                 )?);
             }
@@ -194,12 +193,13 @@ impl Lane {
     /// What resuming would do about each interrupted call. A lane that is at work has none.
     pub(crate) async fn forecast(&self) -> Result<Vec<Forecast>> {
         let shared = self.shared();
-        if shared.is_driven(&self.name).await? {
+        let state = self.state().await?;
+        if !state.held && shared.is_driven(&self.name).await? {
             return Ok(Vec::new());
         }
         let mut machine = Machine::restore(
             shared.registry().rules.clone(),
-            self.state().await?,
+            state,
             shared.journal.scratch(&self.name).await?,
         );
         machine.set_time(Timestamp::now());
@@ -245,12 +245,15 @@ impl Lane {
 
     /// Where the lane stands now.
     pub async fn summary(&self) -> Result<LaneSummary> {
-        let state = self.state().await?;
+        self.summary_of(&self.state().await?).await
+    }
+
+    pub(crate) async fn summary_of(&self, state: &LaneState) -> Result<LaneSummary> {
         if state.seq == 0 {
             return Err(Rejection::NoSuchLane(self.name.to_string()).into());
         }
         let is_driven = !state.runs.is_empty() && self.shared().is_driven(&self.name).await?;
-        Ok(inspect::summarize(&self.name, &state, is_driven))
+        Ok(inspect::summarize(&self.name, state, is_driven))
     }
 
     /// Like `summary`, but damage becomes a status, so that one damaged lane does not fail a whole list.

@@ -6,7 +6,6 @@ mod builder;
 mod command;
 mod delivery;
 mod feed;
-#[cfg(feature = "cli")]
 mod forgetting;
 mod functions;
 mod hooks;

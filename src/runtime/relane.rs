@@ -48,6 +48,15 @@ impl Relane {
         &self.0.0
     }
 
+    /// Why each tool that is away is so, as far as is known without asking it.
+    #[cfg(feature = "cli")]
+    pub(crate) fn tools_away(&self) -> std::collections::BTreeMap<String, String> {
+        let registry = self.shared().registry();
+        let unlisted = registry.rules.away.iter().map(|(prefix, why)| (format!("{prefix}*"), why.clone()));
+        let listed = registry.tools.iter().filter_map(|(name, tool)| Some((name.clone(), tool.why_away()?)));
+        unlisted.chain(listed).collect()
+    }
+
     pub(crate) fn journal(&self) -> &Journal {
         &self.shared().journal
     }

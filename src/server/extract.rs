@@ -6,8 +6,8 @@ use axum::extract::{DefaultBodyLimit, FromRequest, Request};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use serde::{Deserialize, Deserializer};
 
 use super::Problem;
 use super::openapi::{Describe, Route};
@@ -70,9 +70,9 @@ fn parse<T: DeserializeOwned>(body: &str) -> Result<T, Rejection> {
 pub(super) struct Paging {
     /// The `next` of the page before.
     #[serde(default)]
-    after: String,
+    pub(super) after: String,
     /// How many at most: 100 by default, and never over 1,000.
-    limit: Option<usize>,
+    pub(super) limit: Option<usize>,
 }
 
 impl Paging {
@@ -82,7 +82,20 @@ impl Paging {
 
     /// None for the first page.
     pub(super) fn cursor<T: FromStr>(&self) -> Result<Option<T>, Rejection> {
-        let cursor = (!self.after.is_empty()).then(|| self.after.parse()).transpose();
-        cursor.map_err(|_| Rejection::Invalid(format!("{:?} is not the `next` of a page", self.after)))
+        cursor(&self.after)
     }
+}
+
+/// None if `text` is empty.
+pub(super) fn cursor<T: FromStr>(text: &str) -> Result<Option<T>, Rejection> {
+    let cursor = (!text.is_empty()).then(|| text.parse()).transpose();
+    cursor.map_err(|_| Rejection::Invalid(format!("{text:?} is not the `next` of a page")))
+}
+
+/// For a field of a query, which a form sends even when it is empty.
+pub(super) fn blank_as_none<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    field: D,
+) -> Result<Option<T>, D::Error> {
+    let text = Some(String::deserialize(field)?).filter(|text| !text.is_empty());
+    text.map(|text| T::deserialize(text.into_deserializer())).transpose()
 }

@@ -54,7 +54,7 @@ pub(crate) fn router(service: Arc<Service>, metrics: impl Fn() -> String + Send 
         metrics: Arc::new(metrics),
         openapi: Arc::new(openapi),
     };
-    (routes.merge(page::routes()).merge(tunnel::route()).merge(mcp_route()))
+    (routes.merge(page::routes()).merge(routes::for_page::routes()).merge(tunnel::route()).merge(mcp_route()))
         .layer(DefaultBodyLimit::max(limits::REQUEST_BYTES))
         .layer(from_fn_with_state(state.clone(), authenticate))
         .layer(RequestBodyTimeoutLayer::new(BODY_PAUSE))

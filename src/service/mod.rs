@@ -105,8 +105,12 @@ impl Service {
 
     fn set_public_url(&self) {
         if let Some((context, config)) = self.context.as_ref().zip(self.config()) {
-            *context.public_url.lock() = config.serving().public_url(self.address.get().copied());
+            *context.public_url.lock() = self.public_url(&config);
         }
+    }
+
+    pub(crate) fn public_url(&self, config: &Config) -> String {
+        config.serving().public_url(self.address.get().copied())
     }
 
     pub(crate) fn token(&self, secret: &[u8]) -> Option<Token> {

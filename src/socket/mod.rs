@@ -16,7 +16,7 @@ pub(crate) use self::listener::{FUNCTIONS_SOCKET, Listener, SOCKET, socket_in};
 pub(crate) use self::serve::serve;
 use crate::service::operations::{
     complete, copy, decide, end_run, events, forget, gateway, history, jobs, lanes, memo, pending, reload,
-    resume, runs, schedules, submit, upkeep, usage,
+    resume, runs, schedules, submit, tools, upkeep, usage,
 };
 use crate::service::{ExpectedSettings, Operation, Part, ServiceError, Session};
 
@@ -58,7 +58,7 @@ remote_operations! {
     gateway::{AwaitCall, BeginCall, DescribeServer, Relay, SetDelivered},
     history::{CompleteId, FindCall, GetLaneAt, GetModelRequest, ListCalls, ReadTranscript},
     jobs::{KillJob},
-    lanes::{GetLane, ListLanes, ListTools},
+    lanes::{GetLane, ListLanes},
     memo::{UseMemo},
     pending::{ListPending, ListUnresolved},
     reload::{Reload},
@@ -66,6 +66,7 @@ remote_operations! {
     runs::{GetRun, ListRuns},
     schedules::{ListSchedules},
     submit::{Submit},
+    tools::{ListTools},
     upkeep::{BackUp, Compact, HandOver, Prune, Verify},
     usage::{AddCredits, GetLaneUsage, GetUsage},
 }

@@ -133,6 +133,12 @@ pub trait Tool: Send + Sync + 'static {
         Ok(())
     }
 
+    /// The same from what is known already, without asking the server.
+    #[doc(hidden)]
+    fn why_away(&self) -> Option<String> {
+        None
+    }
+
     /// A timeout that these arguments ask for, in place of the [spec's](ToolSpec::timeout).
     fn timeout_for(&self, _args: &Value) -> Option<Duration> {
         None

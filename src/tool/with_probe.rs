@@ -43,6 +43,10 @@ impl Tool for WithProbe {
         self.tool.reach().await
     }
 
+    fn why_away(&self) -> Option<String> {
+        self.tool.why_away()
+    }
+
     fn timeout_for(&self, args: &Value) -> Option<Duration> {
         self.tool.timeout_for(args)
     }

@@ -10,13 +10,13 @@ use serde_json::{Value, json};
 use crate::project::{Project, Running};
 
 /// A server that gives these answers in turn, each a status line, headers and a body. An empty one is a hang-up.
-struct Bank {
-    url: String,
+pub struct Bank {
+    pub url: String,
     requests: Arc<Mutex<Vec<String>>>,
 }
 
 impl Bank {
-    fn answering(answers: &[&str]) -> Self {
+    pub fn answering(answers: &[&str]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let bank =
             Self { url: format!("http://{}", listener.local_addr().unwrap()), requests: Arc::default() };
@@ -47,12 +47,12 @@ impl Bank {
         )
     }
 
-    fn requests(&self) -> Vec<String> {
+    pub fn requests(&self) -> Vec<String> {
         self.requests.lock().unwrap().clone()
     }
 }
 
-fn header<'a>(request: &'a str, name: &str) -> &'a str {
+pub fn header<'a>(request: &'a str, name: &str) -> &'a str {
     request.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": ")).unwrap_or_default()
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::follow::print_run;
 use super::show::expand_id;
-use super::{Ended, new_client, without_settings};
+use super::{Ended, new_client, with_client};
 use crate::cli::args::{Deciding, Global, Resolution};
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::view::{self, Out};
@@ -36,23 +36,20 @@ pub(super) fn user_name() -> String {
     named.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()))
 }
 
-pub(super) async fn decide(
-    global: &Global,
-    out: &Out,
-    deciding: Deciding,
-    verdict: Verdict,
-    note: Option<String>,
-    attempt: Option<u32>,
-) -> Ended {
-    if verdict == Verdict::Retry && note.is_some() {
+pub(super) async fn decide(global: &Global, out: &Out, deciding: Deciding, decision: Decision) -> Ended {
+    let Decision { verdict, .. } = decision;
+    if verdict == Verdict::Retry && decision.note.is_some() {
         return Err(Failure::bad_input("--output", "a retried call makes its own output"));
     }
-    let decision = Decision { verdict, by: deciding.by.unwrap_or_else(user_name), note, attempt };
-    without_settings(global, async |client| {
+    // Only the settings have the schema that an edit must fit.
+    let config = decision.args.as_ref().map(|_| Config::load(global.config.as_deref())).transpose()?;
+    let decision = Decision { by: deciding.by.unwrap_or_else(user_name), ..decision };
+    with_client(global, config, async |client| {
         let call = expand_id(client, &deciding.call, IdKind::Call).await?;
+        let edit = if decision.args.is_some() { " with these arguments" } else { "" };
         let decided = client.call(Decide { call, lane: deciding.lane, decision }).await?;
         let tense = if verdict == Verdict::Retry { "is to be" } else { "is" };
-        out.print(&decided, || format!("Stored: call {call} {tense} {verdict}."))?;
+        out.print(&decided, || format!("Stored: call {call} {tense} {verdict}{edit}."))?;
         hint_to_resume(client, out, decided.lane).await
     })
     .await

@@ -22,11 +22,11 @@ use std::time::Duration;
 use super::args::{Cli, Command, Global};
 use super::exit::{Exit, Failure};
 use super::view::{self, Out};
-use crate::Verdict;
 use crate::config::Config;
 use crate::host::{Client, StoreLocation};
 use crate::service::operations::complete::DeferredResult;
 use crate::service::operations::copy::Fork;
+use crate::{Decision, Verdict};
 
 pub(crate) type Ended = Result<Exit, Failure>;
 
@@ -62,14 +62,22 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
         Command::Pending { unknown } => {
             without_settings(global, async |client| look::pending(client, out, unknown).await).await
         }
-        Command::Approve(deciding) => {
-            decide::decide(global, out, deciding, Verdict::Approve, None, None).await
+        Command::Approve { deciding, args } => {
+            let decision = Decision { args: args.map(Into::into), ..Decision::new(Verdict::Approve, "") };
+            decide::decide(global, out, deciding, decision).await
         }
         Command::Deny { deciding, reason } => {
-            decide::decide(global, out, deciding, Verdict::Deny, reason, None).await
+            decide::decide(
+                global,
+                out,
+                deciding,
+                Decision { note: reason, ..Decision::new(Verdict::Deny, "") },
+            )
+            .await
         }
         Command::Resolve { deciding, resolution, output, attempt } => {
-            decide::decide(global, out, deciding, resolution.into(), output, attempt).await
+            let decision = Decision { note: output, attempt, ..Decision::new(resolution.into(), "") };
+            decide::decide(global, out, deciding, decision).await
         }
         Command::Cancel { lane, all: true, .. } => {
             without_settings(global, async |client| decide::cancel_all(client, out, lane).await).await
@@ -135,7 +143,15 @@ async fn without_settings(
     global: &Global,
     command: impl AsyncFnOnce(&Client) -> Result<(), Failure>,
 ) -> Ended {
-    let client = new_client(global, None)?;
+    with_client(global, None, command).await
+}
+
+async fn with_client(
+    global: &Global,
+    config: Option<Config>,
+    command: impl AsyncFnOnce(&Client) -> Result<(), Failure>,
+) -> Ended {
+    let client = new_client(global, config)?;
     if !client.has_store() {
         view::note(format_args!("There is no store in {} yet.", client.location()));
     }

@@ -14,8 +14,8 @@ use crate::cli::exit::{Exit, Failure};
 use crate::cli::view::{self, Out};
 use crate::config::{Config, DEFAULT_FILE, STARTER};
 use crate::host::{Client, list_tools};
-use crate::service::operations::lanes::ListTools;
 use crate::service::operations::reload::Reload;
+use crate::service::operations::tools::ListTools;
 
 const STARTER_BATCH: &str = include_str!("../../../fixtures/init/batch.json");
 

@@ -13,6 +13,7 @@ use crate::service::operations::history::{
 };
 use crate::service::operations::lanes::GetLane;
 use crate::service::operations::runs::ListRuns;
+use crate::service::operations::search::CallFilter;
 use crate::socket::Remote;
 use crate::{CallReport, Error, LaneStatus, LaneSummary, Rejection};
 
@@ -25,8 +26,9 @@ struct CallLine<'a> {
 
 pub(super) async fn show(client: &Client, out: &Out, Show { subject, filter }: Show) -> Result<(), Failure> {
     let Some(subject) = subject.clone().filter(|_| filter == Filter::default()) else {
-        let Filter { tool, outcome, since, until } = filter;
-        let list = ListCalls { lane: subject, tool, outcome, since, until };
+        let Filter { tool, outcome, grep, since, until } = filter;
+        let filter = CallFilter { tool, outcome, since, until, words: grep.unwrap_or_default() };
+        let list = ListCalls { lane: subject, filter };
         return calls(client, out, list, view::transcript::call_in_a_line).await;
     };
     match client.call(GetLane { lane: subject.clone() }).await {

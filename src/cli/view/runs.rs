@@ -97,7 +97,7 @@ pub(in crate::cli) fn status_text(call: &CallReport) -> String {
         }
         (Some(by), _) => format!("{status} (by {by})"),
         (None, _) if call.outcome == Some(Outcome::Unknown) && !call.is_unresolved() => {
-            format!("{status} (resolved)")
+            format!("{status} (resolved as {})", if call.has_failed() { "failed" } else { "succeeded" })
         }
         (None, Some(reason)) => format!("{status} ({reason})"),
         (None, None) => status,

@@ -6,8 +6,8 @@ use comfy_table::{Table, presets};
 
 use super::text;
 use crate::machine::Forecast;
-use crate::service::operations::lanes::ListedTool;
 use crate::service::operations::schedules::ListedSchedule;
+use crate::service::operations::tools::ListedTool;
 use crate::service::operations::usage::Spending;
 use crate::{CallId, LaneSummary, Need, Pending, Replay};
 
@@ -29,8 +29,11 @@ pub(in crate::cli) fn lanes(lanes: &[LaneSummary]) -> String {
     if lanes.is_empty() {
         return "There are no lanes yet.".into();
     }
-    let row = |lane: &LaneSummary| {
-        let LaneSummary { lane, status, runs, waiting, unknown, seq, updated_at, .. } = lane;
+    let mut lanes = Vec::from_iter(lanes);
+    lanes.sort_by_cached_key(|lane| lane.urgency());
+    let trouble = if lanes.iter().any(|lane| lane.trouble().is_some()) { "TROUBLE" } else { "" };
+    let row = |summary: &LaneSummary| {
+        let LaneSummary { lane, status, runs, waiting, unknown, seq, updated_at, .. } = summary;
         [
             lane.clone(),
             status.to_string(),
@@ -39,9 +42,13 @@ pub(in crate::cli) fn lanes(lanes: &[LaneSummary]) -> String {
             unknown.to_string(),
             seq.to_string(),
             updated_at.to_string(),
+            summary.trouble().unwrap_or_default(),
         ]
     };
-    table(["LANE", "STATUS", "RUNS", "WAITING", "UNKNOWN", "EVENTS", "UPDATED"], lanes.iter().map(row))
+    table(
+        ["LANE", "STATUS", "RUNS", "WAITING", "UNKNOWN", "EVENTS", "UPDATED", trouble],
+        lanes.into_iter().map(row),
+    )
 }
 
 /// Each job comes with its lane.

@@ -98,6 +98,9 @@ fn details(call: &CallReport, in_full: bool) -> String {
     let width = if in_full { usize::MAX } else { WIDTH };
     let skipped = if in_full { 0 } else { call.text.lines().count().saturating_sub(LINES) };
     let mut details = format!("\nargs {}", text::one_line(&call.args.to_string(), width));
+    if let Some(issued) = &call.issued_args {
+        details += &format!("\nedited from {}", text::one_line(&issued.to_string(), width));
+    }
     if !call.text.is_empty() && call.outcome.is_none() {
         details += "\ncheckpoint";
     }

@@ -43,6 +43,7 @@ pub(crate) async fn serve(
 ) -> Result<()> {
     let config = Arc::new(config);
     let named_tokens = config.tokens()?;
+    config.webhook()?;
     raise_descriptor_limit();
     let (mut signals, hangups) = (Signals::without_hangup()?, signals::listen(SignalKind::hangup())?);
     let host = tokio::select! {
@@ -108,7 +109,7 @@ async fn follow_settings(host: &Host) {
     loop {
         let Some(config) = settings.borrow_and_update().clone() else { return };
         tokio::select! {
-            () = notify::deliver(host.relane(), &config) => return,
+            () = notify::deliver(host.relane(), &config, host.service.public_url(&config)) => return,
             () = schedules::keep(host.relane(), &config) => return,
             () = upkeep::keep_pruning(host, config.retention()) => return,
             Ok(()) = settings.changed() => {}

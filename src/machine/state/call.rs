@@ -17,7 +17,11 @@ use crate::record::{
 pub(crate) struct Call {
     pub(crate) caller_id: Option<String>,
     pub(crate) tool: String,
+    /// By its caller, or by the person who has edited them.
     issued_args: Arc<Value>,
+    /// What its caller issued, if a person has edited that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    unedited_args: Option<Arc<Value>>,
     rewritten_args: Option<Arc<Value>>,
     /// The `before_tool` hooks have run, so the arguments are final.
     pub(crate) prepared: bool,
@@ -196,6 +200,7 @@ impl Call {
             caller_id: planned.id.clone(),
             tool: planned.tool.clone(),
             issued_args: planned.args.clone(),
+            unedited_args: None,
             rewritten_args: None,
             prepared: false,
             approved: false,
@@ -215,6 +220,14 @@ impl Call {
         redacted(self.args(), &self.redact)
     }
 
+    pub(crate) fn is_edited(&self) -> bool {
+        self.unedited_args.is_some()
+    }
+
+    pub(crate) fn shown_unedited_args(&self) -> Option<Arc<Value>> {
+        self.unedited_args.as_ref().map(|args| redacted(args, &self.redact))
+    }
+
     pub(crate) fn secrets(&self) -> Option<Secrets> {
         Secrets::of(self.args(), &self.redact)
     }
@@ -226,11 +239,12 @@ impl Call {
     /// The call's issued and rewritten arguments, and the result details that it keeps for its parent.
     pub(crate) fn values(&self) -> impl Iterator<Item = &Value> {
         let details = self.kept_result.as_ref().and_then(|(_, output)| output.details.as_ref());
-        [&*self.issued_args].into_iter().chain(self.rewritten_args.as_deref()).chain(details)
+        let others = [self.unedited_args.as_deref(), self.rewritten_args.as_deref(), details];
+        [&*self.issued_args].into_iter().chain(others.into_iter().flatten())
     }
 
     pub(crate) fn was_issued_as(&self, planned: &PlannedCall) -> bool {
-        self.tool == planned.tool && self.issued_args == planned.args
+        self.tool == planned.tool && *self.unedited_args.as_ref().unwrap_or(&self.issued_args) == planned.args
     }
 
     /// Whether the call only waits for its nested calls or its subagent.
@@ -240,16 +254,24 @@ impl Call {
 
     /// Hashes of the issued and the rewritten arguments. Both count, or a hook that adds a nonce would hide repeats.
     pub(crate) fn fingerprints(&self, incidental: &[String]) -> impl Iterator<Item = String> {
-        [&self.issued_args].into_iter().chain(&self.rewritten_args).map(move |args| {
-            if !incidental.iter().any(|name| args.get(name).is_some()) {
-                return Fingerprint::of_call(&self.tool, args);
-            }
-            let mut args = Value::clone(args);
-            args.as_object_mut()
-                .into_iter()
-                .for_each(|fields| fields.retain(|name, _| !incidental.contains(name)));
-            Fingerprint::of_call(&self.tool, &args)
-        })
+        [&self.issued_args].into_iter().chain(&self.rewritten_args).map(|args| self.hash_of(args, incidental))
+    }
+
+    /// By these a later call repeats this one. A caller that asks again would issue the unedited arguments.
+    pub(super) fn fingerprints_in_doubt(&self) -> Vec<String> {
+        let unedited = self.unedited_args.iter().map(|args| self.hash_of(args, &self.incidental_args));
+        unedited.chain(self.fingerprints(&self.incidental_args)).collect()
+    }
+
+    fn hash_of(&self, args: &Value, incidental: &[String]) -> String {
+        if !incidental.iter().any(|name| args.get(name).is_some()) {
+            return Fingerprint::of_call(&self.tool, args);
+        }
+        let mut args = args.clone();
+        args.as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.retain(|name, _| !incidental.contains(name)));
+        Fingerprint::of_call(&self.tool, &args)
     }
 
     pub(crate) fn is_finished(&self) -> bool {
@@ -329,6 +351,14 @@ impl Call {
                     self.approved = false;
                     (self.repeat_approved_up_to, self.repeat_approved_of) = (0, None);
                 }
+            }
+            (Stage::AwaitingApproval { repeats, .. }, EventKind::CallEdited { args, .. })
+                if self.attempts == 0 =>
+            {
+                // The person was warned of what the old arguments repeat, which says nothing of the new ones.
+                (*repeats, self.repeat_approved_up_to, self.repeat_approved_of) = (None, 0, None);
+                self.unedited_args.get_or_insert(std::mem::replace(&mut self.issued_args, args.clone()));
+                (self.rewritten_args, self.prepared) = (None, false);
             }
             (Stage::Planned, EventKind::CallJudged { rule, .. }) => {
                 self.ruling.clone_from(rule);

@@ -78,6 +78,10 @@ impl InDoubtCalls {
         self.by_call.get(&call)?.attempt.0
     }
 
+    pub(super) fn run_seq_of(&self, call: CallId) -> Option<u64> {
+        self.by_call.get(&call).map(|doubt| doubt.run_seq)
+    }
+
     pub(crate) fn late_results_of(&self, call: CallId) -> LateResults {
         self.by_call.get(&call).map(|doubt| doubt.late_results).unwrap_or_default()
     }
@@ -139,7 +143,7 @@ impl InDoubtCalls {
     pub(super) fn follow(&mut self, id: CallId, call: &Call, run_seq: u64, event: &Event) {
         match &event.kind {
             &EventKind::CallInterrupted { elsewhere, .. } => {
-                let fingerprints = call.fingerprints(&call.incidental_args).collect();
+                let fingerprints = call.fingerprints_in_doubt();
                 self.insert(
                     id,
                     InDoubtCall {

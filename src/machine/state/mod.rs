@@ -1,6 +1,7 @@
 //! A lane's state, which changes only by applying events. It is stored, so its names are part of the format.
 
 mod call;
+mod failures;
 mod in_doubt;
 mod joinable;
 mod run;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::call::{Call, Handle, Interruption, Stage};
+pub(crate) use self::failures::Failures;
 pub(crate) use self::in_doubt::{DuplicateOf, InDoubtCalls, LateResults};
 use self::joinable::JoinableRuns;
 pub(crate) use self::run::{Batch, Run};
@@ -20,8 +22,8 @@ use crate::limits;
 use crate::policy::AGENT;
 use crate::record::codec::Format;
 use crate::record::{
-    CallId, Ending, Event, EventKind, Outcome, RunId, Source, Subject, Timestamp, Usage, Verdict, is_default,
-    weight,
+    CallId, Ending, Event, EventKind, Optional, Outcome, RunId, Source, Subject, Timestamp, Usage, Verdict,
+    is_default, weight,
 };
 
 /// An event that cannot follow the ones before it.
@@ -39,6 +41,9 @@ pub(crate) struct LaneState {
     pub(crate) runs: VecDeque<Run>,
     pub(crate) ended_runs: u64,
     pub(crate) last_ending: Option<Ending>,
+    /// Of the newest run that has started.
+    #[serde(skip_serializing_if = "Optional::is_missing")]
+    pub(crate) failures: Optional<Failures>,
     pub(crate) doubts: InDoubtCalls,
     pub(crate) added_tools: BTreeSet<String>,
     pub(crate) usage: Usage,
@@ -52,6 +57,8 @@ pub(crate) struct LaneState {
     pub(crate) held: bool,
     /// The copy may have lost whole runs, so it stays held even after its unfinished runs end.
     pub(crate) held_even_idle: bool,
+    #[serde(skip_serializing_if = "Optional::is_missing")]
+    pub(crate) held_because: Optional<String>,
     pub(crate) has_subagents: bool,
     /// The background jobs that have not ended, by the calls that started them. Each counts from its call's intent.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -96,6 +103,13 @@ impl LaneState {
     /// A call of an open batch, with its run.
     pub(crate) fn call(&self, id: CallId) -> Option<(&Run, &Call)> {
         self.runs.iter().find_map(|run| Some((run, run.batch.as_ref()?.calls.get(&id)?)))
+    }
+
+    /// Whether it is held, its last run ended badly, or a call of its newest run has not succeeded.
+    pub(crate) fn is_troubled(&self) -> bool {
+        self.held
+            || matches!(self.last_ending, Some(Ending::Failed(_) | Ending::Bounded(_) | Ending::Cancelled))
+            || self.failures.0.is_some_and(|failures| failures.failed + failures.not_run > 0)
     }
 
     /// The calls of the current run's open batch.
@@ -152,6 +166,8 @@ impl LaneState {
             Subject::Lane => {
                 self.held = matches!(event.kind, EventKind::LaneHeld { .. });
                 self.held_even_idle = matches!(event.kind, EventKind::LaneHeld { even_idle: true, .. });
+                self.held_because.0 =
+                    if let EventKind::LaneHeld { why, .. } = &event.kind { Some(why.clone()) } else { None };
             }
         }
         self.format = self.format.max(event.kind.format());
@@ -174,6 +190,10 @@ impl LaneState {
             self.runs.iter().position(|run| run.id == id).ok_or(InvalidTransition("its run is not open"))?;
         self.runs[position].apply(event, position == 0)?;
         match &event.kind {
+            EventKind::RunStarted { .. } => {
+                self.failures.0 =
+                    Some(Failures { run_seq: self.runs[position].first_seq, ..Failures::default() })
+            }
             EventKind::SteerReceived { text, .. } => {
                 self.inbox.push_back(Unread { run: Some(id), text: text.clone() })
             }
@@ -237,6 +257,11 @@ impl LaneState {
                         "an unknown outcome can only be resolved as succeeded or failed",
                     ));
                 }
+                if let Some((failures, run_seq)) = self.failures.0.as_mut().zip(self.doubts.run_seq_of(id))
+                    && decision.verdict == Verdict::Failed
+                {
+                    failures.count(run_seq, Outcome::Error);
+                }
                 self.doubts.remove(id);
                 return Ok(());
             }
@@ -272,8 +297,9 @@ impl LaneState {
             _ => {
                 self.doubts.note_stop(id, call, &event.kind);
                 call.apply(event)?;
-                if let EventKind::CallFinished { output, .. } = &event.kind {
+                if let EventKind::CallFinished { output, outcome, .. } = &event.kind {
                     batch.result_bytes += output.bytes();
+                    self.failures.0.iter_mut().for_each(|failures| failures.count(*first_seq, *outcome));
                 }
                 self.doubts.follow(id, call, *first_seq, event);
                 match &event.kind {

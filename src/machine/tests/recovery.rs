@@ -200,11 +200,14 @@ fn a_step_in_doubt_starts_again_only_if_it_was_and_is_idempotent() {
 
 #[test]
 fn a_notice_is_stored_for_each_thing_that_needs_a_person_if_asked_for() {
+    use crate::policy::NoticeKind;
     for notifies in [true, false] {
-        let mut lane = Driver::running(&["deploy", "pay", "fetch"], |rules| rules.notifies = notifies);
+        let mut lane = Driver::running(&["deploy", "pay", "fetch"], |rules| {
+            rules.notify_on.extend(NoticeKind::USUAL.into_iter().filter(|_| notifies))
+        });
         lane.crash();
-        let needs = Vec::from_iter(lane.notices.iter().map(|notice| notice.needs.as_str()));
-        assert_eq!(needs, if notifies { &["approval", "resolution"][..] } else { &[] });
+        let needs = Vec::from_iter(lane.notices.iter().map(|notice| notice.needs));
+        assert_eq!(needs, if notifies { &NoticeKind::USUAL[..] } else { &[] });
     }
 }
 

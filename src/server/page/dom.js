@@ -1,22 +1,12 @@
 // Builds elements, in which a string is only ever text, and puts them on the page.
 
-import { count } from "./words.js";
-
 /** @typedef {Node | string | false | null | undefined} Child */
 
-const CLIP = 4000;
-const PAGE = 150;
+/** @param {string} id */
+export const element = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
-/** @type {Record<string, string[]>} */
-const TONES = {
-  good: ["ok", "completed", "resolved"],
-  busy: ["running", "probing"],
-  warn: ["waiting", "deferred", "held", "unknown", "needs approval", "interrupted", "paused", "bounded"],
-  bad: ["error", "failed", "damaged"],
-};
-
-/** What a person has unfolded or turned to: the keys of whole texts, and pages counted from the end. */
-export const opened = { texts: new Set(), pages: /** @type {Map<string, number>} */ (new Map()) };
+/** @param {string} id */
+export const input = (id) => /** @type {HTMLInputElement} */ (element(id));
 
 /**
  * @param {string} tag
@@ -71,17 +61,6 @@ export function show(parent, ...children) {
 }
 
 /**
- * The same for a box that scrolls. It stays at its end, unless a person has scrolled away from there.
- * @param {HTMLElement} box
- * @param {Child[]} children
- */
-export function showNewest(box, ...children) {
-  const wasAtEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 4;
-  show(box, ...children);
-  if (wasAtEnd) box.scrollTop = box.scrollHeight;
-}
-
-/**
  * @param {Node} kept
  * @param {Node} fresh
  */
@@ -96,12 +75,6 @@ function patch(kept, fresh) {
   show(kept, ...fresh.childNodes);
 }
 
-/** @param {string} status */
-export const tone = (status) => Object.keys(TONES).find((name) => TONES[name].includes(status)) ?? "quiet";
-
-/** @param {string} status */
-export const badge = (status) => h("span", { class: status && `badge ${tone(status)}` }, status);
-
 /** @param {Child[]} children */
 export const quiet = (...children) => h("p", { class: "quiet" }, ...children);
 
@@ -111,37 +84,5 @@ export const quiet = (...children) => h("p", { class: "quiet" }, ...children);
  */
 export const address = (lane, call) => `#${new URLSearchParams(call ? { lane, call } : { lane })}`;
 
-/**
- * Text that a model or a tool wrote. A long one is cut until a person asks for the rest.
- * @param {string} key
- * @param {string} text
- */
-export function block(key, text) {
-  const hidden = opened.texts.has(key) ? 0 : Math.max(text.length - CLIP, 0);
-  return h(
-    "div",
-    { class: "block", "data-key": key },
-    h("pre", {}, text.slice(0, text.length - hidden)),
-    hidden > 0 && h("button", { "data-unfold": key }, `Show ${count(hidden, "more character")}`),
-  );
-}
-
-/**
- * One page of a list, by default the newest.
- * @template T
- * @param {string} name
- * @param {T[]} items
- * @param {(item: T) => HTMLElement} build
- */
-export function paged(name, items, build) {
-  const page = Math.min(opened.pages.get(name) ?? 0, Math.floor(Math.max(items.length - 1, 0) / PAGE));
-  const end = items.length - page * PAGE;
-  const start = Math.max(end - PAGE, 0);
-  const turn = (/** @type {number} */ to, /** @type {string} */ label) =>
-    h("button", { "data-list": name, "data-page": `${to}`, "data-key": to > page ? "back" : "on" }, label);
-  return [
-    start > 0 && turn(page + 1, `${count(start, "earlier row")}`),
-    h("ol", { "data-key": name }, ...items.slice(start, end).map(build)),
-    page > 0 && turn(page - 1, `${count(items.length - end, "later row")}`),
-  ];
-}
+/** @param {HTMLElement} box */
+export const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 4;

@@ -1,71 +1,66 @@
-// The list of lanes, and the heading of the open one.
+// The side of the page: lanes as the daemon has ranked them, schedules, and tools that are away.
 
-import { address, badge, h, quiet } from "./dom.js";
-import { clock, count, json } from "./words.js";
-
-/** @typedef {import("./api.js").Lane} Lane */
-
-const SHOWN = 100;
-
-/** @param {Lane} lane */
-function urgency({ status, unknown }) {
-  if (status !== "idle" && status !== "running") return 3;
-  return unknown > 0 ? 2 : Number(status === "running");
-}
-
-/** @param {Lane[]} lanes */
-export const byUrgency = (lanes) => lanes.toSorted((a, b) => urgency(b) - urgency(a));
+import { address, h, quiet } from "./dom.js";
+import { badge, laneStatuses, plain } from "./status.js";
+import { marked } from "./text.js";
+import { clock } from "./words.js";
 
 /**
- * @param {Lane[]} lanes
- * @param {string} filter
- * @param {string} open
- * @param {{ after: string, next: string | null }} paging
+ * @typedef {import("./api.js").Lane} Lane
+ * @typedef {{ lanes: Lane[], next: string | null, after: string, filter: string }} LanePage
+ * @typedef {{ name: string, lane: string, timing: string, next: string | null, last_status: string | null,
+ *   skipped?: string }} Schedule
  */
-export function laneList(lanes, filter, open, { after, next }) {
-  const matching = byUrgency(lanes.filter(({ lane }) => lane.toLowerCase().includes(filter.toLowerCase())));
-  const item = (/** @type {Lane} */ { lane, status, unknown }) =>
+
+/**
+ * @param {LanePage} page
+ * @param {string} open
+ */
+export function laneList({ lanes, next, after, filter }, open) {
+  const item = (/** @type {Lane} */ lane) =>
     h(
       "li",
-      { "data-key": lane },
+      { "data-key": lane.lane },
       h(
         "a",
-        { href: address(lane), title: lane, "aria-current": lane === open && "true" },
-        h("span", { class: "name" }, lane),
-        badge(status),
-        unknown > 0 && h("small", { class: "warn" }, `${unknown} unknown`),
+        { class: "line", href: address(lane.lane), "aria-current": lane.lane === open && "true" },
+        h("span", { class: "name" }, ...marked(lane.lane)),
+        ...laneStatuses(lane).map(badge),
       ),
     );
+  const start = h("a", { href: address(filter || "main") }, `Start the lane ${filter || "main"}`);
   return [
-    h("ul", {}, ...matching.slice(0, SHOWN).map(item)),
-    matching.length === 0 && quiet(lanes.length > 0 ? "No lane matches." : "There are no lanes yet."),
-    matching.length > SHOWN && quiet(`Filter to see ${count(matching.length - SHOWN, "more lane")}.`),
+    h("ul", {}, ...lanes.map(item)),
+    lanes.length === 0 && quiet(filter ? "No lane matches. " : "There are no lanes yet. ", start),
     after !== "" && h("button", { "data-lanes-after": "" }, "First lanes"),
-    next && h("button", { "data-lanes-after": next }, "Next lanes"),
+    next && h("button", { "data-lanes-after": next, "data-key": "next" }, "Next lanes"),
   ];
 }
 
-/**
- * @param {string} name
- * @param {Lane | undefined} lane
- */
-export function laneHead(name, lane) {
-  const [, parent, call] = name.match(/^(.+)\/~(\w+)$/) ?? [];
-  return [
-    h("h2", { id: "lane-title" }, name),
-    lane && badge(lane.status),
-    lane && quiet(`${count(lane.seq, "event")}, the last at ${clock(lane.updated_at)}`),
-    parent && h("a", { href: address(parent, call) }, "The call that started this subagent"),
-    ...(lane?.jobs ?? []).map(({ id, command, since }) =>
+/** @param {Schedule[]} schedules */
+export function scheduleList(schedules) {
+  const item = (/** @type {Schedule} */ { name, lane, timing, next, last_status, skipped }) =>
+    h(
+      "li",
+      { "data-key": name },
       h(
-        "p",
-        { class: "job", "data-key": id },
-        h("a", { href: address(name, id) }, "Background job"),
-        ` since ${clock(since)}: `,
-        h("code", {}, json(command)),
-        " ",
-        h("button", { "data-kill": id }, "Kill"),
+        "div",
+        { class: "line" },
+        h("a", { href: address(lane) }, name),
+        last_status && badge(plain(last_status)),
       ),
-    ),
-  ];
+      quiet(`${timing}. ${next ? `Next at ${clock(next)}.` : "It has no next time."}`),
+      skipped && h("p", { class: "warn" }, `A tick was skipped: ${skipped}`),
+    );
+  return schedules.length > 0 ? [h("h2", {}, "Schedules"), h("ul", {}, ...schedules.map(item))] : [];
+}
+
+/** @param {Record<string, string>} away Why each tool is away. */
+export function awayList(away) {
+  const item = (/** @type {string} */ why) => {
+    const tools = Object.keys(away).filter((tool) => away[tool] === why);
+    return h("li", {}, h("p", { class: "bad" }, tools.join(", ")), quiet(why));
+  };
+  const reasons = [...new Set(Object.values(away))];
+  return reasons.length > 0 ? [h("h2", {}, "Tools that are away"), h("ul", {}, ...reasons.map(item))] : [];
 }

@@ -1,143 +1,113 @@
 // Holds the page's state, keeps it fresh, and connects the controls to it.
 
-import { Problem, get, lanePath, post, token, withNested } from "./api.js";
-import { details } from "./details.js";
-import { address, opened, show, showNewest } from "./dom.js";
-import { fold } from "./fold.js";
-import { Journal } from "./journal.js";
-import { byUrgency, laneHead, laneList } from "./lanes.js";
-import { decide, queue } from "./queue.js";
-import { transcript } from "./transcript.js";
-import { findUnknowns } from "./unknowns.js";
-import { waterfall } from "./waterfall.js";
-import { clock, describe } from "./words.js";
-
-/**
- * @typedef {import("./api.js").Lane} Lane
- * @typedef {import("./api.js").Question} Question
- */
+import { abilities, act, tell } from "./actions.js";
+import { Problem, get, token } from "./api.js";
+import { address, element, input, show } from "./dom.js";
+import { OpenLane } from "./lane.js";
+import { awayList, laneList, scheduleList } from "./lanes.js";
+import { drawQueue, fetchQueue, forgetQueue, settle, showMore, waitingCount } from "./queue.js";
+import { Search } from "./search.js";
+import { isMisaimed, steadily } from "./steady.js";
+import { unfolded } from "./text.js";
 
 const POLL_MS = 1500;
-const DRAW_MS = 60;
+/** For a lane that is at work, so that a model's text shows as it comes. */
+const BUSY_POLL_MS = 300;
+const SETTINGS_POLL_MS = 10_000;
 
-const element = (/** @type {string} */ id) => /** @type {HTMLElement} */ (document.getElementById(id));
-const input = (/** @type {string} */ id) => /** @type {HTMLInputElement} */ (element(id));
-
-const lanes = { all: /** @type {Lane[]} */ ([]), after: "", next: /** @type {string | null} */ (null) };
-/** @type {Question[]} */
-let pending = [];
-/**
- * The open lane. `searched` says for which state of it `unknowns` were found.
- * @type {{ journal: Journal, summary?: Lane, unknowns: Question[], searched: string } | undefined}
- */
+/** @type {import("./lanes.js").LanePage} */
+let lanes = { lanes: [], next: null, after: "", filter: "" };
+let lanesAfter = "";
+/** @type {{ away: Record<string, string>, schedules: import("./lanes.js").Schedule[], at: number }} */
+let settings = { away: {}, schedules: [], at: 0 };
+/** @type {OpenLane | undefined} */
 let open;
-let selected = "";
-/** @type {import("./api.js").CallReport | undefined} */
-let report;
-let [drawing, polling, round, deciding] = [0, 0, 0, false];
-
-function redraw() {
-  drawing ||= setTimeout(() => {
-    drawing = 0;
-    draw();
-  }, DRAW_MS);
-}
+/** @type {Search | undefined} */
+let search;
 
 function draw() {
-  const name = open?.journal.lane ?? "";
-  const questions = [...pending, ...(open?.unknowns ?? [])];
-  const others = lanes.all.filter(({ lane }) => lane !== name);
-  document.title = questions.length > 0 ? `(${questions.length}) relane` : "relane";
-  show(element("lanes"), ...laneList(lanes.all, input("filter").value, name, lanes));
-  show(element("queue"), ...queue(questions, open?.summary ? [open.summary, ...others] : lanes.all, name));
-  element("lane").hidden = !open;
-  if (!open) return;
-  const { journal, summary } = open;
-  const state = fold(journal.shown);
-  const scratch = journal.pinned === null && report?.call === selected ? report : undefined;
-  show(element("lane-head"), ...laneHead(name, summary));
-  drawSlider(journal, summary);
-  showNewest(element("waterfall"), ...waterfall(state, name, selected));
-  showNewest(element("transcript"), ...transcript(state, name));
-  show(element("details"), ...details(name, selected, state.calls.get(selected), scratch));
+  if (element("inspector").hidden) return;
+  steadily(() => {
+    show(element("lanes"), ...laneList(lanes, open?.name ?? ""));
+    show(element("away"), ...awayList(settings.away));
+    show(element("schedules"), ...scheduleList(settings.schedules));
+    drawQueue();
+    show(element("found"), ...(search?.view() ?? []));
+    element("lane").hidden = !open;
+    open?.draw();
+  });
+  document.title = waitingCount() > 0 ? `(${waitingCount()}) relane` : "relane";
 }
 
 /**
- * @param {Journal} journal
- * @param {Lane | undefined} summary
+ * Repeats `work`, one at a time, and never more than a quarter of the time. Gives the function that has it run now.
+ * @param {() => Promise<void>} work
+ * @param {() => number} pause
  */
-function drawSlider({ first, last, oldest, pinned, shown, trouble }, summary) {
-  const event = shown.at(-1);
-  const where = event ? `event ${event.seq} at ${clock(event.at)}: ${describe(event)}` : "no event is loaded";
-  const position = trouble || `${pinned === null ? "Now" : "The past"}, ${where}`;
-  Object.assign(input("slider"), { min: first, max: last, value: pinned ?? last, ariaValueText: position });
-  show(element("position"), position);
-  element("lane").classList.toggle("past", pinned !== null);
-  // A button that is really disabled would drop the keyboard's focus.
-  element("earlier").ariaDisabled = `${first <= oldest}`;
-  element("later").ariaDisabled = `${pinned === null || last >= (summary?.seq ?? 0)}`;
-  element("now").ariaDisabled = `${pinned === null}`;
+function repeat(work, pause) {
+  let [timer, isRunning, isWanted] = [0, false, false];
+  return async function now() {
+    isWanted = isRunning;
+    if (isRunning || !token.get()) return;
+    clearTimeout(timer);
+    isRunning = true;
+    const began = Date.now();
+    await work().catch(showTrouble);
+    isRunning = false;
+    draw();
+    timer = setTimeout(now, isWanted ? 0 : Math.max(pause(), Math.min(3 * (Date.now() - began), 10_000)));
+  };
 }
 
-/** Asks for all that no stream tells. A newer round makes an older one's answers void. */
-async function poll() {
-  clearTimeout(polling);
-  const mine = ++round;
-  let trouble = "";
-  try {
-    const [listed, waiting] = await Promise.all([
-      get(`v1/lanes?limit=1000&after=${encodeURIComponent(lanes.after)}`),
-      get("v1/pending?limit=1000"),
+/** @param {unknown} error */
+function showTrouble(error) {
+  if (error instanceof Problem && error.status === 401)
+    return signOut("The daemon does not accept that token.");
+  const why = error instanceof Problem ? `The daemon says: ${error.message}.` : "The daemon does not answer.";
+  steadily(() => show(element("connection"), `${why} What you see may be out of date. Trying again…`));
+  element("connection").className = "badge bad";
+}
+
+async function fetchSettings() {
+  if (Date.now() - settings.at < SETTINGS_POLL_MS) return;
+  const [{ tools, away }, { schedules }] = await Promise.all([get("v1/tools"), get("v1/schedules")]);
+  const probed = tools.filter((/** @type {{ probe: boolean }} */ tool) => tool.probe);
+  abilities.probed = new Set(probed.map((/** @type {{ name: string }} */ tool) => tool.name));
+  settings = { away, schedules, at: Date.now() };
+}
+
+const pollAll = repeat(
+  async () => {
+    const [after, filter, asker] = [lanesAfter, input("filter").value.trim(), token.get()];
+    const [page, takeQueue] = await Promise.all([
+      get("v1/lanes", { order: "urgency", q: filter, after }),
+      fetchQueue(open?.call ?? ""),
+      fetchSettings(),
     ]);
-    if (mine !== round) return;
-    [lanes.all, lanes.next, pending] = [listed.lanes, listed.next, waiting.pending];
+    if (asker !== token.get()) return;
+    lanes = { ...page, after, filter };
+    takeQueue();
     element("inspector").hidden = false;
-    if (!open && lanes.all.length > 0) location.replace(address(byUrgency(lanes.all)[0].lane));
-    await pollOpenLane(() => mine === round);
-  } catch (error) {
-    if (mine !== round) return;
-    if (error instanceof Problem && error.status === 401)
-      return signOut("The daemon does not accept that token.");
-    const why =
-      error instanceof Problem ? `The daemon says: ${error.message}.` : "The daemon does not answer.";
-    trouble = `${why} What you see may be out of date. Trying again…`;
-  }
-  if (mine !== round) return;
-  show(element("connection"), trouble || "Connected");
-  element("connection").className = trouble ? "badge bad" : "quiet";
-  redraw();
-  polling = setTimeout(poll, POLL_MS);
-}
+    steadily(() => show(element("connection"), "Connected"));
+    element("connection").className = "quiet";
+    if (!location.hash && lanes.lanes.length > 0) location.replace(address(lanes.lanes[0].lane));
+  },
+  () => POLL_MS,
+);
 
-/** @param {() => boolean} isCurrent */
-async function pollOpenLane(isCurrent) {
-  const view = open;
-  if (!view) return;
-  const { lane, events } = view.journal;
-  try {
-    const summary = await get(lanePath(lane));
-    if (!isCurrent()) return;
-    view.summary = summary;
-    redraw();
-    const call = fold(events).calls.get(selected);
-    if (call?.run.id && !call.end) {
-      const { results } = await get(`${lanePath(lane)}/runs/${call.run.id}`);
-      report = withNested(results).find((result) => result.call === call.id);
-    }
-    // The count alone would miss one unknown taking another's place.
-    const change = events.findLast((event) => event.outcome === "unknown" || event.type === "note_added");
-    const searched = `${summary.unknown} ${change?.seq}`;
-    if (searched === view.searched) return;
-    const unknowns = await findUnknowns(summary);
-    if (isCurrent()) Object.assign(view, { unknowns, searched });
-  } catch (error) {
-    // The journal reports a lane that is missing or damaged.
-    if (!(error instanceof Problem)) throw error;
-  }
+const pollLane = repeat(
+  async () => open?.refresh(),
+  () => (open?.timeline?.summary.status === "running" || open?.isCurrent === false ? BUSY_POLL_MS : POLL_MS),
+);
+
+function refresh() {
+  draw();
+  pollAll();
+  pollLane();
 }
 
 /** Follows the address, which holds the lane and the call so that links and the Back button work. */
-function navigate() {
+async function navigate() {
   const wanted = new URLSearchParams(location.hash.slice(1));
   // Form decoding would turn a token's "+" into a space.
   const given = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("token");
@@ -146,30 +116,39 @@ function navigate() {
     wanted.delete("token");
     history.replaceState(null, "", `${location.pathname}${wanted.size > 0 ? `#${wanted}` : ""}`);
     // The token may be another account's.
-    if (round > 0) return location.reload();
+    if (!element("inspector").hidden) return location.reload();
   }
   if (!token.get()) return signOut("");
   [element("sign-in").hidden, element("sign-out").hidden] = [true, false];
-  const lane = wanted.get("lane");
-  selected = wanted.get("call") ?? "";
-  if (lane !== open?.journal.lane) {
-    open?.journal.close();
-    opened.texts.clear();
-    opened.pages.clear();
-    open = lane ? { journal: new Journal(lane, redraw), unknowns: [], searched: "" } : undefined;
+  const [lane, call] = [wanted.get("lane"), wanted.get("call") ?? ""];
+  if (call && !lane) {
+    const found = await get(`v1/calls/${encodeURIComponent(call)}`).catch((error) =>
+      tell(error.message, false),
+    );
+    if (found) return location.replace(address(found.lane, call));
   }
-  if (open) draw();
-  poll();
+  const wasOpen = open;
+  if (lane !== open?.name) open = lane ? new OpenLane(lane) : undefined;
+  open?.choose(call);
+  refresh();
+  if (wasOpen && open !== wasOpen && !call)
+    steadily(() => element("lane-head").scrollIntoView({ block: "nearest" }));
 }
 
 /** @param {string} why */
 function signOut(why) {
   token.forget();
-  clearTimeout(polling);
-  round++;
-  open?.journal.close();
-  [open, report, pending, lanes.all, lanes.after] = [undefined, undefined, [], [], ""];
-  for (const id of ["connection", "verdict", "lanes", "queue", "waterfall", "transcript", "details"])
+  search?.close();
+  forgetQueue();
+  [open, search, lanes.lanes, lanesAfter, settings] = [
+    undefined,
+    undefined,
+    [],
+    "",
+    { away: {}, schedules: [], at: 0 },
+  ];
+  draw();
+  for (const id of ["connection", "verdict", "lane-head", "lane-work", "waterfall", "transcript", "details"])
     show(element(id));
   [element("inspector").hidden, element("sign-out").hidden, element("sign-in").hidden] = [true, true, false];
   show(element("refusal"), why);
@@ -177,55 +156,50 @@ function signOut(why) {
 }
 
 /**
- * @param {HTMLElement} card
- * @param {string} verdict
+ * @param {HTMLElement} button
+ * @param {MouseEvent} click
  */
-async function submit(card, verdict) {
-  deciding = true;
-  const { done, message } = await decide(card, verdict);
-  deciding = false;
-  show(element("verdict"), message);
-  element("verdict").className = done ? "good" : "bad";
-  element("verdict").scrollIntoView({ block: "nearest" });
-  // Not to the next card's button, where a second Enter would decide that too.
-  if (done) element("queue-title").focus();
-  poll();
+async function press(button, click) {
+  if (isMisaimed(button, click))
+    return tell("Nothing was done, since the page had just moved. Look again.", false);
+  const card = /** @type {HTMLElement | null} */ (button.closest(".card"))?.dataset.key;
+  const done = await act(button);
+  if (done && card) settle(card, done);
+  refresh();
 }
 
-/** @param {string} job */
-async function killJob(job) {
-  const failure = await post(`v1/jobs/${job}/kill`, {}).catch((/** @type {Error} */ error) => error);
-  show(element("verdict"), failure ? `The job may not be killed: ${failure.message}.` : "The job has ended.");
-  element("verdict").className = failure ? "bad" : "good";
-  poll();
-}
-
-/** @type {Record<string, () => void>} */
-const BUTTONS = {
+/** @type {Record<string, () => void>} By a button's id, or its `data-go`. */
+const MOVES = {
   skip: () => element("queue-title").focus(),
   "sign-out": () => signOut(""),
-  earlier: () => open?.journal.earlier(),
-  later: () => open?.journal.later(open.summary?.seq ?? 0),
-  now: () => open?.journal.now(),
+  earlier: () => open?.earlier(),
+  later: () => open?.later(),
+  now: () => open?.now(),
+  "more-cards": showMore,
+  "search-on": () => search?.more(),
+  "close-search": () => {
+    search?.close();
+    search = undefined;
+  },
 };
 
-document.addEventListener("click", ({ target, detail }) => {
-  const button = target instanceof Element && target.closest("button");
-  if (!button || button.ariaDisabled === "true") return;
-  const { verdict, unfold, list, page, seq, lanesAfter, kill } = button.dataset;
-  const card = button.closest("li");
-  // The second half of a double click could land on the card that has moved up.
-  if (verdict && card && detail < 2 && !deciding) submit(card, verdict);
-  if (kill && detail < 2) killJob(kill);
-  if (unfold) opened.texts.add(unfold);
-  if (list) opened.pages.set(list, Number(page));
-  if (seq) open?.journal.pin(Number(seq));
-  if (lanesAfter !== undefined) {
-    lanes.after = lanesAfter;
-    poll();
+document.addEventListener("click", (click) => {
+  const control = click.target instanceof Element && click.target.closest("button, a");
+  if (!(control instanceof HTMLElement) || control.ariaDisabled === "true") return;
+  const { path, unfold, fold, seq, go, card, lanesAfter: after } = control.dataset;
+  if (path) return press(control, click);
+  if (card) {
+    const its = element("queue").querySelector(`.card[data-key*="${card}"]`);
+    return its instanceof HTMLElement && steadily(() => its.focus());
   }
-  BUTTONS[button.id]?.();
-  redraw();
+  // A link to where the address already is makes no `hashchange`.
+  if (control instanceof HTMLAnchorElement) return control.hash === location.hash && navigate();
+  if (unfold) unfolded.add(unfold);
+  if (fold) unfolded.delete(fold);
+  if (seq) open?.pin(Number(seq));
+  lanesAfter = after ?? lanesAfter;
+  MOVES[go ?? control.id]?.();
+  return refresh();
 });
 
 element("waterfall").addEventListener("keydown", (event) => {
@@ -237,8 +211,21 @@ element("waterfall").addEventListener("keydown", (event) => {
 });
 
 element("slider").addEventListener("input", () => {
-  open?.journal.pin(input("slider").valueAsNumber);
-  redraw();
+  open?.pin(input("slider").valueAsNumber);
+  pollLane();
+});
+
+element("filter").addEventListener("input", () => {
+  lanesAfter = "";
+  pollAll();
+});
+
+element("search").addEventListener("submit", (event) => {
+  event.preventDefault();
+  const fields = [...new FormData(/** @type {HTMLFormElement} */ (element("search")))];
+  search?.close();
+  search = new Search(Object.fromEntries(fields.map(([name, value]) => [name, `${value}`.trim()])), draw);
+  draw();
 });
 
 element("sign-in").addEventListener("submit", (event) => {
@@ -248,6 +235,5 @@ element("sign-in").addEventListener("submit", (event) => {
   navigate();
 });
 
-element("filter").addEventListener("input", redraw);
 addEventListener("hashchange", navigate);
 navigate();

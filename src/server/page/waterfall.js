@@ -1,13 +1,14 @@
-// Each run's calls as bars along its own stretch of time.
+// Each batch's calls as bars along its own stretch of time.
 
-import { address, badge, h, paged, quiet, tone } from "./dom.js";
-import { clock, describe, duration, json, spaced } from "./words.js";
+import { address, h, quiet } from "./dom.js";
+import { badge, batchStatuses, callStatus } from "./status.js";
+import { gist, marked } from "./text.js";
+import { clock, count, describe, duration, spaced } from "./words.js";
 
 /**
  * @typedef {import("./api.js").LaneEvent} LaneEvent
- * @typedef {import("./fold.js").Call} Call
- * @typedef {import("./fold.js").Run} Run
- * @typedef {{ run: Run, call?: Call, depth: number }} Row
+ * @typedef {import("./api.js").CallEntry} CallEntry
+ * @typedef {import("./api.js").Timeline} Timeline
  */
 
 /** @type {Record<string, string>} The bar that an event begins. An empty name only ends the one before. */
@@ -20,21 +21,19 @@ const BARS = {
   attach_started: "attempt",
   call_started: "attempt",
   probe_started: "probe",
-  sample_started: "model",
   call_decided: "",
   call_interrupted: "",
   probe_answered: "",
   call_finished: "",
-  response_stored: "",
-  sample_discarded: "",
 };
 
 /**
  * Where each event lies, in percent. A pause counts by its logarithm, or a night's downtime would hide the rest.
- * @param {Run} run
+ * @param {CallEntry[]} rows
  */
-function axis({ events }) {
-  let [total, before] = [0, Date.parse(events[0].at)];
+function axis(rows) {
+  const events = rows.flatMap((row) => row.events).sort((a, b) => a.seq - b.seq);
+  let [total, before] = [0, Date.parse(events[0]?.at)];
   const offsets = events.map((event) => {
     const at = Date.parse(event.at);
     total += 0.1 + Math.log1p(Math.max(at - before, 0) / 20);
@@ -42,14 +41,13 @@ function axis({ events }) {
     return total;
   });
   // What is still going on needs room after the last event.
-  const length = events.some(({ type }) => type === "run_ended") ? total : total * 1.12;
+  const length = rows.every(({ call }) => call.outcome) ? total : total * 1.12;
   return new Map(events.map(({ seq }, index) => [seq, (offsets[index] / length) * 100]));
 }
 
 /** @param {LaneEvent} event */
-function markOf({ type, attempt, reason, why }) {
+function markOf({ type, attempt, reason }) {
   if (type === "call_interrupted") return { sign: "×", word: spaced(reason), tone: "bad" };
-  if (type === "sample_discarded") return { sign: "×", word: `model: ${why}`, tone: "bad" };
   if (type === "attach_started") return { sign: "→", word: "attached", tone: "busy" };
   if (type === "probe_started") return { sign: "?", word: "probed", tone: "probed" };
   if (type === "call_started" && attempt > 1) return { sign: "↻", word: "replayed", tone: "busy" };
@@ -59,14 +57,14 @@ function markOf({ type, attempt, reason, why }) {
 /**
  * @param {LaneEvent[]} events
  * @param {Map<number, number>} places
- * @param {string} status
+ * @param {string} tone
  */
-function track(events, places, status) {
+function track(events, places, tone) {
   const edges = events.filter(({ type }) => type in BARS);
   const bars = edges.map((event, index) => {
     const next = edges.at(index + 1);
     const [from, to] = [places.get(event.seq) ?? 0, places.get(next?.seq ?? 0) ?? 100];
-    const ending = next?.type === "call_interrupted" ? "cut" : tone(spaced(next?.outcome ?? status));
+    const ending = next?.type === "call_interrupted" ? "cut" : tone;
     const style = `left: ${from}%; width: ${to - from}%`;
     return (
       BARS[event.type] &&
@@ -92,97 +90,93 @@ function track(events, places, status) {
 
 /**
  * The marks in words. An interruption is stored when it is found, so only an unbroken call has a duration.
- * @param {Call} call
+ * @param {CallEntry} entry
  */
-function summary({ events, end }) {
+function summary({ events, call }) {
   const words = new Set(events.flatMap((event) => markOf(event)?.word ?? []));
+  if (call.issued_args) words.add("edited");
+  if (call.detached) words.add("detached");
+  if (call.holder && call.outcome === "ok") words.add("from another call");
   if (words.size > 0) return [...words].join(", ");
-  const start = events.find(({ type }) => type === "call_started");
-  return start && end ? duration(Date.parse(end.at) - Date.parse(start.at)) : spaced(end?.reason ?? "");
-}
-
-/**
- * @param {Call[]} calls
- * @param {number} depth
- * @returns {Row[]}
- */
-function rowsOf(calls, depth) {
-  return calls.flatMap((call) => [{ run: call.run, call, depth }, ...rowsOf(call.nested, depth + 1)]);
-}
-
-/**
- * No event says that a run waits. A parent stays running while its nested calls wait, so it does not count.
- * @param {Run} run
- */
-function statusOf({ status, calls }) {
-  const open = rowsOf(calls, 0).flatMap(({ call }) =>
-    call && call.nested.every(({ end }) => end) ? call.status : [],
-  );
-  const has = (/** @type {string[]} */ ...names) => open.some((name) => names.includes(name));
-  const waits =
-    has("held", "needs approval", "waiting", "deferred") && !has("running", "probing", "interrupted");
-  return status === "running" && waits ? "waiting" : status;
+  const { started_at, finished_at, reason } = call;
+  return started_at && finished_at
+    ? duration(Date.parse(finished_at) - Date.parse(started_at))
+    : spaced(reason ?? "");
 }
 
 /**
  * @param {string} lane
- * @param {Call} call
+ * @param {import("./api.js").Call} call
  */
-export function subagentLink(lane, { tool, id, events }) {
-  const started = tool === "agent" && events.some(({ type }) => type === "call_started");
-  return (
-    started && h("a", { class: "subagent", href: address(`${lane}/~${id}`) }, "Open the subagent's lane")
+export const subagentLink = (lane, { tool, call, attempts }) =>
+  tool === "agent" &&
+  attempts > 0 &&
+  h("a", { class: "subagent", href: address(`${lane}/~${call}`) }, "Open the subagent's lane");
+
+/**
+ * A stretch of a list, with the ways to the stretches beside it.
+ * @param {Timeline} timeline
+ * @param {HTMLElement[]} items
+ * @param {string} ifNone
+ */
+export function withPaging({ has_earlier, later, pruned }, items, ifNone) {
+  const go = (/** @type {string} */ to, /** @type {string} */ label) =>
+    h("button", { "data-go": to, "data-key": to }, label);
+  const gone =
+    pruned &&
+    `Pruned: the first ${count(pruned.events, "event")}, with ${count(pruned.runs, "ended run")}, ` +
+      `up to ${clock(pruned.until)}. Their calls and results are gone.`;
+  return [
+    has_earlier ? go("earlier", "Earlier rows") : gone && h("p", { class: "warn" }, gone),
+    items.length > 0 ? h("ol", { "data-key": "rows" }, ...items) : quiet(ifNone),
+    later && go("later", "Later rows"),
+  ];
+}
+
+/**
+ * @param {CallEntry} first
+ * @param {import("./api.js").Lane | undefined} present
+ */
+function batchRow({ seq, at, batch }, present) {
+  return h(
+    "li",
+    { "data-key": `batch ${seq}`, class: "run line", title: `Run ${batch.run}` },
+    h("strong", {}, `Batch of ${count(batch.calls, "call")}`),
+    h("small", {}, clock(at), batch.was_resumed && ", restarted"),
+    ...batchStatuses(batch, present).map(badge),
   );
 }
 
 /**
- * @param {import("./fold.js").State} state
- * @param {string} lane
- * @param {string} selected
+ * @param {Timeline} timeline
+ * @param {import("./api.js").Lane | undefined} present The lane, unless the past is shown.
+ * @param {string} chosen
  */
-export function waterfall({ runs }, lane, selected) {
-  // A run of which only the end is loaded has its calls under another heading.
-  const whole = [...runs.values()].filter(
-    (run) => run.calls.length > 0 || run.events[0].type === "run_submitted",
-  );
-  /** @type {Row[]} */
-  const rows = whole.flatMap((run) => [{ run, depth: 0 }, ...rowsOf(run.calls, 0)]);
-  if (rows.length === 0) return [quiet("There are no calls here.")];
-  const axes = new Map(whole.map((run) => [run, axis(run)]));
-
-  const row = (/** @type {Row} */ { run, call, depth }) => {
-    const places = axes.get(run) ?? new Map();
-    if (!call) {
-      const own = run.events.filter((event) => event.run);
-      const title = h(
-        "span",
-        { class: "name" },
-        h("strong", {}, run.title),
-        h("small", {}, clock(run.events[0].at)),
-      );
-      const restarted = own.some((event) => event.type === "batch_resumed" || event.why === "crash");
-      const note = h("small", {}, restarted && "restarted");
-      const cells = [title, track(own, places, ""), note, badge(statusOf(run))];
+export function waterfall(timeline, present, chosen) {
+  const { lane } = timeline.summary;
+  const calls = /** @type {CallEntry[]} */ (timeline.entries.filter(({ type }) => type === "call"));
+  const rows = [...new Set(calls.map(({ seq }) => seq))].flatMap((seq) => {
+    const batch = calls.filter((entry) => entry.seq === seq);
+    const places = axis(batch);
+    const row = (/** @type {CallEntry} */ entry) => {
+      const { call, depth, events } = entry;
+      const status = callStatus(call, present);
+      const name = [depth > 0 && "└ ", ...marked(call.tool), " ", h("small", {}, ...gist(call.args))];
       return h(
         "li",
-        { "data-key": `run ${run.id}`, class: "run" },
-        h("div", { class: "row", title: run.id }, ...cells),
+        { "data-key": call.call, style: `--depth: ${depth}` },
+        h(
+          "a",
+          { class: "row", href: address(lane, call.call), "aria-current": call.call === chosen && "true" },
+          h("span", { class: "name" }, ...name),
+          track(events, places, status.tone),
+          h("small", {}, summary(entry)),
+          badge(status),
+        ),
+        subagentLink(lane, call),
       );
-    }
-    const args = json(call.args, 0).slice(0, 80);
-    return h(
-      "li",
-      { "data-key": call.id, style: `--depth: ${depth}` },
-      h(
-        "a",
-        { class: "row", href: address(lane, call.id), "aria-current": call.id === selected && "true" },
-        h("span", { class: "name" }, depth > 0 && "└ ", call.tool, h("small", {}, args !== "{}" && args)),
-        track(call.events, places, call.status),
-        h("small", {}, summary(call)),
-        badge(call.status),
-      ),
-      subagentLink(lane, call),
-    );
-  };
-  return paged("calls", rows, row);
+    };
+    return [batchRow(batch[0], present), ...batch.map(row)];
+  });
+  return withPaging(timeline, rows, "There are no calls here.");
 }

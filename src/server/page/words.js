@@ -22,19 +22,22 @@ export const decided = (verdict) => VERDICTS[verdict] ?? verdict;
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
 /**
- * Characters that hide or reorder text are spelt out, so that a command reads as it will run.
- * @param {unknown} value
+ * Tokens, and their cost if the model has a price. Empty if there are none.
+ * @param {import("./api.js").Usage | null | undefined} usage
  */
-export function json(value, indent = 2) {
-  const escape = (/** @type {string} */ unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  const text = JSON.stringify(value, null, indent) ?? "";
-  return text.replace(/\p{Cf}/gu, (hidden) => hidden.split("").map(escape).join(""));
+export function spent(usage) {
+  const tokens = usage ? usage.input_tokens + usage.output_tokens : 0;
+  const digits = { minimumFractionDigits: 2, maximumFractionDigits: 6 };
+  const cost = usage?.cost_nanos && (usage.cost_nanos / 1e9).toLocaleString("en", digits);
+  return tokens > 0 ? `${count(tokens, "token")}${cost ? `, at a cost of ${cost}` : ""}` : "";
 }
 
-/** @param {{ content?: { text?: string, media_type?: string }[] }} [output] */
-export function outputText(output) {
-  return (output?.content ?? []).map((part) => part.text ?? `[${part.media_type}]`).join("\n");
-}
+/** @param {import("./api.js").Rule} rule */
+export const ruling = ({ number, text, then, error }) =>
+  `Rule ${number} (${text}) says ${then}${error ? `: ${error}` : ""}`;
+
+/** @param {{ how: string, code?: number, signal?: number }} ending */
+export const jobEnding = ({ how, code, signal }) => [spaced(how), code ?? signal].join(" ").trim();
 
 /**
  * Local time, with the date unless it is today's.
@@ -59,15 +62,17 @@ export function describe(event) {
   switch (event.type) {
     case "call_judged":
       if (!event.rule) return "No rule matches it any more";
-      return `Rule ${event.rule.number} (${event.rule.text}) says ${event.rule.then}${also(event.rule.error)}`;
+      return ruling(event.rule);
     case "approval_requested": {
       const until = event.deadline ? ` by ${clock(event.deadline)}` : "";
       return `Needs approval${until}${event.repeats ? `, as it repeats the unknown ${event.repeats}` : ""}`;
     }
     case "call_prepared":
-      return event.args ? "A hook changed the arguments" : "Passed the hooks";
+      return "args" in event ? "A hook changed the arguments" : "Passed the hooks";
+    case "call_edited":
+      return "A person changed the arguments";
     case "call_decided":
-      return `${decided(event.verdict)}${event.by ? ` by ${event.by}` : ""}${also(event.note)}`;
+      return `${decided(event.verdict)} by ${event.by}`;
     case "call_started": {
       const kind = event.background
         ? "as a background job"
@@ -85,10 +90,8 @@ export function describe(event) {
       return `Waits for its result${event.unconfirmed ? ", though its handover was interrupted" : ""}`;
     case "result_received":
       return `Got its result from ${event.by}`;
-    case "job_ended": {
-      const { how, code, signal } = event.ending;
-      return `The background job ended (${[spaced(how), code ?? signal].join(" ").trim()})`;
-    }
+    case "job_ended":
+      return `The background job ended (${jobEnding(event.ending)})`;
     case "call_interrupted":
       return `Interrupted (${spaced(event.reason)})${also(event.detail)}`;
     case "probe_started":
@@ -117,7 +120,7 @@ export function describe(event) {
       return `Outcome: ${spaced(event.outcome)}${event.reason ? ` (${spaced(event.reason)})` : ""}${holder}`;
     }
     case "usage_recorded":
-      return `Spent ${count(event.usage.input_tokens + event.usage.output_tokens, "token")}`;
+      return `Spent ${spent(event.usage)}`;
     case "call_placed":
       return "Placed in the transcript";
     case "note_added":

@@ -5,6 +5,8 @@ use axum::{Extension, Json};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use serde_json::{Map, Value};
+
 use super::JsonResult;
 use crate::server::extract::{Body, NoBody, NoFields};
 use crate::service::Session;
@@ -12,6 +14,15 @@ use crate::service::operations::decide::{Decide, Decided, FreeKey, Freed, Probe,
 use crate::service::operations::end_run::{Cancel, Runs, Stop};
 use crate::service::operations::lanes::GetLane;
 use crate::{CallId, Decision, LaneSummary, Rejection, RunId, Verdict};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Approving {
+    /// The arguments to run it with, in place of its own. A redacted one that is left as `[redacted]` keeps its value.
+    args: Option<Map<String, Value>>,
+    /// The request that this answers, as `/v1/pending` gives it. It is refused if the call has asked again since.
+    asked: Option<u64>,
+}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -62,6 +73,8 @@ pub(super) struct CancelQuery {
     /// Every unfinished run, so that no queued one starts.
     #[serde(default)]
     all: bool,
+    /// With `all`, only the runs that were submitted up to this event. That makes the request safe to repeat.
+    through: Option<u64>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -85,9 +98,11 @@ pub(super) async fn approve(
     Extension(session): Extension<Session>,
     Path(call): Path<CallId>,
     Query(LaneQuery { lane }): Query<LaneQuery>,
-    _: Body<NoFields>,
+    Body(Approving { args, asked }): Body<Approving>,
 ) -> JsonResult<Decided> {
-    Ok(Json(session.call(Decide { call, lane, decision: Decision::new(Verdict::Approve, "") }).await?))
+    let args = args.map(|args| Value::Object(args).into());
+    let decision = Decision { args, asked, ..Decision::new(Verdict::Approve, "") };
+    Ok(Json(session.call(Decide { call, lane, decision }).await?))
 }
 
 pub(super) async fn deny(
@@ -139,13 +154,16 @@ pub(super) async fn free_key(
 pub(super) async fn cancel(
     Extension(session): Extension<Session>,
     Path(lane): Path<String>,
-    Query(CancelQuery { run, all }): Query<CancelQuery>,
+    Query(CancelQuery { run, all, through }): Query<CancelQuery>,
     _: NoBody,
 ) -> JsonResult<Ending> {
     let runs = match (run, all) {
         (Some(_), true) => return Err(Rejection::Invalid("give `run` or `all`, and not both".into()).into()),
+        (_, false) if through.is_some() => {
+            return Err(Rejection::Invalid("`through` needs `all`".into()).into());
+        }
         (Some(run), false) => Runs::One(run),
-        (None, true) => Runs::All,
+        (None, true) => through.map_or(Runs::All, Runs::Through),
         (None, false) => Runs::Oldest,
     };
     let runs = session.call(Cancel { lane: lane.clone(), runs }).await?;

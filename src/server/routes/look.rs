@@ -1,5 +1,6 @@
-//! Reading lanes, runs and waiting calls.
+//! Reading lanes, runs, waiting calls and tools.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::extract::{Path, Query};
@@ -8,12 +9,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::JsonResult;
-use crate::server::extract::Paging;
+use crate::server::extract::{NoFields, Paging};
 use crate::service::Session;
-use crate::service::operations::lanes::{GetLane, ListLanes};
+use crate::service::operations::lanes::{GetLane, ListLanes, RankLanes};
 use crate::service::operations::pending::{GetPendingPage, PendingPage};
 use crate::service::operations::runs::{Format, GetResultMessages, GetRun, ListRuns, Messages};
-use crate::{LaneSummary, Rejection, RunId, RunReport};
+use crate::service::operations::tools::{ListTools, ListToolsAway, ListedTool};
+use crate::{Capability, LaneSummary, Rejection, RunId, RunReport};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
@@ -29,6 +31,49 @@ pub(super) struct RunPage {
     runs: Vec<RunReport>,
     /// Pass this as `after` for the next page. Null on the last.
     next: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Tools {
+    tools: Vec<ListedTool>,
+    /// Why each tool that is away is so. A name that ends in `*` stands for all the tools of a server.
+    away: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct LanesQuery {
+    /// Only lanes with this in their names, in any case.
+    #[serde(default)]
+    q: String,
+    /// By default by name.
+    order: Option<Order>,
+    /// The `next` of the page before.
+    #[serde(default)]
+    after: String,
+    /// How many at most: 100 by default, and never over 1,000.
+    limit: Option<usize>,
+}
+
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Order {
+    Name,
+    /// Those that need a person, those in trouble, those at work, and the rest. A lane may move between two pages.
+    Urgency,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PendingQuery {
+    /// Also the calls that have ended as unknown, and are not resolved.
+    #[serde(default)]
+    unknown: bool,
+    /// The `next` of the page before.
+    #[serde(default)]
+    after: String,
+    /// How many at most: 100 by default, and never over 1,000.
+    limit: Option<usize>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -51,10 +96,17 @@ pub(super) struct MessagesQuery {
 
 pub(super) async fn list_lanes(
     Extension(session): Extension<Session>,
-    Query(paging): Query<Paging>,
+    Query(LanesQuery { q: containing, order, after, limit }): Query<LanesQuery>,
 ) -> JsonResult<LanePage> {
-    let after = paging.cursor()?.unwrap_or_default();
-    let (lanes, next) = session.collect(ListLanes { after, limit: Some(paging.limit()) }).await?;
+    let paging = Paging { after, limit };
+    let limit = paging.limit();
+    if order == Some(Order::Urgency) {
+        let skip: usize = paging.cursor()?.unwrap_or(0);
+        let (lanes, has_more) = session.collect(RankLanes { containing, skip, limit }).await?;
+        return Ok(Json(LanePage { lanes, next: has_more.then(|| (skip + limit).to_string()) }));
+    }
+    let (lanes, next) =
+        session.collect(ListLanes { after: paging.after, containing, limit: Some(limit) }).await?;
     Ok(Json(LanePage { lanes, next }))
 }
 
@@ -99,7 +151,17 @@ fn wait_of(seconds: f64) -> Result<Duration, Rejection> {
 
 pub(super) async fn list_pending(
     Extension(session): Extension<Session>,
-    Query(paging): Query<Paging>,
+    Query(PendingQuery { unknown, after, limit }): Query<PendingQuery>,
 ) -> JsonResult<PendingPage> {
-    Ok(Json(session.call(GetPendingPage { after: paging.cursor()?, limit: paging.limit() }).await?))
+    let paging = Paging { after, limit };
+    let page = GetPendingPage { after: paging.cursor()?, limit: paging.limit(), with_unknowns: unknown };
+    Ok(Json(session.call(page).await?))
+}
+
+pub(super) async fn list_tools(
+    Extension(session): Extension<Session>,
+    _: Query<NoFields>,
+) -> JsonResult<Tools> {
+    let tools = session.call(ListTools { capability: Capability::Full }).await?;
+    Ok(Json(Tools { tools, away: session.call(ListToolsAway).await? }))
 }

@@ -1,7 +1,9 @@
 //! Every route. The doc comments of their types are the text of the OpenAPI document.
 
+mod calls;
 mod decide;
 mod events;
+pub(super) mod for_page;
 mod look;
 mod operate;
 mod outliving;
@@ -27,7 +29,10 @@ pub(super) fn all() -> Api {
         "Give an ended batch's results as messages for a model");
     api.get("/v1/lanes/{lane}/events", events::stream_events, "Stream a lane's events, stored and to come");
     api.get("/v1/pending", look::list_pending, "List the calls that wait for a person");
-    api.post("/v1/calls/{call}/approve", decide::approve, "Let a waiting call run");
+    api.get("/v1/tools", look::list_tools, "List the tools, and say which are away");
+    api.get("/v1/calls", calls::search_calls, "Find calls by lane, tool, outcome and text");
+    api.get("/v1/calls/{call}", calls::get_call, "Give one call, with its nested calls");
+    api.post("/v1/calls/{call}/approve", decide::approve, "Let a waiting call run, perhaps with other arguments");
     api.post("/v1/calls/{call}/deny", decide::deny, "Refuse a waiting call");
     api.post("/v1/calls/{call}/resolve", decide::resolve, "Say what became of a held or unknown call");
     api.post("/v1/calls/{call}/probe", decide::probe, "Ask the probe of a held or unknown call again");

@@ -1,8 +1,9 @@
 //! One lane, to look at.
 
-use crate::inspect::{self, LaneAt, ModelRequest, RunReader, TranscriptReader};
+use crate::inspect::{self, EntryReader, LaneAt, ModelRequest, RunReader, TranscriptReader};
 use crate::journal::{EventReader, Exporter, Journal, Lanes, UsageRow};
 use crate::machine::Forecast;
+use crate::machine::state::LaneState;
 use crate::record::LaneName;
 use crate::{
     CallId, CallReport, Capability, Lane, LaneSummary, Pending, Relane, Result, RunId, RunReport,
@@ -81,9 +82,35 @@ impl LaneView {
 
     /// The lanes of its subagents, and of theirs.
     pub(crate) async fn descendants(&self) -> Result<Vec<Self>> {
-        let names =
-            self.journal().lanes(Lanes::All, &self.stored_name().descendants(), "", usize::MAX).await?;
+        self.descendants_among(Lanes::All).await
+    }
+
+    pub(crate) async fn unfinished_descendants(&self) -> Result<Vec<Self>> {
+        self.descendants_among(Lanes::Unfinished).await
+    }
+
+    async fn descendants_among(&self, which: Lanes) -> Result<Vec<Self>> {
+        let names = self.journal().lanes(which, &self.stored_name().descendants(), "", usize::MAX).await?;
         Ok(names.into_iter().map(|name| self.relative(name)).collect())
+    }
+
+    /// Its calls' arguments are not redacted.
+    pub(in crate::service) async fn state(&self) -> Result<LaneState> {
+        self.lane.state().await
+    }
+
+    /// Its state after the last event that was pruned.
+    pub(in crate::service) async fn base(&self) -> Result<LaneState> {
+        Ok(self.journal().base(self.stored_name()).await?.state)
+    }
+
+    /// Up to event `last`.
+    pub(crate) async fn entries(&self, last: u64) -> Result<EntryReader> {
+        EntryReader::new(self.journal(), self.stored_name(), last).await
+    }
+
+    pub(crate) async fn summary_of(&self, state: &LaneState) -> Result<LaneSummary> {
+        Ok(self.strip_account_prefix(self.lane.summary_of(state).await?))
     }
 
     pub(crate) async fn summary(&self) -> Result<LaneSummary> {

@@ -1,10 +1,11 @@
 //! Finding the lanes of one account, to look at.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Access, Caller, LaneView};
 use crate::config::{Config, Role, Schedule};
-use crate::journal::{Journal, Lanes, UsageRow};
+use crate::journal::{Journal, Lanes, Trouble, UsageRow};
 use crate::machine::ticks::Progress;
 use crate::record::{DEFAULT_ACCOUNT, LaneName};
 use crate::service::{HostMode, Service, Session};
@@ -34,7 +35,11 @@ impl Reader {
         self.service.mode
     }
 
-    pub(crate) fn may_see_redacted(&self) -> bool {
+    pub(crate) fn tools_away(&self) -> BTreeMap<String, String> {
+        self.service.relane.tools_away()
+    }
+
+    pub(crate) fn is_owner(&self) -> bool {
         self.caller.role == Role::Owner
     }
 
@@ -73,6 +78,12 @@ impl Reader {
     /// The lanes that have an unresolved unknown.
     pub(crate) async fn lanes_in_doubt(&self) -> Result<Vec<LaneView>> {
         Ok(self.views(self.journal().lanes_in_doubt().await?))
+    }
+
+    /// The lanes that are held, or whose last run went badly.
+    pub(crate) async fn troubled_lanes(&self) -> Result<Vec<(LaneView, Trouble)>> {
+        let marked = self.journal().troubled_lanes(&self.prefix).await?;
+        Ok(marked.into_iter().filter_map(|(lane, trouble)| Some((self.view(lane)?, trouble))).collect())
     }
 
     /// The lane in which to decide on a call. It needs naming only if the call waits in a copy too.

@@ -33,7 +33,7 @@ impl Operation for Export {
             while let Some(mut line) = lines.next().await? {
                 match &mut line {
                     Line::Lane { name, .. } => *name = lane.name().into(),
-                    Line::Commit(events) if !reader.may_see_redacted() && events.iter().any(has_redacted) => {
+                    Line::Commit(events) if !reader.is_owner() && events.iter().any(has_redacted) => {
                         let why =
                             "an export has the redacted arguments in full, so a viewer may not make this one";
                         return Err(Rejection::Forbidden(why.into()).into());

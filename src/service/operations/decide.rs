@@ -29,9 +29,8 @@ impl Operation for Decide {
     type Item = ();
     type Output = Decided;
 
-    /// A second `retry` could give a call that is held again one more attempt.
     fn is_repeatable(&self) -> bool {
-        self.decision.verdict != Verdict::Retry
+        self.decision.is_repeatable()
     }
 
     async fn run(self, writer: Writer, _: Items<'_, Self>) -> Result<Decided> {

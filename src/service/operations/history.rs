@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::search::CallFilter;
 use super::{Items, LaneView, Operation, Reader, Result};
 use crate::inspect::{LaneAt, ModelRequest, TranscriptItem};
 use crate::journal::Lanes;
 use crate::policy::AGENT;
 use crate::service::Sink;
-use crate::{CallId, CallReport, Event, EventKind, Outcome, Rejection, Timestamp};
+use crate::{CallId, CallReport, Event, EventKind, Rejection};
 
 /// Reads a lane's transcript, with each subagent's after the batch that started it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -96,16 +97,12 @@ impl Operation for FindCall {
     }
 }
 
-/// Lists the calls that match every filter that is given.
+/// Lists all matching calls: lane by lane, and in each the oldest first.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ListCalls {
     /// Only this lane and its subagents.
     pub(crate) lane: Option<String>,
-    pub(crate) tool: Option<String>,
-    pub(crate) outcome: Option<Outcome>,
-    /// Bounds on when a call was planned.
-    pub(crate) since: Option<Timestamp>,
-    pub(crate) until: Option<Timestamp>,
+    pub(crate) filter: CallFilter,
 }
 
 impl Operation for ListCalls {
@@ -120,43 +117,38 @@ impl Operation for ListCalls {
     }
 
     async fn run(self, reader: Reader, items: Items<'_, Self>) -> Result<()> {
+        let (matches, since) = (self.filter.matcher()?, self.filter.since);
         if let Some(name) = &self.lane {
             let lane = reader.existing_lane(name).await?;
-            self.send_calls(&lane, items).await?;
+            send_calls(&lane, &matches, items).await?;
             for subagent in lane.descendants().await? {
-                self.send_calls(&subagent, items).await?;
+                send_calls(&subagent, &matches, items).await?;
             }
             return Ok(());
         }
         for lane in reader.lanes(Lanes::All, "", usize::MAX).await? {
-            if self.since.is_none() || Some(lane.summary_or_damage().await?.updated_at) >= self.since {
-                self.send_calls(&lane, items).await?;
+            if since.is_none() || Some(lane.summary_or_damage().await?.updated_at) >= since {
+                send_calls(&lane, &matches, items).await?;
             }
         }
         Ok(())
     }
 }
 
-impl ListCalls {
-    async fn send_calls(&self, lane: &LaneView, items: Items<'_, Self>) -> Result<()> {
-        let mut transcript = lane.transcript().await?;
-        while let Some(item) = transcript.next().await? {
-            let TranscriptItem::Batch { calls, .. } = item else { continue };
-            let matching = calls.iter().flat_map(CallReport::with_nested).filter(|call| self.matches(call));
-            let matching =
-                matching.map(|call| LaneCall { lane: lane.name().into(), call: call.clone() }).collect();
-            items.send_all(matching).await?;
-        }
-        Ok(())
+async fn send_calls(
+    lane: &LaneView,
+    matches: &(impl Fn(&CallReport) -> bool + Sync),
+    items: &mut dyn Sink<LaneCall>,
+) -> Result<()> {
+    let mut transcript = lane.transcript().await?;
+    while let Some(item) = transcript.next().await? {
+        let TranscriptItem::Batch { calls, .. } = item else { continue };
+        let matching = calls.iter().flat_map(CallReport::with_nested).filter(|call| matches(call));
+        let matching =
+            matching.map(|call| LaneCall { lane: lane.name().into(), call: call.clone() }).collect();
+        items.send_all(matching).await?;
     }
-
-    fn matches(&self, call: &CallReport) -> bool {
-        let planned_at = call.call.minted_at();
-        self.tool.as_ref().is_none_or(|tool| *tool == call.tool)
-            && self.outcome.is_none_or(|outcome| call.outcome == Some(outcome))
-            && self.since.is_none_or(|since| planned_at >= since)
-            && self.until.is_none_or(|until| planned_at <= until)
-    }
+    Ok(())
 }
 
 /// Gives a lane as it was after event `at`.

@@ -15,11 +15,15 @@ pub(crate) mod lanes;
 mod mcp_shapes;
 pub(crate) mod memo;
 pub(crate) mod pending;
+pub(crate) mod queue;
 pub(crate) mod reload;
 pub(crate) mod resume;
 pub(crate) mod runs;
 pub(crate) mod schedules;
+pub(crate) mod search;
 pub(crate) mod submit;
+pub(crate) mod timeline;
+pub(crate) mod tools;
 pub(crate) mod upkeep;
 pub(crate) mod usage;
 

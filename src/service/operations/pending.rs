@@ -6,11 +6,11 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Items, LANES_PER_READ, Monitor, Operation, PAGE_BYTES, Reader, Result};
+use super::{Items, LaneView, Monitor, Operation, PAGE_BYTES, Reader, Result};
 use crate::inspect::Listing;
 use crate::journal::Lanes;
 use crate::runtime::Backlog;
-use crate::{CallId, Pending};
+use crate::{CallId, Error, Pending};
 
 /// Lists the waiting calls of one lane and its subagents, or else of all lanes. A lane's are in source order.
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,7 +32,9 @@ impl Operation for ListPending {
             return items.send_all(reader.lane(lane)?.pending().await?).await;
         }
         let mut pending = Listing::default();
-        add_pending(&reader, &mut pending, String::new(), |_| false).await?;
+        for lane in lanes_to_ask(&reader, false).await? {
+            pending.extend(waiting_in(&lane, false).await?);
+        }
         items.send_all(pending.calls).await
     }
 }
@@ -41,6 +43,7 @@ impl Operation for ListPending {
 pub(crate) struct GetPendingPage {
     pub(crate) after: Option<PendingCursor>,
     pub(crate) limit: usize,
+    pub(crate) with_unknowns: bool,
 }
 
 /// The last call of a page.
@@ -67,13 +70,16 @@ impl Operation for GetPendingPage {
 
     async fn run(self, reader: Reader, _: Items<'_, Self>) -> Result<PendingPage> {
         let mut page = Listing::default();
-        if let Some(last) = &self.after {
-            let in_its_lane = reader.lane(&last.lane)?.own_pending().await?;
-            page.extend(in_its_lane.into_iter().filter(|call| call.call > last.call));
-        }
         let is_full = |page: &Listing| page.calls.len() > self.limit || page.weight > PAGE_BYTES;
-        add_pending(&reader, &mut page, self.after.map(|last| last.lane).unwrap_or_default(), is_full)
-            .await?;
+        let last = self.after.as_ref().map(|last| (last.lane.as_str(), last.call));
+        for lane in lanes_to_ask(&reader, self.with_unknowns).await? {
+            if is_full(&page) {
+                break;
+            } else if last.is_none_or(|(last, _)| lane.name() >= last) {
+                let calls = waiting_in(&lane, self.with_unknowns).await?;
+                page.extend(calls.into_iter().filter(|call| Some((lane.name(), call.call)) > last));
+            }
+        }
         let has_more = is_full(&page);
         let mut pending = page.calls;
         pending.sort_by(|a, b| (&a.lane, a.call).cmp(&(&b.lane, b.call)));
@@ -99,28 +105,29 @@ impl FromStr for PendingCursor {
     }
 }
 
-/// Adds the waiting calls of the lanes that follow `after`, a whole lane at a time.
-async fn add_pending(
-    reader: &Reader,
-    pending: &mut Listing,
-    mut after: String,
-    is_full: impl Fn(&Listing) -> bool,
-) -> Result<()> {
-    loop {
-        let lanes = reader.lanes(Lanes::Unfinished, &after, LANES_PER_READ).await?;
-        let Some(last) = lanes.last() else { return Ok(()) };
-        after = last.name().into();
-        for lane in lanes {
-            if is_full(pending) {
-                return Ok(());
-            }
-            match lane.own_pending().await {
-                Err(error) if error.is_damage() => {
-                    tracing::warn!(account = lane.account(), lane = lane.name(), %error, "a lane is left out")
-                }
-                found => pending.extend(found?),
-            }
+/// The lanes in which a call may need a person, by name.
+pub(super) async fn lanes_to_ask(reader: &Reader, with_unknowns: bool) -> Result<Vec<LaneView>> {
+    let mut lanes = reader.lanes(Lanes::Unfinished, "", usize::MAX).await?;
+    if with_unknowns {
+        lanes.extend(reader.lanes_in_doubt().await?);
+        lanes.sort_by(|a, b| a.name().cmp(b.name()));
+        lanes.dedup_by(|a, b| a.name() == b.name());
+    }
+    Ok(lanes)
+}
+
+/// A lane's own waiting calls, and perhaps its unresolved unknowns. A damaged lane has none.
+pub(super) async fn waiting_in(lane: &LaneView, with_unknowns: bool) -> Result<Vec<Pending>> {
+    let reading = async {
+        let unknowns = if with_unknowns { lane.unresolved().await? } else { Vec::new() };
+        Ok::<_, Error>(unknowns.into_iter().chain(lane.own_pending().await?).collect())
+    };
+    match reading.await {
+        Err(error) if error.is_damage() => {
+            tracing::warn!(account = lane.account(), lane = lane.name(), %error, "a lane is left out");
+            Ok(Vec::new())
         }
+        found => Ok(found?),
     }
 }
 

@@ -63,6 +63,7 @@ async fn reload(service: &Service) -> Result<Reloaded, Error> {
     let operator_token = operator_token::of_daemon(&context.store_folder)
         .map_err(|error| Rejection::at(context.token_file.display(), error))?;
     let tokens = Tokens::new(config.tokens()?, &operator_token)?;
+    config.webhook()?;
     config.builder(context)?.apply_to(&service.relane).await?;
 
     // Nothing can fail from here on.

@@ -167,6 +167,10 @@ impl Tool for FunctionTool {
     }
 
     async fn reach(&self) -> Result<(), String> {
-        self.programs.server_of(&self.spec.name).map(drop).ok_or(AWAY.into())
+        self.why_away().map_or(Ok(()), Err)
+    }
+
+    fn why_away(&self) -> Option<String> {
+        self.programs.server_of(&self.spec.name).is_none().then(|| AWAY.into())
     }
 }

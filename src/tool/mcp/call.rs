@@ -188,6 +188,11 @@ impl Tool for McpTool {
         reached.map(drop).map_err(|why| format!("MCP server {:?}: {why}", self.reconnector.settings().name))
     }
 
+    fn why_away(&self) -> Option<String> {
+        let why = self.reconnector.last_failure()?;
+        Some(format!("MCP server {:?}: {why}", self.reconnector.settings().name))
+    }
+
     /// Never "did not happen": the protocol has no answer that would prove it.
     async fn probe(&self, call: Invocation) -> Finding {
         match self.fetch(&call).await {

@@ -141,6 +141,11 @@ impl Reconnector {
         self.connection().await
     }
 
+    /// Why the last opening failed, if it did.
+    pub(super) fn last_failure(&self) -> Option<String> {
+        self.opener.failures.lock().as_ref().map(|failures| failures.why.clone())
+    }
+
     /// The connection, opened if necessary. Concurrent callers share one opening, and its failure.
     pub(super) fn connection(&self) -> Opening {
         let mut current = self.current.lock();

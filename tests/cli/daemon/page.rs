@@ -36,9 +36,37 @@ fn the_pages_files_are_open_under_a_strict_policy_and_nothing_beside_them_is() {
         }
         assert_eq!(answer.ok(), fs::read_to_string(file.path()).unwrap());
     }
-    for path in ["/page/", "/page/missing.js", "/page/main.js/more", "/v1/lanes"] {
+    for path in ["/page/", "/page/missing.js", "/page/main.js/more", "/page/api/queue?limit=1", "/v1/lanes"] {
         stranger.get(path).refused(401, "unauthorized");
     }
+}
+
+/// Runs the scenarios of one file in `tests/support/page`.
+pub(super) fn browse(file: &str, variables: &[(&str, &str)]) {
+    std::env::var("RELANE_TEST_PAGE_TOOLS").expect("see tests/support/page/install");
+    let mut node = Command::new("node");
+    node.arg(format!("{ROOT}/tests/support/page/{file}.mjs")).envs(variables.iter().copied());
+    node.env("RELANE_TEST_BINARY", Project::new().command("").get_program());
+    let ran = Running::of(node.stderr(Stdio::piped()), "").finish();
+    assert_eq!(ran.code, Some(0), "{}", ran.stderr);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_decision_is_about_what_the_person_saw() {
+    browse("deciding", &[]);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn trouble_stands_out_and_any_size_reads_whole() {
+    browse("reading", &[]);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_person_runs_relane_from_the_page() {
+    browse("acting", &[]);
 }
 
 /// `tests/support/page/operator.mjs` is the person at the browser, and checks what the page shows.
@@ -70,10 +98,6 @@ fn an_operator_sees_a_crash_and_resolves_its_held_call_by_keyboard() {
     let daemon = Daemon::start(&project);
     let calls = ["fetch", "charge", "email", "post", "render"].map(|tool| json!({"tool": tool}));
     let run = daemon.submit("shop", json!(calls));
-    // A lane that is longer than the page loads at once.
-    for _ in 0..12 {
-        daemon.run("long", json!(vec![instant()[0].take(); 100]));
-    }
     let (asking, _) = daemon.await_approval("team%2Fasks", noting("approved"));
     wait_until(|| project.read("ledger").lines().count() == 4);
     wait_until(|| daemon.get(&run).ok()["results"][2]["text"] != "");

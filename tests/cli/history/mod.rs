@@ -2,7 +2,6 @@
 
 mod copying;
 mod looking;
-mod page_fold;
 mod verifying;
 
 use serde_json::{Value, json};

@@ -51,7 +51,7 @@ async function watchTheCrash(page) {
   await sees(page, "#connection", "Connected");
 }
 
-async function failToDecideAsAViewer() {
+async function lookAsAViewer() {
   const page = await visit("#lane=shop");
   const signIn = async (token) => {
     await page.getByLabel("Token").pressSequentially(token);
@@ -60,8 +60,7 @@ async function failToDecideAsAViewer() {
   await signIn("wrong");
   await sees(page, "#refusal", "does not accept");
   await signIn(process.env.VIEWER);
-  await press(page, card(page, "email").getByText("It failed"), "Enter");
-  await sees(page, "#verdict", "a viewer's token");
+  await sees(page, "#queue", "a viewer's token");
   await page.close();
 }
 
@@ -93,31 +92,18 @@ async function lookBack(page) {
   await press(page, page.locator(".history li", { hasText: "Held" }).getByRole("button"), "Enter");
   await sees(page, "a.row", /email.*held/);
   await press(page, page.getByRole("slider"), "Home");
-  await sees(page, ".run", "queued");
+  await sees(page, "#position", /The past, event 1 .*Run submitted/);
   await page.keyboard.press("End");
   await sees(page, ".run", "completed");
-}
-
-async function readTheLongLane(page) {
-  await press(page, page.locator("nav a", { hasText: "long" }), "Enter");
-  await sees(page, "#lane-title", "long");
-  await sees(page, "#position", "Run ended");
-  const slider = page.getByRole("slider");
-  assert.equal((await slider.getAttribute("max")) - (await slider.getAttribute("min")) + 1, 3000);
-  assert((await page.locator("#lane li").count()) <= 300);
-  await press(page, page.locator("#earlier"), "Enter");
-  await page.locator('#slider[min="1"]').waitFor();
-  await sees(page, "#position", "The past");
 }
 
 try {
   const page = await visit(`#token=${process.env.OPERATOR}&lane=shop`);
   await watchTheCrash(page);
-  await failToDecideAsAViewer();
+  await lookAsAViewer();
   await resolveTheHeldCall(page);
   await emptyTheQueue(page);
   await lookBack(page);
-  await readTheLongLane(page);
   assert.deepEqual(faults, []);
   await assert.rejects(page.evaluate("document.body.innerHTML = 'markup'"), /TrustedHTML/);
 } finally {

@@ -42,7 +42,8 @@ pub(super) fn check_start(
             .map_or(args, |planned| &planned.args);
         match &event.kind {
             kind if kind.call() != Some(call.id()) => {}
-            EventKind::CallPrepared { args: Some(rewritten), .. } => args = rewritten,
+            EventKind::CallPrepared { args: Some(rewritten), .. }
+            | EventKind::CallEdited { args: rewritten, .. } => args = rewritten,
             EventKind::CallStarted { attempt, .. } => intent = *attempt,
             EventKind::CallFinished { .. } => return Err("3: a call with an outcome was started".into()),
             _ => {}
@@ -206,6 +207,10 @@ impl Walk<'_> {
             }
             EventKind::NestedPlanned { call, calls, .. } => self.plan(self.calls[call].run, calls),
             &EventKind::RunSubmitted { run, .. } => _ = self.unplaced.insert(run, Vec::new()),
+            EventKind::CallEdited { call, args, .. } => {
+                let call = self.calls.get_mut(call).unwrap();
+                (call.planned.args, call.asked_about_repeat) = (args.clone(), false);
+            }
             &EventKind::RunApproved { run } => _ = self.preapproved.insert(run),
             EventKind::RunEnded { run, ending, .. } => {
                 require!(

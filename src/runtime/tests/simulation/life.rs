@@ -351,7 +351,11 @@ impl Life {
             if verdict == Verdict::Retry {
                 self.ledger().retries_ordered.push(pending.call);
             }
-            relane.decide(pending.call, Decision::new(verdict, "ops")).await?;
+            let mut decision = Decision { asked: pending.asked, ..Decision::new(verdict, "ops") };
+            if self.scenario.has_rules && verdict == Verdict::Approve && whim > 7 {
+                decision.args = super::ruled::edit(&pending.tool, &pending.args);
+            }
+            relane.decide(pending.call, decision).await?;
             self.ledger().acknowledged_decisions.push((pending.call, verdict));
             decided = true;
         }

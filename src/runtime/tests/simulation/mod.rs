@@ -208,7 +208,8 @@ fn no_call_gets_past_the_rules_with_a_crash_at_each_commit() {
     let seeds = seeds(10);
     let enough_to_meet_everything = seeds.clone().count() >= 10;
     let met = simulate(seeds, |rng| Scenario { has_rules: true, ..Scenario::generate(rng, 4) }, 1);
-    for expected in ["rule 1", "rule 2", "rule 3", "rule 4", "decided by ops", "decided by approval_timeout"]
+    for expected in
+        ["rule 1", "rule 2", "rule 3", "rule 4", "edited", "decided by ops", "decided by approval_timeout"]
     {
         assert!(
             met.contains(expected) || !enough_to_meet_everything,

@@ -1,4 +1,4 @@
-//! The operator's rules, with a timeout for approvals and a redacted argument.
+//! The operator's rules, with a timeout for approvals, a redacted argument, and edits.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,6 +41,13 @@ pub(super) fn set(rules: &mut Rules) {
     rules.redactions = super::tools::KINDS.iter().map(|&tool| (tool.into(), vec!["ending".into()])).collect();
 }
 
+/// Of the arguments as they are shown, so the redacted one must keep its value.
+pub(super) fn edit(tool: &str, shown: &Value) -> Option<Arc<Value>> {
+    let mut edited = shown.clone();
+    edited["edited"] = true.into();
+    super::tools::KINDS.contains(&tool).then(|| edited.into())
+}
+
 /// `synced` is what a power cut would leave as the call starts.
 pub(super) fn check_start(call: &Invocation, synced: &[Event]) -> Result<(), String> {
     let (mut deadline, mut is_approved) = (None, false);
@@ -55,13 +62,15 @@ pub(super) fn check_start(call: &Invocation, synced: &[Event]) -> Result<(), Str
     }
     let args = call.args();
     let must_ask = args["ms"] == 10 || args["ending"] == "hang";
-    let may_start = args["ending"] != "fail" && (is_approved || !must_ask);
+    let may_start =
+        !["fail", "[redacted]"].map(Value::from).contains(&args["ending"]) && (is_approved || !must_ask);
     may_start.then_some(()).ok_or(format!("a call with {args} got past the rules"))
 }
 
 pub(super) fn met_in(event: &EventKind) -> Option<String> {
     match event {
         EventKind::CallJudged { rule: Some(rule), .. } => Some(format!("rule {}", rule.number)),
+        EventKind::CallEdited { .. } => Some("edited".into()),
         EventKind::CallDecided { decision, .. } => Some(format!("decided by {}", decision.by)),
         _ => None,
     }

@@ -5,6 +5,7 @@ mod connecting;
 mod database;
 mod failures;
 mod migrating;
+mod operating;
 mod outliving;
 mod sharing;
 mod standbys;
