@@ -66,7 +66,7 @@ function actions(lane, { call, tool, deferred, claimed_key, key_freed, outcome, 
     holdsKey &&
       controls(
         `free ${call}`,
-        textField("Why its effect is wanted again"),
+        textField("Reason to free its key"),
         actionButton("Free its key", { ...free, done: `Freed: the next call with the key of ${call} runs.` }),
       ),
   ];

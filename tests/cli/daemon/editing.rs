@@ -5,7 +5,7 @@ use super::*;
 pub(super) const CONFIG: &str = r#"
     [tools.pay]
     command = ["sh", "-c", "read args; echo $args >> ledger; case $args in *die*) kill -9 $$; esac; echo paid"]
-    parameters = { type = "object", properties = { cents = { type = "integer" } } }
+    parameters = { type = "object", properties = { cents = { type = "integer" }, card = {}, to = {} } }
     redact = ["card"]
     [tools.refund]
     command = ["sh", "-c", "read args; echo $args >> ledger"]
@@ -43,7 +43,8 @@ fn an_edit_runs_in_place_of_the_call_and_both_are_kept() {
     approve(&daemon, &call, json!({})).refused(409, "not_waiting");
     approve(&daemon, &call, json!({"args": {"cents": 9}})).refused(409, "not_waiting");
 
-    let shown = project.relane("show main").exits(0).says("edited from").stdout;
+    let shown = project.relane("show main").exits(0).stdout;
+    assert!(shown.contains(r#"edited from {"card":"[redacted]","cents":900}"#), "{shown}");
     assert!(!format!("{shown}{result}{:?}", daemon.events("main")).contains("4111"));
     project.relane("verify").exits(0);
 }

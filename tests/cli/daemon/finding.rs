@@ -95,7 +95,8 @@ fn lanes_that_need_a_person_or_went_badly_come_first_until_that_is_over() {
     assert_eq!(ranked("&limit=2&after=2"), json!(["c-cancelled", "b-failed"]));
     assert_eq!(ranked("&q=LED+"), json!(["c-cancelled", "b-failed"]));
     assert_eq!(each(&daemon.get("/v1/lanes?q=led&limit=1").ok()["lanes"], "lane"), json!(["b-failed"]));
-    let table = project.relane("lanes").says("1 call failed").says("run cancelled").stdout;
+    let table = project.relane("lanes").stdout;
+    assert!(table.contains("1 call failed") && table.contains("run cancelled"), "{table}");
     assert!(table.lines().last().unwrap().starts_with("a-good"), "{table}");
 
     let pending = |query: &str| each(&daemon.get(&format!("/v1/pending{query}")).ok()["pending"], "lane");
@@ -117,5 +118,5 @@ fn the_list_of_tools_says_which_are_away() {
     let project = Project::with_config("[mcp.crm]\ncommand = ['false']");
     let tools = Daemon::start(&project).get("/v1/tools").ok();
     assert!(each(&tools["tools"], "name").as_array().unwrap().contains(&json!("bash")));
-    assert_eq!(Vec::from_iter(tools["away"].as_object().unwrap().keys()), ["crm_*"]);
+    assert_eq!(Vec::from_iter(tools["away"].as_object().unwrap().keys()), ["crm__*"]);
 }

@@ -87,7 +87,7 @@ fn notify_on_chooses_which_ends_of_runs_are_told() {
 fn a_daemon_does_not_start_with_notices_that_could_not_be_sent() {
     for (settings, message) in [
         ("notify_url = 'hooks.test/a'", "serve.notify_url: expected a URL"),
-        ("notify_url = '${NO_SUCH_HOOK}'", "\"NO_SUCH_HOOK\" is not set"),
+        ("notify_url = '${NO_SUCH_HOOK}'", "serve.notify_url: the variable"),
         ("notify_url = 'http://127.0.0.1:9'\nnotify_secret_env = 'USER'", "whsec_ and then Base64"),
         ("notify = ['true']\nnotify_on = ['fail']", "`failed`"),
     ] {

@@ -20,7 +20,7 @@ await once(model.listen(0, "127.0.0.1"), "listening");
 const SETTINGS = `
   [models.default]
   provider = "openai"
-  model = "streams"
+  name = "streams"
   base_url = "http://127.0.0.1:${model.address().port}/v1"
   price = { input = 1000, output = 1000 }
   [models.script]
@@ -76,7 +76,7 @@ async function aPromptStreamsAndIsSteeredStoppedAndCancelled(site) {
   await button(page, "Stop after this turn").press("Enter");
   await sees(page, "#lane-work", "Stopping");
   answers.shift()();
-  await sees(page, "#transcript", /The run ended: \w+. It spent \d+ tokens, at a cost of 0\.\d+/);
+  await sees(page, "#transcript", /The run ended: \w+. It spent [\d,]+ tokens, at a cost of \d+\.\d+/);
 
   for (const text of ["second", "third"]) await send("Send", text);
   await button(page, "Cancel all 2 runs").press("Enter");
@@ -117,7 +117,7 @@ async function probesDeferredCallsJobsAndKeysAreWorked(site) {
   await site.submit("long", [bash("sh gate never")]);
 
   const page = await site.visit({ lane: "main" });
-  await sees(page, "#away", "crm_*");
+  await sees(page, "#away", "crm__*");
   await sees(page, "#schedules", /nightly.*Next at/s);
   await button(page, "Ask the probe").click();
   await sees(page, "#verdict", "settled nothing");
@@ -135,7 +135,7 @@ async function probesDeferredCallsJobsAndKeysAreWorked(site) {
 
   await page.goto(`${site.url}/#lane=keys&call=${answered.call}`);
   await page.locator("#details a", { hasText: holder.call }).click();
-  await submit("Why its effect is wanted again", "two parcels", "Free its key");
+  await submit("Reason to free its key", "two parcels", "Free its key");
   await sees(page, "#details", /key was freed by operator.*two parcels/);
   await site.run("keys", refund);
   assert.equal(site.ledger().length, 2);

@@ -75,9 +75,12 @@ class Site {
   async serve(store = ".relane") {
     const env = { ...process.env, RELANE_TOKEN: TOKEN, RELANE_STORE: store };
     const words = ["serve", "--listen", "127.0.0.1:0", "--json"];
-    const daemon = spawn(binary, words, { cwd: this.folder, env, stdio: ["ignore", "pipe", "ignore"] });
+    const daemon = spawn(binary, words, { cwd: this.folder, env, stdio: ["ignore", "pipe", "pipe"] });
     this.#daemons.push(daemon);
-    this.url = JSON.parse(await once(daemon.stdout, "data", { signal: AbortSignal.timeout(60_000) })).url;
+    let log = "";
+    daemon.stderr.on("data", (text) => (log += text));
+    const [ready] = await Promise.race([once(daemon.stdout, "data"), once(daemon, "close")]);
+    this.url = JSON.parse(ready).url ?? assert.fail(log);
   }
 
   async kill() {
