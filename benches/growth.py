@@ -17,7 +17,7 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from daemon import TOKEN, Connection, Daemon, Figures, noise, spread
+from daemon import TOKEN, Connection, Daemon, Figures, instant_batch, noise, spread
 
 DIES = '[tools.dies]\ncommand = ["sh", "-c", "kill -9 $$"]'
 WAITS = {"tool": "bash", "args": {"command": "true"}}
@@ -126,6 +126,33 @@ async def waiting_lanes(daemon: Daemon) -> Figures:
     return {**figures, "restarted_rss_mb": daemon.rss_mb()}
 
 
+async def search(daemon: Daemon) -> Figures:
+    """Searching 100,000 calls in 1, 100 and 12,500 lanes, for a word in every call and for one in none."""
+    figures = {}
+    for lanes in (1, 100, 12_500):
+        daemon.start(store=f"stores/{lanes}")
+        batch = instant_batch(daemon)
+        await spread(daemon, 32, 12_500, lambda client, turn: client.run(turn % lanes, batch))  # noqa: B023
+        daemon.kill()
+        daemon.start(store=f"stores/{lanes}")
+        client = await connect(daemon)
+        figures[f"{lanes}_lanes"] = {word: await pages_of(client, word) for word in ("read", "order:4711")}
+        daemon.kill()
+    return figures
+
+
+async def pages_of(client: Connection, word: str) -> Figures:
+    """Times each request, until one finds a call or all is searched."""
+    times, after = [], ""
+    while True:
+        started = time.monotonic()
+        page = await client.request(f"calls?q={word}{after}")
+        times.append(round((time.monotonic() - started) * 1e3))
+        if page["calls"] or not page["next"]:
+            return {"found": len(page["calls"]), "page_ms": times}
+        after = f"&after={page['next']}"
+
+
 def under_cap(daemon: Daemon, name: str, batch: object, *options: str) -> Figures:
     (daemon.folder / "batch.json").write_text(json.dumps(batch, separators=(",", ":")))
     process = subprocess.Popen(
@@ -166,7 +193,7 @@ async def large_inputs(daemon: Daemon) -> Figures:
 
 
 def main(binary: str, *wanted: str) -> None:
-    figures = (unknowns, queued_runs, denials, stalled_streams, waiting_lanes, large_inputs)
+    figures = (unknowns, queued_runs, denials, stalled_streams, waiting_lanes, search, large_inputs)
     by_name = {figure.__name__: figure for figure in figures}
     for figure in [by_name[name] for name in wanted or by_name]:
         with tempfile.TemporaryDirectory() as folder:
