@@ -133,6 +133,11 @@ impl Batch {
         self
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn tools(&self) -> impl Iterator<Item = &str> {
+        self.calls.iter().map(|call| call.tool.as_str())
+    }
+
     pub(crate) fn within(self, traceparent: Option<TraceParent>) -> Self {
         Self { traceparent, ..self }
     }

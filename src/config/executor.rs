@@ -191,7 +191,7 @@ impl Config {
         builder.toolset(server.in_pool(context.servers.clone()))
     }
 
-    /// The workspace, with the store and the tokens out of the file tools' reach.
+    /// The workspace, with the store, the tokens and what the sandbox hides out of the file tools' reach.
     fn protected_workspace(&self, context: &ToolContext) -> io::Result<Workspace> {
         let mut workspace = Workspace::open(&self.workspace)?;
         let store = &context.store_folder;
@@ -201,7 +201,8 @@ impl Config {
                 if self.workspace.starts_with(store) { store.join(DATA_FOLDER) } else { store.into() };
             workspace = workspace.protecting(private)?;
         }
-        for path in self.token_files().chain([context.token_file.clone()]).filter(|path| path.exists()) {
+        let secrets = self.token_files().chain([context.token_file.clone()]).chain(self.hidden_paths());
+        for path in secrets.filter(|path| path.exists()) {
             workspace = workspace.protecting(path)?;
         }
         if let Some(servers) = self.servers.file() {

@@ -26,6 +26,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::Value;
+
 pub(crate) use self::executor::ToolContext;
 use self::file::File;
 pub(crate) use self::file::Span;
@@ -40,7 +42,7 @@ pub(crate) use self::wrapped::WrappedServer;
 use crate::agent;
 use crate::error::suggestion;
 use crate::model::Model;
-use crate::policy::{AGENT, LUA};
+use crate::policy::{self, AGENT, LUA};
 use crate::{Rejection, Retention, RunId};
 
 pub(crate) const DEFAULT_FILE: &str = "relane.toml";
@@ -118,13 +120,20 @@ impl Config {
             .collect()
     }
 
-    /// The rules that are about none of the `listed` tools, nor about one that an MCP server may have once it is up.
-    pub(crate) fn rules_without_tool(&self, mut listed: Vec<String>) -> Vec<String> {
-        let silent =
-            self.servers.prefixes().filter(|prefix| !listed.iter().any(|tool| tool.starts_with(prefix)));
-        let silent = Vec::from_iter(silent.map(|prefix| prefix + "*"));
-        listed.extend(silent);
-        let mistakes = self.rules.naming_none_of(&listed).into_iter();
+    /// What names a tool or an argument that does not exist. `schemas` has each tool's parameters. The tools that an
+    /// MCP server may have once it is up count too.
+    pub(crate) fn unknown_names(&self, schemas: &BTreeMap<String, Value>) -> Vec<String> {
+        let silent = self.servers.prefixes().filter(|it| !schemas.keys().any(|tool| tool.starts_with(it)));
+        let tools = Vec::from_iter(silent.map(|prefix| prefix + "*").chain(schemas.keys().cloned()));
+        let arguments = self.tools.iter().filter_map(|(name, tool)| {
+            Some(format!("[tools.{name}]: {}", tool.unknown_argument(schemas.get(name)?)?))
+        });
+        let scheduled = self.schedules.iter().filter_map(|(name, schedule)| {
+            let Work::Batch(batch) = &schedule.work else { return None };
+            let missing = batch.tools().find(|used| !tools.iter().any(|tool| policy::matches(tool, used)))?;
+            Some(format!("[schedules.{name}]: there is no tool {missing:?}"))
+        });
+        let mistakes = self.rules.naming_none_of(&tools).into_iter().chain(arguments).chain(scheduled);
         mistakes.map(|why| Rejection::at(self.origin.display(), why).to_string()).collect()
     }
 

@@ -13,6 +13,10 @@ use crate::policy::{BASH, CallRules, matches};
 use crate::record::{Permission, Ruling};
 use crate::tool::lua::condition::Condition;
 
+/// The words with which bash itself runs the command that follows.
+const PREFIXES: [&str; 7] = ["time", "coproc", "command", "builtin", "exec", "!", "{"];
+const OPERATORS: [&str; 8] = ["|", "||", "&", "&&", ";", "<", ">", ">>"];
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table, such as [[rules]]")]
 pub(super) struct RuleTable {
@@ -46,6 +50,12 @@ impl RuleTable {
         if command.is_some() && !matches(&tool, BASH) {
             return Err(r#""command" is only for bash. For the arguments of another tool, use "when""#.into());
         }
+        let mut words = command.iter().flat_map(|it| &it.0).flat_map(|pattern| pattern.split_whitespace());
+        if let Some(operator) = words.find(|word| OPERATORS.contains(word)) {
+            return Err(format!(
+                "a pattern is for one program and its arguments, so {operator:?} would never match"
+            ));
+        }
         let parts = [
             Some(tool.clone()),
             command.as_ref().map(|it| json!(it.0).to_string()),
@@ -71,19 +81,26 @@ fn regex_of(pattern: &str) -> String {
     format!("(?s)^{}{end}$", Vec::from_iter(start.split('*').map(regex::escape)).join(".*"))
 }
 
+/// A command without bash's own words before it, and without its program's folder.
+fn bare(words: &[String]) -> Vec<&str> {
+    // `command -v` runs nothing.
+    let is_option = |word: &str| word.starts_with('-') && !word.eq_ignore_ascii_case("-v");
+    let is_prefix = |word: &&str| PREFIXES.contains(word) || is_option(word) || word.contains('=');
+    let mut words = words.iter().map(String::as_str).skip_while(is_prefix);
+    let program = words.next().and_then(|program| program.rsplit('/').next());
+    program.into_iter().chain(words).collect()
+}
+
 impl Rule {
     fn is_about(&self, tool: [&str; 2]) -> bool {
         tool.iter().any(|name| matches(&self.tool, name)) && (self.commands.is_none() || tool[0] == BASH)
     }
 
     fn has_pattern_for(&self, words: &[String]) -> bool {
-        let (Some(patterns), Some((program, arguments))) = (&self.commands, words.split_first()) else {
-            return false;
-        };
+        let Some(patterns) = &self.commands else { return false };
         // `./git` may be anything, so only a rule that restricts looks past the folder.
-        let bare = program.rsplit('/').next().filter(|_| self.ruling.then != Permission::Allow);
-        let line = |program: &str| arguments.iter().fold(program.to_owned(), |line, word| line + " " + word);
-        [program.as_str()].into_iter().chain(bare).any(|program| patterns.is_match(&line(program)))
+        patterns.is_match(&words.join(" "))
+            || (self.ruling.then != Permission::Allow && patterns.is_match(&bare(words).join(" ")))
     }
 }
 

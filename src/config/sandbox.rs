@@ -24,16 +24,18 @@ impl Config {
         self.file.sandbox.is_some()
     }
 
+    pub(super) fn hidden_paths(&self) -> Vec<PathBuf> {
+        self.file.sandbox.iter().flat_map(|table| self.in_workspace(&table.hide)).collect()
+    }
+
+    fn in_workspace(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
+        paths.iter().map(|path| self.workspace.join(home::expand(path)).components().collect()).collect()
+    }
+
     /// It blocks, to try the sandbox once.
     pub(crate) fn sandbox(&self, store: &Path) -> Option<Sandbox> {
         let table = self.file.sandbox.as_ref()?;
-        let in_workspace = |paths: &[PathBuf]| {
-            Vec::from_iter(
-                paths
-                    .iter()
-                    .map(|path| PathBuf::from_iter(self.workspace.join(home::expand(path)).components())),
-            )
-        };
+
         let (binary, store) =
             (std::env::current_exe().ok(), std::path::absolute(store).unwrap_or(store.into()));
         let settings =
@@ -41,10 +43,13 @@ impl Config {
         let batches = self.schedules.values().filter_map(|schedule| schedule.batch_file.clone());
         let secrets = self.token_files().chain([store.join(operator_token::FILE), store]);
         Some(Sandbox::new(&Layout {
-            writable: table.write.as_deref().map_or(vec![self.workspace.clone()], in_workspace),
+            writable: table
+                .write
+                .as_ref()
+                .map_or(vec![self.workspace.clone()], |paths| self.in_workspace(paths)),
             needed: [self.workspace.clone(), self.folder.clone()].into_iter().chain(binary.clone()).collect(),
             unchangeable: settings.chain(batches).chain(binary).collect(),
-            hidden: secrets.chain(in_workspace(&table.hide)).collect(),
+            hidden: secrets.chain(self.hidden_paths()).collect(),
             has_network: table.network,
         }))
     }

@@ -1,9 +1,9 @@
 //! The simple commands of a `bash` script, for rules to match.
 //!
-//! The parser is not bash's own. So a script can be allowed only if it is made of a few well-understood forms, and has
-//! nothing between them that bash might read otherwise.
+//! The parser is not bash's own, and misreads some scripts without reporting an error. So a script counts as parsed only
+//! if the tree accounts for all in it that can start a command. To be allowed it must also be made of a few plain forms.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
 use tree_sitter::{Node, ParseOptions, ParseState, Parser};
 
@@ -29,6 +29,8 @@ pub(super) struct Script {
 impl Script {
     pub(super) fn parse(text: &str) -> Result<Self, &'static str> {
         const UNPARSED: &str = "the script cannot be parsed";
+        const MISREAD: &str =
+            "the script cannot be parsed with certainty. Simpler commands, one at a time, can be";
         if text.len() > SCRIPT_BYTES {
             return Err("the script is too long to be parsed");
         }
@@ -42,18 +44,31 @@ impl Script {
         let tree = tree.filter(|tree| !tree.root_node().has_error()).ok_or(UNPARSED)?;
 
         let (mut script, mut read_up_to) = (Self { commands: Vec::new(), is_plain: true }, 0);
-        let mut nodes = vec![(tree.root_node(), 0, false)];
+        let (mut nodes, mut is_quoted_document) = (vec![(tree.root_node(), 0, false)], false);
         while let Some((node, depth, follows_word)) = nodes.pop() {
             if depth > DEPTH {
                 return Err("the script is nested too deeply");
+            } else if is_misread(node, text) {
+                return Err(MISREAD);
             }
             script.is_plain &= is_plain(node, text);
             script.commands.extend(words_of(node, text));
-            if node.child_count() == 0 {
-                let gap = text.get(read_up_to..node.start_byte()).unwrap_or("?");
-                let starts_word = !gap.is_empty() || read_up_to == 0;
-                script.is_plain &= is_blank(gap, follows_word) && (node.kind() != "comment" || starts_word);
+            if node.child_count() == 0 || node.kind() == "heredoc_body" {
+                let gap = read_up_to..node.start_byte();
+                let is_literal = match node.kind() {
+                    "comment" => !gap.is_empty() || read_up_to == 0,
+                    "heredoc_body" => is_quoted_document,
+                    kind => !node.is_named() || ["raw_string", "ansi_c_string"].contains(&kind),
+                };
+                let is_text = node.kind() != "comment" && !hides_a_command(text, node.byte_range());
+                if !is_blank(text, gap, follows_word) || !(is_literal || is_text) {
+                    return Err(MISREAD);
+                }
+                if node.kind() == "heredoc_start" {
+                    is_quoted_document = source(node, text).contains(['\'', '"', '\\']);
+                }
                 read_up_to = node.end_byte();
+                continue;
             }
             let is_one_line =
                 matches!(node.kind(), "command" | "concatenation" | "file_redirect" | "redirected_statement");
@@ -62,8 +77,7 @@ impl Script {
                 (child, depth + 1, if place == 0 { follows_word } else { is_one_line })
             }));
         }
-        script.is_plain &= is_blank(text.get(read_up_to..).unwrap_or("?"), false);
-        Ok(script)
+        is_blank(text, read_up_to..text.len(), false).then_some(script).ok_or(MISREAD)
     }
 }
 
@@ -75,8 +89,42 @@ fn source<'a>(node: Node, text: &'a str) -> &'a str {
     text.get(node.byte_range()).unwrap_or_default()
 }
 
-fn is_blank(gap: &str, within_command: bool) -> bool {
-    gap.replace(" \\\n", " ").chars().all(|c| c == ' ' || c == '\t' || (c == '\n' && !within_command))
+fn is_blank(text: &str, gap: Range<usize>, within_command: bool) -> bool {
+    let is_space = |c| c == ' ' || c == '\t' || (c == '\n' && !within_command);
+    text.get(gap.clone()).is_some_and(|own| own.replace("\\\n", "").chars().all(is_space))
+        && !hides_a_command(text, gap)
+}
+
+/// Whether this part has the start of a substitution, or a line break that bash removes from within a word.
+fn hides_a_command(text: &str, mut part: Range<usize>) -> bool {
+    while let Some(at) = part.next() {
+        match text.as_bytes().split_at_checked(at).unwrap_or_default() {
+            (_, [b'`', ..] | [b'$', b'(', ..]) => return true,
+            ([.., b' ' | b'\t'], [b'\\', ..]) | (_, [b'\\', b'\n', b' ' | b'\t', ..]) => _ = part.next(),
+            (_, [b'\\', b'\n', ..]) => return true,
+            (_, [b'\\', ..]) => _ = part.next(),
+            _ => {}
+        }
+    }
+    false
+}
+
+/// Whether it has a form that the parser is known to read otherwise than bash does.
+fn is_misread(node: Node, text: &str) -> bool {
+    let own = source(node, text);
+    let count = |field| node.children_by_field_name(field, &mut node.walk()).count();
+    match node.kind() {
+        "word" => own.contains('\n'),
+        "``" => true,
+        // bash finds the closing backquote first, and only then reads what is between the two.
+        "command_substitution" if own.trim_start().starts_with('`') => {
+            own.matches('`').count() > 2 || own.contains(['\\', '#'])
+        }
+        // The words after a redirection are its command's.
+        "file_redirect" => count("destination") > usize::from(!own.contains("&-")),
+        "heredoc_redirect" => count("argument") > 0,
+        _ => false,
+    }
 }
 
 fn is_plain(node: Node, text: &str) -> bool {
@@ -92,13 +140,11 @@ fn is_plain(node: Node, text: &str) -> bool {
     };
     match node.kind() {
         // Arithmetic can run commands.
-        "((" | "$[" => false,
+        "((" | "$[" | "`" | "$`" => false,
         _ if !node.is_named() => true,
-        "word" | "number" => lacks("$`;&|<>()'\" \t\n"),
-        "string_content" => lacks("`\"") && !["$(", "${", "$["].iter().any(|start| own.contains(start)),
-        "command_name" => !own.contains(['$', '`']),
-        // A backslash hides a further command there.
-        "command_substitution" => !own.starts_with('`') || !own.contains(['\\', '#', '\'', '"']),
+        "word" | "number" => lacks("$;&|<>()'\" \t"),
+        "string_content" => lacks("\"") && !["$(", "${", "$["].iter().any(|start| own.contains(start)),
+        "command_name" => !own.contains('$'),
         "expansion" => node.child_count() == 3 && node.named_child_count() == 1,
         "file_redirect" => {
             let target = own.trim_start_matches(|c: char| c.is_ascii_digit()).replace(' ', "");
@@ -145,7 +191,7 @@ mod tests {
             "echo a && echo b || echo c; echo d | echo e &",
             "echo 'a; mkdir x' \"b $HOME ${HOME} \\\" c\" d\\;e # mkdir x\n\n'echo' -n 5",
             "echo a \\\n  b 2>&1 >/dev/null",
-            "if echo a; then (echo b); else { echo $(echo c) `echo d`; }; fi",
+            "if echo a; then (echo b); else { echo $(echo c); }; fi",
             "# why\necho *.rs ~/x é",
         ] {
             assert!(runs_only_echo(script), "{script}");
@@ -164,6 +210,8 @@ mod tests {
             "echo `mkdir x`",
             "echo \"`mkdir x`\"",
             "echo `echo \\`mkdir x\\``",
+            "echo `echo a` `mkdir x`",
+            "echo \"$\\\n(mkdir x)\"",
             "echo <(mkdir x)",
             "echo a > file",
             "echo a >> file",
@@ -198,6 +246,43 @@ mod tests {
     fn commands_are_found_wherever_they_stand() {
         let script = Script::parse("for f in a; do A=1 \\rm 'b c' \"$f\" > $(x\"y\"z); done").unwrap();
         assert_eq!(script.commands, [vec!["rm", "b c", "$f"], vec!["xyz"]]);
+    }
+
+    #[test]
+    fn a_script_is_refused_unless_all_of_its_commands_are_found() {
+        for script in [
+            "echo a | cat | cat\nmkdir x >/dev/null",
+            "echo a\n\\mkdir x",
+            "mk\\\ndir x",
+            "echo `echo a` `mkdir x`",
+            "echo `echo a``mkdir x`",
+            "echo \"$\\\n(mkdir x)\"",
+            "cat <<E\n  $(mkdir x)\nE",
+            "cat <<E\n`mkdir x`\nE",
+            "mkdir 2>&1 x",
+            "mkdir >&- x",
+            "mkdir <<E x\nE",
+            "echo ${a:-`mkdir x`}",
+            "echo a#; mkdir x",
+        ] {
+            let finds_it = |script: Script| script.commands.iter().any(|words| words == &["mkdir", "x"]);
+            assert!(Script::parse(script).map_or(true, finds_it), "{script}");
+        }
+    }
+
+    #[test]
+    fn the_scripts_that_models_often_write_are_parsed() {
+        for script in [
+            "git commit -m \"$(cat <<'E'\nUse `a` and $(b)\\\n\nE\n)\"",
+            "git commit -m \"one\n\ntwo \\` three\"",
+            "cat > a.txt <<E\nhello $USER\n  and ${HOME}\nE\nls",
+            "python3 - <<'E' | head\nprint('`')\nE",
+            "cargo test \\\n  --lib 2>&1 | tail -n 5 &&\\\n  echo `date` >> log",
+            "for f in *.rs; do [[ -f $f ]] && echo $((1 + 2)) \"${f%.rs}\"; done",
+            "find . -name '*.o' -exec rm {} \\; # `tidy`\ncase $a in b) ls a\\ b;; esac",
+        ] {
+            assert!(Script::parse(script).is_ok(), "{script}");
+        }
     }
 
     #[test]

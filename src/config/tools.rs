@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde_json::Value;
+
 use super::file::ToolTable;
 use super::variables::Variables;
 use super::{headers, set};
@@ -93,42 +95,50 @@ impl ToolConfig {
         })
     }
 
+    /// What is wrong with the first name in `key` or `redact` that `schema` lacks. Without properties it lacks only paths.
+    pub(super) fn unknown_argument(&self, schema: &Value) -> Option<String> {
+        let known = schema["properties"].as_object().filter(|known| !known.is_empty());
+        let lists = [("key", &self.table.key), ("redact", &self.table.redact)].into_iter();
+        let mut named =
+            lists.flat_map(|(list, names)| names.iter().flat_map(|it| &it.0).map(move |name| (list, name)));
+        let (list, name) =
+            named.find(|(_, name)| known.map_or(name.contains(['.', '/']), |it| !it.contains_key(*name)))?;
+        Some(match known {
+            Some(known) => {
+                let hint = suggestion(name, known.keys().map(String::as_str));
+                format!("its {list} names {name:?}, which is not among its parameters{hint}")
+            }
+            None => format!(
+                "its {list} names {name:?}, but takes only top-level arguments. If that is one, declare it"
+            ),
+        })
+    }
+
     fn check_values(&self) -> Result<(), String> {
         let table = &self.table;
         for url in self.urls().filter(|url| !url.contains("${")) {
             check_address(url, &table.headers, &[])?;
         }
-        let arguments = table.parameters.as_ref().and_then(|schema| schema.0["properties"].as_object());
-        let lists = [("key", &table.key), ("redact", &table.redact)].into_iter();
-        let mut named =
-            lists.flat_map(|(list, names)| names.iter().flat_map(|it| &it.0).map(move |name| (list, name)));
         let has_probe = table.probe.is_some() || table.probe_url.is_some();
-        Err(
-            match arguments
-                .and_then(|known| Some((named.find(|(_, name)| !known.contains_key(*name))?, known)))
-            {
-                Some(((list, name), known)) => {
-                    let hint = suggestion(name, known.keys().map(String::as_str));
-                    format!("its {list} names {name:?}, which is not among its parameters{hint}")
-                }
-                _ if table.timeout.is_some_and(|timeout| timeout.0.is_zero()) => "its timeout is zero".into(),
-                _ if table.key_ttl.is_some() && table.key.is_none() => "it has a key_ttl, but no key".into(),
-                _ if table.key_ttl.is_some_and(|ttl| ttl.0.is_zero()) => "its key_ttl is zero".into(),
-                _ if table.probe.is_some() && table.probe_url.is_some() => {
-                    "it has both a probe and a probe_url".into()
-                }
-                _ if table.probe_delay.is_some() && !has_probe && self.is_defined_here() => {
-                    "it has a probe_delay, but no probe".into()
-                }
-                _ if table.retry.is_some_and(|retry| retry.max >= limits::ATTEMPTS) => {
-                    format!("retry.max must be under {}", limits::ATTEMPTS)
-                }
-                _ if table.lost_on_exit.iter().flatten().any(|&status| status == 0) => {
-                    "lost_on_exit cannot have 0, which is success".into()
-                }
-                _ => return Ok(()),
-            },
-        )
+        Err(match table.parameters.as_ref().and_then(|schema| self.unknown_argument(&schema.0)) {
+            Some(mistake) => mistake,
+            _ if table.timeout.is_some_and(|timeout| timeout.0.is_zero()) => "its timeout is zero".into(),
+            _ if table.key_ttl.is_some() && table.key.is_none() => "it has a key_ttl, but no key".into(),
+            _ if table.key_ttl.is_some_and(|ttl| ttl.0.is_zero()) => "its key_ttl is zero".into(),
+            _ if table.probe.is_some() && table.probe_url.is_some() => {
+                "it has both a probe and a probe_url".into()
+            }
+            _ if table.probe_delay.is_some() && !has_probe && self.is_defined_here() => {
+                "it has a probe_delay, but no probe".into()
+            }
+            _ if table.retry.is_some_and(|retry| retry.max >= limits::ATTEMPTS) => {
+                format!("retry.max must be under {}", limits::ATTEMPTS)
+            }
+            _ if table.lost_on_exit.iter().flatten().any(|&status| status == 0) => {
+                "lost_on_exit cannot have 0, which is success".into()
+            }
+            _ => return Ok(()),
+        })
     }
 
     /// Whether the table makes a tool, and does not only change one.

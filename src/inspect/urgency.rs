@@ -1,8 +1,8 @@
 //! Which lanes a person should look at first.
 
-use super::{LaneStatus, LaneSummary, RunStatus};
+use super::{LaneStatus, LaneSummary, RunReport, RunStatus};
 use crate::machine::state::Failures;
-use crate::record::LaneName;
+use crate::record::{LaneName, Outcome};
 
 /// The most urgent is the least.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,5 +36,18 @@ impl LaneSummary {
             }
             _ => Failures { run_seq: 0, failed: self.calls_failed, not_run: self.calls_not_run }.in_words(),
         }
+    }
+}
+
+impl RunReport {
+    /// How many of its calls have not succeeded, if any.
+    pub(crate) fn failed_calls(&self) -> Option<String> {
+        let count = |outcome| self.results.iter().filter(|call| call.outcome == Some(outcome)).count();
+        let failures =
+            Failures { run_seq: 0, failed: count(Outcome::Error), not_run: count(Outcome::NotRun) };
+        let unknown = self.results.iter().filter(|call| call.is_unresolved()).count();
+        let parts =
+            failures.in_words().into_iter().chain((unknown > 0).then(|| format!("{unknown} unknown")));
+        parts.reduce(|first, second| format!("{first}, {second}"))
     }
 }

@@ -100,7 +100,8 @@ pub(crate) fn judge_late_decision<'a>(
             why: format!("{why}; it was last retried by {}", last.by),
         }),
         Some(last) if last.verdict == verdict && last.args != late.args => {
-            let why = format!("it was already approved by {}, with other arguments", last.by);
+            // A decision does not keep the redacted ones.
+            let why = format!("it was already approved by {}, perhaps with other arguments", last.by);
             Err(Rejection::NotWaiting { call, verdict, why })
         }
         Some(last)

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{KeyChange, Machine};
 use crate::error::Rejection;
 use crate::limits;
-use crate::record::{CallId, EventKind, abridge, json, redacted, weight, with_hidden_values};
+use crate::record::{CallId, EventKind, Output, abridge, json, redacted, weight, with_hidden_values};
 
 const ARGUMENT_BYTES_IN_NOTE: usize = 4000;
 
@@ -43,6 +43,15 @@ impl Machine {
             self.changes.keys.extend(claimed.map(|digest| KeyChange { call: id, digest, end: None }));
         }
         Ok(Some(shown))
+    }
+
+    /// The call's output as the tool gave it, for other calls to be answered with.
+    pub(super) fn without_note_on_edits(&self, id: CallId, output: &Arc<Output>) -> Arc<Output> {
+        let mut output = output.clone();
+        if self.note_on_edits(id).is_some() {
+            Arc::make_mut(&mut output).content.remove(0);
+        }
+        output
     }
 
     /// What the model is told with a top-level call's result. A nested result goes to a program, which may parse it.

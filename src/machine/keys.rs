@@ -181,7 +181,7 @@ impl Machine {
                     return Some(KeyChange { call, digest, end: None });
                 };
                 let end = match outcome {
-                    Outcome::Ok => Some(succeeded(key, output.clone())),
+                    Outcome::Ok => Some(succeeded(key, self.without_note_on_edits(call, output))),
                     Outcome::Unknown => Some(KeyEnd::Unknown),
                     Outcome::Error | Outcome::NotRun => None,
                 };

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{Job, Machine, Ticket};
 use crate::error::{Rejection, check_name};
 use crate::limits;
-use crate::record::{CallId, Kept, Output, Scratch, ScratchEntry, Slot, StepResult, json, weight};
+use crate::record::{CallId, Kept, Output, Scratch, ScratchEntry, Secrets, Slot, StepResult, json, weight};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum MemoRequest {
@@ -24,6 +24,21 @@ pub(crate) enum MemoRequest {
     Checkpoint(Output),
     /// Stores the handle by which the tool finds the attempt again.
     Detach(String),
+}
+
+impl MemoRequest {
+    pub(crate) fn hide(&mut self, secrets: &Secrets) {
+        if let Self::Get(name) | Self::Set(name, _) | Self::BeginStep { name, .. } | Self::EndStep(name, _) =
+            self
+        {
+            secrets.hide_in_name(name);
+        }
+        match self {
+            Self::Set(_, value) | Self::EndStep(_, StepResult::Value(value)) => secrets.hide_in_memo(value),
+            Self::EndStep(_, StepResult::Error(message)) => secrets.hide_in_text(message),
+            _ => {}
+        }
+    }
 }
 
 impl Machine {

@@ -33,6 +33,8 @@ pub(crate) use self::id::{DEFAULT_ACCOUNT, LaneName};
 pub(crate) use self::money::{NANOS_PER_UNIT, Price, money};
 pub(crate) use self::optional::Optional;
 pub use self::output::{Content, Output, Usage};
+#[cfg(feature = "tools")]
+pub(crate) use self::redaction::LEFT_OUT;
 pub(crate) use self::redaction::{Secrets, redacted, with_hidden_values};
 pub use self::rejection::Rejection;
 pub(crate) use self::rejection::{SentRejection, check_account, check_name};

@@ -8,7 +8,7 @@ use relane_storage::StoreError;
 use super::command::Command;
 use super::{Lane, Relane};
 use crate::error::{Error, Rejection, Result};
-use crate::journal::Lanes;
+use crate::journal::{Claim, Lanes};
 use crate::record::{LaneName, Timestamp};
 
 /// Another node lets go of an idle subagent's lane within a second.
@@ -68,17 +68,17 @@ impl Relane {
         }
     }
 
-    /// The digests of the effect keys that each wanted lane holds, with its subagents.
+    /// The claims on effect keys that each wanted lane holds, with its subagents.
     async fn claims_by_lane(
         &self,
         is_wanted: impl Fn(&LaneName) -> bool,
-    ) -> Result<BTreeMap<LaneName, Vec<String>>> {
+    ) -> Result<BTreeMap<LaneName, Vec<Claim>>> {
         let (mut found, mut page) = (BTreeMap::<_, Vec<_>>::new(), self.journal().claims(None).await?);
         while !page.is_empty() {
             for claim in &page {
                 let root = LaneName::new(&claim.lane)?.root();
                 if is_wanted(&root) {
-                    found.entry(root).or_default().push(claim.digest.clone());
+                    found.entry(root).or_default().push(claim.clone());
                 }
             }
             page = self.journal().claims(page.last()).await?;
@@ -86,7 +86,14 @@ impl Relane {
         Ok(found)
     }
 
-    async fn erase(&self, lane: &LaneName, seq: u64, claims: Vec<String>) -> Result<()> {
+    async fn erase(&self, lane: &LaneName, seq: u64, held: Vec<Claim>) -> Result<()> {
+        let mut claims = Vec::new();
+        for claim in held {
+            // Once its holder is erased, nothing would show that such a key is free.
+            if !self.release_if_never_used(&claim).await? {
+                claims.push(claim.digest);
+            }
+        }
         // An unsettled debt has its lane's name.
         if self.journal().balance(lane.account()).await?.is_some() {
             self.journal().settle(lane.account()).await?;

@@ -280,6 +280,15 @@ impl Relane {
         Ok(holder.is_some_and(|holder| holder.outcome == Some(Outcome::NotRun) || holder.holder.is_some()))
     }
 
+    /// Gives whether it was removed.
+    pub(super) async fn release_if_never_used(&self, claim: &Claim) -> Result<bool> {
+        let is_unused = self.journal().end_of(claim).await?.is_none() && self.was_never_used(claim).await?;
+        if is_unused {
+            release(self.shared(), claim, None).await?;
+        }
+        Ok(is_unused)
+    }
+
     /// Removes the keys whose time is over, and gives their number.
     pub(super) async fn prune_effect_keys(&self, now: Timestamp) -> Result<u64> {
         let (mut claims, mut pruned) = (self.journal().claims(None).await?, 0);

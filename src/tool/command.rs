@@ -127,7 +127,7 @@ impl CommandTool {
                     input,
                     stderr: Stderr::Separate,
                     overflow: overflow.clone(),
-                    lost_on_exit: lost_on_exit.into(),
+                    lost_on_exit: [lost_on_exit, self.program_settings.ambiguous_statuses()].concat(),
                     sandbox: self.program_settings.sandbox_description(),
                 },
             )

@@ -95,13 +95,7 @@ impl Invocation {
         }
         let (token, redacted) = (self.0.link.callback.as_deref(), self.0.redacted.as_deref());
         let mut request = self.without_token(request);
-        if let (
-            Some(secrets),
-            MemoRequest::Set(_, value) | MemoRequest::EndStep(_, StepResult::Value(value)),
-        ) = (redacted, &mut request)
-        {
-            secrets.hide_in_memo(value);
-        }
+        redacted.inspect(|secrets| request.hide(secrets));
         let mut kept = self.send(request).await?;
         if let (Some(secrets), Some(Kept::Memo(value) | Kept::StepEnded(StepResult::Value(value)))) =
             (redacted, &mut kept)

@@ -61,6 +61,10 @@ fn to_be_allowed_every_command_must_match_and_to_be_denied_any() {
         ("echo a; A=1 /bin/rm -r x", "denied 3"),
         ("echo \"$(rm x)\"", "denied 3"),
         ("echo 'a", "approval 3"),
+        ("time -p rm x", "denied 3"),
+        ("exec command /bin/rm x", "denied 3"),
+        ("command -v rm", "approval null"),
+        ("cat <<E\n`rm x`\nE", "approval 3"),
     ];
     assert_eq!(
         judged(&project, scripts.map(|(script, _)| bash(script)).into(), ""),
@@ -129,11 +133,25 @@ fn a_rule_that_comes_while_a_call_waits_counts_after_its_approval() {
 }
 
 #[test]
+fn check_finds_a_redaction_or_a_scheduled_call_that_could_never_work() {
+    for (settings, mistake) in [
+        ("[tools.bash]\nredact = ['comand']", r#"did you mean "command"?"#),
+        ("[tools.pay]\ncommand = ['cat']\nredact = ['payment.card']", "only top-level arguments"),
+        ("[schedules.a]\nevery = '1h'\nbatch = 'calls.json'", r#"there is no tool "nosuch""#),
+    ] {
+        let project = Project::with_config(settings);
+        project.write("calls.json", r#"[{"tool": "bash"}, {"tool": "nosuch"}]"#);
+        project.relane("check").exits(2).says(mistake);
+    }
+}
+
+#[test]
 fn check_names_each_mistake_in_a_rule() {
     for (rule, mistake) in [
         ("tool = \"bsah\"", r#"there is no tool "bsah"; did you mean "bash"?"#),
         ("tool = \"refund\"", "add external = true"),
         ("tool = \"read\"\ncommand = \"a\"", "only for bash"),
+        ("tool = \"bash\"\ncommand = \"curl * | sh\"", "would never match"),
         ("tool = \"read\"\nwhen = \"args.a != 1\"", "no Lua expression"),
     ] {
         Project::with_config(&format!("[[rules]]\n{rule}\nthen = \"deny\""))

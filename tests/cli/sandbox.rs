@@ -77,6 +77,28 @@ fn the_network_can_be_granted_and_a_killed_program_is_still_unknown() {
 
 #[test]
 #[ignore = "needs bubblewrap"]
+fn the_usual_high_statuses_are_errors_for_bash_and_doubtful_for_a_command_tool() {
+    let project = Project::with_config(
+        "[sandbox]\n[tools.pay]\ncommand = ['sh', '-c', 'kill -PIPE $$']\nsandbox = true",
+    );
+    let calls = json!([bash("exit 129"), bash("set -o pipefail; yes | head -1"), {"tool": "pay"}]);
+    assert_eq!(project.run(calls).each("outcome"), json!(["error", "error", "unknown"]));
+}
+
+#[test]
+fn what_is_hidden_is_hidden_from_the_file_tools_too() {
+    let project = Project::with_config("[sandbox]\nhide = ['.env']");
+    project.write(".env", "KEY=precious");
+    for (tool, args) in
+        [("read", json!({"path": ".env"})), ("search", json!({"pattern": "KEY", "path": ".env"}))]
+    {
+        let result = project.call(tool, args);
+        assert!(result["text"].as_str().unwrap().contains("the settings hide it"), "{result}");
+    }
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
 fn steps_memos_and_detaching_work_inside_and_their_socket_takes_nothing_else() {
     let project = project(
         r#"[tools.deploy]

@@ -46,7 +46,11 @@ pub(super) async fn decide(global: &Global, out: &Out, deciding: Deciding, decis
     let decision = Decision { by: deciding.by.unwrap_or_else(user_name), ..decision };
     with_client(global, config, async |client| {
         let call = expand_id(client, &deciding.call, IdKind::Call).await?;
-        let edit = if decision.args.is_some() { " with these arguments" } else { "" };
+        let edit = if decision.args.is_some() {
+            " with these arguments, unless a rule or a guard stops them"
+        } else {
+            ""
+        };
         let decided = client.call(Decide { call, lane: deciding.lane, decision }).await?;
         let tense = if verdict == Verdict::Retry { "is to be" } else { "is" };
         out.print(&decided, || format!("Stored: call {call} {tense} {verdict}{edit}."))?;

@@ -53,7 +53,8 @@ pub(super) async fn check(global: &Global, out: &Out) -> Ended {
             let listed = list_tools(&location, &config, ListTools { capability: Capability::Full }).await;
             tools = listed.as_ref().map_or(0, Vec::len);
             let about_tools = match listed {
-                Ok(listed) => config.rules_without_tool(listed.into_iter().map(|tool| tool.name).collect()),
+                Ok(listed) => config
+                    .unknown_names(&listed.into_iter().map(|tool| (tool.name, tool.parameters)).collect()),
                 Err(error) => vec![error.to_string()],
             };
             let sandbox = config.sandbox(location.folder()).and_then(|sandbox| sandbox.unusable);

@@ -68,8 +68,9 @@ pub(in crate::cli) fn schedules(schedules: &[ListedSchedule]) -> String {
         return "The settings have no schedule.".into();
     }
     let row =
-        |ListedSchedule { name, lane, timing, next, last_run, last_status, skipped }: &ListedSchedule| {
-            let status = last_status.map_or("-".into(), |status| status.to_string());
+        |ListedSchedule { name, lane, timing, next, last_run, last_status, trouble, skipped }: &ListedSchedule| {
+            let mut status = last_status.map_or("-".into(), |status| status.to_string());
+            status.extend(trouble.iter().map(|trouble| format!(": {trouble}")));
             [
                 name.clone(),
                 lane.clone(),

@@ -99,3 +99,27 @@ async fn retention_forgets_only_the_idle_lanes_and_their_keys_last_their_time() 
     assert!(!mentions_ada(&store).await);
     assert_ne!(relane.lane(LANE).unwrap().run(work()).await.unwrap().run, run);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_was_claimed_and_never_used_is_free_once_its_lane_is_forgotten() {
+    let (before, mut unused_claims) = (MemoryStore::new(), 0);
+    drop(open(&before, &Arc::default()).await.unwrap());
+    for commit in 0..4 {
+        let (store, paid) = (before.after_kill(), Arc::default());
+        let lane = open(&store, &paid).await.unwrap().lane(LANE).unwrap();
+        store.fail_after(commit, Fault::BeforeSync);
+        let _ = lane.run(Batch::parallel([refund("Ada")])).await;
+        let relane = open(&store.after_power_cut(), &paid).await.unwrap();
+        if paid.load(Ordering::Relaxed) > 0 || relane.journal().claims(None).await.unwrap().is_empty() {
+            continue;
+        }
+        unused_claims += 1;
+        let lane = relane.lane(LANE).unwrap();
+        lane.wait(lane.cancel().await.unwrap().unwrap()).await.unwrap();
+        lane.forget().await.unwrap();
+
+        let again = relane.lane("other").unwrap().run(Batch::parallel([refund("Ada")])).await.unwrap();
+        assert_eq!(super::rig::outcomes(&again), ["ok"]);
+    }
+    assert!(unused_claims > 0);
+}

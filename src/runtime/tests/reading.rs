@@ -51,15 +51,16 @@ async fn the_unknowns_of_a_batch_are_read_in_one_pass() {
     let rig = dying_rig().await;
     let batch =
         |from: usize| Batch::parallel((from..from + 40).map(|index| labelled("dies", &index.to_string())));
-    let reports = [rig.run(batch(0)).await, rig.run(batch(40)).await];
+    let first = rig.run(batch(0)).await;
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    let reports = [first, rig.run(batch(40)).await];
 
     let (count, unresolved) = reads(&rig, rig.relane.unresolved()).await;
 
     assert!(count < 30, "{count}");
-    let mut expected = Vec::from_iter(
+    let expected = Vec::from_iter(
         reports.iter().flat_map(|run| run.results.iter().map(|call| (call.call, run.run, call.text.clone()))),
     );
-    expected.sort();
     assert_eq!(
         Vec::from_iter(unresolved.unwrap().into_iter().map(|call| (call.call, call.run, call.text.unwrap()))),
         expected

@@ -251,7 +251,7 @@ impl Lifecycle for World {
 #[tokio::test(start_paused = true)]
 async fn hooks_spans_and_metrics_follow_the_runs() {
     let (recorder, log) = (
-        metrics_util::debugging::DebuggingRecorder::new(),
+        metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder(),
         Arc::new(tempfile::NamedTempFile::new().unwrap()),
     );
     let _metrics = metrics::set_default_local_recorder(&recorder);
@@ -275,7 +275,7 @@ async fn hooks_spans_and_metrics_follow_the_runs() {
         log.contains("}:batch:call{") && log.contains("}:sample{") && log.contains("run{lane=main"),
         "{log}"
     );
-    let metrics = format!("{:?}", recorder.snapshotter().snapshot().into_vec());
+    let metrics = recorder.handle().render();
     for name in ["calls_total", "runs_total", "tokens_total", "commit_seconds", "sample_seconds"] {
         assert!(metrics.contains(&format!("relane_{name}")), "{name}");
     }

@@ -55,7 +55,7 @@ function approvals(question) {
       actionButton("Approve the edit", {
         ...approve,
         field: "args",
-        done: `Edited and approved: ${subject(question)}`,
+        done: `Edited and approved, unless a rule or a guard stops it: ${subject(question)}`,
       }),
       h("button", { "data-fold": editor }, "Discard the edit"),
     );

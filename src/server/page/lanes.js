@@ -9,7 +9,7 @@ import { clock } from "./words.js";
  * @typedef {import("./api.js").Lane} Lane
  * @typedef {{ lanes: Lane[], next: string | null, after: string, filter: string }} LanePage
  * @typedef {{ name: string, lane: string, timing: string, next: string | null, last_status: string | null,
- *   skipped?: string }} Schedule
+ *   trouble?: string, skipped?: string }} Schedule
  */
 
 /**
@@ -39,7 +39,7 @@ export function laneList({ lanes, next, after, filter }, open) {
 
 /** @param {Schedule[]} schedules */
 export function scheduleList(schedules) {
-  const item = (/** @type {Schedule} */ { name, lane, timing, next, last_status, skipped }) =>
+  const item = (/** @type {Schedule} */ { name, lane, timing, next, last_status, trouble, skipped }) =>
     h(
       "li",
       { "data-key": name },
@@ -47,9 +47,10 @@ export function scheduleList(schedules) {
         "div",
         { class: "line" },
         h("a", { href: address(lane) }, name),
-        last_status && badge(plain(last_status)),
+        last_status && !(trouble && last_status === "completed") && badge(plain(last_status)),
+        trouble && badge({ text: trouble, tone: "bad" }),
       ),
-      quiet(`${timing}. ${next ? `Next at ${clock(next)}.` : "It has no next time."}`),
+      quiet(`${timing}. ${next ? `Next at ${clock(next)}, your time.` : "It has no next time."}`),
       skipped && h("p", { class: "warn" }, `A tick was skipped: ${skipped}`),
     );
   return schedules.length > 0 ? [h("h2", {}, "Schedules"), h("ul", {}, ...schedules.map(item))] : [];

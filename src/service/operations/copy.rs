@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Items, LaneView, Operation, Reader, Result, Writer};
 use crate::journal::{Line, parse_export};
+use crate::record::EventKind;
 use crate::{LaneSummary, Rejection};
 
 /// Gives the lines of an export: the lane's, and then its subagents'.
@@ -33,7 +34,7 @@ impl Operation for Export {
             while let Some(mut line) = lines.next().await? {
                 match &mut line {
                     Line::Lane { name, .. } => *name = lane.name().into(),
-                    Line::Commit(events) if !reader.is_owner() && events.iter().any(has_redacted) => {
+                    line if !reader.is_owner() && has_redacted(line) => {
                         let why =
                             "an export has the redacted arguments in full, so a viewer may not make this one";
                         return Err(Rejection::Forbidden(why.into()).into());
@@ -139,6 +140,54 @@ fn new_lane(writer: &Writer, name: &str) -> Result<LaneView> {
     Ok(lane)
 }
 
-fn has_redacted(event: &crate::Event) -> bool {
-    event.kind.planned().iter().any(|planned| !planned.redact.is_empty())
+fn has_redacted(line: &Line) -> bool {
+    match line {
+        Line::Base(base) => {
+            let batches = base.state.runs.iter().filter_map(|run| run.batch.as_ref());
+            batches.flat_map(|batch| batch.calls.values()).any(|call| !call.redact.is_empty())
+        }
+        Line::Commit(events) => events.iter().any(|event| match &event.kind {
+            EventKind::CallEdited { redact, .. } => !redact.is_empty(),
+            kind => kind.planned().iter().any(|planned| !planned.redact.is_empty()),
+        }),
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use relane_storage::MemoryStore;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{Approval, Batch, Call, Decision, Output, Relane, Retention, Verdict, tool};
+
+    #[tokio::test(start_paused = true)]
+    async fn each_line_with_a_redacted_value_is_known_after_its_plan_was_pruned() {
+        let builder = Relane::builder()
+            .approval(Approval::Always)
+            .setting(|rules| _ = rules.redactions.insert("pay".into(), vec!["card".into()]))
+            .tool(tool("pay", "", |_: Value, _| async { Ok(Output::text("paid")) }));
+        let relane = builder.open_store(MemoryStore::new()).await.unwrap();
+        let (lane, day) = (relane.lane("main").unwrap(), Duration::from_secs(24 * 3600));
+        let run = lane.run(Batch::parallel([Call::new("pay", json!({"card": "4111-1"}))])).await.unwrap();
+        tokio::time::sleep(2 * day).await;
+        let edit = Decision {
+            args: Some(json!({"card": "4111-2"}).into()),
+            ..Decision::new(Verdict::Approve, "ops")
+        };
+        lane.decide(run.results[0].call, edit).await.unwrap();
+        lane.wait(run.run).await.unwrap();
+        relane.prune(Retention::new(day)).await.unwrap();
+
+        let (mut lines, mut telling) = (relane.journal().export(lane.lane_name()), Vec::new());
+        while let Some(line) = lines.next().await.unwrap() {
+            if json!(line).to_string().contains("4111-") {
+                telling.push((matches!(line, Line::Base(_)), has_redacted(&line)));
+            }
+        }
+        assert_eq!(telling, [(true, true), (false, true)]);
+    }
 }

@@ -21,6 +21,9 @@ pub(crate) struct ListedSchedule {
     pub(crate) last_run: Option<RunId>,
     /// Where that stands, unless it has been pruned.
     pub(crate) last_status: Option<RunStatus>,
+    /// How many calls of that run have not succeeded, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) trouble: Option<String>,
     /// Why the last tick made no run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) skipped: Option<String>,
@@ -43,7 +46,10 @@ impl Operation for ListSchedules {
             let Some((lane, progress)) = reader.schedule(name, schedule).await? else { continue };
             let last_run =
                 progress.as_ref().and_then(|progress| progress.last_run.as_ref()).map(|(_, run)| *run);
-            let report = async { Some(lane.report(last_run?).await) }.await;
+            let report = match async { Some(lane.report(last_run?).await) }.await {
+                Some(Err(Error::Rejected(Rejection::NoSuchRun(_) | Rejection::Pruned { .. }))) => None,
+                report => report.transpose()?,
+            };
             listed.push(ListedSchedule {
                 name: name.clone(),
                 lane: lane.name().into(),
@@ -53,10 +59,8 @@ impl Operation for ListSchedules {
                     None => schedule.timing.next_after(Timestamp::now()),
                 },
                 last_run,
-                last_status: match report {
-                    Some(Err(Error::Rejected(Rejection::NoSuchRun(_) | Rejection::Pruned { .. }))) => None,
-                    report => report.transpose()?.map(|report| report.status),
-                },
+                last_status: report.as_ref().map(|report| report.status),
+                trouble: report.and_then(|report| report.failed_calls()),
                 skipped: progress.and_then(|progress| progress.skipped),
             });
         }

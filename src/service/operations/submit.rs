@@ -9,7 +9,7 @@ use crate::agent::SentPrompt;
 use crate::memory::Share;
 use crate::record::TraceParent;
 use crate::sync::Lock;
-use crate::{Batch, Capability, Prompt, Rejection, RunId};
+use crate::{Batch, Capability, Error, Prompt, Rejection, RunId};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Submit {
@@ -84,7 +84,11 @@ impl Operation for Submit {
             }
         };
         if is_repeat {
-            items.warn(format!("This was submitted before, as run {run}. No new run is started.")).await?;
+            let is_gone = matches!(lane.report(run).await, Err(Error::Rejected(Rejection::NoSuchRun(_))));
+            let fate = if is_gone { ", which has since been erased" } else { "" };
+            items
+                .warn(format!("This was submitted before, as run {run}{fate}. No new run is started."))
+                .await?;
         }
         let ahead = unfinished.into_iter().take_while(|&earlier| earlier != run);
         Ok(Submitted { run, ahead: ahead.map(|run| LaneRun::new(&lane, run)).collect() })

@@ -19,7 +19,7 @@ pub(crate) struct ListTools {
 pub(crate) struct ListedTool {
     pub(crate) name: String,
     pub(crate) description: String,
-    parameters: Value,
+    pub(crate) parameters: Value,
     pub(crate) replay: Replay,
     pub(crate) probe: bool,
     pub(crate) access: Access,

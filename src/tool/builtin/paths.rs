@@ -56,7 +56,11 @@ impl Root {
             }
             let resolved: PathBuf = real.components().chain(rest).collect();
             let protected = self.is_protected(&self.path.join(&resolved));
-            return if protected { Err(refusal("it belongs to relane")) } else { Ok(resolved) };
+            return if protected {
+                Err(refusal("it belongs to relane, or the settings hide it"))
+            } else {
+                Ok(resolved)
+            };
         }
         Err(ErrorKind::NotFound.into())
     }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use crate::record::LEFT_OUT;
 use crate::tool::starts_a_character;
 
 const HEAD_BYTES: usize = 32 << 10;
@@ -28,7 +29,7 @@ impl Excerpt {
     /// Counts bytes that are missing from the stream here.
     pub(super) fn skip(&mut self, bytes: usize) {
         if self.head.len() < HEAD_BYTES {
-            self.push(format!("\n[{bytes} bytes left out]\n").as_bytes());
+            self.push(format!("\n[{bytes}{LEFT_OUT}]\n").as_bytes());
         } else {
             self.tail.clear();
             self.total = self.total.saturating_add(bytes);
@@ -60,7 +61,7 @@ impl Excerpt {
                 last.filter(|&at| str::from_utf8(&bytes[at..HEAD_BYTES]).is_err()).unwrap_or(HEAD_BYTES);
             let to = (HEAD_BYTES..HEAD_BYTES + 4).find(is_boundary).unwrap_or(HEAD_BYTES);
             let omitted = self.total - bytes.len() + to - from;
-            bytes.splice(from..to, format!("\n[{omitted} bytes left out{whereabouts}]\n").bytes());
+            bytes.splice(from..to, format!("\n[{omitted}{LEFT_OUT}{whereabouts}]\n").bytes());
         }
         String::from_utf8_lossy(&bytes).into_owned()
     }

@@ -60,6 +60,11 @@ impl ProgramSettings {
         Ok(command)
     }
 
+    /// The exit statuses that may stand for a kill, though they are not taken for one.
+    pub(super) fn ambiguous_statuses(&self) -> &'static [i32] {
+        if self.sandbox.is_some() { &sandbox::OFTEN_OWN_STATUSES } else { &[] }
+    }
+
     pub(super) fn sandbox_description(&self) -> Option<String> {
         self.sandbox.as_ref().map(|sandbox| sandbox.description.clone())
     }

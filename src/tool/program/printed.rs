@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::capture::Capture;
 use super::running::{Exit, Stream};
+use super::sandbox::OFTEN_OWN_STATUSES;
 use crate::record::{Output, Reason};
 use crate::tool::{Invocation, ToolError};
 
@@ -90,7 +91,7 @@ impl Printed {
                 return Err(ToolError::lost_connection(format!("exit status {code}")));
             }
             // That is all that bubblewrap says of a program that was killed.
-            Exit::Code(code @ 129..=192) if sandbox.is_some() => {
+            Exit::Code(code @ 129..=192) if sandbox.is_some() && !OFTEN_OWN_STATUSES.contains(&code) => {
                 return Err(ToolError::cut_short(Reason::Killed, format!("signal {}", code - 128)));
             }
             Exit::Code(code) => code,

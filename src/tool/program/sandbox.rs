@@ -12,6 +12,9 @@ const PRIVATE_FOLDERS: [&str; 2] = ["/tmp", "/run"];
 /// Where `relane step` and `relane memo` find their socket inside.
 const MEMO_FOLDER: &str = "/run/relane";
 
+/// bubblewrap gives these for SIGHUP and SIGPIPE, but so does git for a wrong flag, and bash for a pipe into `head`.
+pub(in crate::tool) const OFTEN_OWN_STATUSES: [i32; 2] = [129, 141];
+
 /// What a sandbox lets a program do. All paths are absolute.
 #[derive(Debug, Default)]
 pub(crate) struct Layout {

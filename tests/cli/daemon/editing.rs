@@ -65,6 +65,10 @@ fn an_edit_meets_the_rules_the_key_and_the_repeat_guard() {
     assert_eq!(edited(refund(2), json!({"order": 1}))["holder"], holder);
     assert_eq!(daemon.run("other", json!([refund(2)]))["results"][0]["holder"], Value::Null);
 
+    assert!(text(&edited(refund(3), json!({"order": 4}))["text"]).contains("A person changed"));
+    let answered = daemon.run("other", json!([refund(4)]))["results"][0].take();
+    assert!(answered["holder"].is_string() && !text(&answered["text"]).contains("A person changed"));
+
     let dies = json!({"cents": 1, "to": "die"});
     let unknown = edited(pay(json!({"cents": 2})), dies.clone());
     assert_eq!(unknown["outcome"], "unknown");
@@ -74,7 +78,7 @@ fn an_edit_meets_the_rules_the_key_and_the_repeat_guard() {
     approve(&daemon, &text(&again["call"]), json!({"args": {"cents": 3}})).ok();
     let repeat = edited(pay(json!({"cents": 4})), dies);
     assert_eq!([&repeat["needs"], &repeat["repeats"]], [&json!("approval"), &unknown["call"]]);
-    assert_eq!(project.read("ledger").lines().count(), 4);
+    assert_eq!(project.read("ledger").lines().count(), 5);
 }
 
 #[test]

@@ -89,7 +89,7 @@ fn a_daemon_does_not_start_with_notices_that_could_not_be_sent() {
         ("notify_url = 'hooks.test/a'", "serve.notify_url: expected a URL"),
         ("notify_url = '${NO_SUCH_HOOK}'", "serve.notify_url: the variable"),
         ("notify_url = 'http://127.0.0.1:9'\nnotify_secret_env = 'USER'", "whsec_ and then Base64"),
-        ("notify = ['true']\nnotify_on = ['fail']", "`failed`"),
+        ("notify = ['true']\nnotify_on = ['fail']", "or \\\"failed"),
     ] {
         Project::with_config(&format!("[serve]\n{settings}"))
             .relane("serve --listen 127.0.0.1:0")

@@ -45,7 +45,7 @@ fn after_forget_and_compact_no_file_has_the_lanes_text() {
 fn a_redacted_argument_is_shown_nowhere_and_recovery_still_has_it() {
     let project = with_model(
         r#"[tools.charge]
-        command = ["sh", "-c", "read args; echo $args; relane memo set sent \"$args\"; echo $args > charged; kill -9 $$"]
+        command = ["sh", "-c", "read args; echo $args; relane memo set sent \"$args\"; relane step \"$args\" -- true; echo $args > charged; kill -9 $$"]
         probe = ["sh", "-c", """read args; [ -e up ] && [ "$(relane memo get sent)" = "$args" ] && grep -qF "$args" charged &&
             echo '{"happened": true, "output": "charged 4111 1111"}'"""]
         key = "order"

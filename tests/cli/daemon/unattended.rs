@@ -22,6 +22,14 @@ fn a_schedule_makes_runs_and_shows_its_next_time_and_last_ending() {
 }
 
 #[test]
+fn a_schedule_whose_calls_fail_is_not_shown_as_well() {
+    let project = Project::with_config("[schedules.a]\nevery = '300ms'\nbatch = 'calls.json'\nyes = true");
+    project.write("calls.json", json!([bash("false")]).to_string());
+    let _daemon = Daemon::start(&project);
+    wait_until(|| project.relane("schedules").stdout.contains("completed: 1 call failed"));
+}
+
+#[test]
 fn a_schedules_mistakes_are_named() {
     for (table, mistake) in [
         ("cron = \"0 3 * *\"\nprompt = \"a\"", "must be like"),
