@@ -55,6 +55,8 @@ impl Script {
             script.commands.extend(words_of(node, text));
             if node.child_count() == 0 || node.kind() == "heredoc_body" {
                 let gap = read_up_to..node.start_byte();
+                // The parser drops a lone `-` before a redirection. That hides an argument, but no command.
+                script.is_plain &= !text.get(gap.clone()).unwrap_or_default().contains('-');
                 let is_literal = match node.kind() {
                     "comment" => !gap.is_empty() || read_up_to == 0,
                     "heredoc_body" => is_quoted_document,
@@ -91,7 +93,7 @@ fn source<'a>(node: Node, text: &'a str) -> &'a str {
 
 fn is_blank(text: &str, gap: Range<usize>, within_command: bool) -> bool {
     let is_space = |c| c == ' ' || c == '\t' || (c == '\n' && !within_command);
-    text.get(gap.clone()).is_some_and(|own| own.replace("\\\n", "").chars().all(is_space))
+    text.get(gap.clone()).is_some_and(|own| own.replace("\\\n", "").replace(" - ", " ").chars().all(is_space))
         && !hides_a_command(text, gap)
 }
 
@@ -215,6 +217,7 @@ mod tests {
             "echo <(mkdir x)",
             "echo a > file",
             "echo a >> file",
+            "echo - 2>&1",
             "echo a >&file",
             "> file echo a",
             "echo a >/dev/null file >x",
