@@ -86,7 +86,7 @@ pub(crate) struct CallPage {
     /// Pass this as `after` to search on. Null once all is searched. Until then a page may be short, or empty.
     next: Option<String>,
     /// The lanes that could not be searched whole, since they are damaged.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     damaged: Vec<String>,
 }
 
