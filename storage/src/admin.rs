@@ -20,6 +20,16 @@ pub trait Admin: Store {
 
     /// Makes an embedded store in `folder` that equals this one at one moment.
     async fn back_up(&self, folder: &Path) -> Result<()>;
+
+    /// Reads all of both copies, if it keeps two, and mends the one that is damaged.
+    async fn compare_copies(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// What it has mended since it was opened, in words.
+    fn mends(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// A store's size in bytes, around [`Admin::reclaim_space`].
@@ -40,8 +50,10 @@ pub mod embedded {
     use super::Admin;
     use crate::{Result, SledStore};
 
-    /// The folder, inside the store's, that has its records.
-    pub const DATA_FOLDER: &str = crate::sled::DATABASE;
+    /// The names of the two copies, inside the store's folder.
+    pub const COPIES: [&str; 2] = [DATA[0], DATA[1]];
+    /// The names of all files and folders there that may have its records. The copies come first.
+    pub const DATA: [&str; 5] = crate::sled::DATA;
 
     /// Whether `folder` holds a store.
     pub fn exists(folder: &Path) -> bool {

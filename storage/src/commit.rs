@@ -67,6 +67,7 @@ impl Commit {
         self.writes.is_empty()
     }
 
+    #[cfg(feature = "postgres")]
     pub(crate) fn bytes(&self) -> usize {
         self.writes().map(|(key, value)| key.len() + value.map_or(0, <[u8]>::len)).sum()
     }

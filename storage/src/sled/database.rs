@@ -1,181 +1,196 @@
-//! The blocking operations on an open database.
+//! An open store's two copies. A commit is durable once it is in the log, and sled follows.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::sync::Arc;
 
-use super::folder::Folder;
+use super::flusher::Flusher;
+use super::folder::{Folder, LOG, MARK, SLED};
+use super::log::{Log, Place};
 use super::mark::Mark;
-use super::values::{self, Change, ReadError, Write};
-use super::{catching_panics, log, real_sync};
-use crate::{Page, Result, Scan, StoreError};
+use super::mend::{Mends, or_damage};
+use super::pass::{Pass, Purpose, Step};
+use super::tree::Tree;
+use super::writes::Writes;
+use crate::{Result, StoreError};
 
-/// sled's cache. The kernel's page cache backs it, so a larger one gains little.
-const CACHE_BYTES: u64 = 16 << 20;
-/// `tidy_up` looks a key up once per this many bytes written. sled trims each of its 256 cache shards only at every
-/// 64th access, however large the pages, so data that is written and never read would outgrow the cache.
-const BYTES_PER_LOOK: usize = 1024;
-/// sled's background flusher also cleans segments for reuse, but only one each time it wakes. At its default of
-/// 500 ms a busy store fills them faster, and the file grows however little of it is live.
-const CLEAN_EVERY_MS: u64 = 50;
-/// Holds the number of the last batch, which [`Mark`] repeats outside sled.
-const BATCH_NUMBER: &[u8] = b"#";
+/// A log gets a new base once more than half of it is dead, and at least this much.
+const LEAST_DEAD_BYTES: u64 = 16 << 20;
+/// A pass that meets damage starts again after the mend. One that keeps meeting it has a bad disk.
+const MOST_RESTARTS: u32 = 2;
 
 pub(super) struct Database {
-    sled: sled::Db,
-    mark: Mark,
-    batches: u64,
+    flusher: Flusher,
+    pass: Option<Pass>,
+    restarts: u32,
+    log: Log,
+    tree: Tree,
+    mark: Arc<Mark>,
+    mends: Mends,
+    /// False once the log has proved unable to mend sled. A bad page then costs only the reads that need it.
+    can_mend: bool,
+    /// After a change of base has failed, the log must grow to this before the next try.
+    rebase_from: u64,
+    /// Once set, nothing is served: the log may have lost a commit, or sled have half of one.
+    failure: Option<StoreError>,
     // Last, so that the lock outlives sled.
     folder: Folder,
 }
 
 impl Database {
-    pub(super) fn open(folder: Folder) -> Result<Self> {
-        Self::open_after(folder, log::check)
+    /// `tree` must have all of `log`.
+    pub(super) fn new(folder: Folder, log: Log, tree: Tree, mends: Mends) -> Result<Self> {
+        tree.flush_and_prove_sync()?;
+        let mark = Arc::new(Mark::set(&folder.path(MARK), log.end.number)?);
+        let flusher = Flusher::start(&tree, mark.clone())?;
+        let (pass, restarts, can_mend, rebase_from, failure) = (None, 0, true, 0, None);
+        Ok(Self { flusher, pass, restarts, log, tree, mark, mends, can_mend, rebase_from, failure, folder })
     }
 
-    /// Opens a damaged database without checking its log, to get whatever sled can still read.
-    pub(super) fn open_remains(folder: Folder) -> Result<Self> {
-        Self::open_after(folder, |_| Ok(()))
-    }
-
-    fn open_after(folder: Folder, check: impl FnOnce(&Path) -> Result<()>) -> Result<Self> {
-        catching_panics(|| {
-            let path = folder.database(|path| {
-                open_sled(path)?.flush()?;
-                Mark::create(path)
-            })?;
-            let (mark, acknowledged) = Mark::open(&path)?;
-            check(&path)?;
-            let sled = open_sled(&path)?;
-            let number = sled.get(BATCH_NUMBER)?;
-            let batches = number.and_then(|bytes| bytes.first_chunk().copied()).map_or(0, u64::from_be_bytes);
-            if batches < acknowledged {
-                return Err(StoreError::Damaged(format!(
-                    "{} ends at write {batches}, but {acknowledged} were acknowledged. It may have forgotten \
-                     calls that ran, so it will run nothing",
-                    path.display()
-                )));
-            }
-            let mut database = Self { sled, mark, batches, folder };
-            database.prove_sync()?;
-            // This thread may never use sled again, and would otherwise keep a segment's buffer for good.
-            collect_garbage();
-            Ok(database)
-        })
+    pub(super) fn without_mending(mut self) -> Self {
+        self.can_mend = false;
+        self
     }
 
     pub(super) fn folder(&self) -> &Folder {
         &self.folder
     }
 
-    /// Replaces this database with `copy`, a complete copy in the spare folder, and reopens it.
-    pub(super) fn replace_with(self, copy: Self) -> Result<Self> {
-        let Self { sled, mark, folder, .. } = self;
-        drop((sled, mark, copy));
-        folder.swap_with_spare()?;
-        let database = Self::open(folder)?;
-        database.folder.remove_spare()?;
-        Ok(database)
+    pub(super) fn check_health(&self) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)
     }
 
-    /// Checks that sled uses our real sync. The write also makes durable what a killed process had written and not
-    /// synced, before anyone reads it.
-    fn prove_sync(&mut self) -> Result<()> {
-        let before = real_sync::count();
-        self.write([])?;
-        if real_sync::count() == before {
-            let cause = "this program was linked so that sled does not use relane's `sync_file_range`";
-            return Err(StoreError::Failed(format!("commits would not survive a power cut: {cause}")));
+    /// Does work whose failure stops the store.
+    fn or_stop(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.check_health()?;
+        work(self).inspect_err(|failure| self.failure = Some(failure.clone()))
+    }
+
+    /// Gives `acknowledge` the result as soon as the writes are durable, and applies them to sled before it returns.
+    pub(super) fn commit(&mut self, writes: &Writes, acknowledge: impl FnOnce(Result<()>)) {
+        acknowledge(
+            self.or_stop(|it| {
+                it.log.append(writes).and_then(|()| it.mark.note_acknowledged(it.log.end.number))
+            }),
+        );
+        // Its failure is the answer to every later request.
+        let _ = self.or_stop(|it| {
+            it.pass.iter_mut().for_each(|pass| pass.follow(writes));
+            or_damage(it.tree.apply(writes, it.log.end))?.or_else(|why| it.mend_tree(&why))?;
+            it.flusher.note_applied(it.log.end.number);
+            Ok(())
+        });
+    }
+
+    pub(super) fn read<T>(&mut self, read: impl Fn(&Tree) -> Result<T>) -> Result<T> {
+        self.check_health()?;
+        let result = match read(&self.tree) {
+            Err(StoreError::Damaged(why)) => self.mend_tree(&why).and_then(|()| read(&self.tree)),
+            result => result,
+        };
+        if let Err(failure @ StoreError::Failed(_)) = &result {
+            self.failure = Some(failure.clone());
+        }
+        result
+    }
+
+    fn mend_tree(&mut self, why: &str) -> Result<()> {
+        if !self.can_mend {
+            return Err(StoreError::Damaged(why.into()));
+        }
+        self.pass = None;
+        let mended = self.mends.mend_tree(&self.folder, why, self.log.end.number);
+        self.can_mend = mended.is_ok();
+        self.replace_tree(mended?).map(Tree::abandon)
+    }
+
+    /// Gives the old one.
+    fn replace_tree(&mut self, tree: Tree) -> Result<Tree> {
+        self.flusher.stop();
+        self.flusher = Flusher::start(&tree, self.mark.clone())?;
+        Ok(std::mem::replace(&mut self.tree, tree))
+    }
+
+    fn mend_log(&mut self, why: &str) -> Result<()> {
+        self.pass = None;
+        match self.mends.mend_log(&self.folder, why, &mut self.tree) {
+            // Neither copy has been touched, so the lanes that are sound can go on.
+            Err(damage @ StoreError::Damaged(_)) => Err(damage),
+            mended => self.or_stop(|it| mended.map(|log| (it.log, it.can_mend) = (log, true))),
+        }
+    }
+
+    pub(super) fn wants_new_base(&self) -> bool {
+        let (length, live) = (self.log.end.offset, self.tree.position.live_bytes);
+        self.failure.is_none() && length >= self.rebase_from && length > live + live.max(LEAST_DEAD_BYTES)
+    }
+
+    /// Takes a pass one step on, and gives its result once it has ended. One pass must end before the next begins.
+    pub(super) fn advance(&mut self, purpose: &Purpose) -> Option<Result<()>> {
+        let ended = match self.check_health().and_then(|()| self.step(purpose)) {
+            Ok(false) => return None,
+            ended => ended.map(drop),
+        };
+        (self.pass, self.restarts) = (None, 0);
+        if *purpose == Purpose::Rebase {
+            self.rebase_from = if ended.is_ok() { 0 } else { self.log.end.offset * 3 / 2 };
+        }
+        Some(ended.and(self.folder.remove_spare()))
+    }
+
+    /// Gives whether it was the last.
+    fn step(&mut self, purpose: &Purpose) -> Result<bool> {
+        let pass = match &mut self.pass {
+            Some(pass) => Ok(pass),
+            none => Pass::start(&self.folder, purpose)?.map(|pass| none.insert(pass)),
+        };
+        let step =
+            pass.map_or_else(|why| Ok(Step::LogIsDamaged(why)), |it| it.step(&self.tree, self.log.end))?;
+        match step {
+            Step::Unfinished => return Ok(false),
+            Step::Finished => return self.finish(purpose).map(|()| true),
+            Step::LogIsDamaged(why) | Step::TreeIsDamaged(why) if self.restarts == MOST_RESTARTS => {
+                return Err(StoreError::Damaged(format!("{why}, just after a mend")));
+            }
+            Step::LogIsDamaged(why) => self.mend_log(&why)?,
+            // The store must not go on with a sled that it knows to be stale.
+            Step::TreeIsDamaged(why) => self.or_stop(|it| it.mend_tree(&why))?,
+        }
+        self.restarts += 1;
+        Ok(false)
+    }
+
+    fn finish(&mut self, purpose: &Purpose) -> Result<()> {
+        let Some(Pass { draft, target, .. }) = self.pass.take() else { return Ok(()) };
+        let Some(draft) = draft? else { return Ok(()) };
+        if let Some(target) = target {
+            return draft.finish_as_new_store(&target);
+        }
+        let end = draft.finish(self.tree.position.store, self.log.end.number)?;
+        self.or_stop(|it| it.install_log(end))?;
+        if *purpose == Purpose::Compact {
+            self.or_stop(|it| {
+                it.folder.install(SLED)?;
+                it.replace_tree(Tree::open(&it.folder.sled()?)?).map(drop)
+            })?;
+            // They may have what has since been erased.
+            self.folder.remove_damaged()?;
         }
         Ok(())
     }
 
-    /// Writes one atomic batch, and syncs once. Of several writes to one key, the last counts.
-    pub(super) fn write<'a>(&mut self, writes: impl IntoIterator<Item = &'a Write>) -> Result<()> {
-        let last_of_each: BTreeMap<_, _> = writes.into_iter().map(|write| (write.key(), write)).collect();
-        let mut changes = Vec::new();
-        for write in last_of_each.values() {
-            write.add_changes(&self.sled, &mut changes)?;
-        }
-        self.apply(changes)?;
-        // The batch number comes after the changes in sled's log, which is recovered only up to its first gap. So if
-        // the number survives, the changes do.
-        self.batches += 1;
-        self.sled.insert(BATCH_NUMBER, &self.batches.to_be_bytes())?;
-        // Never `flush_async`, which deadlocks beside `apply_batch`.
-        self.sled.flush()?;
-        self.mark.advance(self.batches)
-    }
-
-    /// Applies the changes atomically. A single insert skips the batch, and so the sync that sled spends on its marker.
-    fn apply(&self, changes: Vec<Change>) -> Result<()> {
-        if let [(key, Some(value))] = &changes[..] {
-            return Ok(self.sled.insert(key, value).map(drop)?);
-        }
-        let mut batch = sled::Batch::default();
-        for (key, value) in changes {
-            match value {
-                Some(value) => batch.insert(key, value),
-                None => batch.remove(key),
-            }
-        }
-        let applied = catching_panics(|| Ok(self.sled.apply_batch(batch)?));
-        // After a write error sled stores nothing more. After any other error it keeps part of the batch, so mark it
-        // torn.
-        if let Err(error) = &applied
-            && (matches!(error, StoreError::Damaged(_)) || self.sled.context.global_error().is_ok())
-        {
-            self.mark.note_torn_batch()?;
-        }
-        applied
-    }
-
-    /// Has sled free the memory that `written` took, which it would otherwise put off for long.
-    pub(super) fn tidy_up<'a>(&self, written: impl IntoIterator<Item = &'a Write>) -> Result<()> {
-        for (key, value) in written.into_iter().flat_map(Write::entries) {
-            for _ in 0..value.len() / BYTES_PER_LOOK {
-                self.sled.contains_key(&key)?;
-            }
-        }
-        collect_garbage();
-        Ok(())
-    }
-
-    pub(super) fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, ReadError> {
-        self.sled.get(values::head_key(key))?.map(|head| values::read(&self.sled, key, &head)).transpose()
-    }
-
-    pub(super) fn scan(&self, scan: &Scan) -> Result<Page, ReadError> {
-        let entries = self.sled.range(values::head_key(&scan.from)..).map_while(|entry| match entry {
-            Ok((stored, head)) => {
-                let key = values::key_of(&stored).filter(|key| key.starts_with(&scan.prefix))?;
-                Some(values::read(&self.sled, key, &head).map(|value| (key.to_vec(), value)))
-            }
-            Err(error) => Some(Err(error.into())),
-        });
-        // Entries before a bad page or value are returned, and the next scan reports the error.
-        let mut cut_short = false;
-        let sound = entries.enumerate().map_while(|(index, entry)| {
-            cut_short = index > 0 && matches!(entry, Err(ReadError::BadChecksum(_)));
-            (!cut_short).then_some(entry)
-        });
-        let page = Page::fill(scan.limit, sound)?;
-        Ok(Page { more: page.more || cut_short, ..page })
+    fn install_log(&mut self, end: Place) -> Result<()> {
+        // The new log has no frame that a lagging sled could go on from.
+        self.tree.flush()?;
+        self.folder.install(LOG)?;
+        self.log = Log::open(&self.folder.path(LOG), end)?;
+        self.tree.position.live_bytes = end.offset;
+        self.tree.move_to(end).and_then(|()| self.tree.flush())
     }
 }
 
-/// Frees sled's deferred garbage. Large batches make it faster than sled's epochs advance, which can cost gigabytes.
-fn collect_garbage() {
-    for _ in 0..16 {
-        crossbeam_epoch::pin().flush();
+impl Drop for Database {
+    fn drop(&mut self) {
+        if self.failure.is_none() {
+            let _ = self.log.trim();
+        }
     }
-}
-
-fn open_sled(path: &Path) -> Result<sled::Db> {
-    Ok(sled::Config::new()
-        .path(path)
-        .segment_size(values::SEGMENT_BYTES)
-        .cache_capacity(CACHE_BYTES)
-        .flush_every_ms(Some(CLEAN_EVERY_MS))
-        .open()?)
 }

@@ -1,23 +1,28 @@
-//! The store's folder: its lock, its format marker, and its creation in one step.
+//! The store's folder: its lock, its format marker, and putting a new copy in the place of an old one.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use rustix::fs::{CWD, RenameFlags, renameat_with};
-
-use super::failed_on;
+use super::mark::Marked;
+use super::{failed_on, log, unreadable};
 use crate::{Result, StoreError};
 
-pub(crate) const DATABASE: &str = "sled";
-const UNFINISHED_DATABASE: &str = "sled.creating";
-/// The folder in which a compaction builds its copy. After the swap it holds the old database.
+pub(super) const SLED: &str = "sled";
+pub(super) const LOG: &str = "commits";
+pub(super) const MARK: &str = "commits.mark";
+/// Where a new copy is built.
 const SPARE: &str = "compacting";
+/// Where a copy goes that has been replaced for its damage.
+const DAMAGED: &str = "damaged";
+/// What holds the records, or may.
+pub(crate) const DATA: [&str; 5] = [SLED, LOG, MARK, SPARE, DAMAGED];
+
 const FORMAT_FILE: &str = "FORMAT";
 const FORMAT_NAME: &str = "relane sled store format";
-const FORMAT_VERSION: u32 = 1;
+pub(super) const FORMAT_VERSION: u64 = 2;
 
 /// The lock is retried, since a child between fork and exec still holds the locks of a store that its parent closed.
 const LOCK_TRIES: u32 = 20;
@@ -25,14 +30,19 @@ const LOCK_TRIES: u32 = 20;
 const SLED_LOCK_TRIES: u32 = 1000;
 const LOCK_RETRY: Duration = Duration::from_millis(5);
 
+/// A creation that was cut short has left no sled, no frame and no number.
 pub(super) fn has_store(root: &Path) -> bool {
     // What cannot be examined counts as present, so that opening it reports the cause.
-    root.join(DATABASE).try_exists().unwrap_or(true)
+    root.join(SLED).try_exists().unwrap_or(true)
+        || fs::metadata(root.join(LOG)).is_ok_and(|log| log.len() > log::HEADER_BYTES)
+        || Marked::read(&root.join(MARK)).is_ok_and(|marked| marked.acknowledged > 0)
 }
 
 pub(super) fn bytes(root: &Path) -> io::Result<u64> {
-    // sled may remove a file meanwhile.
-    Ok(fs::read_dir(root.join(DATABASE))?.filter_map(|entry| Some(entry.ok()?.metadata().ok()?.len())).sum())
+    let of_sled = fs::read_dir(root.join(SLED)).into_iter().flatten().flatten().map(|entry| entry.path());
+    // A file may be removed or replaced meanwhile.
+    let sizes = of_sled.chain([root.join(LOG)]).filter_map(|file| Some(file.metadata().ok()?.len()));
+    root.metadata().map(|_| sizes.sum())
 }
 
 /// A folder that this process has to itself.
@@ -52,77 +62,105 @@ impl Folder {
         Ok(folder)
     }
 
-    /// Copies the log, and sled's snapshot if that is wanted. sled writes its settings anew.
-    pub(super) fn copy_without_mark(&self, root: &Path, with_snapshot: bool) -> Result<()> {
-        let ours = self.root.join(DATABASE);
-        let names = fs::read_dir(&ours).map_err(failed_on(&ours))?.flatten().map(|entry| entry.file_name());
-        let snapshots = names.filter(|name| with_snapshot && name.as_encoded_bytes().starts_with(b"snap."));
-        Self::lock(root)?.create(&root.join(DATABASE), |database| {
-            for name in snapshots.chain(["db".into()]) {
-                let from = ours.join(&name);
-                fs::copy(&from, database.join(name)).map_err(|error| missing(&from, error))?;
-            }
-            super::mark::Mark::create(database)
-        })
+    pub(super) fn path(&self, name: &str) -> PathBuf {
+        self.root.join(name)
     }
 
-    pub(super) fn spare(&self) -> PathBuf {
-        self.root.join(SPARE)
+    pub(super) fn has_store(&self) -> bool {
+        has_store(&self.root)
+    }
+
+    pub(super) fn new_spare(&self) -> Result<PathBuf> {
+        let spare = self.path(SPARE);
+        self.remove_spare()?;
+        DirBuilder::new().mode(0o700).create(&spare).map_err(failed_on(&spare))?;
+        Ok(spare)
     }
 
     pub(super) fn remove_spare(&self) -> Result<()> {
-        let spare = self.spare();
-        if spare.exists() { fs::remove_dir_all(&spare).map_err(failed_on(&spare)) } else { Ok(()) }
+        remove_folder(&self.path(SPARE))
     }
 
-    /// Puts the spare's database in place of ours, in one step. Both must be closed, and hold the same.
-    pub(super) fn swap_with_spare(&self) -> Result<()> {
-        let (ours, theirs) = (self.root.join(DATABASE), self.spare().join(DATABASE));
-        for database in [&ours, &theirs] {
-            self.wait_for_sled(database)?;
+    pub(super) fn remove_damaged(&self) -> Result<()> {
+        remove_folder(&self.path(DAMAGED))
+    }
+
+    /// Moves a file or folder out of the spare, in place of ours. If a crash leaves neither, the other copy mends that.
+    pub(super) fn install(&self, name: &str) -> Result<()> {
+        let (ours, spare) = (self.path(name), self.path(SPARE));
+        if ours.is_dir() {
+            fs::rename(&ours, spare.join("replaced")).map_err(failed_on(&ours))?;
         }
-        renameat_with(CWD, &ours, CWD, &theirs, RenameFlags::EXCHANGE)
-            .map_err(|error| failed_on(&ours)(error.into()))?;
+        fs::rename(spare.join(name), &ours).map_err(failed_on(&ours))?;
+        self.sync()
+    }
+
+    /// Gives where it is now, if there was one.
+    pub(super) fn set_aside(&self, name: &str) -> Result<Option<PathBuf>> {
+        let (ours, damaged) = (self.path(name), self.path(DAMAGED));
+        if !ours.try_exists().map_err(failed_on(&ours))? {
+            return Ok(None);
+        }
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let aside = damaged.join(format!("{}.{name}", now.as_micros()));
+        create_private(&damaged).and_then(|()| fs::rename(&ours, &aside)).map_err(failed_on(&damaged))?;
+        Ok(Some(aside))
+    }
+
+    pub(super) fn sync(&self) -> Result<()> {
         sync(&self.root).map_err(failed_on(&self.root))
     }
 
-    /// Waits until sled's own file lock is free, since sled gives up at once if that is still held.
-    fn wait_for_sled(&self, database: &Path) -> Result<()> {
-        let path = database.join("db");
-        let log = File::open(&path).map_err(|error| missing(&path, error))?;
-        wait_for_lock(&log, &self.root, SLED_LOCK_TRIES)?;
-        log.unlock().map_err(failed_on(&path))
+    /// It is read before sled sees the folder, since sled reads a foreign format as an empty database.
+    pub(super) fn format(&self, log_has_our_format: bool) -> Result<u64> {
+        let path = self.path(SLED).join(FORMAT_FILE);
+        let marker = String::from_utf8_lossy(&fs::read(&path).map_err(unreadable(&path))?).into_owned();
+        // A later format changes the log's header first, and that has a checksum.
+        let is_flipped = |version: u64| log_has_our_format && (version ^ FORMAT_VERSION).is_power_of_two();
+        match marker.strip_prefix(FORMAT_NAME).and_then(|version| version.trim().parse().ok()) {
+            Some(version @ 1..=FORMAT_VERSION) => Ok(version),
+            Some(version @ 1..) if !is_flipped(version) => Err(StoreError::NewerFormat(marker.trim().into())),
+            _ => Err(StoreError::Damaged(format!("{} does not name this store's format", path.display()))),
+        }
     }
 
-    /// The database's folder, safe for sled to open. If there is none yet, `create` fills a new one.
-    pub(super) fn database(&self, create: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-        let path = self.root.join(DATABASE);
-        if !has_store(&self.root) {
-            self.create(&path, create)?;
-        }
-        check_format(&path.join(FORMAT_FILE))?;
-        remove_unfinished_snapshots(&path).map_err(failed_on(&path))?;
-        self.wait_for_sled(&path)?;
+    /// sled's folder, safe for sled to open.
+    pub(super) fn sled(&self) -> Result<PathBuf> {
+        let path = self.path(SLED);
+        remove_unfinished_snapshots(&path).map_err(unreadable(&path))?;
+        // sled gives up at once if its own lock is still held.
+        let file = path.join("db");
+        let locked = File::open(&file).map_err(unreadable(&file))?;
+        wait_for_lock(&locked, &self.root, SLED_LOCK_TRIES)?;
+        locked.unlock().map_err(failed_on(&file))?;
         Ok(path)
     }
 
-    /// Builds the database under another name and then renames it, since sled syncs no folder and can tear its `conf`.
-    fn create(&self, path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-        let unfinished = self.root.join(UNFINISHED_DATABASE);
-        let failed = failed_on(&unfinished);
-        if unfinished.exists() {
-            fs::remove_dir_all(&unfinished).map_err(&failed)?;
+    /// Copies sled's own log into the new folder `to`, and its snapshot if that is wanted. sled writes its settings anew.
+    pub(super) fn copy_sled(&self, to: &Path, with_snapshot: bool) -> Result<()> {
+        let ours = self.path(SLED);
+        let names = fs::read_dir(&ours).map_err(unreadable(&ours))?.flatten().map(|entry| entry.file_name());
+        let snapshots = names.filter(|name| with_snapshot && name.as_encoded_bytes().starts_with(b"snap."));
+        create_private(to).map_err(failed_on(to))?;
+        for name in snapshots.chain(["db".into()]) {
+            fs::copy(ours.join(&name), to.join(&name)).map_err(unreadable(&ours.join(&name)))?;
         }
-        create_private(&unfinished).map_err(&failed)?;
-        fill(&unfinished)?;
-        fs::write(unfinished.join(FORMAT_FILE), format!("{FORMAT_NAME} {FORMAT_VERSION}\n"))
-            .map_err(&failed)?;
-        for entry in fs::read_dir(&unfinished).map_err(&failed)? {
-            entry.and_then(|entry| sync(&entry.path())).map_err(&failed)?;
-        }
-        sync(&unfinished).and_then(|()| fs::rename(&unfinished, path)).map_err(&failed)?;
-        sync(&self.root).map_err(failed_on(&self.root))
+        remove_unfinished_snapshots(to).map_err(failed_on(to))
     }
+}
+
+/// Gives a folder of sled's our format, in one step, and syncs all in it. sled syncs neither a folder nor its `conf`.
+pub(super) fn seal(sled: &Path) -> Result<()> {
+    let (failed, draft) = (failed_on(sled), sled.join(FORMAT_FILE).with_extension("new"));
+    fs::write(&draft, format!("{FORMAT_NAME} {FORMAT_VERSION}\n")).map_err(&failed)?;
+    for entry in fs::read_dir(sled).map_err(&failed)? {
+        entry.and_then(|entry| sync(&entry.path())).map_err(&failed)?;
+    }
+    fs::rename(draft, sled.join(FORMAT_FILE)).and_then(|()| sync(sled)).map_err(failed)
+}
+
+fn remove_folder(path: &Path) -> Result<()> {
+    if path.exists() { fs::remove_dir_all(path).map_err(failed_on(path)) } else { Ok(()) }
 }
 
 fn wait_for_lock(file: &File, root: &Path, tries: u32) -> Result<()> {
@@ -150,24 +188,6 @@ fn create_private(path: &Path) -> io::Result<()> {
 
 fn sync(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
-}
-
-/// Checked before sled sees the folder, since sled reads a foreign format as an empty database.
-fn check_format(path: &Path) -> Result<()> {
-    let marker = fs::read(path).map_err(|error| missing(path, error))?;
-    let marker = String::from_utf8_lossy(&marker);
-    match marker.strip_prefix(FORMAT_NAME).and_then(|version| version.trim().parse::<u32>().ok()) {
-        Some(FORMAT_VERSION) => Ok(()),
-        Some(version) if version > FORMAT_VERSION => Err(StoreError::NewerFormat(marker.trim().into())),
-        _ => Err(StoreError::Damaged(format!("{} does not name a format", path.display()))),
-    }
-}
-
-pub(super) fn missing(path: &Path, error: io::Error) -> StoreError {
-    match error.kind() {
-        ErrorKind::NotFound => StoreError::Damaged(format!("{} is missing", path.display())),
-        _ => failed_on(path)(error),
-    }
 }
 
 /// A kill while sled opens leaves half a snapshot, on which every later open would fail.

@@ -1,242 +1,209 @@
-//! Checking sled's log before sled reads it. This knows the format of the pinned version.
+//! The log: a header, and then frames of writes. Applied in order, they give the whole store.
 //!
-//! At a bad record in the log's newest segments sled drops all that follows, which the [mark](super::mark)
-//! notices. In an older one it skips to the next segment, so the newest writes survive and hide the loss.
+//! Its first frames are its *base*, the store as it was when the file was made. Each later one is a group of commits.
 
-use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io;
-use std::ops::RangeInclusive;
+use std::fs::File;
+use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::failed_on;
-use super::values::SEGMENT_BYTES;
+use super::folder::FORMAT_VERSION;
+use super::writes::Writes;
+use super::{failed_on, numbers, random_id, unreadable};
 use crate::{Result, StoreError};
 
-const HEADER_BYTES: usize = 20;
-/// No record starts this close to a segment's end.
-const MARGIN_BYTES: usize = 32;
+const MAGIC: u64 = u64::from_be_bytes(*b"relane\0\0");
+pub(super) const HEADER_BYTES: u64 = numbers::size(6) as u64;
+const FRAME_HEADER_BYTES: usize = numbers::size(4);
+/// Zeros are written ahead of the frames, since a sync that overwrites is quicker than one that grows the file.
+const MOST_AHEAD: u64 = 1 << 20;
+const LEAST_AHEAD: u64 = 16 << 10;
+/// A larger frame gains less from the zeros than it costs to write them.
+const SMALL_FRAME: usize = 64 << 10;
 
-// The kinds of record.
-const PADDING: u8 = 2;
-const FREED_PAGE: u8 = 4;
-const WHOLE_PAGE: u8 = 8;
-const CHANGE_TO_PAGE: u8 = 10;
-
-struct Segment {
-    offset: u64,
-    /// Its place in the log. The file has them in any order, since they are reused.
-    number: u64,
-    /// Every segment before this one had been synced when it was begun.
-    synced_before: u64,
+/// The end of a frame.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Place {
+    /// The file's random identity.
+    pub(super) log: u64,
+    pub(super) offset: u64,
+    /// How many groups the store had committed. It counts on from one file to the next.
+    pub(super) number: u64,
 }
 
-struct Record {
-    kind: u8,
-    page: u64,
-    bytes: usize,
-    is_sound: bool,
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Header {
+    /// The store's random identity, which sled has too.
+    pub(super) store: u64,
+    pub(super) base: Place,
 }
 
-pub(super) fn check(database: &Path) -> Result<()> {
-    let path = database.join("db");
-    match first_flaw(database, &path).map_err(failed_on(&path))? {
-        None => Ok(()),
-        Some(offset) => Err(StoreError::Damaged(format!(
-            "{} is corrupt or cut off in the segment at byte {offset}. It may have forgotten calls that ran, so \
-             it will run nothing",
-            path.display()
-        ))),
-    }
-}
-
-fn first_flaw(database: &Path, path: &Path) -> io::Result<Option<u64>> {
-    let file = File::open(path)?;
-    let (length, mut segments) = (file.metadata()?.len(), Vec::new());
-    for offset in (0..length.saturating_sub(HEADER_BYTES as u64 - 1)).step_by(SEGMENT_BYTES) {
-        let mut header = [0; HEADER_BYTES];
-        file.read_exact_at(&mut header, offset)?;
-        match Segment::parse(offset, &header) {
-            Some(segment) => segments.push(segment),
-            None if header == [0; HEADER_BYTES] => {}
-            None => return Ok(Some(offset)),
-        }
-    }
-    segments.sort_by_key(|segment| segment.number);
-    let synced_before = segments.iter().map(|segment| segment.synced_before).max().unwrap_or(0);
-    let is_cut_off = |segment: &&Segment| length - segment.offset < (SEGMENT_BYTES - MARGIN_BYTES) as u64;
-    if let Some(segment) = segments.iter().filter(is_cut_off).find(|segment| segment.number < synced_before) {
-        return Ok(Some(segment.offset));
-    }
-
-    // A crash can leave a gap in a segment that was being reused, but all of that segment's pages were written again
-    // later. So a gap is damage only if one of its segment's pages was not.
-    let (replayed_from, mut bytes) = (snapshot_segment(database)?, Vec::new());
-    let mut pages_beside_a_gap = HashMap::new();
-    for segment in segments.iter().filter(|segment| segment.number >= replayed_from) {
-        let is_synced = segment.number < synced_before;
-        if !is_synced && pages_beside_a_gap.is_empty() {
-            break;
-        }
-        bytes.resize(SEGMENT_BYTES.min((length - segment.offset) as usize), 0);
-        file.read_exact_at(&mut bytes, segment.offset)?;
-        let (records, has_gap) = segment.records(&bytes);
-        for Record { kind, page, is_sound, .. } in records {
-            if is_synced && has_gap && matches!(kind, WHOLE_PAGE | CHANGE_TO_PAGE) {
-                pages_beside_a_gap.insert(page, segment.offset);
-            } else if is_sound && matches!(kind, WHOLE_PAGE | FREED_PAGE) {
-                pages_beside_a_gap.remove(&page);
+impl Header {
+    pub(super) fn read(path: &Path) -> Result<Self> {
+        let mut bytes = [0; HEADER_BYTES as usize];
+        File::open(path).and_then(|file| file.read_exact_at(&mut bytes, 0)).map_err(unreadable(path))?;
+        match numbers::decode(&bytes) {
+            Some([MAGIC, FORMAT_VERSION, store, log, offset, number]) => {
+                Ok(Self { store, base: Place { log, offset, number } })
             }
-        }
-    }
-    Ok(pages_beside_a_gap.into_values().min())
-}
-
-/// Where sled starts to replay. It finds older records by its snapshot, and fails on a bad one as it reads it.
-fn snapshot_segment(database: &Path) -> io::Result<u64> {
-    let mut newest = 0;
-    for entry in fs::read_dir(database)? {
-        let name = entry?.file_name();
-        let position =
-            name.to_str().and_then(|name| u64::from_str_radix(name.strip_prefix("snap.")?, 16).ok());
-        newest = newest.max(position.unwrap_or(0));
-    }
-    Ok(newest / SEGMENT_BYTES as u64)
-}
-
-impl Segment {
-    fn parse(offset: u64, header: &[u8; HEADER_BYTES]) -> Option<Self> {
-        let (checksum, positions) = header.split_first_chunk()?;
-        // Before the first sync, that position is -1.
-        let number =
-            |bytes: &[u8; 8]| (i64::from_le_bytes(*bytes) ^ i64::MAX).max(0) as u64 / SEGMENT_BYTES as u64;
-        let (own, synced) = (positions.first_chunk()?, positions.last_chunk()?);
-        (!u32::from_le_bytes(*checksum) == crc32fast::hash(positions)).then(|| Self {
-            offset,
-            number: number(own),
-            synced_before: number(synced),
-        })
-    }
-
-    /// Its records, and whether anything but sound ones lies between them or after them.
-    fn records(&self, bytes: &[u8]) -> (Vec<Record>, bool) {
-        let (mut records, mut has_gap) = (Vec::new(), false);
-        let (mut at, mut last_end) = (HEADER_BYTES, HEADER_BYTES);
-        while at <= SEGMENT_BYTES - MARGIN_BYTES {
-            // A bad record counts if its header can be trusted to name a page, since sled's cleaner moves every page
-            // but a bad one.
-            let counts = |record: &Record| {
-                record.is_sound || (at == last_end && self.has_its_own_header(bytes, at, at + record.bytes))
-            };
-            match Record::parse(bytes, at, self.number..=self.number).filter(counts) {
-                Some(Record { kind: PADDING, is_sound: true, .. }) => break,
-                Some(record) => {
-                    has_gap |= !record.is_sound;
-                    at += record.bytes;
-                    last_end = at;
-                    records.push(record);
-                }
-                None => (has_gap, at) = (true, at + 1),
+            Some([MAGIC, version, ..]) => {
+                Err(StoreError::NewerFormat(format!("relane log format {version}")))
             }
+            _ => Err(damaged_at(path, 0)),
         }
-        (records, has_gap)
-    }
-
-    /// Whether the bad record at `at` ends where it says, and the segment's reuse has not begun inside its header.
-    fn has_its_own_header(&self, bytes: &[u8], at: usize, end: usize) -> bool {
-        let is_sound =
-            |at, segments| Record::parse(bytes, at, segments).is_some_and(|record| record.is_sound);
-        let fits = end > SEGMENT_BYTES - MARGIN_BYTES || is_sound(end, self.number..=self.number);
-        fits && !(at..end.min(at + MARGIN_BYTES)).any(|at| is_sound(at, self.number + 1..=u64::MAX))
     }
 }
 
-impl Record {
-    fn parse(bytes: &[u8], at: usize, segments: RangeInclusive<u64>) -> Option<Self> {
-        let (checksum, header) = bytes.get(at..)?.split_first_chunk()?;
-        let (&kind, mut rest) =
-            header.split_first().filter(|&(&kind, _)| (1..=CHANGE_TO_PAGE).contains(&kind))?;
-        let (length, number, page) = (varint(&mut rest)?, varint(&mut rest)?, varint(&mut rest)?);
-        let body = rest.get(..usize::try_from(length).ok()?).filter(|_| segments.contains(&number))?;
-        let header = &header[..header.len() - rest.len()];
-        let mut hasher = crc32fast::Hasher::new();
-        hasher.update(body);
-        hasher.update(header);
-        let is_sound = !hasher.finalize() == u32::from_le_bytes(*checksum);
-        Some(Self { kind, page, bytes: checksum.len() + header.len() + body.len(), is_sound })
+pub(super) struct Log {
+    path: PathBuf,
+    file: File,
+    pub(super) end: Place,
+    /// With the zeros.
+    length: u64,
+}
+
+impl Log {
+    /// Begins a file. It is no log until its base has been ended.
+    pub(super) fn create(path: &Path) -> Result<Self> {
+        let file = File::create_new(path).map_err(failed_on(path))?;
+        let end = Place { log: random_id(), offset: HEADER_BYTES, number: 0 };
+        Ok(Self { path: path.into(), file, end, length: 0 })
+    }
+
+    pub(super) fn add_to_base(&mut self, writes: &Writes) -> Result<()> {
+        if writes.0.is_empty() { Ok(()) } else { self.write_frame(0, writes) }
+    }
+
+    pub(super) fn end_base(self, store: u64, number: u64) -> Result<Place> {
+        let Place { log, offset, .. } = self.end;
+        let header = numbers::encode(&[MAGIC, FORMAT_VERSION, store, log, offset, number]);
+        self.file
+            .write_all_at(&header, 0)
+            .and_then(|()| self.file.sync_all())
+            .map_err(failed_on(&self.path))?;
+        Ok(Place { log, offset, number })
+    }
+
+    /// Opens it to go on at `end`. What follows that is dropped: zeros, or a frame that was never acknowledged.
+    pub(super) fn open(path: &Path, end: Place) -> Result<Self> {
+        let file = File::options().write(true).open(path).map_err(unreadable(path))?;
+        let length = file.metadata().map_err(unreadable(path))?.len();
+        if length < end.offset {
+            return Err(damaged_at(path, length));
+        }
+        let mut log = Self { path: path.into(), file, end, length };
+        log.trim().map(|()| log)
+    }
+
+    pub(super) fn trim(&mut self) -> Result<()> {
+        if self.length > self.end.offset {
+            self.file.set_len(self.end.offset).map_err(failed_on(&self.path))?;
+            self.length = self.end.offset;
+        }
+        Ok(())
+    }
+
+    /// Returns once the frame is on stable storage.
+    pub(super) fn append(&mut self, writes: &Writes) -> Result<()> {
+        self.write_frame(self.end.number + 1, writes)?;
+        let end = self.end.offset;
+        if end >= self.length {
+            let ahead =
+                if writes.0.len() < SMALL_FRAME { (end / 4).clamp(LEAST_AHEAD, MOST_AHEAD) } else { 0 };
+            self.file.write_all_at(&vec![0; ahead as usize], end).map_err(failed_on(&self.path))?;
+            self.length = end + ahead;
+        }
+        self.file.sync_data().map_err(failed_on(&self.path))
+    }
+
+    fn write_frame(&mut self, number: u64, Writes(body): &Writes) -> Result<()> {
+        let header =
+            numbers::encode(&[self.end.log, number, body.len() as u64, crc32fast::hash(body).into()]);
+        for part in [&header, body] {
+            self.file.write_all_at(part, self.end.offset).map_err(failed_on(&self.path))?;
+            self.end.offset += part.len() as u64;
+        }
+        self.end.number = number;
+        Ok(())
     }
 }
 
-/// Reads one of sled's variable-length integers. The first byte is the number, or says how many bytes follow.
-fn varint(bytes: &mut &[u8]) -> Option<u64> {
-    let first = *bytes.split_off_first()?;
-    let mut take = |count: usize| Some(bytes.split_off(..count)?.iter().map(|&byte| u64::from(byte)));
-    Some(match first {
-        0..=240 => first.into(),
-        241..=248 => 240 + 256 * u64::from(first - 241) + take(1)?.sum::<u64>(),
-        249 => 2288 + take(2)?.fold(0, |number, byte| (number << 8) | byte),
-        _ => take(usize::from(first - 247))?.rfold(0, |number, byte| (number << 8) | byte),
-    })
+pub(super) struct Reader {
+    path: PathBuf,
+    file: BufReader<File>,
+    base: Place,
+    /// How far it has read.
+    pub(super) place: Place,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn record(segment: u8, kind: u8, page: u8, body: &[u8]) -> Vec<u8> {
-        let header = [kind, body.len() as u8, segment, page];
-        [&(!crc32fast::hash(&[body, &header].concat())).to_le_bytes()[..], &header, body].concat()
+impl Reader {
+    pub(super) fn from_start(path: &Path) -> Result<Self> {
+        let base = Header::read(path)?.base;
+        Ok(Self { base, ..Self::after(path, Place { offset: HEADER_BYTES, number: 0, ..base })? })
     }
 
-    fn segment(number: u8, records: &[(u8, u8)]) -> Vec<u8> {
-        let position = (u64::from(number) * SEGMENT_BYTES as u64) ^ i64::MAX as u64;
-        let positions = position.to_le_bytes().repeat(2);
-        let mut bytes = [&(!crc32fast::hash(&positions)).to_le_bytes()[..], &positions].concat();
-        bytes.extend(records.iter().flat_map(|&(kind, page)| record(number, kind, page, &[])));
-        bytes.resize(SEGMENT_BYTES, 0);
-        bytes
+    /// It needs nothing before `place`, not even the header. That must not be within the base.
+    pub(super) fn after(path: &Path, place: Place) -> Result<Self> {
+        let mut file = File::open(path).map_err(unreadable(path))?;
+        // A killed process may have left a frame that it had not synced.
+        file.sync_data().and_then(|()| file.seek(SeekFrom::Start(place.offset))).map_err(unreadable(path))?;
+        Ok(Self { path: path.into(), file: BufReader::new(file), base: place, place })
     }
 
-    #[test]
-    fn a_gap_is_damage_unless_every_page_beside_it_was_written_again() {
-        let dir = tempfile::tempdir().unwrap();
-        let is_sound = |later: &[(u8, u8)], cut_off: usize| {
-            let log = [
-                segment(1, later),
-                segment(0, &[(WHOLE_PAGE, 5), (0, 0), (CHANGE_TO_PAGE, 6), (PADDING, 0)]),
-            ];
-            fs::write(dir.path().join("db"), &log.concat()[..2 * SEGMENT_BYTES - cut_off]).unwrap();
-            check(dir.path()).is_ok()
+    /// The next frame. None if no sound one follows, which only the caller can tell from the log's end.
+    pub(super) fn next(&mut self) -> Result<Option<Writes>> {
+        let is_in_base = self.place.offset < self.base.offset;
+        if !is_in_base {
+            self.place.number = self.place.number.max(self.base.number);
+        }
+        let expected = if is_in_base { 0 } else { self.place.number.saturating_add(1) };
+        let header = self.take(FRAME_HEADER_BYTES as u64)?;
+        let fits = |&[log, number, ..]: &[u64; 4]| log == self.place.log && number == expected;
+        let Some([_, number, bytes, checksum]) = numbers::decode(&header).filter(fits) else {
+            return Ok(None);
         };
-        assert!(is_sound(&[(WHOLE_PAGE, 5), (FREED_PAGE, 6), (PADDING, 0)], 0));
-        assert!(!is_sound(&[(WHOLE_PAGE, 5), (CHANGE_TO_PAGE, 6), (PADDING, 0)], 0));
-        assert!(!is_sound(&[(WHOLE_PAGE, 5), (FREED_PAGE, 6), (PADDING, 0)], 1000));
+        let body = self.take(bytes)?;
+        if body.len() as u64 != bytes || u64::from(crc32fast::hash(&body)) != checksum {
+            return Ok(None);
+        }
+        self.place.offset += FRAME_HEADER_BYTES as u64 + bytes;
+        self.place.number = if self.place.offset == self.base.offset { self.base.number } else { number };
+        Ok(Some(Writes(body)))
     }
 
-    #[test]
-    fn a_bad_record_is_damage_although_the_cleaner_has_moved_the_pages_beside_it() {
-        let dir = tempfile::tempdir().unwrap();
-        let is_sound = |later: &[(u8, u8)]| {
-            let mut older = segment(0, &[(WHOLE_PAGE, 5), (CHANGE_TO_PAGE, 6), (PADDING, 0)]);
-            older[HEADER_BYTES + 8] ^= 1;
-            fs::write(dir.path().join("db"), [older, segment(1, later)].concat()).unwrap();
-            check(dir.path()).is_ok()
-        };
-        assert!(!is_sound(&[(WHOLE_PAGE, 5), (PADDING, 0)]));
-        assert!(is_sound(&[(WHOLE_PAGE, 5), (WHOLE_PAGE, 6), (PADDING, 0)]));
+    /// The next frame, or None at `end`. It is damage if the frames end before that.
+    pub(super) fn next_before(&mut self, end: Place) -> Result<Option<Writes>> {
+        if (self.place.log, self.place.offset) == (end.log, end.offset) {
+            return Ok(None);
+        }
+        self.next()?.map(Some).ok_or_else(|| self.damage())
     }
 
-    #[test]
-    fn a_record_that_its_segments_reuse_cuts_into_is_no_damage() {
-        let dir = tempfile::tempdir().unwrap();
-        let mut records = [record(0, WHOLE_PAGE, 5, &[7; 40]), record(0, PADDING, 0, &[])].concat();
-        // From the byte that names the page.
-        records.splice(7..15, record(2, WHOLE_PAGE, 9, &[]));
-        let mut reused = segment(0, &[]);
-        reused[HEADER_BYTES..][..records.len()].copy_from_slice(&records);
-        fs::write(dir.path().join("db"), [reused, segment(1, &[(WHOLE_PAGE, 5), (PADDING, 0)])].concat())
-            .unwrap();
-        check(dir.path()).unwrap();
+    /// It may have buffered the zeros that new frames are about to replace.
+    pub(super) fn forget_what_is_ahead(&mut self) -> Result<()> {
+        self.file.seek(SeekFrom::Start(self.place.offset)).map(drop).map_err(unreadable(&self.path))
     }
+
+    /// Whether it has come through the base, and up to this group.
+    pub(super) fn has_read(&self, number: u64) -> bool {
+        self.place.offset >= self.base.offset && self.place.number >= number
+    }
+
+    /// For frames that have ended too early.
+    pub(super) fn damage(&self) -> StoreError {
+        damaged_at(&self.path, self.place.offset)
+    }
+
+    /// Fewer bytes at the file's end, and at a bad sector.
+    fn take(&mut self, bytes: u64) -> Result<Vec<u8>> {
+        let mut taken = Vec::with_capacity(bytes.min(MOST_AHEAD) as usize);
+        match self.file.by_ref().take(bytes).read_to_end(&mut taken).map_err(unreadable(&self.path)) {
+            Ok(_) | Err(StoreError::Damaged(_)) => Ok(taken),
+            Err(failure) => Err(failure),
+        }
+    }
+}
+
+fn damaged_at(path: &Path, offset: u64) -> StoreError {
+    StoreError::Damaged(format!("{} is corrupt or cut off at byte {offset}", path.display()))
 }

@@ -1,20 +1,36 @@
-//! The number of the last synced batch, kept outside sled.
+//! The high-water mark: how far each copy has come, kept outside both.
 //!
-//! sled takes a corrupt log record for the log's end, and silently drops what follows. A lost intent means
-//! a repeated effect, so the store must notice. The mark is not synced: it may lag after a power cut, but
-//! it is never ahead of an undamaged database.
+//! To sled and to the log alike, a damaged end looks like the end. A lost intent means a repeated effect, so the store
+//! must notice. The mark may lag after a power cut, but it is never ahead of an undamaged copy.
 
 use std::fs::{self, File};
-use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::{failed_on, folder};
+use super::{failed_on, numbers, unreadable};
 use crate::{Result, StoreError};
 
-const FILE: &str = "mark";
-/// Stored in place of a batch number when a batch was written only in part.
-const TORN: u64 = u64::MAX;
+const SLOT_BYTES: usize = numbers::size(1);
+
+/// Numbers of groups.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Marked {
+    /// The log has this one, and its commits may have been acted on.
+    pub(super) acknowledged: u64,
+    /// sled has it on stable storage too.
+    pub(super) flushed: u64,
+}
+
+impl Marked {
+    pub(super) fn read(path: &Path) -> Result<Self> {
+        let bytes = fs::read(path).map_err(unreadable(path))?;
+        let slots = bytes.split_at_checked(SLOT_BYTES).unwrap_or_default();
+        match (numbers::decode(slots.0), numbers::decode(slots.1)) {
+            (Some([acknowledged]), Some([flushed])) => Ok(Self { acknowledged, flushed }),
+            _ => Err(StoreError::Damaged(format!("{} fails its checksum", path.display()))),
+        }
+    }
+}
 
 pub(super) struct Mark {
     path: PathBuf,
@@ -22,40 +38,21 @@ pub(super) struct Mark {
 }
 
 impl Mark {
-    pub(super) fn create(database: &Path) -> Result<()> {
-        let path = database.join(FILE);
-        fs::write(&path, encode(0)).map_err(failed_on(&path))
+    /// Opens or makes it, for a store of which both copies have `number` on stable storage.
+    pub(super) fn set(path: &Path, number: u64) -> Result<Self> {
+        let opened = File::options().create(true).write(true).truncate(false).open(path);
+        let mark = Self { path: path.into(), file: opened.map_err(failed_on(path))? };
+        mark.note_acknowledged(number)?;
+        mark.note_flushed(number).map(|()| mark)
     }
 
-    /// Opens the mark, and returns it with the batch number that it holds.
-    pub(super) fn open(database: &Path) -> Result<(Self, u64)> {
-        let path = database.join(FILE);
-        let opened = File::options().read(true).write(true).open(&path);
-        let mut file = opened.map_err(|error| folder::missing(&path, error))?;
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).map_err(failed_on(&path))?;
-        match bytes.first_chunk().map(|&number| u64::from_be_bytes(number)) {
-            Some(TORN) => Err(StoreError::Damaged(format!(
-                "a write to {} met a page that could not be read, and was stored in part. So it will run nothing",
-                database.display()
-            ))),
-            Some(batch) if encode(batch) == bytes => Ok((Self { path, file }, batch)),
-            _ => Err(StoreError::Damaged(format!("{} fails its checksum", path.display()))),
-        }
+    /// It costs no sync.
+    pub(super) fn note_acknowledged(&self, number: u64) -> Result<()> {
+        self.file.write_all_at(&numbers::encode(&[number]), 0).map_err(failed_on(&self.path))
     }
 
-    pub(super) fn advance(&self, batch: u64) -> Result<()> {
-        self.file.write_all_at(&encode(batch), 0).map_err(failed_on(&self.path))
+    pub(super) fn note_flushed(&self, number: u64) -> Result<()> {
+        let written = self.file.write_all_at(&numbers::encode(&[number]), SLOT_BYTES as u64);
+        written.and_then(|()| self.file.sync_data()).map_err(failed_on(&self.path))
     }
-
-    /// Keeps the store from ever opening again, except to be salvaged.
-    pub(super) fn note_torn_batch(&self) -> Result<()> {
-        self.advance(TORN)?;
-        self.file.sync_data().map_err(failed_on(&self.path))
-    }
-}
-
-fn encode(batch: u64) -> Vec<u8> {
-    let number = batch.to_be_bytes();
-    [&number[..], &crc32fast::hash(&number).to_be_bytes()].concat()
 }

@@ -1,14 +1,24 @@
-//! The store on sled. `docs/storage.md` lists what sled does, and what each file here does about it.
+//! The store on sled, with a log ahead of it. Each is a whole copy, and mends the other. `docs/storage.md` says how.
 
-mod copy;
 mod database;
+mod draft;
+mod flusher;
 mod folder;
 mod log;
 mod mark;
+mod mend;
+mod numbers;
+mod opening;
+mod pass;
 mod real_sync;
+mod segments;
+mod tree;
 mod values;
 mod worker;
+mod writes;
 
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread::JoinHandle;
@@ -16,53 +26,52 @@ use std::thread::JoinHandle;
 use tokio::sync::oneshot;
 
 use self::database::Database;
-pub(crate) use self::folder::DATABASE;
+pub(crate) use self::folder::DATA;
 use self::folder::Folder;
-use self::values::ReadError;
+use self::mend::Mends;
+use self::pass::Purpose;
 use self::worker::{Packed, Reply, Request, Worker};
 use crate::admin::{Admin, Reclaimed};
 use crate::{Commit, Fence, Page, Result, Scan, Store, StoreError};
 
 /// A store in a folder, for one process at a time.
 ///
-/// One thread does all of its work. That thread writes every waiting commit as one batch with one sync,
-/// and reads only between batches, so a reader never sees half a commit or an unsynced one.
+/// One thread does all of its work. That thread writes every waiting commit to a log with one sync, and then to sled.
+/// It reads only between those writes, so a reader never sees half a commit or an unsynced one. If either copy is
+/// damaged, it is made again from the other.
 #[derive(Debug)]
 pub struct SledStore {
     path: PathBuf,
     requests: mpsc::Sender<Request>,
     worker: Option<JoinHandle<()>>,
+    mends: Mends,
 }
 
 impl SledStore {
-    /// Opens the store in `path`, creating it if there is none. This blocks while sled reads its log.
+    /// Opens the store in `path`, creating it if there is none. This blocks while sled reads its files, and
+    /// while a damaged store is mended or an older one upgraded.
     ///
     /// Fails with [`StoreError::Locked`] if another process still has it after a brief wait.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::start(Database::open(Folder::lock(path.as_ref())?)?, path.as_ref())
+        let mends = Mends::default();
+        Self::start(opening::open(Folder::lock(path.as_ref())?, mends.clone())?, path.as_ref(), mends)
     }
 
-    fn start(database: Database, path: &Path) -> Result<Self> {
+    fn start(database: Database, path: &Path, mends: Mends) -> Result<Self> {
         let (requests, inbox) = mpsc::channel();
         let worker = std::thread::Builder::new()
             .name("relane-store".into())
             .spawn(move || Worker::new(database).run(&inbox))
             .map_err(|error| StoreError::Failed(format!("cannot start its thread: {error}")))?;
-        Ok(Self { path: path.into(), requests, worker: Some(worker) })
+        Ok(Self { path: path.into(), requests, worker: Some(worker), mends })
     }
 
     /// Opens a copy, made in the new folder `scratch`, of a store that is refused as damaged. It has whatever
-    /// sled can still read, and may lack commits that were acknowledged. The original is not changed.
+    /// can still be read, and may lack commits that were acknowledged. The original is not changed.
     #[doc(hidden)]
     pub fn open_remains(path: impl AsRef<Path>, scratch: impl AsRef<Path>) -> Result<Self> {
-        let original = Folder::lock(path.as_ref())?;
-        let open_copy = |name: &str, with_snapshot| {
-            let copy = scratch.as_ref().join(name);
-            original.copy_without_mark(&copy, with_snapshot)?;
-            Self::start(Database::open_remains(Folder::lock(&copy)?)?, &copy)
-        };
-        // With the snapshot sled finds the pages after a bad record. If the snapshot is damaged, use the log alone.
-        open_copy("whole", true).or_else(|_| open_copy("log", false))
+        let remains = opening::open_remains(&Folder::lock(path.as_ref())?, scratch.as_ref())?;
+        Self::start(remains, scratch.as_ref(), Mends::default())
     }
 
     /// Whether `path` holds a store.
@@ -74,13 +83,13 @@ impl SledStore {
     /// Makes a store in `path` that equals this one at the moment when this returns. Commits go on
     /// meanwhile. Copies and compactions take turns. After an error or a kill, what is in `path` is incomplete.
     pub async fn copy_to(&self, path: impl Into<PathBuf>) -> Result<()> {
-        let path = path.into();
-        self.ask(|reply| Request::Copy(Some(path), reply)).await
+        let purpose = Purpose::Copy(path.into());
+        self.ask(|reply| Request::Pass(purpose, reply)).await
     }
 
     /// Gives freed space back, by swapping in a fresh copy. Commits wait only while that is opened.
     pub async fn compact(&self) -> Result<()> {
-        self.ask(|reply| Request::Copy(None, reply)).await
+        self.ask(|reply| Request::Pass(Purpose::Compact, reply)).await
     }
 
     /// The size of its files.
@@ -152,6 +161,14 @@ impl Admin for SledStore {
     async fn back_up(&self, folder: &Path) -> Result<()> {
         self.copy_to(folder).await
     }
+
+    async fn compare_copies(&self) -> Result<()> {
+        self.ask(|reply| Request::Pass(Purpose::Compare, reply)).await
+    }
+
+    fn mends(&self) -> Vec<String> {
+        self.mends.all()
+    }
 }
 
 impl Drop for SledStore {
@@ -162,21 +179,25 @@ impl Drop for SledStore {
     }
 }
 
-// Hidden, so that sled is no part of the interface.
-#[doc(hidden)]
-impl From<sled::Error> for StoreError {
-    fn from(error: sled::Error) -> Self {
-        ReadError::from(error).into()
-    }
-}
-
 /// Turns an I/O error into one that names the file.
-fn failed_on(path: &Path) -> impl Fn(std::io::Error) -> StoreError {
+fn failed_on(path: &Path) -> impl Fn(io::Error) -> StoreError {
     move |error| StoreError::Failed(format!("{}: {error}", path.display()))
 }
 
-/// sled panics on some kinds of corruption.
-fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))
-        .unwrap_or_else(|_| Err(StoreError::Damaged("sled could not make sense of its files".into())))
+/// The same for a file that must be there, and readable to its end.
+fn unreadable(path: &Path) -> impl Fn(io::Error) -> StoreError {
+    move |error| match error.kind() {
+        ErrorKind::NotFound => StoreError::Damaged(format!("{} is missing", path.display())),
+        _ if is_damage(&error) => StoreError::Damaged(format!("{} cannot be read: {error}", path.display())),
+        _ => failed_on(path)(error),
+    }
+}
+
+fn is_damage(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::UnexpectedEof || error.raw_os_error() == Some(libc::EIO)
+}
+
+/// Never 0.
+fn random_id() -> u64 {
+    RandomState::new().hash_one(()).max(1)
 }

@@ -2,15 +2,13 @@
 //! whatever arrived during the previous sync.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, TryRecvError};
 
 use tokio::sync::oneshot;
 
-use super::catching_panics;
-use super::copy::Copying;
 use super::database::Database;
-use super::values::{ReadError, Write};
+use super::pass::Purpose;
+use super::writes::Writes;
 use crate::fence::Owners;
 use crate::{Commit, Fence, Page, Result, Scan, StoreError};
 
@@ -27,57 +25,50 @@ pub(super) enum Request {
     Commit(Packed, Reply<()>),
     Get(Vec<u8>, Reply<Option<Vec<u8>>>),
     Scan(Scan, Reply<Page>),
-    /// Copies the store to a folder. With `None` it compacts: the copy replaces the store.
-    Copy(Option<PathBuf>, Reply<()>),
+    Pass(Purpose, Reply<()>),
     Close(Reply<()>),
 }
 
-/// A commit, ready to be written.
+/// A commit, ready to be written. The committing task prepares it, to spare the store's single thread.
 pub(super) struct Packed {
     fence: Fence,
-    writes: Vec<Write>,
+    writes: Writes,
     new_keys: Vec<Vec<u8>>,
-    bytes: usize,
 }
 
 impl Packed {
     pub(super) fn new(commit: &Commit) -> Result<Self> {
         commit.check_keys()?;
-        let writes = commit.writes().map(|(key, value)| Write::new(key, value)).collect();
-        let new_keys = commit.new_keys().map(Vec::from).collect();
-        Ok(Self { fence: commit.fence().clone(), writes, new_keys, bytes: commit.bytes() })
+        let mut writes = Writes::default();
+        commit.writes().for_each(|(key, value)| writes.push(key, value));
+        Ok(Self {
+            fence: commit.fence().clone(),
+            writes,
+            new_keys: commit.new_keys().map(Vec::from).collect(),
+        })
     }
 }
 
 pub(super) struct Worker {
     database: Database,
     owners: Owners,
-    /// The copy in progress, whether it is to replace the store, and where to reply.
-    copying: Option<(Copying, bool, Reply<()>)>,
-    waiting_copies: VecDeque<(Option<PathBuf>, Reply<()>)>,
+    /// The first is under way. Nobody waits for a change of base.
+    passes: VecDeque<(Purpose, Option<Reply<()>>)>,
+    /// The commits that wait. Their writes have moved to `group_writes`.
     group: Vec<(Packed, Reply<()>)>,
-    group_bytes: usize,
-    /// Once set, nothing is served: sled may show data that is not on disk, or have lost an intent.
-    failure: Option<StoreError>,
+    group_writes: Writes,
 }
 
 impl Worker {
     pub(super) fn new(database: Database) -> Self {
-        Self {
-            database,
-            owners: Owners::default(),
-            copying: None,
-            waiting_copies: VecDeque::new(),
-            group: Vec::new(),
-            group_bytes: 0,
-            failure: None,
-        }
+        let (owners, passes, group, group_writes) = Default::default();
+        Self { database, owners, passes, group, group_writes }
     }
 
     pub(super) fn run(mut self, inbox: &Receiver<Request>) {
         loop {
             let first = match inbox.try_recv() {
-                Err(TryRecvError::Empty) if self.copying.is_some() || !self.waiting_copies.is_empty() => None,
+                Err(TryRecvError::Empty) if !self.passes.is_empty() => None,
                 first => match first.or_else(|_| inbox.recv()) {
                     Ok(first) => Some(first),
                     Err(_) => return,
@@ -91,46 +82,21 @@ impl Worker {
                 }
             }
             self.write_group();
-            if let Some((path, reply)) = self.waiting_copies.pop_front_if(|_| self.copying.is_none()) {
-                self.start_copy(path, reply);
-            }
-            if let Some((copy, reply)) = self.copy_a_page() {
-                match self.database.replace_with(copy) {
-                    Ok(database) => self.database = database,
-                    Err(failure) => {
-                        self.waiting_copies
-                            .drain(..)
-                            .for_each(|(_, reply)| answer(reply, Err(failure.clone())));
-                        return refuse_all(&failure, reply, inbox);
-                    }
-                }
-                answer(reply, Ok(()));
-            }
+            self.advance_pass();
         }
     }
 
-    /// Copies the next page. Returns the copy once it is finished, if it is to replace the store.
-    fn copy_a_page(&mut self) -> Option<(Database, Reply<()>)> {
-        let (mut copying, replaces, reply) = self.copying.take()?;
-        match self.read(|database| database.scan(&copying.rest)).and_then(|page| copying.take(&page)) {
-            Ok(false) => self.copying = Some((copying, replaces, reply)),
-            Ok(true) if replaces => return Some((copying.target, reply)),
-            ended => self.end_copy(copying, reply, ended.map(drop)),
+    fn advance_pass(&mut self) {
+        if self.passes.is_empty() && self.database.wants_new_base() {
+            self.passes.push_back((Purpose::Rebase, None));
         }
-        None
-    }
-
-    fn end_copy(&self, copying: Copying, reply: Reply<()>, result: Result<()>) {
-        // Close the copy before replying, so that the caller can open it.
-        drop(copying);
-        answer(reply, result.and(self.database.folder().remove_spare()));
-    }
-
-    fn start_copy(&mut self, path: Option<PathBuf>, reply: Reply<()>) {
-        let replaces = path.is_none();
-        match self.healthy().and_then(|()| Copying::start(&path.unwrap_or(self.database.folder().spare()))) {
-            Ok(copying) => self.copying = Some((copying, replaces, reply)),
-            Err(failure) => answer(reply, Err(failure)),
+        let Some(ended) = self.passes.front().and_then(|(purpose, _)| self.database.advance(purpose)) else {
+            return;
+        };
+        match (self.passes.pop_front().and_then(|(_, reply)| reply), ended) {
+            (Some(reply), ended) => answer(reply, ended),
+            (None, Err(error)) => tracing::warn!(%error, "the log keeps its old base"),
+            (None, Ok(())) => {}
         }
     }
 
@@ -141,53 +107,39 @@ impl Worker {
             Request::Acquire(scope, reply) => {
                 // The old owner's commit passed its check, so it must land before the new owner reads.
                 self.write_group_with(&scope);
-                answer(reply, self.healthy().map(|()| self.owners.acquire(&scope)));
+                answer(reply, self.database.check_health().map(|()| self.owners.acquire(&scope)));
             }
             Request::Release(fence, reply) => {
-                answer(reply, self.healthy().map(|()| self.owners.release(&fence)))
+                answer(reply, self.database.check_health().map(|()| self.owners.release(&fence)))
             }
-            Request::Get(key, reply) => answer(reply, self.read(|database| database.get(&key))),
-            Request::Scan(scan, reply) => answer(reply, self.read(|database| database.scan(&scan))),
-            Request::Copy(path, reply) => self.waiting_copies.push_back((path, reply)),
+            Request::Get(key, reply) => answer(reply, self.database.read(|tree| tree.get(&key))),
+            Request::Scan(scan, reply) => answer(reply, self.database.read(|tree| tree.scan(&scan))),
+            Request::Pass(purpose, reply) => self.passes.push_back((purpose, Some(reply))),
             Request::Close(reply) => return Some(reply),
         }
         None
     }
 
-    fn healthy(&self) -> Result<()> {
-        self.failure.clone().map_or(Ok(()), Err)
-    }
-
-    fn read<T>(&mut self, read: impl FnOnce(&Database) -> Result<T, ReadError>) -> Result<T> {
-        self.healthy()?;
-        let read =
-            catching_panics(|| Ok(read(&self.database))).unwrap_or_else(|panic| Err(ReadError::Other(panic)));
-        if let Err(ReadError::Other(failure)) = &read {
-            self.failure = Some(failure.clone());
-        }
-        Ok(read?)
-    }
-
-    fn add_to_group(&mut self, commit: Packed, reply: Reply<()>) {
+    fn add_to_group(&mut self, mut commit: Packed, reply: Reply<()>) {
         if let Err(refusal) = self.check(&commit) {
             return answer(reply, Err(refusal));
         }
-        self.group_bytes += commit.bytes;
+        self.group_writes.append(std::mem::take(&mut commit.writes));
         self.group.push((commit, reply));
-        if self.group_bytes >= GROUP_BYTES {
+        if self.group_writes.0.len() >= GROUP_BYTES {
             self.write_group();
         }
     }
 
     fn check(&mut self, commit: &Packed) -> Result<()> {
-        self.healthy()?;
+        self.database.check_health()?;
         self.owners.check(&commit.fence)?;
         for key in &commit.new_keys {
             self.write_group_with(commit.fence.scope());
             if self.group.iter().any(|(waiting, _)| waiting.new_keys.contains(key)) {
                 self.write_group();
             }
-            if self.read(|database| database.get(key))?.is_some() {
+            if self.database.read(|tree| tree.get(key))?.is_some() {
                 return Err(StoreError::KeyExists);
             }
         }
@@ -202,38 +154,10 @@ impl Worker {
     }
 
     fn write_group(&mut self) {
-        if self.group.is_empty() {
-            return;
-        }
-        let (commits, replies): (Vec<_>, Vec<_>) = self.group.drain(..).unzip();
-        let writes = || commits.iter().flat_map(|commit| &commit.writes);
-        self.failure = self.healthy().and_then(|()| catching_panics(|| self.database.write(writes()))).err();
-        let result = self.healthy();
-        // A copy that fails, as on a full disk, does no harm to the store.
-        let followed = self.copying.as_mut().map(|(copying, ..)| copying.follow(writes()));
-        if let Some(Err(failure)) = followed
-            && let Some((copying, _, reply)) = self.copying.take()
-        {
-            self.end_copy(copying, reply, Err(failure));
-        }
-        replies.into_iter().for_each(|reply| answer(reply, result.clone()));
-        self.group_bytes = 0;
-        self.failure = result.and_then(|()| catching_panics(|| self.database.tidy_up(writes()))).err();
-    }
-}
-
-/// Answers every further request with `failure`, after a compaction has left no open database.
-fn refuse_all(failure: &StoreError, first: Reply<()>, inbox: &Receiver<Request>) {
-    answer(first, Err(failure.clone()));
-    for request in inbox {
-        match request {
-            Request::Acquire(_, reply) => answer(reply, Err(failure.clone())),
-            Request::Get(_, reply) => answer(reply, Err(failure.clone())),
-            Request::Scan(_, reply) => answer(reply, Err(failure.clone())),
-            Request::Release(_, reply) | Request::Commit(_, reply) | Request::Copy(_, reply) => {
-                answer(reply, Err(failure.clone()))
-            }
-            Request::Close(reply) => return answer(reply, Ok(())),
+        if !self.group.is_empty() {
+            self.database.commit(&std::mem::take(&mut self.group_writes), |result| {
+                self.group.drain(..).for_each(|(_, reply)| answer(reply, result.clone()));
+            });
         }
     }
 }
@@ -246,13 +170,16 @@ fn answer<T>(reply: Reply<T>, result: Result<T>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sled::folder::Folder;
+    use crate::sled::folder::{Folder, MARK};
+    use crate::sled::mark::Marked;
+    use crate::sled::opening;
 
     #[test]
     fn commits_that_wait_together_share_one_write() {
         let dir = tempfile::tempdir().unwrap();
-        let mut worker = Worker::new(Database::open(Folder::lock(dir.path()).unwrap()).unwrap());
-        let writes = || crate::sled::mark::Mark::open(&dir.path().join("sled")).unwrap().1;
+        let mut worker =
+            Worker::new(opening::open(Folder::lock(dir.path()).unwrap(), Default::default()).unwrap());
+        let writes = || Marked::read(&dir.path().join(MARK)).unwrap().acknowledged;
         let (requests, inbox) = std::sync::mpsc::channel();
         let mut answers = Vec::new();
         for lane in 0..64 {

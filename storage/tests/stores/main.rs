@@ -6,6 +6,7 @@ mod memory_faults;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod sled_copies;
+mod sled_damage;
 mod sled_folder;
 
 use relane_storage::{Commit, Store};

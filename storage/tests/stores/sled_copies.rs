@@ -1,5 +1,8 @@
-//! Backup and compaction beside a writer.
+//! Backup, compaction and a change of the log's base, beside a writer.
 
+use std::collections::BTreeMap;
+
+use relane_storage::admin::Admin;
 use relane_storage::{Commit, Fence, SledStore, Store};
 
 const KEYS: u8 = 40;
@@ -75,4 +78,39 @@ async fn compaction_returns_space_and_loses_no_commit() {
     write_round(&store, &fence, rounds + 2).await;
     drop(store);
     check_whole(&SledStore::open(dir.path()).unwrap(), rounds + 2).await;
+}
+
+#[tokio::test]
+async fn a_log_that_is_mostly_dead_gets_a_new_base_and_still_has_the_whole_store() {
+    let (dir, mut dice) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
+    let (store, mut expected) = (SledStore::open(dir.path()).unwrap(), BTreeMap::new());
+    let (fence, noise) = (store.acquire("a").await.unwrap(), crate::pattern(100_000));
+    let (mut longest, mut commits_since) = (0, 0);
+    for _ in 0..2000 {
+        let mut commit = Commit::new(fence.clone());
+        for key in [vec![dice.u8(..100)], vec![dice.u8(..100)]] {
+            // Some are just as long as a piece in sled.
+            let value =
+                [32_763, dice.usize(..100), dice.usize(..100_000)].map(|bytes| noise[..bytes].to_vec());
+            match value.get(dice.usize(..4)) {
+                Some(value) => (commit.put(key.clone(), value.clone()), expected.insert(key, value.clone())),
+                None => (commit.delete(key.clone()), expected.remove(&key)),
+            };
+        }
+        store.commit(commit).await.unwrap();
+        let length = dir.path().join("commits").metadata().unwrap().len();
+        (longest, commits_since) = (longest.max(length), commits_since + u32::from(length < longest / 2));
+        if commits_since == 20 {
+            break;
+        }
+    }
+    assert!(commits_since == 20 && longest < 24 << 20 && store.mends().is_empty(), "{longest}");
+    drop(store);
+
+    for lost in ["nothing", "sled"] {
+        let _ = std::fs::remove_dir_all(dir.path().join(lost));
+        let store = SledStore::open(dir.path()).unwrap();
+        assert!(crate::sled_damage::everything(&store).await == Vec::from_iter(expected.clone()));
+        assert_eq!(store.mends().len(), usize::from(lost == "sled"));
+    }
 }
