@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::flusher::Flusher;
 use super::folder::{Folder, LOG, MARK, SLED};
 use super::log::{Log, Place};
-use super::mark::Mark;
+use super::mark::{Mark, Marked};
 use super::mend::{Mends, or_damage};
 use super::pass::{Pass, Purpose, Step};
 use super::tree::Tree;
@@ -118,6 +118,21 @@ impl Database {
         }
     }
 
+    /// Those that are otherwise read only at open.
+    fn mend_small_files(&mut self) -> Result<()> {
+        or_damage(self.folder.check_sled_is_there())?.or_else(|why| self.mend_tree(&why))?;
+        self.flusher.stop();
+        let path = self.folder.path(MARK);
+        if let Err(why) = or_damage(Marked::read(&path))? {
+            self.mends.mend_mark(&self.folder, &why)?;
+            self.tree.flush()?;
+            self.mark = Arc::new(Mark::set(&path, self.log.end.number)?);
+            self.folder.sync()?;
+        }
+        self.flusher = Flusher::start(&self.tree, self.mark.clone())?;
+        Ok(())
+    }
+
     pub(super) fn wants_new_base(&self) -> bool {
         let (length, live) = (self.log.end.offset, self.tree.position.live_bytes);
         self.failure.is_none() && length >= self.rebase_from && length > live + live.max(LEAST_DEAD_BYTES)
@@ -138,6 +153,9 @@ impl Database {
 
     /// Gives whether it was the last.
     fn step(&mut self, purpose: &Purpose) -> Result<bool> {
+        if self.pass.is_none() && *purpose == Purpose::Compare {
+            self.or_stop(Self::mend_small_files)?;
+        }
         let pass = match &mut self.pass {
             Some(pass) => Ok(pass),
             none => Pass::start(&self.folder, purpose)?.map(|pass| none.insert(pass)),

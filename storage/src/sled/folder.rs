@@ -124,6 +124,13 @@ impl Folder {
         }
     }
 
+    /// sled goes on with the files that it has open, whatever becomes of their names.
+    pub(super) fn check_sled_is_there(&self) -> Result<()> {
+        let files = ["db", "conf"].map(|name| self.path(SLED).join(name));
+        files.iter().try_for_each(|file| file.metadata().map(drop).map_err(unreadable(file)))?;
+        self.format(true).map(drop)
+    }
+
     /// sled's folder, safe for sled to open.
     pub(super) fn sled(&self) -> Result<PathBuf> {
         let path = self.path(SLED);

@@ -55,10 +55,8 @@ pub(super) fn open(folder: Folder, mends: Mends) -> Result<Database> {
         mends.mend_mark(&folder, why)?;
     }
     let database = Database::new(folder, log, tree, mends)?;
-    if marked.is_err() {
-        database.folder().sync()?;
-    }
-    Ok(database)
+    // A killed process may have put a new log in place, and not have synced that.
+    database.folder().sync().map(|()| database)
 }
 
 /// Opens sled, and applies the frames that it lacks.
@@ -155,7 +153,9 @@ pub(super) fn open_remains(original: &Folder, scratch: &Path) -> Result<Database
     let folder = Folder::lock(scratch)?;
     let of_sled = |name: &str, with_snapshot| {
         original.copy_sled(&folder.path(name), with_snapshot)?;
-        Tree::open_unchecked(&folder.path(name))
+        let mut tree = Tree::open_unchecked(&folder.path(name))?;
+        // The log may be sound from where sled ends.
+        or_damage(catch_up(&mut tree, &original.path(LOG), None)).map(|_| tree)
     };
     // With the snapshot sled finds the pages after a bad record. If the snapshot is damaged, it does without.
     let of_sled = or_damage(of_sled("whole", true).or_else(|_| of_sled("unindexed", false)))?;

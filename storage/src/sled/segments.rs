@@ -18,6 +18,9 @@ const HEADER_BYTES: usize = 20;
 /// No record starts this close to a segment's end.
 const MARGIN_BYTES: usize = 32;
 
+/// Enough of a segment to have a whole record after one of the longest.
+const PROBED_BYTES: usize = SEGMENT_BYTES / 2;
+
 // The kinds of record.
 const PADDING: u8 = 2;
 const FREED_PAGE: u8 = 4;
@@ -52,13 +55,13 @@ pub(super) fn check(database: &Path) -> Result<()> {
 
 fn first_flaw(database: &Path, path: &Path) -> io::Result<Option<u64>> {
     let file = File::open(path)?;
-    let (length, mut segments) = (file.metadata()?.len(), Vec::new());
+    let (length, mut segments, mut headless) = (file.metadata()?.len(), Vec::new(), Vec::new());
     for offset in (0..length.saturating_sub(HEADER_BYTES as u64 - 1)).step_by(SEGMENT_BYTES) {
         let mut header = [0; HEADER_BYTES];
         file.read_exact_at(&mut header, offset)?;
         match Segment::parse(offset, &header) {
             Some(segment) => segments.push(segment),
-            None if header == [0; HEADER_BYTES] => {}
+            None if header == [0; HEADER_BYTES] => headless.push(offset),
             None => return Ok(Some(offset)),
         }
     }
@@ -69,9 +72,20 @@ fn first_flaw(database: &Path, path: &Path) -> io::Result<Option<u64>> {
         return Ok(Some(segment.offset));
     }
 
+    // sled zeroes a free segment whole, and takes any without a header for one.
+    let (replayed_from, mut bytes) = (snapshot_segment(database)?, Vec::new());
+    for offset in headless.into_iter().filter(|_| replayed_from < synced_before) {
+        bytes.resize(PROBED_BYTES.min((length - offset) as usize), 0);
+        file.read_exact_at(&mut bytes, offset)?;
+        let record_at = |at| Record::parse(&bytes, at, replayed_from..=synced_before - 1);
+        if bytes.iter().any(|&byte| byte != 0) && (0..bytes.len()).filter_map(record_at).any(|it| it.is_sound)
+        {
+            return Ok(Some(offset));
+        }
+    }
+
     // A crash can leave a gap in a segment that was being reused, but all of that segment's pages were written again
     // later. So a gap is damage only if one of its segment's pages was not.
-    let (replayed_from, mut bytes) = (snapshot_segment(database)?, Vec::new());
     let mut pages_beside_a_gap = HashMap::new();
     for segment in segments.iter().filter(|segment| segment.number >= replayed_from) {
         let is_synced = segment.number < synced_before;
@@ -211,6 +225,17 @@ mod tests {
         assert!(is_sound(&[(WHOLE_PAGE, 5), (FREED_PAGE, 6), (PADDING, 0)], 0));
         assert!(!is_sound(&[(WHOLE_PAGE, 5), (CHANGE_TO_PAGE, 6), (PADDING, 0)], 0));
         assert!(!is_sound(&[(WHOLE_PAGE, 5), (FREED_PAGE, 6), (PADDING, 0)], 1000));
+    }
+
+    #[test]
+    fn a_segment_without_a_header_is_damage_unless_it_is_empty() {
+        let dir = tempfile::tempdir().unwrap();
+        for (zeroed, is_sound) in [(HEADER_BYTES, false), (SEGMENT_BYTES, true)] {
+            let mut older = segment(0, &[(WHOLE_PAGE, 5), (PADDING, 0)]);
+            older[..zeroed].fill(0);
+            fs::write(dir.path().join("db"), [older, segment(1, &[(PADDING, 0)])].concat()).unwrap();
+            assert_eq!(check(dir.path()).is_ok(), is_sound);
+        }
     }
 
     #[test]

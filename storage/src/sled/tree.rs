@@ -149,7 +149,7 @@ impl Tree {
     fn entries(
         &self,
         scan: &Scan,
-        read: fn(&sled::Tree, &[u8], &[u8]) -> Result<Vec<u8>>,
+        read: impl Fn(&sled::Tree, &[u8], &[u8]) -> Result<Vec<u8>>,
     ) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>)>> {
         self.sled.range(values::head_key(&scan.from)..).map_while(move |entry| match entry {
             Ok((stored, head)) => {

@@ -133,8 +133,8 @@ async fn a_bad_last_frame_is_named_if_it_was_acknowledged_and_dropped_if_not() {
 }
 
 #[tokio::test]
-async fn what_both_copies_have_lost_is_refused_and_the_longer_remains_are_salvaged() {
-    for (in_log, in_sled) in [(3, 7), (7, 3)] {
+async fn damage_to_both_copies_is_refused_and_what_either_has_is_salvaged() {
+    for (in_log, in_sled, saved) in [(3, 7, 10), (7, 7, 7), (7, 3, 7)] {
         let dir = closed_store().await;
         spoil(&dir.path().join("commits"), &format!("value number {in_log}"));
         spoil(&dir.path().join("sled/db"), &format!("value number {in_sled}"));
@@ -142,7 +142,7 @@ async fn what_both_copies_have_lost_is_refused_and_the_longer_remains_are_salvag
             assert!(matches!(refusal(dir.path()), StoreError::Damaged(why) if why.contains("forgotten")));
         }
         let remains = SledStore::open_remains(dir.path(), dir.path().join("remains")).unwrap();
-        assert_eq!(everything(&remains).await.len(), 7);
+        assert_eq!(everything(&remains).await.len(), saved);
     }
 }
 
@@ -244,15 +244,18 @@ async fn with_a_bad_log_a_bad_page_costs_the_reads_that_need_it_and_half_a_commi
 }
 
 #[tokio::test]
-async fn a_log_that_is_lost_while_the_store_is_open_is_made_again() {
-    let dir = closed_store().await;
-    let store = SledStore::open(dir.path()).unwrap();
-    fs::remove_file(dir.path().join("commits")).unwrap();
-    put(&store, "before", "").await.unwrap();
-    store.compare_copies().await.unwrap();
-    put(&store, "after", "").await.unwrap();
-    drop(store);
+async fn a_file_that_is_lost_while_the_store_is_open_is_made_again() {
+    for lost in ["commits", "commits.mark", "sled/db", "sled/FORMAT"] {
+        let dir = closed_store().await;
+        let store = SledStore::open(dir.path()).unwrap();
+        fs::remove_file(dir.path().join(lost)).unwrap();
+        put(&store, "before", "").await.unwrap();
+        store.compare_copies().await.unwrap();
+        put(&store, "after", "").await.unwrap();
+        assert_eq!(store.mends().len(), 1, "{lost}");
+        drop(store);
 
-    fs::remove_dir_all(dir.path().join("sled")).unwrap();
-    assert_eq!(everything(&SledStore::open(dir.path()).unwrap()).await.len(), 12);
+        let store = SledStore::open(dir.path()).unwrap();
+        assert_eq!((everything(&store).await.len(), store.mends().len()), (12, 0), "{lost}");
+    }
 }
