@@ -46,7 +46,15 @@ pub(crate) async fn salvage(store: &Path, to: &Path, warn: Warn) -> Result<Vec<S
         return Err(StoreError::Damaged("no lane can be read".into()).into());
     }
     if !source.salvage_global_records(&target).await? {
-        warn("Some credits, usage or notices could not be read, and are left out.");
+        warn(
+            "Some credits, usage, effect keys or notices could not be read, and are left out. Check `usage`, since an \
+             account that has lost every record is unlimited.",
+        );
+    }
+    for account in source.salvage_accounts(&target).await? {
+        warn(&format!(
+            "The balance of account {account} could not be read, so it has no credits until you add some."
+        ));
     }
     source.close().await;
     target.close().await;

@@ -1,6 +1,6 @@
 //! Making a lane from another's records: for an import, a fork or a salvage. No copy starts anything by itself.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use relane_storage::StoreError;
@@ -10,7 +10,7 @@ use super::{Journal, LaneWriter, Lanes, Line, ScratchRecord, verify};
 use crate::error::{Error, Rejection, Result};
 use crate::machine::state::{LaneState, Run};
 use crate::machine::{KeyUse, Machine};
-use crate::record::{Event, EventKind, LaneName, Reason, Timestamp};
+use crate::record::{Event, EventKind, LaneName, Reason, Scratch, Timestamp};
 use crate::{limits, memory};
 
 /// The limit on an imported base's event number, so that later numbers cannot overflow.
@@ -87,8 +87,14 @@ impl LaneCopy {
 
     /// Runs `decide` on a machine restored from the copy, and appends its events as one commit.
     pub(super) fn decide<T>(&mut self, decide: impl FnOnce(&mut Machine) -> T) -> T {
-        let mut machine =
-            Machine::restore(Arc::default(), std::mem::take(&mut self.state), Default::default());
+        // A call that ends as unknown takes its memos into its result.
+        let mut scratch = BTreeMap::<_, Scratch>::new();
+        for ScratchRecord { call, slot, entry } in &self.memos {
+            if self.state.call(*call).is_some_and(|(_, call)| !call.is_finished()) {
+                scratch.entry(*call).or_default().set(slot.clone(), Some(entry.clone()));
+            }
+        }
+        let mut machine = Machine::restore(Arc::default(), std::mem::take(&mut self.state), scratch);
         machine.set_time(Timestamp::now());
         let decided = decide(&mut machine);
         let (changes, state) = machine.into_changes();

@@ -16,7 +16,7 @@ pub(super) const USAGE: &[u8] = b"B";
 pub(super) const IN_DOUBT: &[u8] = b"X";
 const BASES: &[u8] = b"P";
 const ACCOUNTS: &[u8] = b"A";
-const LOTS: &[u8] = b"C";
+pub(super) const LOTS: &[u8] = b"C";
 const DEBTS: &[u8] = b"Q";
 pub(super) const COMMITS: &[u8] = b"J";
 const SCRATCH: &[u8] = b"M";
@@ -113,6 +113,10 @@ pub(super) fn account(account: &str) -> Vec<u8> {
 
 pub(super) fn lot(account: &str, id: &str) -> Vec<u8> {
     [LOTS, account.as_bytes(), &[0], id.as_bytes()].concat()
+}
+
+pub(super) fn account_of_lot(key: &[u8]) -> String {
+    String::from_utf8_lossy(key[LOTS.len()..].split(|&byte| byte == 0).next().unwrap_or_default()).into()
 }
 
 pub(super) fn debts_of(account: &str) -> Vec<u8> {

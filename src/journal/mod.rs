@@ -46,7 +46,7 @@ pub use self::retention::{Pruned, Retention};
 pub(crate) use self::salvage::Salvaged;
 use self::scopes::ScopeLocks;
 pub(crate) use self::troubles::Trouble;
-pub(crate) use self::verify::Verified;
+pub(crate) use self::verify::{Fault, Verified};
 pub(crate) use self::writer::LaneWriter;
 use crate::error::{Error, Rejection, Result};
 use crate::machine::state::{Call, LaneState, Run};

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use relane_storage::{Scan, Store, StoreError};
+use relane_storage::{Commit, Scan, Store, StoreError};
 use serde::Serialize;
 
-use super::{Journal, LaneCopy, Line, keys};
+use super::{Journal, LaneCopy, Lanes, Line, keys};
 use crate::error::{Error, Result};
-use crate::record::{LaneName, Reason, codec};
+use crate::machine::Losses;
+use crate::record::{LaneName, codec};
 
 #[derive(Serialize)]
 pub(crate) struct Salvaged {
@@ -33,30 +34,40 @@ impl Journal {
     /// Copies what can be read of each lane into `target`. With `all_are_suspect`, even a lane without a fault
     /// may have forgotten calls that ran.
     pub(crate) async fn salvage(&self, target: &Self, all_are_suspect: bool) -> Result<Vec<Salvaged>> {
-        let (mut salvaged, mut suspect_families) = (Vec::new(), BTreeSet::new());
-        // Subagents come before their root, whose next run could repeat a call that one of them has forgotten.
-        for lane in self.lanes_by_any_record().await?.iter().rev() {
+        let (lanes, mut suspects) = (self.lanes_by_any_record().await?, BTreeSet::new());
+        // Each is read twice, since a lane's fate depends on its relatives, and all may not fit into memory.
+        for lane in &lanes {
+            if all_are_suspect || self.readable_part(lane).await?.1.is_some() {
+                suspects.insert(lane.clone());
+            }
+        }
+        let parents = BTreeSet::from_iter(lanes.iter().flat_map(LaneName::ancestors).map(|(lane, _)| lane));
+        // A lane that was lost whole is suspect too.
+        suspects.extend(parents.difference(&lanes).cloned());
+        let (families, mut salvaged) = (BTreeSet::from_iter(suspects.iter().map(LaneName::root)), Vec::new());
+        for lane in lanes.union(&parents).filter(|lane| lanes.contains(*lane) || lane.parent().is_none()) {
+            let losses = Losses {
+                is_root: lane.parent().is_none(),
+                has_subagents: parents.contains(lane),
+                here_or_above: suspects.contains(lane)
+                    || lane.ancestors().any(|(it, _)| suspects.contains(&it)),
+                in_family: families.contains(&lane.root()),
+            };
             let (mut copy, fault) = self.readable_part(lane).await?;
+            if let Some(fault) = fault.as_ref().filter(|_| !suspects.contains(lane)) {
+                let why = format!(
+                    "lane {lane} could be read once, but not twice ({fault}). Salvage a copy on another disk"
+                );
+                return Err(StoreError::Failed(why).into());
+            }
             let seq = copy.last_seq();
             let held = copy.decide(|machine| {
-                if all_are_suspect || fault.is_some() {
-                    machine.end_open_work_for_copy(Reason::Salvaged);
-                    suspect_families.insert(lane.root());
-                }
-                machine.disown_attempts();
-                if suspect_families.contains(&lane.root()) {
-                    // Only a root lane is held while idle, since a subagent's lane takes no new work.
-                    let even_idle = lane.parent().is_none();
-                    machine.hold("it was salvaged, and may have forgotten calls that ran".into(), even_idle);
-                } else {
-                    machine.hold("it was salvaged".into(), false);
-                }
+                machine.settle_salvaged(losses);
                 machine.state().held
             });
             target.create(lane, copy).await?;
             salvaged.push(Salvaged { lane: lane.to_string(), seq, held, fault });
         }
-        salvaged.reverse();
         Ok(salvaged)
     }
 
@@ -84,21 +95,53 @@ impl Journal {
     pub(crate) async fn salvage_global_records(&self, target: &Self) -> Result<bool> {
         let mut whole = true;
         for kind in keys::GLOBAL_KINDS {
-            let Ok(entries) = self.scan_all(Scan::prefix(kind)).await.inspect_err(|_| whole = false) else {
-                continue;
-            };
-            target
-                .commit_in_scope("salvage", async |commit| {
-                    for (key, value) in entries {
+            let mut next = Some(Scan::prefix(kind));
+            while let Some(scan) = next.take() {
+                let page = match self.store.scan(scan.clone()).await {
+                    Err(StoreError::Damaged(_)) => {
+                        whole = false;
+                        break;
+                    }
+                    page => page?,
+                };
+                next = page.entries.last().filter(|_| page.more).map(|(last, _)| scan.after(last));
+                let copy = async |commit: &mut Commit| {
+                    for (key, value) in page.entries {
                         match codec::decode::<serde::de::IgnoredAny>(&value, "a record") {
                             Ok(_) => commit.put(key, value),
                             Err(_) => whole = false,
                         }
                     }
                     Ok(())
-                })
-                .await?;
+                };
+                target.commit_in_scope("salvage", copy).await?;
+            }
         }
         Ok(whole)
+    }
+
+    /// Leaves each account whose balance may be lost without credits, since one without a record is unlimited. Gives them.
+    pub(crate) async fn salvage_accounts(&self, target: &Self) -> Result<Vec<String>> {
+        let lots = target.scan_all(Scan::prefix(keys::LOTS)).await?;
+        let prepaid = BTreeSet::from_iter(lots.iter().map(|(key, _)| keys::account_of_lot(key)));
+        let lanes = target.lanes(Lanes::All, "", "", usize::MAX).await?;
+        let (with_lanes, mut emptied) = (lanes.iter().map(|lane| lane.account().to_owned()), Vec::new());
+        for account in BTreeSet::from_iter(with_lanes.chain(prepaid.clone())) {
+            let balance = match self.balance(&account).await {
+                Ok(None) if !prepaid.contains(&account) => continue,
+                Err(error) if !error.is_damage() => return Err(error),
+                balance => balance.ok().flatten(),
+            };
+            emptied.extend(balance.is_none().then(|| account.clone()));
+            // The balance has its debts in it.
+            let debts = target.scan_all(Scan::prefix(keys::debts_of(&account))).await?;
+            let store = async |commit: &mut Commit| {
+                commit.put(keys::account(&account), codec::encode(&balance.unwrap_or_default()));
+                debts.into_iter().for_each(|(key, _)| commit.delete(key));
+                Ok(())
+            };
+            target.commit_in_scope("salvage", store).await?;
+        }
+        Ok(emptied)
     }
 }

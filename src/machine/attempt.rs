@@ -3,6 +3,7 @@
 use super::results::{CallResult, brief};
 use super::state::Stage;
 use super::{AttemptEnd, Job, Machine, keys, retries};
+use crate::policy::{BASH, BASH_INCIDENTAL_ARG};
 use crate::record::{CallId, EventKind, Output, Reason, Slot};
 
 /// After this many crashes a call is suspected of causing them, and no two such calls are replayed at once.
@@ -163,7 +164,17 @@ impl Machine {
             _ => call.strikes + 1,
         };
         let detail = detail.as_deref().map(brief);
-        self.emit(EventKind::CallInterrupted { call: id, reason, strikes, detail, elsewhere });
+        // A salvage has no tools, and knows only this one's.
+        let lacks_intent = reason == Reason::Salvaged && call.attempts == 0 && call.tool == BASH;
+        let incidental_args = Vec::from_iter(lacks_intent.then(|| BASH_INCIDENTAL_ARG.into()));
+        self.emit(EventKind::CallInterrupted {
+            call: id,
+            reason,
+            strikes,
+            detail,
+            elsewhere,
+            incidental_args,
+        });
         self.reconsider_behind_background_jobs();
     }
 }

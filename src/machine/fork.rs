@@ -6,7 +6,36 @@ use super::{Funds, Machine};
 use crate::error::Rejection;
 use crate::record::{CallId, Discard, Ending, EventKind, Reason};
 
+/// What a salvage knows of a lane and its family.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Losses {
+    pub(crate) is_root: bool,
+    pub(crate) has_subagents: bool,
+    /// It may have forgotten calls that ran, or a lane above it may have.
+    pub(crate) here_or_above: bool,
+    pub(crate) in_family: bool,
+}
+
 impl Machine {
+    /// Leaves a salvaged lane so that nothing which it or its family has forgotten runs again by itself.
+    pub(crate) fn settle_salvaged(&mut self, losses: Losses) {
+        // Nothing will resume a subagent whose parent's call is ended here.
+        if losses.here_or_above {
+            self.end_open_work_for_copy(Reason::Salvaged);
+        }
+        self.disown_attempts();
+        let why = "it was salvaged, and may have forgotten calls that ran".into();
+        match losses {
+            Losses { in_family: false, .. } => self.hold("it was salvaged".into(), false),
+            // A subagent's lane takes no new work.
+            Losses { is_root: false, .. } => self.hold(why, false),
+            Losses { has_subagents, .. } => {
+                let has_subagents = has_subagents && !self.state.has_subagents;
+                self.emit(EventKind::LaneHeld { why, even_idle: true, has_subagents });
+            }
+        }
+    }
+
     /// Ends every unfinished call without running it: the original has run it since, or still may. Only an
     /// agent's run that had started is left to go on. The `reason` is a fork or a salvage.
     pub(crate) fn end_open_work_for_copy(&mut self, reason: Reason) {
@@ -54,7 +83,7 @@ impl Machine {
         let result = match &call.stage {
             Stage::Finished { .. } => return,
             Stage::Interrupted(interruption) => {
-                CallResult::unknown(id, call, interruption, None, Remains::OngoingWork)
+                CallResult::unknown(id, call, interruption, self.scratch.get(&id), Remains::OngoingWork)
             }
             Stage::Denied(decision) => CallResult::denied(decision),
             _ => CallResult::never_started(reason),

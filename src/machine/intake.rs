@@ -197,7 +197,11 @@ impl Machine {
         if self.state.held {
             // Repeated for the new run, since its report reads no events from before its submission.
             let even_idle = self.state.held_even_idle;
-            self.emit(EventKind::LaneHeld { why: "it was not released yet".into(), even_idle });
+            self.emit(EventKind::LaneHeld {
+                why: "it was not released yet".into(),
+                even_idle,
+                has_subagents: false,
+            });
         }
         Ok(run)
     }

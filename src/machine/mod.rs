@@ -72,6 +72,7 @@ pub(crate) use self::decisions::judge_late_decision;
 pub(crate) use self::deferred::{Delivery, Sender};
 pub(crate) use self::detached::SupervisorUse;
 pub(crate) use self::forecast::Forecast;
+pub(crate) use self::fork::Losses;
 pub(crate) use self::functions::Attendant;
 pub(crate) use self::intake::{Funds, KeyUse, Submission, SubmissionKind};
 pub use self::io::Finding;

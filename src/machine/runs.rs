@@ -52,7 +52,7 @@ impl Machine {
             !self.state.runs.is_empty() && !self.state.held
         };
         if self.drive == Drive::Passive && is_new {
-            self.emit(EventKind::LaneHeld { why, even_idle });
+            self.emit(EventKind::LaneHeld { why, even_idle, has_subagents: false });
         }
     }
 

@@ -13,6 +13,8 @@ pub(crate) const READ_RESULT: &str = "read_result";
 pub(crate) const AGENT: &str = "agent";
 /// The tool that runs a command, and can start a background job.
 pub(crate) const BASH: &str = "bash";
+/// Two calls of `bash` that differ only in this are repeats.
+pub(crate) const BASH_INCIDENTAL_ARG: &str = "timeout";
 /// The tool that reads, waits for and kills background jobs.
 pub(crate) const JOB: &str = "job";
 /// The tool that runs a script.

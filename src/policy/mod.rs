@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub(crate) use self::agent::{
-    AGENT, AgentRules, BASH, Hidden, JOB, LUA, ModelRules, READ_RESULT, is_among, matches,
+    AGENT, AgentRules, BASH, BASH_INCIDENTAL_ARG, Hidden, JOB, LUA, ModelRules, READ_RESULT, is_among,
+    matches,
 };
 pub use self::agent::{Cut, Trigger};
 pub(crate) use self::call_rules::CallRules;

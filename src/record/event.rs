@@ -296,6 +296,9 @@ pub enum EventKind {
         detail: Option<String>,
         #[serde(default, skip_serializing_if = "is_default")]
         elsewhere: bool,
+        /// For a salvaged call, whose intent would have named them.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        incidental_args: Vec<String>,
     },
     /// The tool is about to be asked what became of the interrupted attempt.
     #[non_exhaustive]
@@ -381,6 +384,9 @@ pub enum EventKind {
         why: String,
         #[serde(default, skip_serializing_if = "is_default")]
         even_idle: bool,
+        /// It has subagents, though it has lost the events that started them.
+        #[serde(default, skip_serializing_if = "is_default")]
+        has_subagents: bool,
     },
     /// A person lets it go on.
     #[non_exhaustive]
@@ -484,7 +490,9 @@ impl EventKind {
             | Self::ResponseStored { usage: Usage { cost_nanos: 1.., .. }, .. }
             | Self::Compacted { usage: Usage { cost_nanos: 1.., .. }, .. }
             | Self::UsageRecorded { usage: Usage { cost_nanos: 1.., .. }, .. }
+            | Self::LaneHeld { has_subagents: true, .. }
             | Self::CallInterrupted { elsewhere: true, .. } => Format::V2,
+            Self::CallInterrupted { incidental_args, .. } if !incidental_args.is_empty() => Format::V2,
             _ if self.planned().iter().any(|planned| !planned.redact.is_empty()) => Format::V2,
             _ => Format::V1,
         }

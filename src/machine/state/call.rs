@@ -459,9 +459,13 @@ impl Call {
                 return Ok(());
             }
             // After a salvage, a call that seems not to have started may only have lost its intent.
-            (Stage::Planned | Stage::AwaitingApproval { .. }, &EventKind::CallInterrupted { reason, .. })
-                if reason == Reason::Salvaged || self.earlier_doubt.is_some() =>
-            {
+            (
+                Stage::Planned | Stage::AwaitingApproval { .. },
+                &EventKind::CallInterrupted { reason, ref incidental_args, .. },
+            ) if reason == Reason::Salvaged || self.earlier_doubt.is_some() => {
+                if !incidental_args.is_empty() {
+                    self.incidental_args.clone_from(incidental_args);
+                }
                 self.stage = Stage::Interrupted(Interruption::new(reason, event.at, Replay::Never, false));
             }
             (Stage::Interrupted(interruption), EventKind::ProbeStarted { .. }) => {

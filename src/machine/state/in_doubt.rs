@@ -133,7 +133,7 @@ impl InDoubtCalls {
         if self.by_call.is_empty() {
             return None;
         }
-        // A salvaged call without an intent has no incidental arguments stored, so all arguments are tried too.
+        // A call that was salvaged without its intent may have no incidental arguments stored, so all are tried too.
         call.fingerprints(incidental)
             .chain(call.fingerprints(&[]))
             .filter_map(|fingerprint| self.by_fingerprint.get(&fingerprint)?.last().copied())

@@ -166,6 +166,7 @@ impl LaneState {
             Subject::Lane => {
                 self.held = matches!(event.kind, EventKind::LaneHeld { .. });
                 self.held_even_idle = matches!(event.kind, EventKind::LaneHeld { even_idle: true, .. });
+                self.has_subagents |= matches!(event.kind, EventKind::LaneHeld { has_subagents: true, .. });
                 self.held_because.0 =
                     if let EventKind::LaneHeld { why, .. } = &event.kind { Some(why.clone()) } else { None };
             }

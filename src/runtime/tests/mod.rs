@@ -5,6 +5,7 @@ mod batches;
 mod cancelling;
 mod clocks;
 mod context;
+mod copies;
 mod endings;
 mod forgetting;
 mod guards;

@@ -6,7 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::policy::ToolSpec;
+use crate::policy::{BASH_INCIDENTAL_ARG, ToolSpec};
 use crate::record::Output;
 use crate::tool::function::schema_of;
 use crate::tool::program::{self, DEFAULT_TIMEOUT, ProgramSettings};
@@ -79,7 +79,7 @@ impl Tool for Bash {
             parameters,
             starts_jobs: self.starts_jobs,
             spawns: true,
-            incidental_args: vec!["timeout".into()],
+            incidental_args: vec![BASH_INCIDENTAL_ARG.into()],
             timeout: Some(DEFAULT_TIMEOUT),
             ..ToolSpec::new("bash", description)
         }
