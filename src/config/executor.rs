@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use relane_storage::admin::embedded::DATA_FOLDER;
+use relane_storage::admin::embedded::DATA;
 
 use super::tools::{Kind, ToolConfig};
 use super::variables::Variables;
@@ -195,11 +195,12 @@ impl Config {
     fn protected_workspace(&self, context: &ToolContext) -> io::Result<Workspace> {
         let mut workspace = Workspace::open(&self.workspace)?;
         let store = &context.store_folder;
-        if store.exists() {
-            // If the workspace is inside the store's folder, only the store's data folder can be protected.
-            let private =
-                if self.workspace.starts_with(store) { store.join(DATA_FOLDER) } else { store.into() };
-            workspace = workspace.protecting(private)?;
+        if self.workspace.starts_with(store) {
+            // Only the store's data can be protected then.
+            workspace =
+                DATA.iter().fold(workspace, |workspace, name| workspace.protecting_real(store.join(name)));
+        } else if store.exists() {
+            workspace = workspace.protecting(store)?;
         }
         let secrets = self.token_files().chain([context.token_file.clone()]).chain(self.hidden_paths());
         for path in secrets.filter(|path| path.exists()) {

@@ -21,8 +21,8 @@ use crate::tool::supervisor::{self, LocalSupervisors};
 const NODES: &str = "nodes";
 /// It is laid out like the store's folder, and has only sockets that take nothing but memos.
 const FOR_SANDBOX: &str = "sandbox";
-/// The subfolders that only a host creates, which show whose store it is. Anyone may have made the outer folder.
-pub(super) const OWN_FOLDERS: [&str; 2] = [embedded::DATA_FOLDER, NODES];
+/// What only a host creates, which show whose store it is. Anyone may have made the outer folder.
+pub(super) const OWN_ENTRIES: [&str; 3] = [embedded::COPIES[0], embedded::COPIES[1], NODES];
 /// A socket younger than this may refuse connections only because it is not listening yet.
 const SOCKET_STARTUP: Duration = Duration::from_secs(10);
 
@@ -107,7 +107,7 @@ impl HostFolders {
 
     /// Whether our user has opened a store in the folder. If not, listing the tools must create nothing there.
     fn is_in_use(&self) -> bool {
-        OWN_FOLDERS.iter().any(|name| self.store.join(name).exists())
+        OWN_ENTRIES.iter().any(|name| self.store.join(name).exists())
             && user::check_is_ours(&self.store).is_ok()
     }
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use relane_storage::StoreError;
 use rustix::process::geteuid;
 
-use super::files::OWN_FOLDERS;
+use super::files::OWN_ENTRIES;
 use crate::{Rejection, Result};
 
 struct User {
@@ -18,7 +18,7 @@ struct User {
 
 /// The user whom the store in `folder` belongs to, unless that is ours or there is no store.
 fn other_user(folder: &Path) -> Result<Option<User>> {
-    for name in OWN_FOLDERS {
+    for name in OWN_ENTRIES {
         let found = match folder.join(name).metadata() {
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
             // Another user's store is usually closed to us.

@@ -183,6 +183,7 @@ fn a_store_that_lost_commits_runs_nothing() {
     let project = Project::new();
     project.run(json!([bash("echo once >> ledger")])).exits(0);
     project.write(".relane/sled/db", "");
+    project.write(".relane/commits", "");
     project.run(json!([bash("echo once >> ledger")])).exits(5).says("the store is damaged");
     assert_eq!(project.noted("once"), 1);
 }

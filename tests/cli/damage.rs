@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use serde_json::json;
 
+use crate::daemon::Daemon;
 use crate::project::{Project, Ran, Running, bash, wait_until};
 
 /// Fails the test if the command hangs.
@@ -46,51 +47,27 @@ fn a_kill_while_the_store_is_created_or_opened_loses_nothing() {
     assert!(hits > 0, "no kill met a live process");
 }
 
-/// `RELANE_DAMAGE_TRIES` sets how many places of each file are tried.
 #[test]
-fn a_flipped_byte_or_a_cut_file_is_harmless_or_named() {
-    let tries = std::env::var("RELANE_DAMAGE_TRIES").map_or(8, |tries| tries.parse().unwrap());
-    let (project, mut dice) = (Project::new(), fastrand::Rng::with_seed(1));
-    for run in 0..4 {
-        project.run(json!([bash(&format!("echo {run}")), {"tool": "list"}])).exits(0);
-    }
-    let files = fs::read_dir(project.path(".relane/sled")).unwrap().map(|entry| entry.unwrap().path());
-    let mut files =
-        Vec::from_iter(files.filter(|file| file.is_file()).map(|file| (fs::read(&file).unwrap(), file)));
-    files.sort_by(|one, other| one.1.cmp(&other.1));
-    let (whole, mut named) = (project.relane("export main").exits(0).stdout, 0);
+#[ignore = "needs python3"]
+fn a_store_with_one_damaged_file_comes_back_whole() {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/support/damage.py");
+    let binary = Project::new().command("").get_program().to_owned();
+    let ran = Command::new("python3").arg(script).arg(binary).args(["20", "--runs", "4"]).output().unwrap();
+    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
+}
 
-    let restore = || {
-        fs::remove_dir_all(project.path(".relane/sled")).unwrap();
-        fs::create_dir_all(project.path(".relane/sled/blobs")).unwrap();
-        files.iter().for_each(|(bytes, file)| fs::write(file, bytes).unwrap());
-    };
-    restore();
-    assert_eq!(project.relane("export main").exits(0).stdout, whole);
+#[test]
+fn a_daemon_mends_what_verify_finds_and_counts_it() {
+    let project = Project::new();
+    let daemon = Daemon::start(&project);
+    daemon.run("main", json!([bash("echo kept")]));
+    fs::remove_file(project.path(".relane/commits")).unwrap();
 
-    for (damaged, attempt) in (0..files.len()).flat_map(|file| (0..tries).map(move |attempt| (file, attempt)))
-    {
-        let (mut bytes, path) = files[damaged].clone();
-        let at = dice.usize(..=bytes.iter().rposition(|&byte| byte != 0).unwrap());
-        if attempt % 4 == 3 {
-            bytes.truncate(at)
-        } else {
-            bytes[at] ^= 1 << dice.u8(..8)
-        }
-        restore();
-        fs::write(&path, bytes).unwrap();
-
-        // The second open reads what the first has left.
-        for _ in 0..2 {
-            let ran = run_to_its_end(&project, "export main");
-            let is_named =
-                ran.code == Some(5) && ["damaged", "newer"].iter().any(|word| ran.stderr.contains(word));
-            let is_whole = ran.code == Some(0) && ran.stdout == whole;
-            assert!((is_named || is_whole) && !ran.stderr.contains("panicked"), "{path:?} at {at}: {ran:#?}");
-            named += usize::from(is_named);
-        }
-    }
-    assert!(named > 0);
+    project.relane("verify").exits(0).says("Mended");
+    wait_until(|| daemon.get("/metrics").ok().as_str().unwrap().contains("relane_store_mends_total 1\n"));
+    daemon.kill();
+    fs::remove_dir_all(project.path(".relane/sled")).unwrap();
+    assert_eq!(project.relane("show main --json").says("Mended").each("text"), json!(["kept\n"]));
 }
 
 #[test]

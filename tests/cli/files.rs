@@ -59,7 +59,7 @@ fn file_tools_stay_inside_the_workspace_and_out_of_the_store() {
         "to-folder/secret.txt",
         "new/../../secret.txt",
         "dangling",
-        "store/sled/mark",
+        "store/commits",
     ];
     let calls = paths.iter().flat_map(|path| {
         [

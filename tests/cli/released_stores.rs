@@ -81,7 +81,8 @@ fn this_versions_store_goes_on() {
     write_store(&project);
     if let Some(name) = std::env::var_os("RELANE_KEEP_STORE") {
         let mut tar = Command::new("tar");
-        tar.args(["--owner=0", "--group=0", "-czf"]).arg(fixtures().join(name)).arg(".relane/sled");
+        tar.args(["--owner=0", "--group=0", "-czf"]).arg(fixtures().join(name));
+        tar.args([".relane/sled", ".relane/commits", ".relane/commits.mark"]);
         assert!(
             tar.args(LANES.map(|lane| format!("{lane}.jsonl")))
                 .current_dir(project.path("."))
@@ -111,6 +112,11 @@ fn every_released_store_goes_on() {
                 .success()
         );
         check_store(&project);
+        // An upgraded store's log has all of it too.
+        let whole = project.relane("export finished").stdout;
+        std::fs::remove_dir_all(project.path(".relane/sled")).unwrap();
+        assert_eq!(project.relane("export finished").says("Mended").stdout, whole);
+        assert_eq!(project.read(".relane/sled/FORMAT"), "relane sled store format 2\n");
     }
 }
 

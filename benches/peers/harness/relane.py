@@ -57,7 +57,7 @@ def throughput(trial: Trial) -> dict[str, object]:
         "calls_per_s": round(figures["calls_per_s"], 1),
         "peak_rss_mb": round(figures["peak_rss_mb"], 1),
         "disk_bytes": figures["disk_bytes"],
-        "fsync": "per group commit (sled, fdatasync)",
+        "fsync": "per group commit (the log, fdatasync)",
         "first_result_s": round(first_result_s, 3),
     }
 

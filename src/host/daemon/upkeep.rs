@@ -27,7 +27,7 @@ pub(super) fn record_metrics() -> Result<PrometheusHandle, BuildError> {
     Ok(recorder)
 }
 
-/// Keeps the metric of the store's size, and returns once the store has failed for good.
+/// Keeps the metrics of the store's size and mends, and returns once the store has failed for good.
 ///
 /// The executor stops only on a failed commit, and a store can fail so that no lane gets as far as a commit.
 pub(super) async fn watch_store(host: &Host) -> Error {
@@ -36,6 +36,7 @@ pub(super) async fn watch_store(host: &Host) -> Error {
         if let Ok(bytes) = store.size().await {
             metrics::gauge!("relane_store_bytes").set(bytes as f64);
         }
+        metrics::counter!("relane_store_mends_total").absolute(store.mends().len() as u64);
         sleep(Duration::from_secs(1)).await;
         if let Err(failure) = store.check_health().await {
             return failure.into();

@@ -10,11 +10,11 @@ use relane_storage::admin::Admin;
 use serde::{Deserialize, Serialize};
 
 use super::{Items, Operation, Operator, Result};
-use crate::journal::{Lanes, Verified};
+use crate::journal::{Fault, Lanes, Verified};
 use crate::service::{HostMode, Service};
 use crate::{CallId, Error, Pruned, Rejection, Relane, Retention};
 
-/// Checks every record and invariant. It sends an item for each lane, and the output is about the rest.
+/// Mends a damaged copy, and checks every record and invariant. It sends an item for each lane, and the output is about the rest.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Verify;
 
@@ -30,7 +30,21 @@ impl Operation for Verify {
     }
 
     async fn run(self, operator: Operator, items: Items<'_, Self>) -> Result<Verified> {
-        let journal = operator.relane.journal();
+        let (journal, mut faults) = (operator.relane.journal(), Vec::new());
+        if let Some(store) = &operator.store {
+            let earlier = store.mends().len();
+            match store.compare_copies().await {
+                Err(damage @ StoreError::Damaged(_)) => {
+                    faults.push(Fault { lane: None, seq: None, fault: damage.to_string() })
+                }
+                compared => compared?,
+            }
+            // A command's own log is its standard error, which has them already.
+            for mend in store.mends().into_iter().skip(earlier).filter(|_| operator.mode == HostMode::Daemon)
+            {
+                items.warn(mend).await?;
+            }
+        }
         for lane in journal.lanes_by_any_record().await? {
             let turn = journal.lock_pruning().await?;
             // It may have been forgotten since it was listed.
@@ -39,7 +53,8 @@ impl Operation for Verify {
             turn.end().await?;
             items.send_all(verified.into_iter().collect()).await?;
         }
-        Ok(Verified { events: 0, faults: journal.verify_global_records().await? })
+        faults.extend(journal.verify_global_records().await?);
+        Ok(Verified { events: 0, faults })
     }
 }
 

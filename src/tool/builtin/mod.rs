@@ -57,6 +57,12 @@ impl Workspace {
         Ok(self)
     }
 
+    /// The same for an absolute path without links, which need not exist.
+    pub(crate) fn protecting_real(mut self, path: PathBuf) -> Self {
+        self.root.protected.push(path);
+        self
+    }
+
     /// Keeps `write` and `edit` from a file, such as the settings that limit them. Give an absolute path.
     pub fn keeping_unchanged(mut self, file: impl Into<PathBuf>) -> Self {
         let file = file.into();

@@ -69,7 +69,8 @@ impl ServerPool {
         loop {
             let unlisted =
                 self.servers().into_iter().filter(|server| server.listing().tools.lock().is_none());
-            if join_all(unlisted.map(async |server| server.reach().await)).await.is_empty() {
+            // An async closure here crashes rustc 1.95 in some incremental builds.
+            if join_all(unlisted.map(|server| async move { server.reach().await })).await.is_empty() {
                 return;
             }
             sleep(BACKOFF.backoff).await;

@@ -145,8 +145,9 @@ fn a_run_from_another_folder_is_held_until_it_is_released() {
 fn a_daemon_whose_store_has_failed_exits_even_with_nothing_to_commit() {
     let project = Project::new();
     let mut daemon = Daemon::start(&project);
-    // The swap at the end of a compaction then fails, which leaves no open database.
-    std::fs::remove_file(project.path(".relane/sled/db")).unwrap();
+    // The swap at the end of a compaction then fails.
+    std::fs::remove_dir_all(project.path(".relane/sled")).unwrap();
+    project.write(".relane/sled", "");
     project.relane("compact").exits(5);
     wait_until(|| daemon.process.child().try_wait().unwrap().is_some());
     daemon.process.finish().exits(5);

@@ -89,6 +89,28 @@ fn kill_during(project: &Project, mut daemon: Daemon, command: &str, is_midway: 
     running.kill();
 }
 
+/// Kills the daemon while `draft` exists. A copy is quick, so the daemon is frozen for each look, and one that has
+/// been missed is made again.
+fn kill_while_copying(project: &Project, mut daemon: Daemon, command: &str, draft: &str) {
+    let command = format!("{command} --url {}", daemon.url);
+    let mut running = Running::of(&mut project.command(&command), "");
+    let stat = format!("/proc/{}/stat", daemon.process.child().id());
+    wait_until(|| {
+        daemon.process.signal(rustix::process::Signal::STOP);
+        wait_until(|| std::fs::read_to_string(&stat).unwrap().contains(") T "));
+        if project.path(draft).exists() {
+            return true;
+        }
+        daemon.process.signal(rustix::process::Signal::CONT);
+        if running.child().try_wait().unwrap().is_some() {
+            let _ = std::fs::remove_dir_all(project.path("copy"));
+            running = Running::of(&mut project.command(&command), "");
+        }
+        false
+    });
+    running.kill();
+}
+
 fn start_on(project: &Project, store: &str) -> Daemon {
     Daemon::start_with(project, |command| _ = command.env("RELANE_STORE", store))
 }
@@ -98,7 +120,7 @@ fn compaction_loses_nothing_beside_work_or_to_a_kill() {
     let project = Project::new();
     let daemon = Daemon::start(&project);
     let big = fill(&project, &daemon);
-    kill_during(&project, daemon, "compact", |_| project.path(".relane/compacting/sled").exists());
+    kill_while_copying(&project, daemon, "compact", ".relane/compacting/commits");
     assert!(project.path(".relane/compacting").exists());
 
     let daemon = Daemon::start(&project);
@@ -116,7 +138,7 @@ fn a_backup_appears_only_when_it_is_whole() {
     let project = Project::new();
     let daemon = Daemon::start(&project);
     let (big, backup) = (fill(&project, &daemon), format!("backup {}", project.path("copy").display()));
-    kill_during(&project, daemon, &backup, |_| project.path("copy.relane-partial/sled").exists());
+    kill_while_copying(&project, daemon, &backup, "copy.relane-partial/compacting/commits");
     assert!(!project.path("copy").exists());
 
     let daemon = Daemon::start(&project);

@@ -12,6 +12,13 @@ fn tamper(project: &Project, prefix: &str, change: impl FnOnce(&mut Commit, Vec<
     });
 }
 
+/// Gives what puts both copies back as they are now. The high-water mark then stays ahead of them.
+fn rolling_back(project: &Project) -> impl FnOnce() {
+    let copies =
+        [".relane/sled/db", ".relane/commits"].map(|name| (name, std::fs::read(project.path(name)).unwrap()));
+    move || copies.into_iter().for_each(|(name, bytes)| project.write(name, bytes))
+}
+
 /// The lane `main` has run `build` three times, and `other` once.
 fn with_history() -> Project {
     let project = Project::with_config(CONFIG);
@@ -68,9 +75,9 @@ fn salvage_copies_what_is_readable_and_holds_the_lane_that_lost_something() {
 #[test]
 fn a_store_that_has_lost_commits_is_salvaged_with_every_lane_held() {
     let project = with_history();
-    let log = std::fs::read(project.path(".relane/sled/db")).unwrap();
+    let roll_back = rolling_back(&project);
     project.start(json!([{"tool": "build"}]), "--id lost").finish().exits(0);
-    project.write(".relane/sled/db", log);
+    roll_back();
     project.relane("verify").exits(5).says("salvage");
     assert_eq!(field(&project.relane("salvage saved --json").exits(0).lines(), "held"), json!([true, true]));
     project.start(json!([{"tool": "build"}]), "--store saved --id lost").finish().exits(3);
@@ -81,10 +88,10 @@ fn a_store_that_has_lost_commits_is_salvaged_with_every_lane_held() {
 fn a_call_whose_intent_was_lost_is_unknown_and_only_a_release_ends_the_hold() {
     let project = Project::with_config(&CONFIG.replace("\"never\"", "\"always\""));
     project.start(json!([{"tool": "build"}]), "").finish().exits(3);
-    let log = std::fs::read(project.path(".relane/sled/db")).unwrap();
+    let roll_back = rolling_back(&project);
     project.relane(&format!("approve {}", call_of(&project, "build"))).exits(0);
     project.relane("resume").exits(0);
-    project.write(".relane/sled/db", log);
+    roll_back();
     project.relane("salvage saved").exits(0);
     assert_eq!(project.relane("show main --store saved --json").each("reason"), json!(["salvaged"]));
 
@@ -100,6 +107,7 @@ fn a_call_whose_intent_was_lost_is_unknown_and_only_a_release_ends_the_hold() {
 fn a_store_with_nothing_left_is_not_called_salvaged() {
     let project = with_history();
     project.write(".relane/sled/db", "");
+    project.write(".relane/commits", "");
     project.relane("salvage nothing").exits(5).says("Restore a backup");
     assert!(!project.path("nothing").exists());
 }
