@@ -58,6 +58,12 @@ fn a_decision_is_about_what_the_person_saw() {
 }
 
 #[test]
+#[ignore = "needs Firefox"]
+fn in_firefox_too_a_decision_is_about_what_the_person_saw() {
+    browse("deciding", &[("RELANE_TEST_BROWSER", "firefox")]);
+}
+
+#[test]
 #[ignore = "needs Chromium"]
 fn trouble_stands_out_and_any_size_reads_whole() {
     browse("reading", &[]);
