@@ -47,13 +47,23 @@ fn a_kill_while_the_store_is_created_or_opened_loses_nothing() {
     assert!(hits > 0, "no kill met a live process");
 }
 
+fn run_trial(script: &str, arguments: &[&str]) {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/support").join(script);
+    let binary = Project::new().command("").get_program().to_owned();
+    let ran = Command::new("python3").arg(script).arg(binary).args(arguments).output().unwrap();
+    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
+}
+
 #[test]
 #[ignore = "needs python3"]
 fn a_store_with_one_damaged_file_comes_back_whole() {
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/support/damage.py");
-    let binary = Project::new().command("").get_program().to_owned();
-    let ran = Command::new("python3").arg(script).arg(binary).args(["20", "--runs", "4"]).output().unwrap();
-    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
+    run_trial("damage.py", &["20", "--runs", "4"]);
+}
+
+#[test]
+#[ignore = "needs python3 and strace"]
+fn a_kill_at_any_step_of_an_upgrade_a_mend_or_a_compaction_loses_nothing() {
+    run_trial("kill_points.py", &[]);
 }
 
 #[test]

@@ -16,7 +16,8 @@ const CACHE_BYTES: u64 = 16 << 20;
 /// sled's background flusher also cleans segments for reuse, but only one each time it wakes. At its default of
 /// 500 ms a busy store fills them faster, and the file grows however little of it is live.
 const CLEAN_EVERY_MS: u64 = 50;
-const POSITION: &[u8] = b"@";
+/// A tree of sled's, and its one key. Beside the records, each change of it would have their leaf written again.
+const POSITION: &[u8] = b"position";
 
 /// What sled holds of the log.
 #[derive(Debug, Clone, Copy, Default)]
@@ -32,6 +33,7 @@ pub(super) struct Position {
 #[derive(Clone)]
 pub(super) struct Tree {
     sled: sled::Db,
+    own: sled::Tree,
     pub(super) position: Position,
 }
 
@@ -51,10 +53,15 @@ impl Tree {
         catching_panics(|| {
             let config = sled::Config::new().path(path).segment_size(values::SEGMENT_BYTES);
             let sled = config.cache_capacity(CACHE_BYTES).flush_every_ms(Some(CLEAN_EVERY_MS)).open()?;
-            let stored = sled.get(POSITION)?.and_then(|bytes| numbers::decode(&bytes));
+            let own = sled.open_tree(POSITION)?;
+            let stored = own.get(POSITION)?.and_then(|bytes| numbers::decode(&bytes));
             let [store, log, offset, number, is_partial, live_bytes] = stored.unwrap_or_default();
             let place = Place { log, offset, number };
-            Ok(Self { sled, position: Position { store, place, is_partial: is_partial != 0, live_bytes } })
+            Ok(Self {
+                sled,
+                own,
+                position: Position { store, place, is_partial: is_partial != 0, live_bytes },
+            })
         })
     }
 
@@ -83,21 +90,22 @@ impl Tree {
         let Position { store, place, is_partial, live_bytes } = self.position;
         let bytes =
             numbers::encode(&[store, place.log, place.offset, place.number, is_partial.into(), live_bytes]);
-        catching_panics(|| Ok(self.sled.insert(POSITION, bytes).map(drop)?))
+        catching_panics(|| Ok(self.own.insert(POSITION, bytes).map(drop)?))
     }
 
     pub(super) fn flush(&self) -> Result<()> {
-        catching_panics(|| Ok(self.sled.flush().map(drop)?))
+        catching_panics(|| Ok(self.sled.flush()?))?;
+        // A thread that seldom uses sled would otherwise keep a segment's buffer from each flush.
+        collect_garbage();
+        Ok(())
     }
 
     /// Checks that sled uses our real sync. That also makes durable what a killed process had written.
     pub(super) fn flush_and_prove_sync(&self) -> Result<()> {
         let before = real_sync::count();
         // sled writes nothing for a value that stays as it is.
-        catching_panics(|| Ok(self.sled.insert(b"?", &super::random_id().to_be_bytes()).map(drop)?))?;
+        catching_panics(|| Ok(self.own.insert(b"proof", &super::random_id().to_be_bytes()).map(drop)?))?;
         self.flush()?;
-        // This thread may never use sled again, and would otherwise keep a segment's buffer for good.
-        collect_garbage();
         if real_sync::count() == before {
             let cause = "this program was linked so that sled does not use relane's `sync_file_range`";
             return Err(StoreError::Failed(format!("commits would not survive a power cut: {cause}")));
