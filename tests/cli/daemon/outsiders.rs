@@ -24,10 +24,11 @@ fn schemathesis_finds_no_server_error_and_no_answer_that_breaks_the_document() {
     // Random names would hardly get past a 404. A stream that follows would never end.
     let aimed =
         format!("[parameters]\n\"path.lane\" = \"main\"\n\"path.run\" = {run:?}\n\"path.call\" = {call:?}\n");
-    for settings in [aimed.as_str(), "[parameters]\n"] {
+    let probe = |settings: &str, choice: &str| {
         project.write("schemathesis.toml", format!("{settings}\"query.follow\" = \"false\""));
         let mut command = Command::new("schemathesis");
         command.args(["run", &format!("{}/openapi.json", daemon.url)]);
+        command.args([choice, "DELETE"]);
         command.args(["--header", &format!("Authorization: Bearer {}", daemon.token)]);
         command.args(["--checks", "not_a_server_error,content_type_conformance,response_schema_conformance"]);
         command.args(
@@ -35,9 +36,18 @@ fn schemathesis_finds_no_server_error_and_no_answer_that_breaks_the_document() {
         );
         let ran = run_in(&project, &mut command);
         assert_eq!(ran.code, Some(0), "{}{}", ran.stdout, ran.stderr);
-    }
-    let lanes = daemon.get("/v1/lanes").ok();
-    assert!(lanes["lanes"].as_array().unwrap().len() > 2, "no generated submission was accepted");
+    };
+    let both = [aimed.as_str(), "[parameters]\n"];
+    // It takes lanes' names from the answers, so it may make no lane of its own.
+    let runs = || -> u64 {
+        let lanes = daemon.paged("/v1/lanes", "lanes");
+        lanes.as_array().unwrap().iter().map(|lane| lane["runs"].as_u64().unwrap()).sum()
+    };
+    let before = runs();
+    both.iter().for_each(|settings| probe(settings, "--exclude-method"));
+    assert!(runs() > before, "no generated submission was accepted");
+    // Last, since it erases lanes.
+    both.iter().for_each(|settings| probe(settings, "--include-method"));
 }
 
 #[test]
