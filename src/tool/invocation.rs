@@ -32,6 +32,10 @@ pub struct CallInfo {
     pub(crate) target: Target,
 }
 
+// Programs may rely on these. A function's validator keeps the compiler from seeing that nothing in it changes.
+impl std::panic::UnwindSafe for CallInfo {}
+impl std::panic::RefUnwindSafe for CallInfo {}
+
 impl CallInfo {
     /// Its lane's name.
     pub fn lane(&self) -> &str {
