@@ -58,7 +58,8 @@ class Daemon:
         return round(pages * resource.getpagesize() / 2**20, 1)
 
     def disk_mb(self) -> float:
-        return round((self.folder / ".relane/sled/db").stat().st_size / 2**20, 1)
+        copies = (self.folder / ".relane/sled/db", self.folder / ".relane/commits")
+        return round(sum(copy.stat().st_size for copy in copies) / 2**20, 1)
 
     async def until_logged(self, text: str, times: int) -> None:
         while (self.folder / "log").read_text().count(text) < times:
