@@ -21,7 +21,7 @@ use crate::tool::supervisor::{self, LocalSupervisors};
 const NODES: &str = "nodes";
 /// It is laid out like the store's folder, and has only sockets that take nothing but memos.
 const FOR_SANDBOX: &str = "sandbox";
-/// What only a host creates, which show whose store it is. Anyone may have made the outer folder.
+/// Only a host creates these, so they show whose store it is. Anyone may have made the outer folder.
 pub(super) const OWN_ENTRIES: [&str; 3] = [embedded::COPIES[0], embedded::COPIES[1], NODES];
 /// A socket younger than this may refuse connections only because it is not listening yet.
 const SOCKET_STARTUP: Duration = Duration::from_secs(10);

@@ -297,6 +297,7 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "is_default")]
         elsewhere: bool,
         /// For a salvaged call, whose intent would have named them.
+        #[doc(hidden)]
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         incidental_args: Vec<String>,
     },
@@ -385,6 +386,7 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "is_default")]
         even_idle: bool,
         /// It has subagents, though it has lost the events that started them.
+        #[doc(hidden)]
         #[serde(default, skip_serializing_if = "is_default")]
         has_subagents: bool,
     },

@@ -40,6 +40,8 @@ impl Database {
     pub(super) fn new(folder: Folder, log: Log, tree: Tree, mends: Mends) -> Result<Self> {
         tree.flush_and_prove_sync()?;
         let mark = Arc::new(Mark::set(&folder.path(MARK), log.end.number)?);
+        // A killed process may have put a new log in place, and not have synced that.
+        folder.sync()?;
         let flusher = Flusher::start(&tree, mark.clone())?;
         let (pass, restarts, can_mend, rebase_from, failure) = (None, 0, true, 0, None);
         Ok(Self { flusher, pass, restarts, log, tree, mark, mends, can_mend, rebase_from, failure, folder })
@@ -48,10 +50,6 @@ impl Database {
     pub(super) fn without_mending(mut self) -> Self {
         self.can_mend = false;
         self
-    }
-
-    pub(super) fn folder(&self) -> &Folder {
-        &self.folder
     }
 
     pub(super) fn check_health(&self) -> Result<()> {

@@ -8,10 +8,8 @@ use super::mark::Mark;
 use super::random_id;
 use super::tree::Tree;
 use super::writes::Writes;
+use crate::scan::PAGE_BYTES;
 use crate::{Result, Scan};
-
-/// How much is copied at a time.
-pub(super) const PAGE_BYTES: usize = 1 << 20;
 
 /// A new log with nothing but its base, and perhaps a new sled with the same.
 pub(super) struct Draft {

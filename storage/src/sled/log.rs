@@ -167,7 +167,7 @@ impl Reader {
             return Ok(None);
         }
         self.place.offset += FRAME_HEADER_BYTES as u64 + bytes;
-        self.place.number = if self.place.offset == self.base.offset { self.base.number } else { number };
+        self.place.number = number;
         Ok(Some(Writes(body)))
     }
 

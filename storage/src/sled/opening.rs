@@ -54,9 +54,7 @@ pub(super) fn open(folder: Folder, mends: Mends) -> Result<Database> {
     if let Err(why) = &marked {
         mends.mend_mark(&folder, why)?;
     }
-    let database = Database::new(folder, log, tree, mends)?;
-    // A killed process may have put a new log in place, and not have synced that.
-    database.folder().sync().map(|()| database)
+    Database::new(folder, log, tree, mends)
 }
 
 /// Opens sled, and applies the frames that it lacks.

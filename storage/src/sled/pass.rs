@@ -6,12 +6,13 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 
-use super::draft::{Draft, PAGE_BYTES};
+use super::draft::Draft;
 use super::folder::{Folder, LOG};
 use super::log::{Place, Reader};
 use super::mend::or_damage;
 use super::tree::Tree;
 use super::writes::{self, Writes};
+use crate::scan::PAGE_BYTES;
 use crate::{Result, Scan, StoreError};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
