@@ -36,7 +36,7 @@ pub fn main() -> ExitCode {
     }
     allocator::fit_address_space();
     let logs_json = start_logging(&cli);
-    embedded::report_caught_panics(|cause| tracing::warn!(cause, "sled cannot read its files"));
+    embedded::report_caught_panics(|cause| tracing::warn!(cause, "sled has failed"));
     let reads_memo = matches!(cli.command, Command::Memo(_));
     let exit = run(cli).unwrap_or_else(|failure| {
         if logs_json && tracing::enabled!(tracing::Level::ERROR) {

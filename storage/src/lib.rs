@@ -38,6 +38,9 @@ pub use self::memory::{Fault, MemoryStore};
 pub use self::postgres::{PostgresOptions, PostgresStore};
 pub use self::scan::{Page, Scan};
 pub use self::sled::SledStore;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub use self::sled::fuzzing;
 
 /// One ordered map from bytes to bytes.
 ///
@@ -56,7 +59,8 @@ pub trait Store: Send + Sync + 'static {
     /// Gives up a scope. A stale fence releases nothing.
     async fn release(&self, fence: &Fence) -> Result<()>;
 
-    /// Applies all of the writes or none, and returns once they are on stable storage.
+    /// Applies all of the writes or none, and returns once they are on stable storage. If one of the commit's
+    /// [new keys](Commit::new_keys) exists, it must fail with [`StoreError::KeyExists`].
     ///
     /// After [`StoreError::Fenced`], [`StoreError::KeyExists`] or [`StoreError::KeyTooLong`] nothing was written.
     /// After any other error the commit's fate is unknown until its scope is acquired again, perhaps after reopening

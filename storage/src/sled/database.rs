@@ -78,6 +78,14 @@ impl Database {
         });
     }
 
+    /// Reads on any thread, and mends nothing. None if it fails.
+    pub(super) fn peek<T>(&self, read: impl Fn(&Tree) -> Result<T>) -> Option<T> {
+        let value = self.check_health().and_then(|()| read(&self.tree)).ok();
+        // The pages that the read has evicted would otherwise stay with this thread.
+        crossbeam_epoch::pin().flush();
+        value
+    }
+
     pub(super) fn read<T>(&mut self, read: impl Fn(&Tree) -> Result<T>) -> Result<T> {
         self.check_health()?;
         let result = match read(&self.tree) {

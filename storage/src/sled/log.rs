@@ -14,7 +14,7 @@ use crate::{Result, StoreError};
 
 const MAGIC: u64 = u64::from_be_bytes(*b"relane\0\0");
 pub(super) const HEADER_BYTES: u64 = numbers::size(6) as u64;
-const FRAME_HEADER_BYTES: usize = numbers::size(4);
+pub(super) const FRAME_HEADER_BYTES: usize = numbers::size(4);
 /// Zeros are written ahead of the frames, since a sync that overwrites is quicker than one that grows the file.
 const MOST_AHEAD: u64 = 1 << 20;
 const LEAST_AHEAD: u64 = 16 << 10;

@@ -4,6 +4,8 @@ mod database;
 mod draft;
 mod flusher;
 mod folder;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod log;
 mod mark;
 mod mend;
@@ -30,20 +32,21 @@ pub(crate) use self::folder::DATA;
 use self::folder::Folder;
 use self::mend::Mends;
 use self::pass::Purpose;
-use self::worker::{Packed, Reply, Request, Worker};
+use self::worker::{Packed, Reply, Request, SharedWorker};
 use crate::admin::{Admin, Reclaimed};
 use crate::{Commit, Fence, Page, Result, Scan, Store, StoreError};
 
 /// A store in a folder, for one process at a time.
 ///
-/// One thread does all of its work. That thread writes every waiting commit to a log with one sync, and then to sled.
-/// It reads only between those writes, so a reader never sees half a commit or an unsynced one. If either copy is
-/// damaged, it is made again from the other.
+/// A thread of its own writes every waiting commit to a log with one sync, and then to sled. Reads happen only between
+/// those writes, so a reader never sees half a commit or an unsynced one. While that thread is idle, a short read is
+/// done by its caller. If either copy is damaged, it is made again from the other.
 #[derive(Debug)]
 pub struct SledStore {
     path: PathBuf,
     requests: mpsc::Sender<Request>,
-    worker: Option<JoinHandle<()>>,
+    worker: SharedWorker,
+    thread: Option<JoinHandle<()>>,
     mends: Mends,
 }
 
@@ -58,12 +61,13 @@ impl SledStore {
     }
 
     fn start(database: Database, path: &Path, mends: Mends) -> Result<Self> {
-        let (requests, inbox) = mpsc::channel();
-        let worker = std::thread::Builder::new()
+        let ((requests, inbox), worker) = (mpsc::channel(), SharedWorker::new(database));
+        let its_worker = worker.clone();
+        let thread = std::thread::Builder::new()
             .name("relane-store".into())
-            .spawn(move || Worker::new(database).run(&inbox))
+            .spawn(move || its_worker.run(&inbox))
             .map_err(|error| StoreError::Failed(format!("cannot start its thread: {error}")))?;
-        Ok(Self { path: path.into(), requests, worker: Some(worker), mends })
+        Ok(Self { path: path.into(), requests, worker, thread: Some(thread), mends })
     }
 
     /// Opens a copy, made in the new folder `scratch`, of a store that is refused as damaged. It has whatever
@@ -106,7 +110,9 @@ impl SledStore {
 
     async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T> {
         let (reply, answer) = oneshot::channel();
-        self.requests.send(request(reply)).map_err(|_| StoreError::Closed)?;
+        if let Some(unserved) = self.worker.serve_if_quick(request(reply)) {
+            self.requests.send(unserved).map_err(|_| StoreError::Closed)?;
+        }
         answer.await.unwrap_or(Err(StoreError::Closed))
     }
 }
@@ -175,7 +181,7 @@ impl Drop for SledStore {
     fn drop(&mut self) {
         // Waiting for the thread means that the folder can be opened again at once.
         let _ = self.requests.send(Request::Close(oneshot::channel().0));
-        let _ = self.worker.take().map(JoinHandle::join);
+        let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 

@@ -35,6 +35,18 @@ pub(super) struct Tree {
     sled: sled::Db,
     own: sled::Tree,
     pub(super) position: Position,
+    // Last, so that it is what closes sled.
+    _closer: Closer,
+}
+
+/// Closing sled panics if its last sync fails, as on a full disk. Nothing depends on that sync.
+#[derive(Clone)]
+struct Closer(Option<sled::Db>);
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        let _ = catching_panics(|| Ok(self.0.take().map(drop)));
+    }
 }
 
 impl Tree {
@@ -58,6 +70,7 @@ impl Tree {
             let [store, log, offset, number, is_partial, live_bytes] = stored.unwrap_or_default();
             let place = Place { log, offset, number };
             Ok(Self {
+                _closer: Closer(Some(sled.clone())),
                 sled,
                 own,
                 position: Position { store, place, is_partial: is_partial != 0, live_bytes },

@@ -2,7 +2,9 @@
 //! whatever arrived during the previous sync.
 
 use std::collections::VecDeque;
-use std::sync::mpsc::{Receiver, TryRecvError};
+use std::fmt;
+use std::sync::mpsc::Receiver;
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::oneshot;
 
@@ -16,6 +18,8 @@ use crate::{Commit, Fence, Page, Result, Scan, StoreError};
 const GROUP_BYTES: usize = 16 << 20;
 /// The most requests of any kind that are taken before the group is written.
 const GROUP_REQUESTS: usize = 1024;
+/// A scan for more entries than this is left to the store's thread.
+const QUICK_SCAN: usize = 64;
 
 pub(super) type Reply<T> = oneshot::Sender<Result<T>>;
 
@@ -49,7 +53,43 @@ impl Packed {
     }
 }
 
-pub(super) struct Worker {
+/// The worker, until it is closed. The store's thread holds the lock whenever it has something to do.
+#[derive(Clone)]
+pub(super) struct SharedWorker(Arc<Mutex<Option<Worker>>>);
+
+impl SharedWorker {
+    pub(super) fn new(database: Database) -> Self {
+        let (owners, passes, group, group_writes) = Default::default();
+        Self(Arc::new(Mutex::new(Some(Worker { database, owners, passes, group, group_writes }))))
+    }
+
+    pub(super) fn run(&self, inbox: &Receiver<Request>) {
+        while let Ok(first) = inbox.recv() {
+            let Ok(mut worker) = self.0.lock() else { return };
+            if let Some(closing) = worker.as_mut().and_then(|worker| worker.work_until_idle(first, inbox)) {
+                *worker = None;
+                return answer(closing, Ok(()));
+            }
+        }
+    }
+
+    /// Serves a request in the caller's thread, since waking the store's takes longer than most reads. It never waits
+    /// for the lock, so a slow disk holds up one caller at most. Gives the request back if it is not served.
+    pub(super) fn serve_if_quick(&self, request: Request) -> Option<Request> {
+        match self.0.try_lock().as_deref_mut() {
+            Ok(Some(worker)) => worker.serve_if_quick(request),
+            _ => Some(request),
+        }
+    }
+}
+
+impl fmt::Debug for SharedWorker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("SharedWorker")
+    }
+}
+
+struct Worker {
     database: Database,
     owners: Owners,
     /// The first is under way. Nobody waits for a change of base.
@@ -60,30 +100,38 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub(super) fn new(database: Database) -> Self {
-        let (owners, passes, group, group_writes) = Default::default();
-        Self { database, owners, passes, group, group_writes }
-    }
-
-    pub(super) fn run(mut self, inbox: &Receiver<Request>) {
-        loop {
-            let first = match inbox.try_recv() {
-                Err(TryRecvError::Empty) if !self.passes.is_empty() => None,
-                first => match first.or_else(|_| inbox.recv()) {
-                    Ok(first) => Some(first),
-                    Err(_) => return,
-                },
-            };
-            for request in first.into_iter().chain(inbox.try_iter()).take(GROUP_REQUESTS) {
-                if let Some(closing) = self.serve(request) {
-                    self.write_group();
-                    drop(self);
-                    return answer(closing, Ok(()));
-                }
-            }
+    /// For a request to close, returns its reply channel.
+    fn work_until_idle(&mut self, first: Request, inbox: &Receiver<Request>) -> Option<Reply<()>> {
+        let mut first = Some(first);
+        while first.is_some() || !self.passes.is_empty() {
+            let mut requests = first.take().into_iter().chain(inbox.try_iter()).take(GROUP_REQUESTS);
+            let closing = requests.find_map(|request| self.serve(request));
             self.write_group();
+            if closing.is_some() {
+                return closing;
+            }
             self.advance_pass();
         }
+        None
+    }
+
+    /// No commit waits in the group now. A read that fails is left to the thread, which may have to mend sled.
+    fn serve_if_quick(&mut self, request: Request) -> Option<Request> {
+        match request {
+            Request::Get(key, reply) => match self.database.peek(|tree| tree.get(&key)) {
+                Some(value) => answer(reply, Ok(value)),
+                None => return Some(Request::Get(key, reply)),
+            },
+            Request::Scan(scan, reply) if scan.limit <= QUICK_SCAN => {
+                match self.database.peek(|tree| tree.scan(&scan)) {
+                    Some(page) => answer(reply, Ok(page)),
+                    None => return Some(Request::Scan(scan, reply)),
+                }
+            }
+            Request::Acquire(..) | Request::Release(..) => _ = self.serve(request),
+            slow => return Some(slow),
+        }
+        None
     }
 
     fn advance_pass(&mut self) {
@@ -177,13 +225,15 @@ mod tests {
     #[test]
     fn commits_that_wait_together_share_one_write() {
         let dir = tempfile::tempdir().unwrap();
-        let mut worker =
-            Worker::new(opening::open(Folder::lock(dir.path()).unwrap(), Default::default()).unwrap());
+        let worker =
+            SharedWorker::new(opening::open(Folder::lock(dir.path()).unwrap(), Default::default()).unwrap());
         let writes = || Marked::read(&dir.path().join(MARK)).unwrap().acknowledged;
         let (requests, inbox) = std::sync::mpsc::channel();
         let mut answers = Vec::new();
         for lane in 0..64 {
-            let mut commit = Commit::new(worker.owners.acquire(&lane.to_string()));
+            let (reply, mut fence) = oneshot::channel();
+            assert!(worker.serve_if_quick(Request::Acquire(lane.to_string(), reply)).is_none());
+            let mut commit = Commit::new(fence.try_recv().unwrap().unwrap());
             commit.put([lane], "value");
             let (reply, answer) = oneshot::channel();
             requests.send(Request::Commit(Packed::new(&commit).unwrap(), reply)).unwrap();

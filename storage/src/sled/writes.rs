@@ -6,6 +6,8 @@ const CHECKSUM_BYTES: usize = 4;
 const PLAIN: u8 = 0;
 const LZ4: u8 = 1;
 const LEAST_TO_COMPRESS: usize = 256;
+/// LZ4 never shrinks anything by more than this.
+const BEST_RATIO: usize = 255;
 
 const _: () = assert!(MAX_KEY_BYTES <= u16::MAX as usize);
 
@@ -31,6 +33,7 @@ impl Writes {
 
     pub(super) fn push_packed(&mut self, key: &[u8], parts: &[&[u8]]) {
         let bytes: usize = parts.iter().map(|part| part.len()).sum();
+        self.0.reserve(size_of::<u16>() + size_of::<u64>() + key.len() + bytes);
         self.0.extend((key.len() as u16).to_be_bytes());
         self.0.extend((bytes as u64).to_be_bytes());
         [key].iter().chain(parts).for_each(|part| self.0.extend_from_slice(part));
@@ -69,7 +72,11 @@ pub(super) fn is_sound(key: &[u8], packed: &[u8]) -> bool {
 pub(super) fn unpack(packed: &[u8]) -> Option<Vec<u8>> {
     match packed.get(CHECKSUM_BYTES..)?.split_first()? {
         (&PLAIN, value) => Some(value.into()),
-        (&LZ4, compressed) => lz4_flex::block::decompress_size_prepended(compressed).ok(),
+        (&LZ4, sized) => {
+            let (bytes, compressed) = lz4_flex::block::uncompressed_size(sized).ok()?;
+            (bytes / BEST_RATIO <= compressed.len())
+                .then(|| lz4_flex::block::decompress(compressed, bytes).ok())?
+        }
         _ => None,
     }
 }
