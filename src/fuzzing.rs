@@ -31,6 +31,11 @@ pub fn batch(data: &[u8]) {
     let _ = Batch::from_json(&text).map(|batch| batch.into_submission(Timestamp::now()));
 }
 
+/// What a client of the function protocol sends.
+pub fn protocol(data: &[u8]) {
+    crate::service::functions::fuzzing::converse(&String::from_utf8_lossy(data));
+}
+
 /// Stored records. A line that holds only `--` parts a lane's state from its commits, and those from one another.
 pub fn records(data: &[u8]) {
     run(async {
@@ -126,8 +131,13 @@ async fn resume(relane: &Relane, lane: &LaneName) -> Result<()> {
 
 #[test]
 fn no_seed_or_finding_panics() {
-    let targets =
-        [("stream", stream as fn(&[u8])), ("batch", batch), ("records", records), ("import", import)];
+    let targets = [
+        ("stream", stream as fn(&[u8])),
+        ("batch", batch),
+        ("records", records),
+        ("import", import),
+        ("protocol", protocol),
+    ];
     for (name, target) in targets {
         let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/fuzz").join(name);
         for file in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
@@ -145,6 +155,10 @@ fn the_seeds_get_past_their_parsers() {
             import_and_resume(&std::fs::read(seeds.join(format!("import/{name}.jsonl"))).unwrap()),
             "{name}"
         );
+    }
+    for name in ["late", "memos", "probed"] {
+        let seed = std::fs::read_to_string(seeds.join("protocol").join(name)).unwrap();
+        assert!(crate::service::functions::fuzzing::converse(&seed) > 0, "{name}");
     }
     for name in ["anthropic", "openai", "openai_responses", "plain"] {
         Batch::from_json(&std::fs::read_to_string(seeds.join("batch").join(name)).unwrap()).unwrap();

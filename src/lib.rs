@@ -52,7 +52,7 @@ mod clock;
 mod config;
 mod debug;
 mod error;
-#[cfg(all(any(test, fuzzing), feature = "providers"))]
+#[cfg(all(any(test, fuzzing), feature = "cli"))]
 #[doc(hidden)]
 pub mod fuzzing;
 #[cfg(feature = "cli")]
@@ -101,11 +101,13 @@ pub use self::inspect::{
 pub use self::journal::{DecisionRecord, Pruned, Retention};
 pub use self::machine::Finding;
 pub use self::policy::{Access, Approval, OnRepeat, OnUnknown, Retry, ToolSpec};
+#[doc(hidden)]
+pub use self::record::EffectKey;
 pub use self::record::{
-    Bound, Bounds, CallId, Capability, Charge, Content, Decision, Discard, EffectKey, Ending, Event,
-    EventKind, FailureCause, FailureKind, Ground, JobEnding, KeyFreed, Mode, Outcome, Output, Permission,
-    PlannedCall, Reason, Replay, Ruling, RunFailure, RunId, SettledBy, Source, StoredCall, StoredPart, Task,
-    Timestamp, Usage, Verdict, Wait,
+    Bound, Bounds, CallId, Capability, Charge, Content, Decision, Discard, Ending, Event, EventKind,
+    FailureCause, FailureKind, Ground, JobEnding, KeyFreed, Mode, Outcome, Output, Permission, PlannedCall,
+    Reason, Replay, Ruling, RunFailure, RunId, SettledBy, Source, StoredCall, StoredPart, Task, Timestamp,
+    Usage, Verdict, Wait,
 };
 pub use self::runtime::{
     Approver, BeforeTool, Builder, Lane, Lifecycle, Relane, RunInfo, Subscription, Update,

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar, cast, overload
 from ._call import Job
 from ._connection import Connection, Message
 from ._function import Duration, Function, milliseconds
-from ._run import Run
+from ._run import Run, RunScope
 from ._serving import serve
 from ._transport import Local, Remote
 
@@ -133,7 +133,7 @@ class App:
         setattr(wrapper, MARK, True)
         return cast(F, wrapper)
 
-    def run(self, id: str) -> Run:
+    def run(self, id: str) -> RunScope:
         """For `with` or `async with`. Entered again with this id, it gives the calls that have ended their results."""
         if not isinstance(id, str) or not id:
             raise ValueError("a run's id must be a text, and not an empty one")

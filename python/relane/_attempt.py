@@ -28,7 +28,7 @@ class NotHappened:
 
 
 class Attempt:
-    """One start of a call's function. In a probe, it is the interrupted attempt."""
+    """One start of a call's function, as `current()` gives it. In a probe, it is the interrupted attempt."""
 
     def __init__(self, connection: Connection, held: Held) -> None:
         self._connection, self._held, self._outer = connection, held, CURRENT.get(None)

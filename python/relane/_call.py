@@ -64,7 +64,7 @@ class Job:
 
 
 def weight_of(data: Any, depth: int = 0) -> float:
-    """As relane counts it, apart from the text."""
+    """That of its objects and values alone, which is most of what relane counts besides the text."""
     if depth > ARGUMENT_DEPTH:
         return math.inf
     parts = data.values() if isinstance(data, dict) else data if isinstance(data, list) else ()

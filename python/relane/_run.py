@@ -9,11 +9,21 @@ import sys
 import threading
 import warnings
 from contextvars import ContextVar, Token
+from typing import Protocol
 
 RUN: ContextVar["Run | None"] = ContextVar("relane_run", default=None)
 # Threads do not inherit context variables, and their calls must not fall out of the run in silence.
 MAIN_THREADS_RUNS: list["Run"] = []
 OPEN_RUNS: set["Run"] = set()
+
+
+class RunScope(Protocol):
+    """All that a program may use of a `Run`."""
+
+    def __enter__(self) -> None: ...
+    def __exit__(self, *_: object) -> None: ...
+    async def __aenter__(self) -> None: ...
+    async def __aexit__(self, *_: object) -> None: ...
 
 
 class Run:

@@ -27,6 +27,8 @@ from ._frameworks import Step, for_model, is_decorated, timeless
 from ._run import current_run
 from ._values import decode, encode
 
+__all__ = ["Durable"]
+
 SIGNALS = (GraphBubbleUp, ToolException)
 
 
@@ -35,13 +37,13 @@ class Durable(AgentMiddleware[Any, Any, Any]):
 
     def __init__(self, app: App) -> None:
         super().__init__()
-        self.app = app
+        self._app = app
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> Any:
         if not current_run():
             return handler(request)
         step, job = self._model_step(request, handler)
-        return step.run(self.app, job)
+        return step.run(self._app, job)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[Any]]
@@ -49,17 +51,17 @@ class Durable(AgentMiddleware[Any, Any, Any]):
         if not current_run():
             return await handler(request)
         step, job = self._model_step(request, handler)
-        return await step.run_async(self.app, job)
+        return await step.run_async(self._app, job)
 
     def invoke(self, model: Runnable[Any, Any], messages: Sequence[Any]) -> Any:
         """`model.invoke(messages)`, with its reply stored."""
         step = Step(lambda: model.invoke(messages), dump_message, load_message)
-        return step.run(self.app, step.model_job(self.app, gist(messages)))
+        return step.run(self._app, step.model_job(self._app, gist(messages)))
 
     async def ainvoke(self, model: Runnable[Any, Any], messages: Sequence[Any]) -> Any:
         """`model.ainvoke(messages)`, with its reply stored."""
         step = Step(lambda: model.ainvoke(messages), dump_message, load_message)
-        return await step.run_async(self.app, step.model_job(self.app, gist(messages)))
+        return await step.run_async(self._app, step.model_job(self._app, gist(messages)))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         def run_tool() -> Any:
@@ -70,7 +72,7 @@ class Durable(AgentMiddleware[Any, Any, Any]):
 
         try:
             step, job = self._tool_step(request, run_tool)
-            return step.run(self.app, job) if job else run_tool()
+            return step.run(self._app, job) if job else run_tool()
         except Error as error:
             return refusal(request, error)
 
@@ -85,7 +87,7 @@ class Durable(AgentMiddleware[Any, Any, Any]):
 
         try:
             step, job = self._tool_step(request, run_tool)
-            return await (step.run_async(self.app, job) if job else run_tool())
+            return await (step.run_async(self._app, job) if job else run_tool())
         except Error as error:
             return refusal(request, error)
 
@@ -106,7 +108,7 @@ class Durable(AgentMiddleware[Any, Any, Any]):
 
         step = Step(lambda: handler(request), dump, load)
         return step, step.model_job(
-            self.app, gist([*filter(None, [request.system_message]), *request.messages])
+            self._app, gist([*filter(None, [request.system_message]), *request.messages])
         )
 
     def _tool_step(self, request: ToolCallRequest, run_tool: Callable[[], Any]) -> tuple[Step, Job | None]:
@@ -127,10 +129,10 @@ class Durable(AgentMiddleware[Any, Any, Any]):
             load,
         )
         if not tool or is_decorated(
-            self.app, call["name"], getattr(tool, "func", None), getattr(tool, "coroutine", None)
+            self._app, call["name"], getattr(tool, "func", None), getattr(tool, "coroutine", None)
         ):
             return step, None
-        return step, step.tool_job(self.app, call["name"], call["args"], SIGNALS)
+        return step, step.tool_job(self._app, call["name"], call["args"], SIGNALS)
 
 
 def refusal(request: ToolCallRequest, error: Error) -> ToolMessage:

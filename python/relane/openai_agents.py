@@ -22,6 +22,8 @@ from ._frameworks import Step, for_model, is_decorated, timeless
 from ._run import current_run
 from ._values import encode
 
+__all__ = ["durable"]
+
 A = TypeVar("A", bound=Agent[Any])
 
 
@@ -48,8 +50,9 @@ def make_durable(app: App, agent: A, made: dict[int, Any]) -> A:
 
     copied = made[id(agent)] = copy.copy(agent)
     # In a subclass, so that it covers the tools of MCP servers too, and survives `clone`.
+    # `_original` keeps the agent alive, and so its id unique.
     copied.__class__ = type(
-        type(agent).__name__, (type(agent),), {"get_all_tools": get_all_tools, "original": agent}
+        type(agent).__name__, (type(agent),), {"get_all_tools": get_all_tools, "_original": agent}
     )
     copied.model = StoredModel(app, agent.name, agent.model)
     copied.handoffs = [handed_to(target) for target in agent.handoffs]

@@ -26,6 +26,8 @@ from ._errors import Error
 from ._frameworks import Step, for_model, is_decorated, timeless
 from ._run import current_run
 
+__all__ = ["Durable"]
+
 SIGNALS = (ModelRetry, ToolRetryError, ApprovalRequired, CallDeferred)
 RETURNS, PARTS = TypeAdapter(ToolReturn), TypeAdapter(ToolReturnPart)
 

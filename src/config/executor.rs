@@ -67,7 +67,7 @@ impl Config {
             .passing_env(&file.pass_env);
         // A tool of the user's may have the name that background jobs need.
         let workspace = if self.has_own_job_tool() { workspace } else { workspace.with_background_jobs() };
-        let patience =
+        let longest_wait =
             file.wait_for_tool.map(|span| span.0).or(context.is_daemon.then_some(DAEMON_WAITS_FOR_TOOL));
         let detach = file.detach;
         let mut builder = Relane::builder()
@@ -86,7 +86,7 @@ impl Config {
                     .filter_map(|(name, tool)| Some((name.clone(), tool.redacted_arguments()?)));
                 rules.redactions = redactions.collect();
             })
-            .wait_for_tool(patience.unwrap_or_default())
+            .wait_for_tool(longest_wait.unwrap_or_default())
             .on_unknown(file.on_unknown)
             .on_repeat(file.on_repeat)
             .capability(file.capability)

@@ -19,7 +19,7 @@ use crate::record::json::Fingerprint;
 use crate::service::operations::LaneRun;
 use crate::service::operations::decide::Decide;
 use crate::service::operations::end_run::{Cancel, Runs};
-use crate::service::operations::gateway::{AwaitCall, BeginCall, Standing};
+use crate::service::operations::gateway::{AwaitCall, BeginCall, CallStatus};
 use crate::{CallId, Decision, Timestamp, Verdict};
 
 /// A call that takes longer becomes a task, if the client supports them.
@@ -127,12 +127,12 @@ impl<B: Backend> Gateway<B> {
         loop {
             let (call, question) =
                 match self.backend.run(waiting.clone(), |line| _ = latest.try_send(line)).await? {
-                    Standing::Withdrawn => {
+                    CallStatus::Withdrawn => {
                         begun = self.begin(request).await?;
                         waiting.run = begun.run.clone();
                         continue;
                     }
-                    Standing::Ended { mut result, at } => {
+                    CallStatus::Ended { mut result, at } => {
                         if at < asked_at {
                             result["_meta"]["relane/ended-at"] = json!(at);
                         }
@@ -140,13 +140,13 @@ impl<B: Backend> Gateway<B> {
                         self.note_answer(&begun, context);
                         return Ok(result);
                     }
-                    Standing::Stuck { result } => return typed(result).map(CallToolResponse::Complete),
-                    Standing::Working { status } => {
+                    CallStatus::Stuck { result } => return typed(result).map(CallToolResponse::Complete),
+                    CallStatus::Working { status } => {
                         let mut task = begun.task("working", Some(status), Timestamp::now());
                         task["resultType"] = "task".into();
                         return typed(task).map(CallToolResponse::Task);
                     }
-                    Standing::NeedsApproval { call, question } => (call, question),
+                    CallStatus::NeedsApproval { call, question } => (call, question),
                 };
             let question = json!({
                 "method": "elicitation/create",
@@ -206,13 +206,13 @@ impl<B: Backend> Gateway<B> {
     ) -> Result<GetTaskResult, ErrorData> {
         let begun = Begun::of_task(id)?;
         let (result, at) = match self.backend.call(self.look_at(&begun)).await? {
-            Standing::Ended { result, at } => {
+            CallStatus::Ended { result, at } => {
                 context.into_iter().for_each(|context| self.note_answer(&begun, context));
                 (result, at)
             }
-            Standing::Stuck { result } => (result, Timestamp::now()),
-            Standing::Withdrawn => return typed(begun.task("cancelled", None, Timestamp::now())),
-            Standing::Working { status } | Standing::NeedsApproval { question: status, .. } => {
+            CallStatus::Stuck { result } => (result, Timestamp::now()),
+            CallStatus::Withdrawn => return typed(begun.task("cancelled", None, Timestamp::now())),
+            CallStatus::Working { status } | CallStatus::NeedsApproval { question: status, .. } => {
                 return typed(begun.task("working", Some(status), Timestamp::now()));
             }
         };

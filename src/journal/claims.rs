@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::erasure::Writes;
 use super::{Journal, keys};
-use crate::error::Result;
+use crate::error::{Rejection, Result};
 use crate::machine::{KeyChange, KeyEnd};
 use crate::record::{CallId, KeyFreed, LaneName, Output, codec};
 
@@ -50,15 +50,28 @@ impl Journal {
 
     /// Gives whether the key was free. `fence` is that of the claim's lane, so a former owner can claim nothing.
     pub(crate) async fn try_claim(&self, fence: &Fence, claim: &Claim) -> Result<bool> {
+        self.honours_inserts.get_or_try_init(|| self.check_inserts(fence)).await?;
+        let key = keys::effect_key(keys::CLAIMS, &LaneName::new(&claim.lane)?, &claim.digest);
+        self.try_insert(fence, key, codec::encode(claim)).await
+    }
+
+    async fn try_insert(&self, fence: &Fence, key: Vec<u8>, value: Vec<u8>) -> Result<bool> {
         let mut commit = Commit::new(fence.clone());
-        commit.insert(
-            keys::effect_key(keys::CLAIMS, &LaneName::new(&claim.lane)?, &claim.digest),
-            codec::encode(claim),
-        );
+        commit.insert(key, value);
         match self.store.commit(commit).await {
             Err(StoreError::KeyExists) => Ok(false),
             committed => Ok(committed.map(|()| true)?),
         }
+    }
+
+    /// An embedder's store from before there were inserts takes one for a put, and would give a key to every claim.
+    async fn check_inserts(&self, fence: &Fence) -> Result<()> {
+        let Some(marker) = self.store.get(keys::FORMAT).await? else { return Ok(()) };
+        if self.try_insert(fence, keys::FORMAT.into(), marker).await? {
+            let why = "this store does not check `Commit::new_keys`, so effect keys cannot hold on it";
+            return Err(Rejection::Invalid(why.into()).into());
+        }
+        Ok(())
     }
 
     /// Keeps the key, without its holder's lane, arguments and result.

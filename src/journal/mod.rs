@@ -16,6 +16,7 @@ mod lookup;
 mod migration;
 mod notices;
 mod reader;
+mod restore;
 mod retention;
 mod salvage;
 mod schedules;
@@ -28,7 +29,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use relane_storage::cluster::Cluster;
-use relane_storage::{Scan, Store, StoreError};
+use relane_storage::{Scan, Store};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -41,6 +42,7 @@ pub(crate) use self::export::{Exporter, Line, parse_export};
 pub(crate) use self::lighten::{LEFT_OUT, LIGHT};
 pub(crate) use self::migration::Migrated;
 pub(crate) use self::reader::EventReader;
+pub(crate) use self::restore::check_weight;
 pub(crate) use self::retention::Pruning;
 pub use self::retention::{Pruned, Retention};
 pub(crate) use self::salvage::Salvaged;
@@ -48,16 +50,9 @@ use self::scopes::ScopeLocks;
 pub(crate) use self::troubles::Trouble;
 pub(crate) use self::verify::{Fault, Verified};
 pub(crate) use self::writer::LaneWriter;
-use crate::error::{Error, Rejection, Result};
-use crate::machine::state::{Call, LaneState, Run};
+use crate::error::Result;
 use crate::machine::{KeyUse, Transcript};
-use crate::memory;
-use crate::record::{
-    CallId, Decision, JobEnding, LaneName, RunId, Scratch, ScratchEntry, Slot, Timestamp, codec, weight,
-};
-
-/// From this weight on, lanes are read one at a time.
-const HEAVY: usize = 16 << 20;
+use crate::record::{CallId, Decision, JobEnding, LaneName, Scratch, ScratchEntry, Slot, Timestamp, codec};
 
 /// One commit's events.
 #[derive(Serialize, Deserialize)]
@@ -100,44 +95,6 @@ pub struct DecisionRecord {
     pub at: Timestamp,
 }
 
-/// A lane's stored state, with the sizes that decide when the next snapshot is due.
-#[derive(Default)]
-pub(crate) struct StoredLane {
-    pub(crate) state: LaneState,
-    snapshot_seq: u64,
-    snapshot_bytes: usize,
-    tail_bytes: usize,
-    /// Whether any value was left out, for want of memory.
-    was_lightened: bool,
-}
-
-impl StoredLane {
-    /// The unfinished runs that lack a value. They can only be cancelled.
-    pub(crate) fn partial_runs(&self) -> Vec<RunId> {
-        if !self.was_lightened {
-            return Vec::new();
-        }
-        let is_partial = |run: &&Run| {
-            let calls = || run.batch.iter().flat_map(|batch| batch.calls.values());
-            let kept = calls().filter_map(|call| Some(&call.kept_result.as_ref()?.1));
-            let mut outputs = kept.chain(calls().filter_map(|call| call.received.as_ref()));
-            calls().flat_map(Call::values).any(|value| value == LEFT_OUT)
-                || outputs.any(|output| output.to_text().contains(LEFT_OUT))
-                || self.state.messages().any(|(to, text)| to == Some(run.id) && text == LEFT_OUT)
-        };
-        self.state.runs.iter().filter(is_partial).map(|run| run.id).collect()
-    }
-}
-
-/// Fails if `state` is too heavy for this process. For readers that cannot leave values out.
-pub(crate) fn check_weight(lane: &LaneName, state: &LaneState) -> Result<()> {
-    if state.weight() > memory::for_all() { Err(too_heavy(lane)) } else { Ok(()) }
-}
-
-fn too_heavy(lane: &LaneName) -> Error {
-    Rejection::TooLarge(format!("reading lane {lane} whole {}", memory::lack())).into()
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Lanes {
     All,
@@ -152,6 +109,8 @@ pub(crate) struct Journal {
     wide_commits: Arc<lookup::WideCommits>,
     /// Held while a heavy lane is read, so that a restart does not read many at once.
     loading_heavy: Arc<tokio::sync::Mutex<()>>,
+    /// Set once the store has been seen to refuse an insert of a key that it has.
+    honours_inserts: Arc<tokio::sync::OnceCell<()>>,
 }
 
 impl Journal {
@@ -171,7 +130,8 @@ impl Journal {
     }
 
     fn on(store: Arc<dyn Store>) -> Self {
-        Self { store, scopes: Arc::default(), wide_commits: Arc::default(), loading_heavy: Arc::default() }
+        let (scopes, wide_commits, loading_heavy, honours_inserts) = Default::default();
+        Self { store, scopes, wide_commits, loading_heavy, honours_inserts }
     }
 
     pub(crate) fn cluster(&self) -> Option<&dyn Cluster> {
@@ -184,55 +144,6 @@ impl Journal {
 
     pub(crate) fn events(&self, lane: &LaneName, after: u64) -> EventReader {
         EventReader::new(self.store.clone(), lane.clone(), after)
-    }
-
-    pub(crate) async fn load(&self, lane: &LaneName) -> Result<StoredLane> {
-        match self.load_once(lane).await {
-            // Pruning has replaced the snapshot meanwhile.
-            Err(Error::Rejected(Rejection::Pruned { .. })) => self.load_once(lane).await,
-            loaded => loaded,
-        }
-    }
-
-    async fn load_once(&self, lane: &LaneName) -> Result<StoredLane> {
-        let Some(snapshot) = self.store.get(&keys::state(lane)).await? else {
-            return Ok(StoredLane::default());
-        };
-        let mut turn = None;
-        if snapshot.len().saturating_mul(weight::MOST_PER_BYTE) > HEAVY {
-            turn = Some(self.loading_heavy.lock().await);
-        }
-        let light = lighten::lighten(&snapshot, lighten::IN_STATE, memory::for_all());
-        let mut state: LaneState =
-            codec::decode(light.as_ref().unwrap_or(&snapshot), format_args!("the state of lane {lane}"))?;
-        state.weigh();
-        let (mut tail, snapshot_seq) = (self.events(lane, state.seq), state.seq);
-        while tail.has_more().await? {
-            if turn.is_none() && state.weight() + tail.most_weight_of_next() > HEAVY {
-                turn = Some(self.loading_heavy.lock().await);
-            }
-            tail.lighten_beyond(memory::for_all().saturating_sub(state.weight()));
-            for event in tail.next_commit().await?.unwrap_or_default() {
-                let damaged =
-                    |invalid| StoreError::Damaged(format!("event {} of lane {lane}: {invalid}", event.seq));
-                state.apply(&event).map_err(damaged)?;
-            }
-            // Leaving values out cannot help when the calls alone are too heavy.
-            if state.weight_of_calls() > memory::for_all() {
-                return Err(too_heavy(lane));
-            }
-        }
-        if state.weight() > HEAVY {
-            memory::let_others_leave().await;
-        }
-        let was_lightened = light.is_some() || tail.has_lightened();
-        Ok(StoredLane {
-            state,
-            snapshot_seq,
-            snapshot_bytes: snapshot.len(),
-            tail_bytes: tail.bytes_read(),
-            was_lightened,
-        })
     }
 
     /// Folds what a model is shown, from the boundary at event `from`.
@@ -255,7 +166,8 @@ impl Journal {
     ) -> Result<Option<CallId>> {
         let mut duplicate = None;
         for (_, value) in self.scan_all(Scan::prefix(keys::in_doubt_in_family(lane))).await? {
-            let doubt: InDoubtRecord = codec::decode(&value, format_args!("a doubt near lane {lane}"))?;
+            let doubt: InDoubtRecord =
+                codec::decode(&value, format_args!("a call in doubt in the family of lane {lane}"))?;
             if doubt.lane != lane.as_str()
                 && doubt.fingerprints.iter().any(|theirs| fingerprints.contains(theirs))
             {

@@ -143,7 +143,7 @@ impl EventReader {
 
 pub(super) fn decode_commit(lane: &LaneName, record: &[u8]) -> Result<Vec<Event>> {
     match lighten(record, lighten::IN_STATE, memory::for_all()) {
-        Some(_) => Err(super::too_heavy(lane)),
+        Some(_) => Err(super::restore::too_heavy(lane)),
         None => decode(lane, record),
     }
 }

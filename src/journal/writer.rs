@@ -64,7 +64,7 @@ impl LaneWriter {
         Ok((writer, stored.state))
     }
 
-    /// See [`StoredLane::partial_runs`](super::StoredLane::partial_runs).
+    /// See [`StoredLane::partial_runs`](super::restore::StoredLane::partial_runs).
     pub(crate) fn partial_runs(&self) -> &[RunId] {
         &self.partial_runs
     }

@@ -44,6 +44,7 @@ mod fork;
 mod functions;
 mod intake;
 mod io;
+mod jobs;
 mod keys;
 mod memos;
 mod moves;

@@ -50,7 +50,7 @@ pub(super) fn once_tool_is_here(context: &CallContext, next: Move) -> Move {
     if run.function.is_some() {
         return functions::once_program_is_here(context, next);
     }
-    let Some(patience) = rules.wait_for_tool.filter(|_| !run.is_cut_short()) else { return next };
+    let Some(longest_wait) = rules.wait_for_tool.filter(|_| !run.is_cut_short()) else { return next };
     let why = match (rules.why_away(&call.tool), &progress.reached) {
         (Some(why), _) => why,
         _ if !matches!(next, Move::Start | Move::Attach | Move::Run(Job::Probe | Job::ClaimKey)) => {
@@ -71,9 +71,9 @@ pub(super) fn once_tool_is_here(context: &CallContext, next: Move) -> Move {
     let since =
         call.wait.as_deref().filter(|(wait, _)| matches!(wait, Wait::Tool { .. })).map(|(_, since)| *since);
     match call.stage {
-        _ if now.since(since.unwrap_or(now)) < patience => Move::WaitFor(Wait::Tool { why: brief(why) }),
+        _ if now.since(since.unwrap_or(now)) < longest_wait => Move::WaitFor(Wait::Tool { why: brief(why) }),
         Stage::Planned => {
-            let why = format!("its tool was away for {}: {why}", humantime::format_duration(patience));
+            let why = format!("its tool was away for {}: {why}", humantime::format_duration(longest_wait));
             Move::Finish(CallResult::not_run(Reason::ToolAway, &why))
         }
         _ => next,

@@ -49,6 +49,7 @@ impl ModelError {
 
     /// The provider refuses the request, for a reason that is not clear. It is [terminal](Self::terminal), unless a
     /// smaller request turns out to be accepted.
+    #[doc(hidden)]
     pub fn refused(message: impl Into<String>) -> Self {
         Self { may_be_overflow: true, ..Self::terminal(message) }
     }

@@ -68,9 +68,13 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "is_default")]
         prepaid: bool,
         /// For a request that has no idempotency key: the hash by which a repeat of it joins this run.
+        #[doc(hidden)]
+        #[schemars(skip)]
         #[serde(default, skip_serializing_if = "Option::is_none")]
         joinable: Option<String>,
         /// Set if its one call is of a function in a client's process: how the client has declared that.
+        #[doc(hidden)]
+        #[schemars(skip)]
         #[serde(default, skip_serializing_if = "Option::is_none")]
         function: Option<Arc<Value>>,
         /// The caller's place in a W3C trace.
@@ -132,6 +136,8 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "is_default")]
         usage: Usage,
         /// For each model, the estimated tokens of the longest conversation that it has answered in this lane.
+        #[doc(hidden)]
+        #[schemars(skip)]
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         accepted: BTreeMap<String, u64>,
     },
@@ -236,6 +242,8 @@ pub enum EventKind {
         ground: Option<Ground>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         incidental_args: Vec<String>,
+        #[doc(hidden)]
+        #[schemars(skip)]
         #[serde(default, skip_serializing_if = "Option::is_none")]
         supervisor: Option<Box<str>>,
         #[serde(default, skip_serializing_if = "is_default")]
@@ -244,9 +252,13 @@ pub enum EventKind {
         deferred: bool,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         deadline: Option<Timestamp>,
+        #[doc(hidden)]
+        #[schemars(skip)]
         #[serde(default, skip_serializing_if = "Option::is_none")]
         key: Option<Box<EffectKey>>,
         /// The client's process that is to run it.
+        #[doc(hidden)]
+        #[schemars(skip)]
         #[serde(default, skip_serializing_if = "Option::is_none")]
         program: Option<Arc<str>>,
     },
@@ -279,9 +291,18 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "is_default")]
         unconfirmed: bool,
     },
-    /// The attempt's result arrived from outside. `digest` identifies it, so that a repeat can be told.
+    /// The attempt's result arrived from outside.
     #[non_exhaustive]
-    ResultReceived { call: CallId, attempt: u32, by: String, digest: String, output: Arc<Output> },
+    ResultReceived {
+        call: CallId,
+        attempt: u32,
+        by: String,
+        /// Identifies it, so that a repeat can be told.
+        #[doc(hidden)]
+        #[schemars(skip)]
+        digest: String,
+        output: Arc<Output>,
+    },
     /// The background job that this call started is over.
     #[non_exhaustive]
     JobEnded { call: CallId, ending: JobEnding },
@@ -298,6 +319,7 @@ pub enum EventKind {
         elsewhere: bool,
         /// For a salvaged call, whose intent would have named them.
         #[doc(hidden)]
+        #[schemars(skip)]
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         incidental_args: Vec<String>,
     },
@@ -387,6 +409,7 @@ pub enum EventKind {
         even_idle: bool,
         /// It has subagents, though it has lost the events that started them.
         #[doc(hidden)]
+        #[schemars(skip)]
         #[serde(default, skip_serializing_if = "is_default")]
         has_subagents: bool,
     },

@@ -34,6 +34,7 @@ pub struct Output {
     /// What a model reads in place of some parts of text. Each is under its part's hash, so that it no longer counts
     /// once that part is changed.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(skip)]
     pub(crate) for_model: BTreeMap<String, String>,
     /// An MCP server's result as it came, as JSON, if it is to be passed on and the other fields lose some of it.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -155,8 +155,8 @@ impl Builder {
     }
 
     /// How long a call waits for a tool whose MCP server is down. By default it fails at once.
-    pub fn wait_for_tool(mut self, patience: std::time::Duration) -> Self {
-        self.declared.rules.wait_for_tool = Some(patience).filter(|patience| !patience.is_zero());
+    pub fn wait_for_tool(mut self, longest: std::time::Duration) -> Self {
+        self.declared.rules.wait_for_tool = Some(longest).filter(|longest| !longest.is_zero());
         self
     }
 

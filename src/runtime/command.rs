@@ -35,7 +35,7 @@ pub(super) enum Command {
     SetDelivered(RunId, bool),
     /// Has the lane's node give it up, unless a program attends it there.
     Yield,
-    /// For a copy of the lane.
+    /// Separates a copied lane's attempts from the original's.
     DisownAttempts,
     Hold(String),
     Release(String),

@@ -18,7 +18,7 @@ use crate::tool::{CallInfo, Message};
 impl Lane {
     /// Asks the probe of a held or unknown call again, and resolves the call if the probe can now tell. Otherwise it
     /// gives the reason why not.
-    pub async fn probe(&self, call: CallId) -> Result<Option<String>> {
+    pub(crate) async fn probe(&self, call: CallId) -> Result<Option<String>> {
         let unsettled = probe_again(self.shared(), self.lane_name(), call, None).await?;
         self.wake_parents().await.map(|()| unsettled)
     }

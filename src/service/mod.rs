@@ -16,10 +16,12 @@ mod tokens;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use relane_storage::StoreError;
 use relane_storage::admin::Admin;
 use tokio::sync::{Mutex, watch};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::access::{Caller, LaneView, Writer};
@@ -32,6 +34,9 @@ pub(crate) use self::tokens::{Token, Tokens};
 use crate::config::{Config, ToolContext};
 use crate::sync::Lock;
 use crate::{Error, Relane};
+
+/// How long a host that was started for programs stays after the last has left.
+const LINGER: Duration = Duration::from_secs(2);
 
 /// Why this process has the store open.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -123,5 +128,23 @@ impl Service {
             return Err(StoreError::Unavailable("this node cannot reach the database".into()).into());
         }
         if self.relane.is_closing() { Err(Error::ShuttingDown) } else { Ok(()) }
+    }
+
+    /// Also completes if the executor stops.
+    pub(crate) async fn until_no_program_is_connected(&self) {
+        let Some(programs) = self.context.as_ref().map(|context| &context.programs) else { return };
+        let deserted = async {
+            loop {
+                let changed = programs.changed.notified();
+                let linger = if programs.is_empty() { LINGER } else { Duration::MAX };
+                if timeout(linger, changed).await.is_err() {
+                    return;
+                }
+            }
+        };
+        tokio::select! {
+            () = deserted => {}
+            _ = self.relane.stopped() => {}
+        }
     }
 }

@@ -7,7 +7,6 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use crate::record::weight;
 use crate::service::Session;
 use crate::service::functions::{Conversation, FromProgram, Outbox, ToProgram};
 use crate::{Error, Rejection, limits};
@@ -20,9 +19,9 @@ pub(crate) async fn serve(session: Session, stream: impl AsyncRead + AsyncWrite 
     let (reader, writer) = tokio::io::split(stream);
     let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(limits::REQUEST_BYTES));
     let mut writer = BufWriter::new(writer);
-    let patience = if session.token_name().is_empty() { Duration::MAX } else { LONGEST_SILENCE };
-    let mut next = async |patience| match timeout(patience, lines.next()).await {
-        Ok(Some(Ok(line))) => parse(&line).map(Some),
+    let silence_limit = if session.token_name().is_empty() { Duration::MAX } else { LONGEST_SILENCE };
+    let mut next = async |silence_limit| match timeout(silence_limit, lines.next()).await {
+        Ok(Some(Ok(line))) => FromProgram::parse(&line).map(Some).map_err(Error::from),
         Ok(Some(Err(tokio_util::codec::LinesCodecError::MaxLineLengthExceeded))) => {
             Err(Rejection::TooLarge(format!("a message may have {} bytes", limits::REQUEST_BYTES)).into())
         }
@@ -32,7 +31,7 @@ pub(crate) async fn serve(session: Session, stream: impl AsyncRead + AsyncWrite 
         let Some(hello) = next(LONGEST_SILENCE).await? else { return Ok(()) };
         let (mut conversation, outbox) = Conversation::open(&session, hello).await?;
         let listen = async {
-            while let Some(message) = next(patience).await? {
+            while let Some(message) = next(silence_limit).await? {
                 conversation.take(message)?;
             }
             Ok(())
@@ -49,14 +48,6 @@ pub(crate) async fn serve(session: Session, stream: impl AsyncRead + AsyncWrite 
             timeout(LONGEST_SILENCE, async { writer.write_all(&refusal).await.and(writer.flush().await) })
                 .await;
     }
-}
-
-fn parse(line: &str) -> Result<FromProgram, Error> {
-    if weight::text_is_over(line.as_bytes(), limits::MESSAGE_WEIGHT) {
-        return Err(Rejection::TooLarge("a message would take too much memory".into()).into());
-    }
-    serde_json::from_str(line)
-        .map_err(|error| Rejection::Invalid(format!("a message is malformed: {error}")).into())
 }
 
 fn line_of(message: &ToProgram) -> Vec<u8> {

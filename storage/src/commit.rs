@@ -42,7 +42,7 @@ impl Commit {
         self.writes.len() == 1 && !self.new_keys.is_empty()
     }
 
-    /// The keys of [`insert`](Self::insert). A store must check them, or effect keys do not hold on it.
+    /// The keys of [`insert`](Self::insert). On a store that does not check them, no call with an effect key runs.
     pub fn new_keys(&self) -> impl Iterator<Item = &[u8]> {
         self.new_keys.iter().map(Vec::as_slice)
     }

@@ -91,8 +91,8 @@ impl Failure {
         let colon = if report.message.trim().is_empty() { "" } else { ": " };
         let message = format!("status {status}{hint}{colon}{}", report.message);
         let failure = report.failure(message, Some(status), advice, names);
-        let is_unplaced = failure.may_be_overflow && !matches!(failure.fault, Fault::ToolRefused(_));
-        Self { refusal: is_unplaced.then(|| report.clues.to_lowercase()), ..failure }
+        let is_unexplained = failure.may_be_overflow && !matches!(failure.fault, Fault::ToolRefused(_));
+        Self { refusal: is_unexplained.then(|| report.clues.to_lowercase()), ..failure }
     }
 
     /// From a body or an event that came with a 200.
@@ -176,14 +176,14 @@ impl Report {
         let (fault, clues) = (self.fault(status, advice, names), self.clues.to_lowercase());
         let mut known =
             OUT_OF_CREDIT.iter().chain(&OUT_OF_ALLOWANCE).chain(&TRANSIENT_CODES).chain(&["api key"]);
-        let is_placed =
+        let has_known_cause =
             fault == Fault::Overflow || advice.after.is_some() || known.any(|it| clues.contains(it));
         // Some servers crash on a request that they cannot take.
         let is_about_the_request = match status {
             Some(status) => matches!(status, 400 | 414 | 415 | 422 | 500),
             None => clues.contains("invalid_request") || clues.contains("invalid_prompt"),
         };
-        Failure { message, fault, may_be_overflow: is_about_the_request && !is_placed, refusal: None }
+        Failure { message, fault, may_be_overflow: is_about_the_request && !has_known_cause, refusal: None }
     }
 
     fn fault(&self, status: Option<u16>, advice: Advice, names: &Names) -> Fault {
@@ -207,13 +207,13 @@ impl Report {
         {
             return Fault::ImageRefused;
         }
-        let passing = match status {
+        let is_transient = match status {
             _ if TRANSIENT_CODES.iter().any(says) => true,
             Some(501 | 505) => false,
             Some(status) => matches!(status, 408 | 409 | 425 | 429 | 499..),
             None => !PERMANENT_TYPES.iter().any(says),
         };
-        if advice.retry.unwrap_or(passing) {
+        if advice.retry.unwrap_or(is_transient) {
             Fault::Retryable { after: advice.after }
         } else {
             Fault::Terminal

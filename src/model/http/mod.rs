@@ -11,7 +11,7 @@ mod failure;
 #[cfg(test)]
 mod fixtures;
 mod fragments;
-#[cfg(any(test, fuzzing))]
+#[cfg(all(any(test, fuzzing), feature = "cli"))]
 pub(crate) mod fuzzing;
 mod names;
 mod openai;

@@ -62,7 +62,7 @@ async fn spoil(store: &MemoryStore, prefix: &str) {
     store.commit(commit).await.unwrap();
 }
 
-async fn salvaged(store: &MemoryStore, all_are_suspect: bool) -> MemoryStore {
+pub(super) async fn salvaged(store: &MemoryStore, all_are_suspect: bool) -> MemoryStore {
     let saved = MemoryStore::new();
     let source = Journal::open(Arc::new(store.clone())).await.unwrap();
     let target = Journal::open(Arc::new(saved.clone())).await.unwrap();

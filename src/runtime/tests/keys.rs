@@ -268,3 +268,51 @@ async fn a_probe_that_looked_before_its_delay_was_over_settles_nothing() {
     assert!(rig.lane.probe(rig.id("first")).await.unwrap().unwrap().contains("probe_delay"));
     assert_eq!(rig.lane.probe(rig.id("first")).await, Ok(None));
 }
+
+/// As one would have been written for 0.1.0.
+struct WithoutInserts(storage::MemoryStore);
+
+#[async_trait]
+impl storage::Store for WithoutInserts {
+    async fn acquire(&self, scope: &str) -> storage::Result<storage::Fence> {
+        self.0.acquire(scope).await
+    }
+
+    async fn release(&self, fence: &storage::Fence) -> storage::Result<()> {
+        self.0.release(fence).await
+    }
+
+    async fn commit(&self, commit: storage::Commit) -> storage::Result<()> {
+        let mut plain = storage::Commit::new(commit.fence().clone());
+        for (key, value) in commit.writes() {
+            match value {
+                Some(value) => plain.put(key, value),
+                None => plain.delete(key),
+            }
+        }
+        self.0.commit(plain).await
+    }
+
+    async fn get(&self, key: &[u8]) -> storage::Result<Option<Vec<u8>>> {
+        self.0.get(key).await
+    }
+
+    async fn scan(&self, scan: storage::Scan) -> storage::Result<storage::Page> {
+        self.0.scan(scan).await
+    }
+
+    async fn close(&self) {}
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_does_not_check_inserts_runs_every_call_but_those_with_keys() {
+    let paying = |name| tool(name, "", async |_: Value, _: Invocation| Ok(Output::text("paid")));
+    let builder = Relane::builder().tool(paying("plain")).tool(paying("keyed").with_key(["order"]));
+    let relane = builder.open_store(WithoutInserts(storage::MemoryStore::new())).await.unwrap();
+    let batch = Batch::parallel(["plain", "keyed"].map(|tool| Call::new(tool, json!({"order": 1}))));
+
+    let results = relane.lane("main").unwrap().run(batch.preapproved()).await.unwrap().results;
+
+    assert_eq!([results[0].outcome, results[1].outcome], [Some(Outcome::Ok), Some(Outcome::NotRun)]);
+    assert!(results[1].text.contains("Commit::new_keys"), "{}", results[1].text);
+}

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::record::weight;
 use crate::tool::functions::{Answer, AttemptName, Identity, Order};
-use crate::{CallId, Outcome, Reason};
+use crate::{CallId, Outcome, Reason, Rejection, limits};
 
 pub(super) const PROTOCOL: u32 = 1;
 
@@ -47,6 +48,16 @@ pub(crate) enum FromProgram {
         functions: Vec<Value>,
     },
     Ping,
+}
+
+impl FromProgram {
+    pub(crate) fn parse(line: &str) -> Result<Self, Rejection> {
+        if weight::text_is_over(line.as_bytes(), limits::MESSAGE_WEIGHT) {
+            return Err(Rejection::TooLarge("a message would take too much memory".into()));
+        }
+        serde_json::from_str(line)
+            .map_err(|error| Rejection::Invalid(format!("a message is malformed: {error}")))
+    }
 }
 
 #[derive(Deserialize)]

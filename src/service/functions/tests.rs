@@ -4,10 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use relane_storage::{Fault, MemoryStore};
 use serde_json::{from_value, json};
+use tokio::time::timeout;
 
 use super::*;
 use crate::journal::Journal;
-use crate::service::Caller;
+use crate::service::{Caller, Service};
 use crate::{CallId, Outcome, Reason, Relane};
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -143,7 +143,7 @@ pub(crate) struct AwaitCall {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Standing {
+pub(crate) enum CallStatus {
     Ended {
         result: Value,
         at: Timestamp,
@@ -166,7 +166,7 @@ pub(crate) enum Standing {
 impl Operation for AwaitCall {
     type Access = Writer;
     type Item = String;
-    type Output = Standing;
+    type Output = CallStatus;
 
     const TOOL_USE: ToolUse = ToolUse::Starts;
 
@@ -178,7 +178,7 @@ impl Operation for AwaitCall {
         true
     }
 
-    async fn run(self, writer: Writer, items: Items<'_, Self>) -> Result<Standing> {
+    async fn run(self, writer: Writer, items: Items<'_, Self>) -> Result<CallStatus> {
         let lane = lane_of(&writer, &writer.served_tools(self.wrapped.as_ref()).await?, &self.run)?;
         // The run may have been stored by an earlier host.
         writer.control(&lane).resume().await?;
@@ -186,14 +186,14 @@ impl Operation for AwaitCall {
             biased;
             standing = self.follow(&writer, &lane, items) => standing,
             () = sleep(self.at_most.unwrap_or_default()), if self.at_most.is_some() => {
-                Ok(self.standing_of(lane.report(self.run.run).await?))
+                Ok(self.status_of(lane.report(self.run.run).await?))
             }
         }
     }
 }
 
 impl AwaitCall {
-    async fn follow(&self, writer: &Writer, lane: &LaneView, items: Items<'_, Self>) -> Result<Standing> {
+    async fn follow(&self, writer: &Writer, lane: &LaneView, items: Items<'_, Self>) -> Result<CallStatus> {
         let mut updates = None;
         if self.with_progress {
             updates = Some(lane.subscribe(lane.first_seq(self.run.run).await?).await?);
@@ -214,7 +214,7 @@ impl AwaitCall {
             };
             if self.may_withdraw && writer.withdraw_settled_repeat(lane, &report).await? {
                 writer.control(lane).set_delivered(report.run, true).await?;
-                return Ok(Standing::Withdrawn);
+                return Ok(CallStatus::Withdrawn);
             }
             if report.status == RunStatus::Queued
                 && let Some(Pending { call, .. }) = lane.own_pending().await?.first()
@@ -222,11 +222,11 @@ impl AwaitCall {
                 let why = format!(
                     "This has not run yet: it is behind call {call}, which waits in `relane pending`. The same request gives its result later."
                 );
-                return Ok(Standing::Stuck { result: mcp_shapes::error(why) });
+                return Ok(CallStatus::Stuck { result: mcp_shapes::error(why) });
             }
             let last_seq = report.last_seq;
-            match self.standing_of(report) {
-                Standing::Working { status } => items.send(status).await?,
+            match self.status_of(report) {
+                CallStatus::Working { status } => items.send(status).await?,
                 standing => return Ok(standing),
             }
             // It waits for a person or for a deferred result, either of which makes an event.
@@ -238,8 +238,8 @@ impl AwaitCall {
         }
     }
 
-    fn standing_of(&self, mut report: RunReport) -> Standing {
-        let stuck = |text| Standing::Stuck { result: mcp_shapes::error(text) };
+    fn status_of(&self, mut report: RunReport) -> CallStatus {
+        let stuck = |text| CallStatus::Stuck { result: mcp_shapes::error(text) };
         if report.status.has_ended() {
             let call = report.results.pop();
             let at = call.as_ref().and_then(|call| call.finished_at).unwrap_or_else(Timestamp::now);
@@ -247,7 +247,7 @@ impl AwaitCall {
                 || mcp_shapes::error(format!("The call was {}.", report.status)),
                 mcp_shapes::result,
             );
-            return Standing::Ended { result, at };
+            return CallStatus::Ended { result, at };
         }
         if report.held {
             return stuck(format!(
@@ -259,7 +259,7 @@ impl AwaitCall {
         let Some(waiting) =
             calls.find(|call| call.needs.is_some() || call.waits_for.is_some() || call.deferred)
         else {
-            return Standing::Working { status: format!("It is {}.", report.status) };
+            return CallStatus::Working { status: format!("It is {}.", report.status) };
         };
         let CallReport { call, tool, args, .. } = waiting;
         let status = match (waiting.needs, waiting.repeats, &waiting.waits_for) {
@@ -281,13 +281,16 @@ impl AwaitCall {
                     .split_once("__")
                     .filter(|_| self.wrapped.is_some())
                     .map_or(&**tool, |(_, name)| name);
-                return Standing::NeedsApproval { call: *call, question: format!("Run {tool} with {args}?") };
+                return CallStatus::NeedsApproval {
+                    call: *call,
+                    question: format!("Run {tool} with {args}?"),
+                };
             }
             (Some(_), ..) => format!("It waits for `relane approve {call}`."),
             (.., Some(wait)) => format!("It waits for {wait}."),
             _ => "It waits for its result.".into(),
         };
-        Standing::Working { status }
+        CallStatus::Working { status }
     }
 }
 

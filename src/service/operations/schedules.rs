@@ -23,6 +23,7 @@ pub(crate) struct ListedSchedule {
     pub(crate) last_status: Option<RunStatus>,
     /// How many calls of that run have not succeeded, in words.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
     pub(crate) trouble: Option<String>,
     /// Why the last tick made no run.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -16,7 +16,7 @@ use rmcp_sse::{Sse, SseStream};
 use serde::Deserialize;
 
 use super::failure::{HttpError, RequestFailure};
-use super::utf8_repair::stand_in_if_heavy;
+use super::repair::stand_in_if_heavy;
 use crate::limits;
 
 const SESSION: &str = "mcp-session-id";

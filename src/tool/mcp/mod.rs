@@ -9,10 +9,10 @@ mod http;
 mod inbox;
 mod listing;
 mod reconnector;
+mod repair;
 mod settings;
 mod stdio;
 mod task;
-mod utf8_repair;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

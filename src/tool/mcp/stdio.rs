@@ -10,8 +10,8 @@ use tokio::process::{ChildStderr, ChildStdin, Command};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::repair::repaired;
 use super::settings::Settings;
-use super::utf8_repair::repaired;
 use crate::limits;
 use crate::process::{Pipes, Restarter, RunningProgram};
 use crate::sync::Lock;

@@ -96,9 +96,13 @@ async fn run(orders: &Orders, starter: &StdUnixStream, log: &mut Log) -> End {
         starter.set_nonblocking(true)?;
         UnixStream::from_std(starter)
     });
-    starter.into_iter().for_each(|starter| followers.add(starter));
+    if let Ok(starter) = starter {
+        followers.add(starter);
+    }
     // Without a socket, a follower looks at the file now and then, and stops the program by a sweep.
-    UnixListener::bind(&orders.socket).into_iter().for_each(|listener| followers.accept_from(listener));
+    if let Ok(listener) = UnixListener::bind(&orders.socket) {
+        followers.accept_from(listener);
+    }
 
     let mut timed_out = std::pin::pin!(sleep(orders.timeout.unwrap_or_default()));
     let end = loop {

@@ -151,7 +151,7 @@ pub(super) fn check(
 }
 
 /// A tool's own failure declares that it had no effect. Only a person who was warned may add another.
-fn check_keys(ledger: &Ledger, events: &[&EventKind]) -> Result<(), String> {
+pub(super) fn check_keys(ledger: &Ledger, events: &[&EventKind]) -> Result<(), String> {
     let mut effects = HashMap::<_, usize>::new();
     for PlannedCall { call, tool, args, .. } in events.iter().flat_map(|kind| kind.planned()) {
         let was_warned = events.iter().any(

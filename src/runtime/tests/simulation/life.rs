@@ -1,28 +1,20 @@
 //! One life of the process, from opening the store to a crash or to calm.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::future::try_join_all;
-use relane_storage::{Fault, MemoryStore};
+use relane_storage::MemoryStore;
 use serde_json::json;
 use tokio::time::sleep;
 
+use super::history::{journal_of, journals_of};
 use super::scenario::{LANES, Scenario, Submission, SubmissionKind};
 use super::{invariants, keyed, outliving, tools};
-use crate::journal::{Journal, Lanes};
-use crate::record::LaneName;
 use crate::sync::Lock;
 use crate::*;
-
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Crash {
-    pub(super) commit: u64,
-    pub(super) fault: Fault,
-    pub(super) power_cut: bool,
-}
 
 /// What the world outside knows, which no crash erases.
 #[derive(Debug, Clone, Default)]
@@ -47,134 +39,14 @@ pub(super) struct Ledger {
     pub(super) violations: Vec<String>,
 }
 
-/// The lives so far, and the store and ledger that they left.
-#[derive(Clone)]
-pub(super) struct History {
-    seed: u64,
-    scenario: Arc<Scenario>,
-    crashes: Vec<Option<Crash>>,
-    store: MemoryStore,
-    ledger: Ledger,
-}
-
-impl History {
-    pub(super) fn new(seed: u64, scenario: Scenario) -> Self {
-        Self {
-            seed,
-            scenario: Arc::new(scenario),
-            crashes: Vec::new(),
-            store: MemoryStore::new(),
-            ledger: Ledger::default(),
-        }
-    }
-
-    pub(super) fn live(&self, crash: Option<Crash>) -> Self {
-        self.live_counting(crash).1
-    }
-
-    /// Checks the whole history once it has come to rest. Gives the number of commits in its next life, and
-    /// the kinds of thing that happened in it.
-    pub(super) fn end_calmly(&self) -> (u64, BTreeSet<String>) {
-        let (commits, mut calm) = self.live_counting(None);
-        if self.crashes.is_empty() && self.scenario.shutdown_at.is_some() {
-            calm = calm.live(None);
-        }
-        let journals = block_on(journals_of(&calm.store)).unwrap();
-        if let Some(fault) = block_on(first_fault(&calm.store)).unwrap() {
-            calm.fail(&fault);
-        }
-        let met = invariants::check(&self.scenario, &calm.ledger, &journals);
-        (commits, met.unwrap_or_else(|violation| calm.fail(&violation)))
-    }
-
-    fn live_counting(&self, crash: Option<Crash>) -> (u64, Self) {
-        let store = self.store.after_kill();
-        if let Some(crash) = crash {
-            store.fail_after(crash.commit, crash.fault);
-        }
-        let shutdown_at = self.scenario.shutdown_at.filter(|_| self.crashes.is_empty());
-        let (ledger, running) = (Arc::<Lock<Ledger>>::default(), Arc::default());
-        *ledger.lock() = self.ledger.clone();
-        let life = Life {
-            seed: self.seed,
-            scenario: self.scenario.clone(),
-            shutdown_at,
-            store: store.clone(),
-            ledger,
-            running,
-        };
-        let ended = block_on(life.run());
-
-        let survivor = if crash.is_some_and(|crash| crash.power_cut) {
-            let mut ledger = life.ledger();
-            ledger.has_lost_power = true;
-            let claimed = ledger.files.values_mut().filter(|file| **file == outliving::File::Claimed);
-            claimed.for_each(|file| *file = outliving::File::Orphaned);
-            store.after_power_cut()
-        } else {
-            store.after_kill()
-        };
-        let mut next = Self { store: survivor, ledger: life.ledger().clone(), ..self.clone() };
-        next.crashes.push(crash);
-        match ended {
-            Err(error) if !error.to_string().contains("injected fault") => next.fail(&error.to_string()),
-            _ if !next.ledger.violations.is_empty() => next.fail(&next.ledger.violations[0]),
-            _ => (store.commits(), next),
-        }
-    }
-
-    fn fail(&self, violation: &str) -> ! {
-        panic!("{violation}\nRELANE_SIM_SEED={}, lives {:?}\n{:?}", self.seed, self.crashes, self.scenario)
-    }
-}
-
-/// Dropping the runtime at the end drops every task where it stands, as a kill does.
-fn block_on<T>(work: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread()
-        .enable_time()
-        .start_paused(true)
-        .build()
-        .unwrap()
-        .block_on(work)
-}
-
-async fn first_fault(store: &MemoryStore) -> Result<Option<String>> {
-    let journal = Journal::open(Arc::new(store.after_power_cut())).await?;
-    for lane in journal.lanes_by_any_record().await? {
-        if let Some(fault) = journal.verify(&lane).await?.faults.pop() {
-            return Ok(Some(format!("verify: {fault:?}")));
-        }
-    }
-    Ok(None)
-}
-
-/// Of every lane, those of subagents included.
-async fn journals_of(store: &MemoryStore) -> Result<Vec<(LaneName, Vec<Event>)>> {
-    let lanes =
-        Journal::open(Arc::new(store.after_power_cut())).await?.lanes(Lanes::All, "", "", usize::MAX).await?;
-    try_join_all(
-        lanes.into_iter().map(async |lane| Ok((lane.clone(), journal_of(store, lane.as_str()).await?))),
-    )
-    .await
-}
-
-async fn journal_of(store: &MemoryStore, lane: &str) -> Result<Vec<Event>> {
-    let journal = Journal::open(Arc::new(store.after_power_cut())).await?;
-    let (mut reader, mut events) = (journal.events(&LaneName::new(lane)?, 0), Vec::new());
-    while let Some(event) = reader.next().await? {
-        events.push(event);
-    }
-    Ok(events)
-}
-
 #[derive(Clone)]
 pub(super) struct Life {
     pub(super) seed: u64,
-    scenario: Arc<Scenario>,
-    shutdown_at: Option<u64>,
-    store: MemoryStore,
-    ledger: Arc<Lock<Ledger>>,
-    running: Arc<Lock<Vec<Arc<CallInfo>>>>,
+    pub(super) scenario: Arc<Scenario>,
+    pub(super) shutdown_at: Option<u64>,
+    pub(super) store: MemoryStore,
+    pub(super) ledger: Arc<Lock<Ledger>>,
+    pub(super) running: Arc<Lock<Vec<Arc<CallInfo>>>>,
 }
 
 impl Life {
@@ -216,7 +88,7 @@ impl Life {
         }
     }
 
-    async fn run(&self) -> Result<()> {
+    pub(super) async fn open(&self) -> Result<Relane> {
         let Scenario { approval, on_repeat, concurrency, hooks, .. } = *self.scenario;
         let mut builder = [tools::register, outliving::register, keyed::register]
             .into_iter()
@@ -244,7 +116,11 @@ impl Life {
                 .after_tool(|_, output| async { output })
                 .context(|_| async { Ok(()) });
         }
-        let relane = builder.open_store(self.store.clone()).await?;
+        builder.open_store(self.store.clone()).await
+    }
+
+    pub(super) async fn run(&self) -> Result<()> {
+        let relane = self.open().await?;
         let ended = tokio::select! {
             biased;
             () = sleep(Duration::from_millis(self.shutdown_at.unwrap_or_default())), if self.shutdown_at.is_some() => {
@@ -352,8 +228,12 @@ impl Life {
                 self.ledger().retries_ordered.push(pending.call);
             }
             let mut decision = Decision { asked: pending.asked, ..Decision::new(verdict, "ops") };
-            if self.scenario.has_rules && verdict == Verdict::Approve && whim > 7 {
-                decision.args = super::ruled::edit(&pending.tool, &pending.args);
+            if self.scenario.has_rules
+                && verdict == Verdict::Approve
+                && whim > 7
+                && let Some(args) = super::ruled::edit(&pending.tool, &pending.args)
+            {
+                decision = decision.with_args(Arc::unwrap_or_clone(args));
             }
             relane.decide(pending.call, decision).await?;
             self.ledger().acknowledged_decisions.push((pending.call, verdict));

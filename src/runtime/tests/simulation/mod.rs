@@ -5,6 +5,8 @@
 //!
 //! `RELANE_SIM_SEEDS=2000` runs more scenarios, and `RELANE_SIM_SEED=17` just one.
 
+mod copies;
+mod history;
 mod invariants;
 mod keyed;
 mod life;
@@ -19,7 +21,7 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 use relane_storage::Fault;
 
-use self::life::{Crash, History};
+use self::history::{CRASHES, Crash, History};
 use self::scenario::Scenario;
 
 fn seeds(default_count: u64) -> std::ops::Range<u64> {
@@ -68,38 +70,45 @@ fn simulate(
         let history = History::new(seed, generate(&mut rng));
         explore(&history, depth, &mut rng, &mut met);
     }
+    println!("{} crashes", CRASHES.take());
     met
+}
+
+/// Guards against scenarios that have become too tame. `is_whole` is false if only some of the usual seeds have run.
+fn check_has_met(met: &BTreeSet<String>, is_whole: bool, expected: &[&str]) {
+    for expected in expected.iter().filter(|_| is_whole) {
+        assert!(met.contains(*expected), "no scenario reached {expected:?}: {met:?}");
+    }
 }
 
 #[test]
 fn every_invariant_holds_with_a_crash_at_each_commit() {
     let seeds = seeds(40);
-    let enough_to_meet_everything = seeds.clone().count() >= 40;
+    let is_whole = seeds.clone().count() >= 40;
     let met = simulate(seeds, |rng| Scenario::generate(rng, 4), 1);
-    for expected in [
-        "ok",
-        "error",
-        "ok by probe",
-        "ok by person",
-        "error by person",
-        "error timeout",
-        "not_run denied",
-        "not_run cancel",
-        "not_run repeat",
-        "unknown crash",
-        "unknown cancel",
-        "unknown timeout",
-        "unknown shutdown",
-        "unknown lost_connection",
-        "replayed",
-        "asked about a repeat",
-        "left waiting",
-    ] {
-        assert!(
-            met.contains(expected) || !enough_to_meet_everything,
-            "no scenario reached {expected:?}: {met:?}"
-        );
-    }
+    check_has_met(
+        &met,
+        is_whole,
+        &[
+            "ok",
+            "error",
+            "ok by probe",
+            "ok by person",
+            "error by person",
+            "error timeout",
+            "not_run denied",
+            "not_run cancel",
+            "not_run repeat",
+            "unknown crash",
+            "unknown cancel",
+            "unknown timeout",
+            "unknown shutdown",
+            "unknown lost_connection",
+            "replayed",
+            "asked about a repeat",
+            "left waiting",
+        ],
+    );
 }
 
 #[test]
@@ -111,32 +120,31 @@ fn every_invariant_holds_with_a_second_crash_at_each_commit_of_recovery() {
 #[test]
 fn every_request_is_valid_with_a_crash_at_each_commit_of_an_agent() {
     let seeds = seeds(20);
-    let enough_to_meet_everything = seeds.clone().count() >= 20;
+    let is_whole = seeds.clone().count() >= 20;
     let met = simulate(seeds, |rng| Scenario::with_agents(rng, 4), 1);
-    for expected in [
-        "completed",
-        "stopped",
-        "cancelled",
-        "bounded",
-        "compacted",
-        "steer",
-        "discarded crash",
-        "discarded error",
-        "discarded overflow",
-        "unknown crash",
-        "asked about a repeat",
-    ] {
-        assert!(
-            met.contains(expected) || !enough_to_meet_everything,
-            "no scenario reached {expected:?}: {met:?}"
-        );
-    }
+    check_has_met(
+        &met,
+        is_whole,
+        &[
+            "completed",
+            "stopped",
+            "cancelled",
+            "bounded",
+            "compacted",
+            "steer",
+            "discarded crash",
+            "discarded error",
+            "discarded overflow",
+            "unknown crash",
+            "asked about a repeat",
+        ],
+    );
 }
 
 #[test]
 fn every_invariant_holds_for_nested_calls_and_subagents_even_with_one_permit() {
     let seeds = seeds(10);
-    let enough_to_meet_everything = seeds.clone().count() >= 10;
+    let is_whole = seeds.clone().count() >= 10;
     let met = simulate(
         seeds,
         |rng| {
@@ -145,75 +153,97 @@ fn every_invariant_holds_for_nested_calls_and_subagents_even_with_one_permit() {
         },
         1,
     );
-    for expected in [
-        "subagent",
-        "replayed",
-        "unknown nested_unknown",
-        "unknown crash",
-        "cancelled",
-        "asked about a repeat",
-    ] {
-        assert!(
-            met.contains(expected) || !enough_to_meet_everything,
-            "no scenario reached {expected:?}: {met:?}"
-        );
-    }
+    check_has_met(
+        &met,
+        is_whole,
+        &[
+            "subagent",
+            "replayed",
+            "unknown nested_unknown",
+            "unknown crash",
+            "cancelled",
+            "asked about a repeat",
+        ],
+    );
 }
 
 #[test]
 fn every_invariant_holds_for_detached_and_deferred_attempts() {
     let seeds = seeds(20);
-    let enough_to_meet_everything = seeds.clone().count() >= 20;
+    let is_whole = seeds.clone().count() >= 20;
     let met = simulate(seeds, |rng| Scenario::with_outliving(rng, 3), 1);
-    for expected in [
-        "attached",
-        "result",
-        "early result",
-        "late result",
-        "unconfirmed handover",
-        "unknown timeout",
-        "unknown cancel",
-    ] {
-        assert!(
-            met.contains(expected) || !enough_to_meet_everything,
-            "no scenario reached {expected:?}: {met:?}"
-        );
-    }
+    check_has_met(
+        &met,
+        is_whole,
+        &[
+            "attached",
+            "result",
+            "early result",
+            "late result",
+            "unconfirmed handover",
+            "unknown timeout",
+            "unknown cancel",
+        ],
+    );
 }
 
 #[test]
 fn each_key_has_one_effect_with_a_crash_at_each_commit() {
     let seeds = seeds(24);
-    let enough_to_meet_everything = seeds.clone().count() >= 24;
+    let is_whole = seeds.clone().count() >= 24;
     let met = simulate(seeds, |rng| Scenario::with_keys(rng, 4), 1);
-    for expected in [
-        "answered from its holder",
-        "not_run duplicate",
-        "not_run repeat",
-        "not_run tool_away",
-        "asked about a repeat",
-        "waited for a key",
-        "waited for its tool",
-        "retried",
-    ] {
-        assert!(
-            met.contains(expected) || !enough_to_meet_everything,
-            "no scenario reached {expected:?}: {met:?}"
-        );
-    }
+    check_has_met(
+        &met,
+        is_whole,
+        &[
+            "answered from its holder",
+            "not_run duplicate",
+            "not_run repeat",
+            "not_run tool_away",
+            "asked about a repeat",
+            "waited for a key",
+            "waited for its tool",
+            "retried",
+        ],
+    );
 }
 
 #[test]
 fn no_call_gets_past_the_rules_with_a_crash_at_each_commit() {
     let seeds = seeds(10);
-    let enough_to_meet_everything = seeds.clone().count() >= 10;
+    let is_whole = seeds.clone().count() >= 10;
     let met = simulate(seeds, |rng| Scenario { has_rules: true, ..Scenario::generate(rng, 4) }, 1);
-    for expected in
-        ["rule 1", "rule 2", "rule 3", "rule 4", "edited", "decided by ops", "decided by approval_timeout"]
-    {
-        assert!(
-            met.contains(expected) || !enough_to_meet_everything,
-            "no scenario reached {expected:?}: {met:?}"
-        );
+    check_has_met(
+        &met,
+        is_whole,
+        &["rule 1", "rule 2", "rule 3", "rule 4", "edited", "decided by ops", "decided by approval_timeout"],
+    );
+}
+
+#[test]
+fn no_salvage_or_fork_repeats_an_effect_with_a_crash_at_each_commit() {
+    let (seeds, mut met) = (seeds(10), BTreeSet::new());
+    let is_whole = seeds.clone().count() >= 10;
+    for seed in seeds {
+        let rng = &mut Rng::with_seed(seed);
+        let scenario = match seed % 5 {
+            0 => Scenario::generate(rng, 4),
+            1 => Scenario::with_agents(rng, 4),
+            2 => Scenario::with_nesting(rng, 32),
+            3 => Scenario::with_outliving(rng, 3),
+            _ => Scenario::with_keys(rng, 4),
+        };
+        let history = History::new(seed, scenario);
+        for commit in 0..history.end_calmly().0 {
+            met.extend(history.live(Some(crash_at(commit, rng.bool(), rng))).check_copies(rng));
+        }
     }
+    println!("{} crashes", CRASHES.take());
+    check_has_met(&met, is_whole, &["unknown salvaged", "unknown forked", "not_run forked"]);
+}
+
+#[test]
+#[should_panic(expected = "2: an unsafe call started twice")]
+fn the_simulation_notices_an_unsafe_tool_that_is_declared_safe() {
+    simulate(0..40, |rng| Scenario { lies: true, ..Scenario::generate(rng, 4) }, 1);
 }

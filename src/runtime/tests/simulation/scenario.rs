@@ -17,6 +17,8 @@ pub(super) struct Scenario {
     pub(super) has_outliving: bool,
     pub(super) has_keys: bool,
     pub(super) has_rules: bool,
+    /// Tells relane that the tool `unsafe` may be replayed, so that the simulation must fail.
+    pub(super) lies: bool,
     /// The agent compacts past this many messages.
     pub(super) keep_messages: usize,
     /// The first life ends in a clean shutdown, this many milliseconds in.
@@ -85,6 +87,7 @@ impl Scenario {
             has_outliving: false,
             has_keys: false,
             has_rules: false,
+            lies: false,
             keep_messages: usize::MAX,
             shutdown_at: (rng.u8(..5) == 0).then(|| rng.u64(..25)),
             submissions,

@@ -13,12 +13,13 @@ pub(super) const KINDS: [&str; 7] = ["safe", "unsafe", "probed", "held", "steppe
 pub(super) fn register(relane: Builder, life: &Life) -> Builder {
     let relane = relane.tool(tool("outer", "", |_: Value, call| outer(call)).read_only());
     KINDS.into_iter().fold(relane, |relane, kind| {
-        let (life, probe_life) = (life.clone(), life.clone());
+        let (lies, life, probe_life) = (life.scenario.lies, life.clone(), life.clone());
         let made = tool(kind, "", move |_: Value, call| attempt(life.clone(), call));
         let made = if kind == "patient" { made } else { made.with_timeout(Duration::from_millis(50)) };
         relane.tool(match kind {
             "safe" => made.read_only(),
             "stepper" => made.replay_safe(),
+            "unsafe" if lies => made.replay_safe(),
             "probed" => made.with_probe(move |call| probe(probe_life.clone(), call)),
             "held" => made.with_spec(|spec| spec.on_unknown = Some(OnUnknown::Hold)),
             "exclusive" => made.with_spec(|spec| spec.exclusive = true),

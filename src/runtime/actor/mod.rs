@@ -1,5 +1,7 @@
 //! One lane's loop: take every waiting input, commit once, and only then act, publish and answer.
 
+mod commands;
+
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -9,16 +11,16 @@ use futures_util::FutureExt;
 use relane_storage::StoreError;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::command::{Command, Receipt};
+use super::command::Receipt;
 use super::jobs::Jobs;
 use super::mailbox::{Envelope, Reply, Status};
 use super::parking;
 use super::routing::through_outages;
 use super::shared::{Phase, Shared};
 use super::telemetry;
-use crate::error::{Error, Rejection, Result};
+use crate::error::{Error, Result};
 use crate::journal::LaneWriter;
-use crate::machine::{Attendant, Machine, ModelReport, Report, Submission, Ticket};
+use crate::machine::{Machine, ModelReport, Report, Ticket};
 use crate::memory::Share;
 use crate::record::{LaneName, RunId, Timestamp};
 use crate::tool::Message;
@@ -245,113 +247,6 @@ impl Actor<'_> {
         Ok(())
     }
 
-    /// An `Err` ends the actor. An error that concerns only the command is sent to `reply` instead.
-    async fn handle_command(&mut self, command: Command, reply: Reply) -> Result<()> {
-        let mut answer = Ok(Receipt::default());
-        match command {
-            command if self.draining && command.starts_work() => answer = Err(Error::ShuttingDown),
-            Command::Submit(submission) => answer = self.submit(*submission).await,
-            Command::Resume => answer = self.resume(),
-            Command::Cancel(run) => answer = Ok(Receipt::of_runs(self.machine.cancel(run))),
-            Command::CancelThrough(seq) => {
-                let (runs, has_more) = self.machine.cancel_through(seq);
-                answer = Ok(Receipt { runs, has_more, ..Receipt::default() });
-            }
-            Command::Stop(run) => answer = Ok(Receipt::of_runs(self.machine.stop(run))),
-            Command::Decide(..) | Command::DecideAttempt(..) | Command::DecideRequest(..)
-                if let Err(busy) = self.memory.check_fits() =>
-            {
-                answer = Err(busy.into())
-            }
-            Command::Decide(call, decision)
-            | Command::DecideAttempt(call, decision)
-            | Command::DecideRequest(call, decision) => {
-                answer = self.machine.decide(call, decision).map_err(Error::from).and(answer);
-            }
-            Command::SubagentWaits(call, waiting) => self.machine.subagent_waits(call, waiting),
-            Command::Deliver(delivery) => {
-                answer = self.machine.deliver(*delivery).map_err(Error::from).and(answer)
-            }
-            Command::BackgroundJobEnded(call, ending) => self.machine.background_job_ended(call, ending),
-            Command::ReleaseKey { call, digest, person } => {
-                answer = self.machine.release_key(call, digest, person).map_err(Error::from).and(answer)
-            }
-            Command::Probed(probed) => {
-                let settled = self.machine.probed_again(*probed).map_err(Error::from);
-                answer = settled.map(|settled| Receipt { unsettled: settled.err(), ..Receipt::default() })
-            }
-            Command::SetDelivered(run, delivered) => self.machine.set_delivered(run, delivered),
-            Command::Yield if self.machine.state().has_functions && self.attendants().is_empty() => {
-                return Err(StoreError::Unavailable("the lane is moving to its program's node".into()).into());
-            }
-            Command::Yield => {}
-            Command::DisownAttempts => self.machine.disown_attempts(),
-            Command::Hold(why) => self.machine.hold(why, false),
-            Command::Release(by) => {
-                answer = Ok(Receipt { was_held: self.machine.release(by), ..Receipt::default() })
-            }
-            Command::Prune(pruning) => match self.shared.journal.base(self.lane).await {
-                Ok(base) if pruning.follows(&base) => {
-                    self.writer.prune(*pruning).await.map_err(|error| self.lost_commit(error))?
-                }
-                Ok(_) => {
-                    answer =
-                        Err(Rejection::Conflict("another node has pruned the lane meanwhile".into()).into())
-                }
-                Err(error) => answer = Err(error),
-            },
-            Command::Forget { seq, .. }
-                if let Err(refusal) = self.machine.check_may_forget(self.lane, seq) =>
-            {
-                answer = Err(refusal.into())
-            }
-            Command::Forget { claims, .. } => {
-                match Box::pin(self.shared.journal.erasure(self.lane, &claims)).await {
-                    Ok(erasure) => {
-                        self.writer.erase(erasure).await.map_err(|error| self.lost_commit(error))?;
-                        self.machine = Machine::restore(
-                            self.jobs.registry.rules.clone(),
-                            Default::default(),
-                            Default::default(),
-                        );
-                        self.machine.set_time(Timestamp::now());
-                        self.follow_phase()?;
-                    }
-                    Err(error) => answer = Err(error),
-                }
-            }
-            Command::Follow(_) if let Err(error) = self.resume() => answer = Err(error),
-            Command::Wait(run) | Command::Follow(run) => {
-                self.pending.waiters.push((run, reply));
-                return Ok(());
-            }
-        }
-        self.pending.answer_later(reply, answer);
-        Ok(())
-    }
-
-    fn attendants(&self) -> Vec<Attendant> {
-        self.shared.functions.programs.attendants_in(self.lane)
-    }
-
-    fn resume(&mut self) -> Result<Receipt> {
-        self.machine.resume()?;
-        Ok(Receipt::of_runs(self.machine.state().runs.iter().map(|run| run.id)))
-    }
-
-    async fn submit(&mut self, submission: Submission) -> Result<Receipt> {
-        let stored = match &submission.key {
-            Some((key, _)) => self.shared.journal.key_use(self.lane, key).await?,
-            None => None,
-        };
-        let funds = self.shared.journal.funds(self.lane.account()).await?;
-        let run = self.machine.submit(submission, stored, funds)?;
-        Ok(Receipt {
-            first_seq: self.machine.state().run(run).map(|run| run.first_seq),
-            ..Receipt::of_runs([run])
-        })
-    }
-
     fn follow_phase(&mut self) -> Result<()> {
         match &*self.phase.borrow_and_update() {
             Phase::Open => return Ok(()),
@@ -376,7 +271,7 @@ impl Actor<'_> {
         if self.machine.state().has_functions {
             self.machine.set_attendants(self.attendants());
         }
-        let mut changes = self.machine.advance();
+        let changes = self.machine.advance();
         status.engaged.store(self.machine.is_engaged(), Ordering::Relaxed);
         status.busy.store(self.machine.is_busy(), Ordering::Relaxed);
         self.memory.resize(self.machine.state().weight());
@@ -389,11 +284,9 @@ impl Actor<'_> {
             telemetry::committed(started.elapsed());
         }
         telemetry::stored(&self.shared.hooks.lifecycles, self.lane, &changes.events);
-        self.shared
-            .hooks
-            .spans
-            .iter()
-            .for_each(|sink| sink.export(self.lane, changes.spans.drain(..).collect()));
+        if let Some(sink) = self.shared.hooks.spans {
+            sink.export(self.lane, changes.spans);
+        }
         if !changes.keys.is_empty() {
             self.shared.key_changed.notify_waiters();
         }
