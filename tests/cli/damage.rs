@@ -1,7 +1,6 @@
 //! What can happen to a store: each ends in full recovery, or in a message that names the damage.
 
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
@@ -47,25 +46,6 @@ fn a_kill_while_the_store_is_created_or_opened_loses_nothing() {
     assert!(hits > 0, "no kill met a live process");
 }
 
-fn run_trial(script: &str, arguments: &[&str]) {
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/support").join(script);
-    let binary = Project::new().command("").get_program().to_owned();
-    let ran = Command::new("python3").arg(script).arg(binary).args(arguments).output().unwrap();
-    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
-}
-
-#[test]
-#[ignore = "needs python3"]
-fn a_store_with_one_damaged_file_comes_back_whole() {
-    run_trial("damage.py", &["20", "--runs", "4"]);
-}
-
-#[test]
-#[ignore = "needs python3 and strace"]
-fn a_kill_at_any_step_of_an_upgrade_a_mend_or_a_compaction_loses_nothing() {
-    run_trial("kill_points.py", &[]);
-}
-
 #[test]
 fn a_daemon_mends_what_verify_finds_and_counts_it() {
     let project = Project::new();
@@ -106,18 +86,5 @@ fn a_full_disk_stops_relane_by_name_and_then_nothing_runs_twice() {
             !ledger.is_empty() && ledger.lines().all(|line| project.noted(line) == 1),
             "{size}: {ledger}"
         );
-    }
-}
-
-#[test]
-#[ignore = "needs root"]
-fn power_cuts_lose_no_acknowledged_run_and_repeat_no_charge() {
-    let (project, script) =
-        (Project::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/support/power_cuts.py"));
-    for arguments in [&["10"][..], &["3", "--retention"]] {
-        let mut cutting = in_its_own_mounts(&project, "python3");
-        let ran =
-            cutting.arg(&script).arg(project.command("").get_program()).args(arguments).output().unwrap();
-        assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
     }
 }

@@ -27,3 +27,4 @@ mod shortage;
 mod starting;
 mod surroundings;
 mod terminal;
+mod trials;

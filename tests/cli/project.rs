@@ -200,6 +200,12 @@ pub fn put_under(launcher: &str, command: &mut Command) {
     *command = rebuilt(command, words.next().unwrap(), words.chain([command.get_program()]));
 }
 
+/// Has the last release run in place of this build. `tests/support/last-release` makes it.
+pub fn give_to_last_release(command: &mut Command) {
+    let released = std::env::var_os("RELANE_TEST_LAST_RELEASE").expect("RELANE_TEST_LAST_RELEASE");
+    *command = rebuilt(command, released, []);
+}
+
 /// The same with another program, and with `first` before its arguments.
 fn rebuilt<'a>(
     command: &'a Command,

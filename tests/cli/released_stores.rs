@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::project::{Project, bash, wait_until};
+use crate::project::{Project, Running, bash, give_to_last_release, wait_until};
 
 const LANES: [&str; 4] = ["agent", "finished", "interrupted", "waiting"];
 
@@ -144,4 +144,21 @@ fn a_store_with_work_that_outlived_relane_goes_on() {
     project.relane(&format!("complete {} --output film", call.as_str().unwrap())).exits(0);
     assert_eq!(project.relane("show deferred --json").each("text"), json!(["film"]));
     project.relane("verify").exits(0);
+}
+
+#[test]
+#[ignore = "needs the last release"]
+fn the_last_release_refuses_a_store_by_name_once_it_is_upgraded_and_leaves_it_whole() {
+    let project = project();
+    let as_released = |arguments: &str| {
+        let mut command = project.command(arguments);
+        give_to_last_release(&mut command);
+        Running::of(&mut command, "").finish()
+    };
+    let before = as_released("ask hello --json").exits(0).json();
+
+    assert!(keeps(&project.relane("show main --json").exits(0).json(), &before));
+    as_released("ask again").exits(5).says("relane sled store format 2");
+    assert!(!project.relane("verify").exits(0).stderr.contains("Mended"));
+    assert!(keeps(&project.relane("show main --json").exits(0).json(), &before));
 }

@@ -10,6 +10,7 @@ mod outliving;
 mod sharing;
 mod standbys;
 mod unattended;
+mod upgrading;
 
 use serde_json::Value;
 

@@ -1,6 +1,6 @@
 """Damages one file of a store at a time, and checks that all of the store comes back.
 
-python3 tests/support/damage.py target/release/relane TRIES [--runs 4,400,4000]
+python3 tests/support/trials/damage.py target/release/relane TRIES [--runs 4,400,4000]
 
 For each number of runs it makes stores of four ages: killed, stopped cleanly, opened again, and pruned. It shares the
 tries out among them. With `--without-log` it deletes the log as well, and must then fail.
@@ -144,7 +144,8 @@ def main() -> None:
                 print(json.dumps({"runs": runs, "age": age, "sled_mb": megabytes, **counts}), flush=True)
                 totals += counts
     print(json.dumps(totals))
-    assert totals["mended"] and not totals["not_whole"]
+    assert not totals["not_whole"], "a store was not whole"
+    assert totals["mended"], "no damage needed a mend"
 
 
 if __name__ == "__main__":
