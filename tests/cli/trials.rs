@@ -35,7 +35,7 @@ fn fails(script: &str, arguments: &str, for_one_of: &[&str]) {
 #[ignore = "needs python3"]
 fn a_store_with_one_damaged_file_comes_back_whole() {
     passes("damage.py", "20 --runs 4");
-    fails("damage.py", "8 --runs 4 --without-log", &["not whole"]);
+    fails("damage.py", "32 --runs 4 --without-log", &["not whole"]);
 }
 
 #[test]

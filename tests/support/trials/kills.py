@@ -7,6 +7,7 @@ tools are safe to replay, and must then fail.
 """
 
 import argparse
+import json
 import os
 import random
 import sys
@@ -16,7 +17,7 @@ from collections import Counter
 from pathlib import Path
 
 import processes
-from shop import Shop, report
+from shop import Shop
 
 KILLS_PER_STORE = 500
 LONGEST_PAUSE = 0.1
@@ -34,6 +35,7 @@ def kill_often(shop: Shop, wanted: int, dice: random.Random) -> Counter[str]:
         node.start()
         node.await_ready()
     shop.start_client()
+    shop.await_every_kind()
     while kills.total() < wanted and not any(worker.done() for worker in shop.workers):
         # A dead node's lanes wait for its lease to end, so a cluster needs longer to get anything done.
         time.sleep(dice.uniform(0, LONGEST_PAUSE * (3 if is_cluster else 1)))
@@ -79,7 +81,7 @@ def main() -> None:
             finally:
                 processes.kill_all()
         print(f"{min(done + KILLS_PER_STORE, arguments.kills)} kills", file=sys.stderr)
-    report(totals)
+    print(json.dumps(totals, sort_keys=True))
 
 
 if __name__ == "__main__":

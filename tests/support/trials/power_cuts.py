@@ -8,6 +8,7 @@ Debian's `libeatmydata1`.
 """
 
 import argparse
+import json
 import random
 import sys
 import tempfile
@@ -18,7 +19,7 @@ from pathlib import Path
 
 import processes
 from disk import Disk
-from shop import Shop, report
+from shop import Shop
 
 CUTS_PER_STORE = 50
 LONGEST_LIFE = 0.6
@@ -35,6 +36,7 @@ def await_moment(shop: Shop, store: Path, cut: int, dice: random.Random) -> str:
         return "at work" if node.is_ready() else "while it opens"
     node.await_ready()
     shop.start_client()
+    shop.await_every_kind()
     time.sleep(dice.uniform(0.05, LONGEST_LIFE))
     if cut % 5 == 3:
         if not shop.prunes:
@@ -90,7 +92,7 @@ def main() -> None:
                 written = sum(result["chars"] for sale in shop.sales for result in sale.results or [])
                 assert (store / "sled/db").stat().st_size < written, "no segment was reused"
         print(f"{done + cuts} cuts", file=sys.stderr)
-    report(totals)
+    print(json.dumps(totals, sort_keys=True))
 
 
 if __name__ == "__main__":

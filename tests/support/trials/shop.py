@@ -211,9 +211,22 @@ class Shop:
                 self.abandoned.set()
                 raise
 
+    def answers(self) -> list[Any]:
+        """What the customers and the client have been told of their orders."""
+        results = (result for sale in list(self.sales) for result in sale.results or [])
+        return self.lines("answers") + [result for result in results if result["order"]]
+
+    def await_every_kind(self) -> None:
+        """So that even a short trial has results of each kind of call to lose."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while missing := set(KINDS) - {
+            kind_of(it["order"]) for it in self.answers() if it["outcome"] == "ok"
+        }:
+            assert time.monotonic() < deadline, f"no call of these kinds succeeds: {missing}"
+            time.sleep(0.05)
+
     def check(self) -> Counter[str]:
         """Sends every batch again, as a customer who is unsure would. Gives the outcomes of each kind of call."""
-        answers = self.lines("answers")
         for sale in self.sales:
             assert self.submit(sale.lane, sale.key, sale.calls) == sale.run, f"the run of {sale.key} was lost"
             results = self.results_of(sale)
@@ -221,12 +234,11 @@ class Shop:
             for result in results or []:
                 has_it = result["text"] == "delivered" or result.get("decisions")
                 assert has_it or result["call"] not in self.delivered, f"a callback was lost: {result}"
-            answers += [result for result in sale.results or [] if result["order"]]
 
         effects = Counter(line["order"] for line in self.lines("ledger"))
         assert max(effects.values()) == 1, f"a second effect: {effects.most_common(3)}"
         values: dict[str, str] = {}
-        for answer in answers:
+        for answer in (answers := self.answers()):
             order = answer["order"]
             if answer["outcome"] == "ok":
                 assert order in effects, f"{order} is said to have succeeded, and had no effect"
@@ -237,12 +249,16 @@ class Shop:
         assert verifying.communicate()[0] and verifying.returncode == 0, self.nodes[0].log()[-2000:]
 
         outcomes = {(answer["order"], answer["outcome"]) for answer in answers}
-        totals = Counter(f"{order.partition('-')[0]} {outcome}" for order, outcome in outcomes)
+        totals = Counter(f"{kind_of(order)} {outcome}" for order, outcome in outcomes)
         mends = sum(node.log().count("Mended") for node in self.nodes)
         return totals + Counter(runs=len(self.sales), effects=len(effects), mends=mends)
 
     def lines(self, file: str) -> list[Any]:
         return [json.loads(line) for line in (self.folder / file).read_text().splitlines()]
+
+
+def kind_of(order: str) -> str:
+    return order.partition("-")[0]
 
 
 def essence(results: list[Any] | None) -> list[Any] | None:
@@ -251,9 +267,3 @@ def essence(results: list[Any] | None) -> list[Any] | None:
         {"order": it.get("id"), "outcome": it["outcome"], "text": it["text"][:100], "chars": len(it["text"])}
         for it in results
     ]
-
-
-def report(totals: Counter[str]) -> None:
-    print(json.dumps(totals, sort_keys=True))
-    for kind in KINDS:
-        assert totals[f"{kind} ok"], f"no {kind} call has succeeded, so the trial shows nothing about them"
