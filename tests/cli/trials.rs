@@ -50,7 +50,7 @@ fn a_fault_at_any_step_of_an_upgrade_a_mend_or_a_compaction_loses_nothing() {
 #[ignore = "needs python3"]
 fn kills_of_daemons_supervisors_and_clients_cause_no_second_effect() {
     passes("kills.py", "60");
-    fails("kills.py", "40 --declare-safe", &["a second effect"]);
+    fails("kills.py", "400 --declare-safe", &["a second effect"]);
 }
 
 #[test]
@@ -64,5 +64,9 @@ fn kills_of_nodes_cause_no_second_effect() {
 fn power_cuts_lose_no_acknowledged_run_and_cause_no_second_effect() {
     passes("power_cuts.py", "10");
     passes("power_cuts.py", "3 --retention");
-    fails("power_cuts.py", "5 --without-syncs", &["was lost", "a second effect", "does not start"]);
+    fails(
+        "power_cuts.py",
+        "5 --without-syncs",
+        &["was lost", "a second effect", "does not start", "ended by itself", "have changed"],
+    );
 }

@@ -22,7 +22,7 @@ mod writes;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
 use tokio::sync::oneshot;
@@ -45,7 +45,7 @@ use crate::{Commit, Fence, Page, Result, Scan, Store, StoreError};
 pub struct SledStore {
     path: PathBuf,
     requests: mpsc::Sender<Request>,
-    worker: SharedWorker,
+    worker: Arc<SharedWorker>,
     thread: Option<JoinHandle<()>>,
     mends: Mends,
 }
@@ -61,7 +61,7 @@ impl SledStore {
     }
 
     fn start(database: Database, path: &Path, mends: Mends) -> Result<Self> {
-        let ((requests, inbox), worker) = (mpsc::channel(), SharedWorker::new(database));
+        let ((requests, inbox), worker) = (mpsc::channel(), Arc::new(SharedWorker::new(database)));
         let its_worker = worker.clone();
         let thread = std::thread::Builder::new()
             .name("relane-store".into())
@@ -110,10 +110,15 @@ impl SledStore {
 
     async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T> {
         let (reply, answer) = oneshot::channel();
-        if let Some(unserved) = self.worker.serve_if_quick(request(reply)) {
-            self.requests.send(unserved).map_err(|_| StoreError::Closed)?;
-        }
+        self.send(request(reply));
         answer.await.unwrap_or(Err(StoreError::Closed))
+    }
+
+    /// If the store is closed, the request is dropped, with its reply channel.
+    fn send(&self, request: Request) {
+        if let Some(unserved) = self.worker.serve_if_quick(request) {
+            let _ = self.requests.send(unserved);
+        }
     }
 }
 
@@ -180,7 +185,7 @@ impl Admin for SledStore {
 impl Drop for SledStore {
     fn drop(&mut self) {
         // Waiting for the thread means that the folder can be opened again at once.
-        let _ = self.requests.send(Request::Close(oneshot::channel().0));
+        self.send(Request::Close(oneshot::channel().0));
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }

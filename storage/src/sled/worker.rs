@@ -3,8 +3,10 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::Receiver;
-use std::sync::{Arc, Mutex};
+use std::sync::{Mutex, PoisonError};
 
 use tokio::sync::oneshot;
 
@@ -53,33 +55,40 @@ impl Packed {
     }
 }
 
-/// The worker, until it is closed. The store's thread holds the lock whenever it has something to do.
-#[derive(Clone)]
-pub(super) struct SharedWorker(Arc<Mutex<Option<Worker>>>);
+pub(super) struct SharedWorker {
+    /// None once it is closed. The store's thread holds the lock while it works.
+    worker: Mutex<Option<Worker>>,
+    /// How many requests are on their way to that thread.
+    queued: AtomicUsize,
+}
 
 impl SharedWorker {
     pub(super) fn new(database: Database) -> Self {
-        let (owners, passes, group, group_writes) = Default::default();
-        Self(Arc::new(Mutex::new(Some(Worker { database, owners, passes, group, group_writes }))))
+        let (owners, passes, group, group_writes, queued) = Default::default();
+        Self { worker: Mutex::new(Some(Worker { database, owners, passes, group, group_writes })), queued }
     }
 
     pub(super) fn run(&self, inbox: &Receiver<Request>) {
-        while let Ok(first) = inbox.recv() {
-            let Ok(mut worker) = self.0.lock() else { return };
-            if let Some(closing) = worker.as_mut().and_then(|worker| worker.work_until_idle(first, inbox)) {
-                *worker = None;
-                return answer(closing, Ok(()));
-            }
+        let lock = || self.worker.lock().unwrap_or_else(PoisonError::into_inner);
+        let work = |first| lock().as_mut()?.work_until_idle(first, inbox, &self.queued);
+        let closing = catch_unwind(AssertUnwindSafe(|| inbox.iter().find_map(work)));
+        // After a panic too, so that the folder is free, and nobody waits for a reply.
+        *lock() = None;
+        if let Ok(Some(reply)) = closing {
+            answer(reply, Ok(()));
         }
     }
 
     /// Serves a request in the caller's thread, since waking the store's takes longer than most reads. It never waits
-    /// for the lock, so a slow disk holds up one caller at most. Gives the request back if it is not served.
+    /// for the lock, so a slow disk holds up one caller at most. A request that it gives back must be queued.
     pub(super) fn serve_if_quick(&self, request: Request) -> Option<Request> {
-        match self.0.try_lock().as_deref_mut() {
-            Ok(Some(worker)) => worker.serve_if_quick(request),
+        // No request overtakes one that is queued.
+        let lock = (self.queued.load(Ordering::SeqCst) == 0).then(|| self.worker.try_lock().ok());
+        let unserved = match lock.flatten().as_deref_mut() {
+            Some(Some(worker)) => worker.serve_if_quick(request),
             _ => Some(request),
-        }
+        };
+        unserved.inspect(|_| _ = self.queued.fetch_add(1, Ordering::SeqCst))
     }
 }
 
@@ -101,11 +110,19 @@ struct Worker {
 
 impl Worker {
     /// For a request to close, returns its reply channel.
-    fn work_until_idle(&mut self, first: Request, inbox: &Receiver<Request>) -> Option<Reply<()>> {
+    fn work_until_idle(
+        &mut self,
+        first: Request,
+        inbox: &Receiver<Request>,
+        queued: &AtomicUsize,
+    ) -> Option<Reply<()>> {
         let mut first = Some(first);
         while first.is_some() || !self.passes.is_empty() {
             let mut requests = first.take().into_iter().chain(inbox.try_iter()).take(GROUP_REQUESTS);
-            let closing = requests.find_map(|request| self.serve(request));
+            let closing = requests.find_map(|request| {
+                queued.fetch_sub(1, Ordering::SeqCst);
+                self.serve(request)
+            });
             self.write_group();
             if closing.is_some() {
                 return closing;
@@ -222,21 +239,38 @@ mod tests {
     use crate::sled::mark::Marked;
     use crate::sled::opening;
 
+    fn worker_in(dir: &tempfile::TempDir) -> SharedWorker {
+        SharedWorker::new(opening::open(Folder::lock(dir.path()).unwrap(), Default::default()).unwrap())
+    }
+
+    #[test]
+    fn a_read_is_served_at_once_only_while_nothing_is_queued() {
+        let dir = tempfile::tempdir().unwrap();
+        let (worker, (requests, inbox)) = (worker_in(&dir), std::sync::mpsc::channel());
+        let get = || worker.serve_if_quick(Request::Get(b"key".into(), oneshot::channel().0));
+        assert!(get().is_none());
+
+        let long_scan = worker.serve_if_quick(Request::Scan(Scan::prefix([]), oneshot::channel().0)).unwrap();
+        requests.send(get().unwrap()).unwrap();
+
+        worker.worker.lock().unwrap().as_mut().unwrap().work_until_idle(long_scan, &inbox, &worker.queued);
+        assert!(get().is_none());
+    }
+
     #[test]
     fn commits_that_wait_together_share_one_write() {
         let dir = tempfile::tempdir().unwrap();
-        let worker =
-            SharedWorker::new(opening::open(Folder::lock(dir.path()).unwrap(), Default::default()).unwrap());
+        let worker = worker_in(&dir);
         let writes = || Marked::read(&dir.path().join(MARK)).unwrap().acknowledged;
         let (requests, inbox) = std::sync::mpsc::channel();
         let mut answers = Vec::new();
         for lane in 0..64 {
-            let (reply, mut fence) = oneshot::channel();
-            assert!(worker.serve_if_quick(Request::Acquire(lane.to_string(), reply)).is_none());
-            let mut commit = Commit::new(fence.try_recv().unwrap().unwrap());
+            let fence = worker.worker.lock().unwrap().as_mut().unwrap().owners.acquire(&lane.to_string());
+            let mut commit = Commit::new(fence);
             commit.put([lane], "value");
             let (reply, answer) = oneshot::channel();
-            requests.send(Request::Commit(Packed::new(&commit).unwrap(), reply)).unwrap();
+            let request = Request::Commit(Packed::new(&commit).unwrap(), reply);
+            requests.send(worker.serve_if_quick(request).unwrap()).unwrap();
             answers.push(answer);
         }
         drop(requests);

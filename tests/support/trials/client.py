@@ -15,6 +15,7 @@ from typing import Literal
 
 import relane
 
+OUTCOMES = {relane.Unknown: "unknown", relane.NotRun: "not_run", relane.Failed: "error"}
 FOLDER = Path(sys.argv[1])
 REPLAY: Literal["safe", "never"] = "safe" if sys.argv[2] == "safe" else "never"
 
@@ -59,7 +60,12 @@ def work() -> None:
                 except relane.Unavailable:
                     raise
                 except relane.Error as error:
-                    note("answers", order=order, outcome=type(error).__name__.lower(), text="")
+                    note(
+                        "answers",
+                        order=order,
+                        outcome=OUTCOMES.get(type(error), type(error).__name__),
+                        text="",
+                    )
         os.truncate(FOLDER / "finished", number + 1)
 
 

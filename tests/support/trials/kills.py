@@ -52,6 +52,8 @@ def kill_often(shop: Shop, wanted: int, dice: random.Random) -> Counter[str]:
             # The other times, the next kill may meet it while it starts.
             if dice.random() < 0.8:
                 node.await_ready()
+            if max(shop.effects().values()) > 1:
+                break
             processes.reap_orphans([shop.client.pid, *(node.process.pid for node in shop.nodes)])
     return Counter({f"kills of a {victim}": times for victim, times in kills.items()})
 

@@ -33,7 +33,7 @@ def await_moment(shop: Shop, store: Path, cut: int, dice: random.Random) -> str:
     node.start()
     if cut % 5 == 1:
         time.sleep(dice.uniform(0, 0.05))
-        return "at work" if node.is_ready() else "while it opens"
+        return "at work" if node.has_spoken() else "while it opens"
     node.await_ready()
     shop.start_client()
     shop.await_every_kind()

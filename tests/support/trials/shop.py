@@ -92,10 +92,12 @@ class Node:
     def start(self) -> None:
         self.process = self.spawn("serve", "--listen", self.address)
 
-    def is_ready(self) -> bool:
-        return bool(self.process.stdout and select.select([self.process.stdout], [], [], 0)[0])
+    def has_spoken(self, within: float = 0) -> bool:
+        """Its first line says that it is ready."""
+        return bool(self.process.stdout and select.select([self.process.stdout], [], [], within)[0])
 
     def await_ready(self) -> None:
+        assert self.has_spoken(PATIENCE_SECONDS), "it hangs as it starts"
         assert self.process.stdout and self.process.stdout.readline(), (
             f"it does not start: {self.log()[-2000:]}"
         )
@@ -211,6 +213,9 @@ class Shop:
                 self.abandoned.set()
                 raise
 
+    def effects(self) -> Counter[str]:
+        return Counter(line["order"] for line in self.lines("ledger"))
+
     def answers(self) -> list[Any]:
         """What the customers and the client have been told of their orders."""
         results = (result for sale in list(self.sales) for result in sale.results or [])
@@ -235,7 +240,7 @@ class Shop:
                 has_it = result["text"] == "delivered" or result.get("decisions")
                 assert has_it or result["call"] not in self.delivered, f"a callback was lost: {result}"
 
-        effects = Counter(line["order"] for line in self.lines("ledger"))
+        effects = self.effects()
         assert max(effects.values()) == 1, f"a second effect: {effects.most_common(3)}"
         values: dict[str, str] = {}
         for answer in (answers := self.answers()):
@@ -246,7 +251,9 @@ class Shop:
             elif answer["outcome"] in ("not_run", "error") and not order.startswith("keyed"):
                 assert order not in effects, f"{order} is said to be {answer['outcome']}, and had an effect"
         verifying = self.nodes[0].spawn("verify")
-        assert verifying.communicate()[0] and verifying.returncode == 0, self.nodes[0].log()[-2000:]
+        assert verifying.communicate(timeout=PATIENCE_SECONDS)[0] and verifying.returncode == 0, self.nodes[
+            0
+        ].log()[-2000:]
 
         outcomes = {(answer["order"], answer["outcome"]) for answer in answers}
         totals = Counter(f"{kind_of(order)} {outcome}" for order, outcome in outcomes)

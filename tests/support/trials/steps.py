@@ -5,6 +5,9 @@ unshare --mount python3 tests/support/trials/steps.py target/release/relane kill
 A step is a sync, a rename or a truncation. As a thread enters its Nth of a kind, strace sends SIGKILL, which `power`
 follows with a power cut. With `full` it makes that call and all later ones fail for want of space, and writes are steps
 too. `power` needs root.
+
+The thread that first gets to an Nth call hides that of any other. So a second sweep counts only the calls on the new
+copy's files.
 """
 
 import argparse
@@ -17,7 +20,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 
 from disk import Disk
@@ -25,6 +28,7 @@ from disk import Disk
 RELEASED_STORE = Path(__file__).resolve().parents[3] / "fixtures/stores/0.1.0.tar.gz"
 STEPS = ("fsync", "fdatasync", "rename", "ftruncate")
 WRITES = ("pwrite64", "mkdir")
+NEW_COPY = ["", "/commits", "/replaced", "/sled", "/sled/db", "/sled/conf", "/sled/FORMAT.new"]
 KILLED, STORE_FAILED = -9, 5
 Ran = subprocess.CompletedProcess[str]
 
@@ -57,11 +61,12 @@ class Trial:
     def content(self, store: Path) -> str:
         return self.relane(store, "verify") + self.relane(store, "export", "finished")
 
-    def is_stopped(self, store: Path, command: str, call: str, nth: int) -> bool:
+    def is_stopped(self, store: Path, command: str, call: str, nth: int, only: list[str]) -> bool:
         """Gives whether the command got as far as that call."""
         is_full = self.fault == "full"
         fault = f"error=ENOSPC:when={nth}+" if is_full else f"signal=KILL:when={nth}"
-        ran = self.run(store, command, strace=f"-e trace={call} -e inject={call}:{fault}")
+        paths = "".join(f" -P {store}/compacting{name}" for name in only)
+        ran = self.run(store, command, strace=f"-e trace={call} -e inject={call}:{fault}{paths}")
         assert ran.returncode in (0, STORE_FAILED if is_full else KILLED), ran.stderr
         assert not is_full or not ran.returncode or "No space left" in ran.stderr, ran.stderr
         assert "panicked" not in ran.stderr, ran.stderr
@@ -99,12 +104,13 @@ class Trial:
 
         with mounted():
             whole = self.content(copy())
-        for call in STEPS + (WRITES if self.fault == "full" else ()):
+        calls = STEPS + (WRITES if self.fault == "full" else ())
+        for only, call in product([[], NEW_COPY] if command != "lanes" else [[]], calls):
             for nth in count(1):
                 with mounted():
                     copy()
                 with mounted():
-                    was_stopped = self.is_stopped(store, command, call, nth)
+                    was_stopped = self.is_stopped(store, command, call, nth, only)
                     if self.disk:
                         self.disk.cut_power()
                 with mounted():

@@ -84,6 +84,10 @@ impl History {
         });
         let forked = forked.unwrap_or_else(|error| self.fail(&format!("a fork has failed: {error}")));
         let (ledger, events) = self.go_on(&forked, &self.ledger, &[FORK]);
+        // The check of requests finds a run by its prompt, and so counts the original's responses too.
+        if let Some(violation) = ledger.violations.iter().find(|it| !it.contains("stored response")) {
+            self.fail(&format!("in a fork, {violation}"));
+        }
         let of_original = calls_in(&events_in(&self.store));
         if ledger.starts[self.ledger.starts.len()..].iter().any(|call| of_original.contains(call)) {
             self.fail("a fork has started a call of its original");
