@@ -22,6 +22,7 @@ pub(super) enum Command {
     DecideAttempt(CallId, Decision),
     /// The same for one that names its request for approval, or has other arguments.
     DecideRequest(CallId, Decision),
+    /// With `true`, it is answered only after the next `false`.
     SubagentWaits(CallId, bool),
     Deliver(Box<Delivery>),
     BackgroundJobEnded(CallId, JobEnding),

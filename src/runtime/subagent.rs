@@ -125,9 +125,16 @@ async fn wait_for_subagent(
             return Err(Error::ShuttingDown);
         }
         let mut updates = Subscription::open(shared.clone(), lane.clone(), report.last_seq).await?;
-        tell_parent(true).await?;
-        while !matches!(updates.next().await?, Update::Event(_)) {}
-        tell_parent(false).await?;
+        let next_event = async {
+            while !matches!(updates.next().await?, Update::Event(_)) {}
+            tell_parent(false).await
+        };
+        // Whoever decides on a call of the subagent's also tells the parent, perhaps after it has begun to wait again.
+        tokio::select! {
+            biased;
+            told_otherwise = tell_parent(true) => told_otherwise?,
+            gone_on = next_event => gone_on?,
+        };
     }
 }
 

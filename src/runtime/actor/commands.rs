@@ -33,7 +33,17 @@ impl Actor<'_> {
             | Command::DecideRequest(call, decision) => {
                 answer = self.machine.decide(call, decision).map_err(Error::from).and(answer);
             }
-            Command::SubagentWaits(call, waiting) => self.machine.subagent_waits(call, waiting),
+            Command::SubagentWaits(call, true) => {
+                self.machine.subagent_waits(call, true);
+                self.pending.waiting_subagents.insert(call, reply);
+                return Ok(());
+            }
+            Command::SubagentWaits(call, false) => {
+                self.machine.subagent_waits(call, false);
+                if let Some(waiting) = self.pending.waiting_subagents.remove(&call) {
+                    self.pending.answer_later(waiting, Ok(Receipt::default()));
+                }
+            }
             Command::Deliver(delivery) => {
                 answer = self.machine.deliver(*delivery).map_err(Error::from).and(answer)
             }

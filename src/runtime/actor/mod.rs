@@ -2,6 +2,7 @@
 
 mod commands;
 
+use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -22,7 +23,7 @@ use crate::error::{Error, Result};
 use crate::journal::LaneWriter;
 use crate::machine::{Machine, ModelReport, Report, Ticket};
 use crate::memory::Share;
-use crate::record::{LaneName, RunId, Timestamp};
+use crate::record::{CallId, LaneName, RunId, Timestamp};
 use crate::tool::Message;
 use crate::{clock, limits};
 
@@ -34,7 +35,8 @@ pub(super) async fn run(
     inbox: mpsc::UnboundedReceiver<Envelope>,
     status: Arc<Status>,
 ) {
-    let mut pending = PendingReplies { inbox, answers: Vec::new(), waiters: Vec::new() };
+    let mut pending =
+        PendingReplies { inbox, answers: Vec::new(), waiters: Vec::new(), waiting_subagents: HashMap::new() };
     let served = AssertUnwindSafe(serve(&shared, &lane, &mut pending, &status)).catch_unwind().await;
     let failure = match served {
         Ok(Ok(())) => return,
@@ -55,6 +57,7 @@ struct PendingReplies {
     /// To be given once the next commit is stored.
     answers: Vec<Box<dyn FnOnce() + Send>>,
     waiters: Vec<(RunId, Reply)>,
+    waiting_subagents: HashMap<CallId, Reply>,
 }
 
 impl PendingReplies {

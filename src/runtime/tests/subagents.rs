@@ -56,6 +56,24 @@ async fn a_cancel_reaches_the_child_even_across_a_crash() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_parent_waits_again_if_its_child_still_does_after_a_decision() {
+    let model = Puppet::new([delegate(), use_tools(&["a", "b"])]);
+    let rig = model.rig_with(|agent| agent, |relane, _| relane.approval(Approval::Destructive)).await;
+    let report = rig.ask("whole").await;
+    let status = async || {
+        let waited = tokio::time::timeout(std::time::Duration::from_secs(9), rig.lane.wait(report.run)).await;
+        waited.expect("the parent counts as busy").unwrap().status
+    };
+
+    rig.relane.decide(rig.id("b"), Decision::new(Verdict::Deny, "ops")).await.unwrap();
+    assert_eq!(status().await, RunStatus::Waiting);
+
+    // As after a probe or a repeated delivery that gives the child no event.
+    rig.relane.lane(&format!("main/~{}", report.results[0].call)).unwrap().wake_parents().await.unwrap();
+    assert_eq!(status().await, RunStatus::Waiting);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_child_that_waits_for_a_person_makes_its_parent_wait() {
     let model = Puppet::new([delegate(), use_tools(&["a"])]);
     let rig = model.rig_with(|agent| agent, |relane, _| relane.approval(Approval::Destructive)).await;

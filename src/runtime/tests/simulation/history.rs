@@ -106,6 +106,9 @@ impl History {
     }
 
     pub(super) fn fail(&self, violation: &str) -> ! {
+        for (lane, events) in block_on(journals_of(&self.store)).unwrap_or_default() {
+            events.iter().for_each(|event| println!("{lane} {}", serde_json::json!(event)));
+        }
         panic!("{violation}\nRELANE_SIM_SEED={}, lives {:?}\n{:?}", self.seed, self.crashes, self.scenario)
     }
 }

@@ -129,7 +129,7 @@ impl Life {
             }
             failed = try_join_all(LANES.map(|lane| self.read(&relane, lane))) => failed.map(drop),
             worked = self.work(&relane) => worked,
-            () = sleep(Duration::from_secs(600)) => panic!("the work never came to rest"),
+            () = sleep(Duration::from_secs(600)) => Err(Rejection::Conflict("the work never came to rest".into()).into()),
         };
         // Whatever a failed executor would still do, it now has the time for.
         sleep(Duration::from_millis(20)).await;

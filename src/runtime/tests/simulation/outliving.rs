@@ -152,9 +152,10 @@ impl Tool for Tasks {
     }
 }
 
-/// Delivers each deferred result, and then a different one. Gives whether a call still waits for its deadline.
+/// Delivers each deferred result, and then a different one. Gives whether one was new, or a call still waits.
 pub(super) async fn call_back(life: &Life, relane: &Relane) -> Result<bool> {
     let callbacks = life.ledger().callbacks.clone();
+    let delivered_before = life.ledger().acknowledged_results.len();
     let unknown = Vec::from_iter(relane.unresolved().await?.into_iter().map(|unknown| unknown.call));
     for (call, token, _) in
         callbacks.into_iter().filter(|(call, _, is_late)| !is_late || unknown.contains(call))
@@ -177,5 +178,5 @@ pub(super) async fn call_back(life: &Life, relane: &Relane) -> Result<bool> {
     if is_waiting {
         sleep(TIMEOUT / 2).await;
     }
-    Ok(is_waiting)
+    Ok(is_waiting || life.ledger().acknowledged_results.len() > delivered_before)
 }
