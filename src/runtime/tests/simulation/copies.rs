@@ -98,6 +98,8 @@ impl History {
     /// A person releases and resumes these lanes, and approves every call that is not a repeat.
     fn go_on(&self, store: &MemoryStore, ledger: &Ledger, lanes: &[&str]) -> (Ledger, Vec<EventKind>) {
         let life = self.life_on(store, ledger);
+        // A copy may have forgotten a cancel, which is why it is held.
+        life.ledger().acknowledged_cancels.clear();
         let lived = block_on(async {
             let relane = life.open().await?;
             for lane in lanes {
