@@ -132,6 +132,13 @@ async def idle(daemon: Daemon) -> Figures:
     return {"rss_mb": daemon.rss_mb()}
 
 
+async def one_call(daemon: Daemon) -> Figures:
+    """One after another, each submitted with an idempotency key, and then awaited."""
+    daemon.start()
+    seconds = await spread(daemon, 1, 2000, lambda client, _: client.run(0, [{"tool": "clock.now"}]))
+    return {"ms_per_call": round(seconds * 1000 / 2000, 3)}
+
+
 async def active_lanes(daemon: Daemon) -> Figures:
     daemon.start()
     batch = instant_batch(daemon)
@@ -238,4 +245,4 @@ def measure(*figures: Callable[[Daemon], Awaitable[Figures]]) -> None:
 
 
 if __name__ == "__main__":
-    measure(idle, active_lanes, idle_lanes, restart, restart_programs, steady, throughput)
+    measure(idle, one_call, active_lanes, idle_lanes, restart, restart_programs, steady, throughput)

@@ -17,6 +17,18 @@ fn project() -> Project {
     Project::with_config(&std::fs::read_to_string(fixtures().join("relane.toml")).unwrap())
 }
 
+fn unpack(archive: &Path, project: &Project) {
+    assert!(
+        Command::new("tar")
+            .arg("-xzf")
+            .arg(archive)
+            .current_dir(project.path("."))
+            .status()
+            .unwrap()
+            .success()
+    );
+}
+
 /// Whether `now` has all that `then` had. Later versions may add fields.
 fn keeps(now: &Value, then: &Value) -> bool {
     match (now, then) {
@@ -102,15 +114,7 @@ fn every_released_store_goes_on() {
     assert!(!archives.is_empty());
     for archive in archives {
         let project = project();
-        assert!(
-            Command::new("tar")
-                .arg("-xzf")
-                .arg(archive)
-                .current_dir(project.path("."))
-                .status()
-                .unwrap()
-                .success()
-        );
+        unpack(&archive, &project);
         check_store(&project);
         // An upgraded store's log has all of it too.
         let whole = project.relane("export finished").stdout;
@@ -120,20 +124,25 @@ fn every_released_store_goes_on() {
     }
 }
 
+#[test]
+fn a_store_of_format_1_that_has_lost_commits_is_not_upgraded() {
+    let project = project();
+    unpack(&fixtures().join("0.1.0.tar.gz"), &project);
+    let file = std::fs::File::options().write(true).open(project.path(".relane/sled/db")).unwrap();
+    file.set_len(20_000).unwrap();
+    // Without its snapshot, sled takes what is left for the whole.
+    std::fs::remove_file(project.path(".relane/sled/snap.000000000001B725")).unwrap();
+
+    project.relane("lanes").exits(5).says("may have forgotten calls that ran");
+    assert_eq!(project.read(".relane/sled/FORMAT"), "relane sled store format 1\n");
+}
+
 /// Format 2: a deferred call, a background job, and a detached call whose program ended while relane was down.
 #[test]
 fn a_store_with_work_that_outlived_relane_goes_on() {
     let archive = fixtures().join("outliving/0.2.0.tar.gz");
     let project = Project::new();
-    assert!(
-        Command::new("tar")
-            .arg("-xzf")
-            .arg(archive)
-            .current_dir(project.path("."))
-            .status()
-            .unwrap()
-            .success()
-    );
+    unpack(&archive, &project);
     project.relane("verify").exits(0);
 
     let resumed = project.relane("resume detached --config relane.toml --json").exits(0);

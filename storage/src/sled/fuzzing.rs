@@ -76,11 +76,3 @@ fn no_damage_gives_a_frame_that_was_not_written() {
         frames(&[&head[..], &body.0, &[SEPARATOR], &body.0].concat());
     }
 }
-
-#[test]
-fn a_value_cannot_claim_more_memory_than_its_size_allows() {
-    assert_eq!(writes::unpack(&[0, 0, 0, 0, 1, 0xff, 0xff, 0xff, 0xff, 0]), None);
-    let (mut most_compressed, zeros) = (Writes::default(), vec![0; 1 << 20]);
-    most_compressed.push(b"key", Some(&zeros));
-    assert_eq!(most_compressed.iter().next().and_then(|(_, packed)| writes::unpack(packed)), Some(zeros));
-}

@@ -80,3 +80,39 @@ pub(super) fn unpack(packed: &[u8]) -> Option<Vec<u8>> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn packed(value: &[u8]) -> Vec<u8> {
+        let mut writes = Writes::default();
+        writes.push(b"key", Some(value));
+        writes.iter().next().unwrap().1.into()
+    }
+
+    #[test]
+    fn a_value_is_compressed_only_if_that_helps() {
+        let noise = Vec::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(1000));
+        assert_eq!(packed(&noise).len(), CHECKSUM_BYTES + 1 + noise.len());
+
+        let zeros = vec![0; 1 << 20];
+        assert!(packed(&zeros).len() < zeros.len() / 250 && unpack(&packed(&zeros)) == Some(zeros));
+    }
+
+    #[test]
+    fn a_value_cannot_claim_more_memory_than_its_size_allows() {
+        assert_eq!(unpack(&[0, 0, 0, 0, LZ4, 0xff, 0xff, 0xff, 0xff, 0]), None);
+    }
+
+    #[test]
+    fn the_checksum_covers_the_key_and_every_byte() {
+        let sound = packed(b"value");
+        assert!(is_sound(b"key", &sound) && !is_sound(b"other", &sound));
+        for at in 0..sound.len() {
+            let mut flipped = sound.clone();
+            flipped[at] ^= 1;
+            assert!(!is_sound(b"key", &flipped));
+        }
+    }
+}

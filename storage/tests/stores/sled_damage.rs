@@ -133,6 +133,64 @@ async fn a_bad_last_frame_is_named_if_it_was_acknowledged_and_dropped_if_not() {
 }
 
 #[tokio::test]
+async fn a_sound_frame_that_does_not_belong_at_the_end_is_cut_off() {
+    let log_of = |dir: &TempDir| fs::read(dir.path().join("commits")).unwrap();
+    let with_one_more = async |dir: &TempDir, value: &str| {
+        let before = log_of(dir).len();
+        put(&SledStore::open(dir.path()).unwrap(), "key", value).await.unwrap();
+        log_of(dir).split_off(before)
+    };
+    let (dir, other) = (closed_store().await, closed_store().await);
+    let (our_earlier, _) = (with_one_more(&dir, "earlier").await, with_one_more(&dir, "last").await);
+    let mut their_next = Vec::new();
+    for _ in 0..3 {
+        their_next = with_one_more(&other, "theirs").await;
+    }
+    let whole = log_of(&dir);
+    assert!(whole.ends_with(b"last"), "a closed log has no zeros ahead");
+
+    for stray in [our_earlier, their_next] {
+        fs::write(dir.path().join("commits"), [&whole[..], &stray].concat()).unwrap();
+        let store = SledStore::open(dir.path()).unwrap();
+        assert_eq!((store.get(b"key").await.unwrap().unwrap(), store.mends().len()), (b"last".into(), 0));
+        assert!(log_of(&dir) == whole);
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_is_merely_older_is_mended_only_if_it_lacks_what_it_should_have() {
+    // Whether the store then gets a commit, and a new base; the file that is put back; how many mends that takes.
+    for (commits, compacts, older, mends) in [
+        (false, true, "sled", 0),
+        (true, false, "commits.mark", 0),
+        (true, false, "sled", 1),
+        (true, true, "sled", 1),
+        (true, true, "commits", 1),
+    ] {
+        let (dir, early) = (closed_store().await, tempfile::tempdir().unwrap());
+        copy_folder(dir.path(), early.path());
+        let store = SledStore::open(dir.path()).unwrap();
+        if commits {
+            put(&store, "later", "").await.unwrap();
+        }
+        if compacts {
+            store.compact().await.unwrap();
+        }
+        let whole = everything(&store).await;
+        drop(store);
+        fs::rename(dir.path().join(older), early.path().join("newer")).unwrap();
+        fs::rename(early.path().join(older), dir.path().join(older)).unwrap();
+
+        let store = SledStore::open(dir.path()).unwrap();
+        assert_eq!(
+            (everything(&store).await, store.mends().len()),
+            (whole, mends),
+            "{commits} {compacts} {older}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn damage_to_both_copies_is_refused_and_what_either_has_is_salvaged() {
     for (in_log, in_sled, saved) in [(3, 7, 10), (7, 7, 7), (7, 3, 7)] {
         let dir = closed_store().await;
