@@ -15,7 +15,6 @@ from typing import Literal
 
 import relane
 
-OUTCOMES = {relane.Unknown: "unknown", relane.NotRun: "not_run", relane.Failed: "error"}
 FOLDER = Path(sys.argv[1])
 REPLAY: Literal["safe", "never"] = "safe" if sys.argv[2] == "safe" else "never"
 
@@ -33,10 +32,12 @@ def take_effect(order: str) -> str:
     return os.urandom(8).hex()
 
 
+def has_taken_effect(order: str) -> bool:
+    return f'"{order}"' in (FOLDER / "ledger").read_text()
+
+
 def find(order: str) -> relane.Happened | relane.NotHappened:
-    return (
-        relane.Happened("found") if f'"{order}"' in (FOLDER / "ledger").read_text() else relane.NotHappened()
-    )
+    return relane.Happened("found") if has_taken_effect(order) else relane.NotHappened()
 
 
 def work() -> None:
@@ -59,13 +60,12 @@ def work() -> None:
                     note("answers", order=order, outcome="ok", text=function(order))
                 except relane.Unavailable:
                     raise
+                except (relane.NotRun, relane.Failed) as error:
+                    # Entering the run again may yet run it, so only an effect that is there now belies this.
+                    outcome = "error" if has_taken_effect(order) else "put_off"
+                    note("answers", order=order, outcome=outcome, text=str(error))
                 except relane.Error as error:
-                    note(
-                        "answers",
-                        order=order,
-                        outcome=OUTCOMES.get(type(error), type(error).__name__),
-                        text="",
-                    )
+                    note("answers", order=order, outcome=type(error).__name__.lower(), text="")
         os.truncate(FOLDER / "finished", number + 1)
 
 

@@ -240,10 +240,11 @@ class Shop:
                 has_it = result["text"] == "delivered" or result.get("decisions")
                 assert has_it or result["call"] not in self.delivered, f"a callback was lost: {result}"
 
-        effects = self.effects()
+        # In this order, since the client goes on meanwhile.
+        answers, effects = self.answers(), self.effects()
         assert max(effects.values()) == 1, f"a second effect: {effects.most_common(3)}"
         values: dict[str, str] = {}
-        for answer in (answers := self.answers()):
+        for answer in answers:
             order = answer["order"]
             if answer["outcome"] == "ok":
                 assert order in effects, f"{order} is said to have succeeded, and had no effect"
