@@ -241,6 +241,8 @@ async fn damage_to_an_older_segment_is_mended_although_the_newest_writes_are_who
 async fn a_sled_that_is_readable_and_wrong_is_found_before_it_is_copied() {
     for key in ["hkey 0", "hkey 9"] {
         let dir = closed_store().await;
+        // sled's own threads may hold its lock for a moment after it is dropped.
+        fs::File::open(dir.path().join("sled/db")).unwrap().lock().unwrap();
         let sled =
             sled::Config::new().path(dir.path().join("sled")).segment_size(SEGMENT_BYTES).open().unwrap();
         sled.remove(key).unwrap().unwrap();
