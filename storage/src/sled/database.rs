@@ -57,7 +57,7 @@ impl Database {
     }
 
     /// Does work whose failure stops the store.
-    fn or_stop(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    fn or_stop<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.check_health()?;
         work(self).inspect_err(|failure| self.failure = Some(failure.clone()))
     }
@@ -80,10 +80,7 @@ impl Database {
 
     /// Reads on any thread, and mends nothing. None if it fails.
     pub(super) fn peek<T>(&self, read: impl Fn(&Tree) -> Result<T>) -> Option<T> {
-        let value = self.check_health().and_then(|()| read(&self.tree)).ok();
-        // The pages that the read has evicted would otherwise stay with this thread.
-        crossbeam_epoch::pin().flush();
-        value
+        self.check_health().and_then(|()| self.tree.read_and_collect(read)).ok()
     }
 
     pub(super) fn read<T>(&mut self, read: impl Fn(&Tree) -> Result<T>) -> Result<T> {
@@ -105,7 +102,7 @@ impl Database {
         self.pass = None;
         let mended = self.mends.mend_tree(&self.folder, why, self.log.end.number);
         self.can_mend = mended.is_ok();
-        self.replace_tree(mended?).map(Tree::abandon)
+        self.replace_tree(mended?).map(|mut old| old.abandon())
     }
 
     /// Gives the old one.
@@ -124,9 +121,24 @@ impl Database {
         }
     }
 
-    /// Those that are otherwise read only at open.
-    fn mend_small_files(&mut self) -> Result<()> {
-        or_damage(self.folder.check_sled_is_there())?.or_else(|why| self.mend_tree(&why))?;
+    /// An open sled answers from its cache, and goes on with its files whatever becomes of their names.
+    fn reopen_tree(&mut self) -> Result<Step> {
+        self.flusher.stop();
+        self.tree.abandon();
+        let mut tree = match self.folder.format(true).and_then(|_| Tree::open(&self.folder.sled()?)) {
+            Err(StoreError::Damaged(why)) => return Ok(Step::TreeIsDamaged(why)),
+            Err(StoreError::Locked(_)) => return Ok(Step::TreeIsDamaged("sled does not close".into())),
+            opened => opened?,
+        };
+        if tree.position.place != self.log.end || tree.position.is_partial {
+            tree.abandon();
+            return Ok(Step::TreeIsDamaged("sled's files lack its newest writes".into()));
+        }
+        self.replace_tree(tree).map(|_| Step::Unfinished)
+    }
+
+    /// It is otherwise read only at open.
+    fn check_mark(&mut self) -> Result<()> {
         self.flusher.stop();
         let path = self.folder.path(MARK);
         if let Err(why) = or_damage(Marked::read(&path))? {
@@ -160,23 +172,28 @@ impl Database {
     /// Gives whether it was the last.
     fn step(&mut self, purpose: &Purpose) -> Result<bool> {
         if self.pass.is_none() && *purpose == Purpose::Compare {
-            self.or_stop(Self::mend_small_files)?;
+            self.or_stop(Self::check_mark)?;
         }
         let pass = match &mut self.pass {
             Some(pass) => Ok(pass),
             none => Pass::start(&self.folder, purpose)?.map(|pass| none.insert(pass)),
         };
-        let step =
+        let mut step =
             pass.map_or_else(|why| Ok(Step::LogIsDamaged(why)), |it| it.step(&self.tree, self.log.end))?;
+        // No sooner, since a damaged log can still be mended from what sled has in its cache.
+        if matches!(step, Step::LogIsSound) && *purpose == Purpose::Compare {
+            step = self.or_stop(Self::reopen_tree)?;
+        }
+        let gives_up = self.restarts == MOST_RESTARTS;
+        let again = |why| Err(StoreError::Damaged(format!("{why}, just after a mend")));
         match step {
-            Step::Unfinished => return Ok(false),
+            Step::Unfinished | Step::LogIsSound => return Ok(false),
             Step::Finished => return self.finish(purpose).map(|()| true),
-            Step::LogIsDamaged(why) | Step::TreeIsDamaged(why) if self.restarts == MOST_RESTARTS => {
-                return Err(StoreError::Damaged(format!("{why}, just after a mend")));
-            }
-            Step::LogIsDamaged(why) => self.mend_log(&why)?,
+            Step::LogIsDamaged(why) => if gives_up { again(why) } else { self.mend_log(&why) }?,
             // The store must not go on with a sled that it knows to be stale.
-            Step::TreeIsDamaged(why) => self.or_stop(|it| it.mend_tree(&why))?,
+            Step::TreeIsDamaged(why) => {
+                self.or_stop(|it| if gives_up { again(why) } else { it.mend_tree(&why) })?
+            }
         }
         self.restarts += 1;
         Ok(false)

@@ -113,7 +113,8 @@ impl Folder {
 
     /// It is read before sled sees the folder, since sled reads a foreign format as an empty database.
     pub(super) fn format(&self, log_has_our_format: bool) -> Result<u64> {
-        let path = self.path(SLED).join(FORMAT_FILE);
+        let sled = self.path(SLED);
+        let path = sled.metadata().map(|_| sled.join(FORMAT_FILE)).map_err(unreadable(&sled))?;
         let marker = String::from_utf8_lossy(&fs::read(&path).map_err(unreadable(&path))?).into_owned();
         // A later format changes the log's header first, and that has a checksum.
         let is_flipped = |version: u64| log_has_our_format && (version ^ FORMAT_VERSION).is_power_of_two();
@@ -122,13 +123,6 @@ impl Folder {
             Some(version @ 1..) if !is_flipped(version) => Err(StoreError::NewerFormat(marker.trim().into())),
             _ => Err(StoreError::Damaged(format!("{} does not name this store's format", path.display()))),
         }
-    }
-
-    /// sled goes on with the files that it has open, whatever becomes of their names.
-    pub(super) fn check_sled_is_there(&self) -> Result<()> {
-        let files = ["db", "conf"].map(|name| self.path(SLED).join(name));
-        files.iter().try_for_each(|file| file.metadata().map(drop).map_err(unreadable(file)))?;
-        self.format(true).map(drop)
     }
 
     /// sled's folder, safe for sled to open.

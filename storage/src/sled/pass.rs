@@ -28,6 +28,8 @@ pub(super) enum Purpose {
 
 pub(super) enum Step {
     Unfinished,
+    /// All of it has been read, and sled is next.
+    LogIsSound,
     Finished,
     LogIsDamaged(String),
     TreeIsDamaged(String),
@@ -84,14 +86,12 @@ impl Pass {
         self.draft.as_ref().map_err(Clone::clone)?;
         let bytes = PAGE_BYTES + 2 * std::mem::take(&mut self.written);
         if self.reader.is_some() {
-            return Ok(
-                or_damage(self.read_log(end, bytes))?.map_or_else(Step::LogIsDamaged, |()| Step::Unfinished)
-            );
+            return Ok(or_damage(self.read_log(end, bytes))?.unwrap_or_else(Step::LogIsDamaged));
         }
         Ok(or_damage(self.read_tree(tree, bytes))?.unwrap_or_else(Step::TreeIsDamaged))
     }
 
-    fn read_log(&mut self, end: Place, mut bytes: usize) -> Result<()> {
+    fn read_log(&mut self, end: Place, mut bytes: usize) -> Result<Step> {
         while let Some(reader) = self.reader.as_mut().filter(|_| bytes > 0) {
             match reader.next_before(end)? {
                 Some(writes) => {
@@ -101,7 +101,10 @@ impl Pass {
                 None => self.reader = None,
             }
         }
-        self.reader.iter_mut().try_for_each(Reader::forget_what_is_ahead)
+        match &mut self.reader {
+            Some(reader) => reader.forget_what_is_ahead().map(|()| Step::Unfinished),
+            None => Ok(Step::LogIsSound),
+        }
     }
 
     fn read_tree(&mut self, tree: &Tree, bytes: usize) -> Result<Step> {

@@ -32,20 +32,21 @@ pub(super) struct Position {
 
 #[derive(Clone)]
 pub(super) struct Tree {
-    sled: sled::Db,
-    own: sled::Tree,
+    /// None once it is abandoned.
+    sled: Option<Sled>,
     pub(super) position: Position,
-    // Last, so that it is what closes sled.
-    _closer: Closer,
 }
 
-/// Closing sled panics if its last sync fails, as on a full disk. Nothing depends on that sync.
 #[derive(Clone)]
-struct Closer(Option<sled::Db>);
+struct Sled {
+    records: sled::Db,
+    own: sled::Tree,
+}
 
-impl Drop for Closer {
+impl Drop for Tree {
+    /// Closing sled panics if its last sync fails, as on a full disk. Nothing depends on that sync.
     fn drop(&mut self) {
-        let _ = catching_panics(|| Ok(self.0.take().map(drop)));
+        let _ = catching_panics(|| Ok(self.sled.take().map(drop)));
     }
 }
 
@@ -64,18 +65,20 @@ impl Tree {
     pub(super) fn open_unchecked(path: &Path) -> Result<Self> {
         catching_panics(|| {
             let config = sled::Config::new().path(path).segment_size(values::SEGMENT_BYTES);
-            let sled = config.cache_capacity(CACHE_BYTES).flush_every_ms(Some(CLEAN_EVERY_MS)).open()?;
-            let own = sled.open_tree(POSITION)?;
+            let records = config.cache_capacity(CACHE_BYTES).flush_every_ms(Some(CLEAN_EVERY_MS)).open()?;
+            let own = records.open_tree(POSITION)?;
             let stored = own.get(POSITION)?.and_then(|bytes| numbers::decode(&bytes));
             let [store, log, offset, number, is_partial, live_bytes] = stored.unwrap_or_default();
             let place = Place { log, offset, number };
             Ok(Self {
-                _closer: Closer(Some(sled.clone())),
-                sled,
-                own,
+                sled: Some(Sled { records, own }),
                 position: Position { store, place, is_partial: is_partial != 0, live_bytes },
             })
         })
+    }
+
+    fn with_sled<T>(&self, work: impl FnOnce(&Sled) -> Result<T>) -> Result<T> {
+        catching_panics(|| work(self.sled.as_ref().ok_or(StoreError::Closed)?))
     }
 
     /// Applies the frame that ends at `end`.
@@ -87,8 +90,11 @@ impl Tree {
     }
 
     pub(super) fn write(&mut self, writes: &Writes) -> Result<()> {
-        let live = &mut self.position.live_bytes;
-        catching_panics(|| writes.iter().try_for_each(|(key, it)| values::write(&self.sled, key, it, live)))?;
+        let mut live = self.position.live_bytes;
+        self.with_sled(|sled| {
+            writes.iter().try_for_each(|(key, packed)| values::write(&sled.records, key, packed, &mut live))
+        })?;
+        self.position.live_bytes = live;
         collect_garbage();
         Ok(())
     }
@@ -103,11 +109,11 @@ impl Tree {
         let Position { store, place, is_partial, live_bytes } = self.position;
         let bytes =
             numbers::encode(&[store, place.log, place.offset, place.number, is_partial.into(), live_bytes]);
-        catching_panics(|| Ok(self.own.insert(POSITION, bytes).map(drop)?))
+        self.with_sled(|sled| Ok(sled.own.insert(POSITION, bytes).map(drop)?))
     }
 
     pub(super) fn flush(&self) -> Result<()> {
-        catching_panics(|| Ok(self.sled.flush()?))?;
+        self.with_sled(|sled| Ok(sled.records.flush()?))?;
         // A thread that seldom uses sled would otherwise keep a segment's buffer from each flush.
         collect_garbage();
         Ok(())
@@ -117,7 +123,7 @@ impl Tree {
     pub(super) fn flush_and_prove_sync(&self) -> Result<()> {
         let before = real_sync::count();
         // sled writes nothing for a value that stays as it is.
-        catching_panics(|| Ok(self.own.insert(b"proof", &super::random_id().to_be_bytes()).map(drop)?))?;
+        self.with_sled(|sled| Ok(sled.own.insert(b"proof", &super::random_id().to_be_bytes()).map(drop)?))?;
         self.flush()?;
         if real_sync::count() == before {
             let cause = "this program was linked so that sled does not use relane's `sync_file_range`";
@@ -128,21 +134,21 @@ impl Tree {
 
     /// Format 1 kept the number of its last write in sled.
     pub(super) fn number_in_format_1(&self) -> Result<u64> {
-        let stored = catching_panics(|| Ok(self.sled.get(b"#")?))?;
+        let stored = self.with_sled(|sled| Ok(sled.records.get(b"#")?))?;
         Ok(stored.and_then(|bytes| bytes.first_chunk().copied()).map_or(0, u64::from_be_bytes))
     }
 
     pub(super) fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        catching_panics(|| {
-            self.sled.get(values::head_key(key))?.map(|head| values::read(&self.sled, key, &head)).transpose()
+        self.with_sled(|Sled { records, .. }| {
+            records.get(values::head_key(key))?.map(|head| values::read(records, key, &head)).transpose()
         })
     }
 
     pub(super) fn scan(&self, scan: &Scan) -> Result<Page> {
-        catching_panics(|| {
+        self.with_sled(|sled| {
             // Entries before a bad page or value are returned, and the next scan reports the error.
             let mut cut_short = false;
-            let sound = self.entries(scan, values::read).enumerate().map_while(|(index, entry)| {
+            let sound = sled.entries(scan, values::read).enumerate().map_while(|(index, entry)| {
                 cut_short = index > 0 && matches!(entry, Err(StoreError::Damaged(_)));
                 (!cut_short).then_some(entry)
             });
@@ -154,8 +160,8 @@ impl Tree {
     /// About `bytes` of the entries in `rest`, which then starts after them. None once there are no more.
     pub(super) fn take_page(&self, rest: &mut Scan, bytes: usize) -> Result<Option<Writes>> {
         let (mut page, mut last) = (Writes::default(), None);
-        catching_panics(|| {
-            for entry in self.entries(rest, values::read_packed) {
+        self.with_sled(|sled| {
+            for entry in sled.entries(rest, values::read_packed) {
                 let (key, packed) = entry?;
                 page.push_packed(last.insert(key), &[&packed]);
                 if page.0.len() >= bytes {
@@ -167,23 +173,33 @@ impl Tree {
         Ok(last.map(|last| *rest = rest.clone().after(&last)).map(|()| page))
     }
 
+    /// For a thread that seldom uses sled, and would otherwise keep the pages that the read has evicted.
+    pub(super) fn read_and_collect<T>(&self, read: impl FnOnce(&Self) -> T) -> T {
+        let value = read(self);
+        crossbeam_epoch::pin().flush();
+        value
+    }
+
+    /// Closes one that may be damaged, in the background. sled waits for ever for a thread of its own that has panicked.
+    pub(super) fn abandon(&mut self) {
+        let open = Self { sled: self.sled.take(), position: self.position };
+        let _ = std::thread::Builder::new().spawn(move || drop(open));
+    }
+}
+
+impl Sled {
     fn entries(
         &self,
         scan: &Scan,
         read: impl Fn(&sled::Tree, &[u8], &[u8]) -> Result<Vec<u8>>,
     ) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>)>> {
-        self.sled.range(values::head_key(&scan.from)..).map_while(move |entry| match entry {
+        self.records.range(values::head_key(&scan.from)..).map_while(move |entry| match entry {
             Ok((stored, head)) => {
                 let key = values::key_of(&stored).filter(|key| key.starts_with(&scan.prefix))?;
-                Some(read(&self.sled, key, &head).map(|value| (key.to_vec(), value)))
+                Some(read(&self.records, key, &head).map(|value| (key.to_vec(), value)))
             }
             Err(error) => Some(Err(error.into())),
         })
-    }
-
-    /// Closes a damaged one. sled would wait for ever for a thread of its own that has panicked.
-    pub(super) fn abandon(self) {
-        let _ = std::thread::Builder::new().spawn(move || drop(self));
     }
 }
 
@@ -206,7 +222,7 @@ impl From<sled::Error> for StoreError {
     fn from(error: sled::Error) -> Self {
         match error {
             sled::Error::Corruption { .. } => {
-                Self::Damaged("a page or the snapshot in sled's files fails its checksum".into())
+                Self::Damaged("a page, the snapshot or the settings in sled's files are corrupt".into())
             }
             // sled says so of a record that it cannot parse.
             sled::Error::Io(error) if is_damage(&error) || error.kind() == ErrorKind::InvalidData => {

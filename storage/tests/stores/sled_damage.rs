@@ -319,3 +319,34 @@ async fn a_file_that_is_lost_while_the_store_is_open_is_made_again() {
         assert_eq!((everything(&store).await.len(), store.mends().len()), (12, 0), "{lost}");
     }
 }
+
+#[tokio::test]
+async fn comparing_the_copies_finds_damage_behind_the_cache() {
+    // In a page that sled had when it was opened, in one written since, and in that with the log damaged too.
+    for (text, also_the_log) in [("value number 5", false), ("written since", false), ("written since", true)]
+    {
+        let dir = closed_store().await;
+        let store = SledStore::open(dir.path()).unwrap();
+        put(&store, "a later key", "written since").await.unwrap();
+        store.compare_copies().await.unwrap();
+        let whole = everything(&store).await;
+        assert_eq!(store.mends().len(), 0);
+
+        spoil(&dir.path().join("sled/db"), text);
+        also_the_log.then(|| spoil(&dir.path().join("commits"), text));
+        assert!(everything(&store).await == whole && store.mends().is_empty(), "it is not in the cache");
+        store.compare_copies().await.unwrap();
+        assert_eq!(store.mends().len(), 1 + usize::from(also_the_log), "{text}");
+
+        drop(store);
+        fs::remove_file(dir.path().join("commits")).unwrap();
+        assert!(everything(&SledStore::open(dir.path()).unwrap()).await == whole);
+    }
+}
+
+#[tokio::test]
+async fn a_missing_folder_is_named_as_such() {
+    let dir = closed_store().await;
+    fs::remove_dir_all(dir.path().join("sled")).unwrap();
+    assert!(SledStore::open(dir.path()).unwrap().mends()[0].contains("/sled is missing"));
+}
