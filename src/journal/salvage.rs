@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use relane_storage::{Commit, Scan, Store, StoreError};
+use relane_storage::{Commit, MAX_KEY_BYTES, Scan, Store, StoreError};
 use serde::Serialize;
 
 use super::{Journal, LaneCopy, Lanes, Line, keys};
@@ -99,8 +99,8 @@ impl Journal {
             while let Some(scan) = next.take() {
                 let page = match self.store.scan(scan.clone()).await {
                     Err(StoreError::Damaged(_)) => {
-                        whole = false;
-                        break;
+                        (whole, next) = (false, self.past_damage(scan).await?);
+                        continue;
                     }
                     page => page?,
                 };
@@ -118,6 +118,29 @@ impl Journal {
             }
         }
         Ok(whole)
+    }
+
+    /// Moves a scan to the end of the damage that it has met. The keys there are not known, so this walks over the
+    /// possible ones in order, and looks closer wherever a range of them begins in the damage and ends outside it.
+    async fn past_damage(&self, scan: Scan) -> Result<Option<Scan>> {
+        let is_readable = async |key: &[u8]| match self.store.scan(scan.clone().from(key).limit(1)).await {
+            Err(StoreError::Damaged(_)) => Ok(false),
+            page => page.map(|_| true),
+        };
+        let mut stem = [&scan.from[..], &[0]].concat();
+        while stem.len() > scan.prefix.len() {
+            let mut last_with_stem = stem.clone();
+            last_with_stem.resize(stem.len().max(MAX_KEY_BYTES), u8::MAX);
+            if !is_readable(&last_with_stem).await? {
+                while stem.pop_if(|byte| *byte == u8::MAX).is_some() {}
+                stem.last_mut().into_iter().for_each(|byte| *byte += 1);
+            } else if is_readable(&stem).await? {
+                return Ok(Some(scan.from(stem)));
+            } else {
+                stem.push(0);
+            }
+        }
+        Ok(None)
     }
 
     /// Leaves each account whose balance may be lost without credits, since one without a record is unlimited. Gives them.

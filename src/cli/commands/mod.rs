@@ -31,7 +31,18 @@ use crate::{Decision, Verdict};
 pub(crate) type Ended = Result<Exit, Failure>;
 
 pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
-    let (global, out) = (&global, &Out::new(&global));
+    let out = &Out::new(&global);
+    let advice = match command {
+        Command::Verify => {
+            format!("To copy what can be read to a new store:\n  {} salvage NEW-FOLDER", out.relane)
+        }
+        Command::Salvage { .. } => "Nothing was salvaged. Restore a backup.".into(),
+        _ => format!("To see what is damaged, and what can be done:\n  {} verify", out.relane),
+    };
+    run(command, &global, out).await.map_err(|failure| failure.with_advice_on_damage(&advice))
+}
+
+async fn run(command: Command, global: &Global, out: &Out) -> Ended {
     match command {
         Command::Run(run) => execute::run(global, out, run).await,
         Command::Ask(ask) => execute::ask(global, out, ask).await,
@@ -42,7 +53,7 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
             without_settings(global, async |client| show::show(client, out, what).await).await
         }
         Command::Replay { lane, at, request } => history::replay(global, out, lane, at, request).await,
-        Command::Verify => verify::verify(global, out).await,
+        Command::Verify => without_settings(global, async |client| verify::verify(client, out).await).await,
         Command::Salvage { folder } => verify::salvage(global, out, &folder).await,
         Command::Export { lane } => {
             without_settings(global, async |client| history::export(client, out, lane).await).await

@@ -5,7 +5,7 @@ use std::path::Path;
 use relane_storage::admin::embedded;
 use serde_json::json;
 
-use super::{Ended, without_settings};
+use super::Ended;
 use crate::cli::args::Global;
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::view::{self, Out};
@@ -13,13 +13,7 @@ use crate::host::{self, Client, Piece, StoreLocation};
 use crate::journal::{Salvaged, Verified};
 use crate::service::operations::upkeep::Verify;
 
-pub(super) async fn verify(global: &Global, out: &Out) -> Ended {
-    let advice = format!("To copy what can be read to a new store:\n  {} salvage NEW-FOLDER", out.relane);
-    let verified = without_settings(global, async |client| check(client, out).await).await;
-    verified.map_err(|failure| failure.with_advice_on_damage(&advice))
-}
-
-async fn check(client: &Client, out: &Out) -> Result<(), Failure> {
+pub(super) async fn verify(client: &Client, out: &Out) -> Result<(), Failure> {
     if !client.has_store() {
         return Err(Failure::new(Exit::BadInput, "nothing was verified; name the store with --store"));
     }
@@ -68,10 +62,7 @@ pub(super) async fn salvage(global: &Global, out: &Out, folder: &Path) -> Ended 
             "salvage needs the damaged store's own folder",
         ));
     }
-    let lanes = host::salvage::salvage(&global.store, folder, |warning| view::note(warning)).await;
-    let lanes = lanes.map_err(|error| {
-        Failure::from(error).with_advice_on_damage("Nothing was salvaged. Restore a backup.")
-    })?;
+    let lanes = host::salvage::salvage(&global.store, folder, |warning| view::note(warning)).await?;
     for salvaged @ Salvaged { lane, seq, held, fault } in &lanes {
         out.print(salvaged, || {
             let fault = fault.as_ref().map(|fault| format!(" ({fault})")).unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use relane_storage::{Commit, Fault, MemoryStore, Scan, Store};
+use relane_storage::{Commit, Fault, MemoryStore, Scan, SledStore, Store};
 use serde_json::{Value, json};
 
 use crate::journal::{Journal, Lot};
@@ -128,6 +128,38 @@ async fn a_subagents_running_call_is_guarded_although_only_its_root_has_a_fault(
         check_is_sound(&relane).await;
         assert!(is_guarded(&relane, "main", "below").await && ledger.lock().is_empty(), "{lost}");
     }
+}
+
+#[tokio::test]
+async fn a_damaged_page_costs_no_effect_key_but_its_own() {
+    let (dir, key) = (tempfile::tempdir().unwrap(), |number: u32| format!("E{:03}", number * 3));
+    let store = SledStore::open(dir.path()).unwrap();
+    let mut commit = Commit::new(store.acquire("").await.unwrap());
+    (0..200).for_each(|number| commit.put(key(number), record::codec::encode(&format!("claim {number}."))));
+    store.commit(commit).await.unwrap();
+    drop(store);
+    let store = Arc::new(SledStore::open(dir.path()).unwrap());
+    for file in ["commits", "sled/db"].map(|name| dir.path().join(name)) {
+        let mut bytes = std::fs::read(&file).unwrap();
+        for at in 0..bytes.len() {
+            if [b"claim 40.", b"claim 99."].iter().any(|text| bytes[at..].starts_with(*text)) {
+                bytes[at] = b'!';
+            }
+        }
+        std::fs::write(file, bytes).unwrap();
+    }
+
+    let (source, saved) = (Journal::open_damaged(store.clone()).await.unwrap().0, MemoryStore::new());
+    let target = Journal::open(Arc::new(saved.clone())).await.unwrap();
+    assert!(!source.salvage_global_records(&target).await.unwrap());
+
+    let mut lost = 0;
+    for key in (0..200).map(key) {
+        let original = store.get(key.as_bytes()).await.ok().flatten();
+        lost += usize::from(original.is_none());
+        assert_eq!(saved.get(key.as_bytes()).await.unwrap(), original, "{key}");
+    }
+    assert!((2..=40).contains(&lost), "{lost}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -78,6 +78,7 @@ fn a_store_that_has_lost_commits_is_salvaged_with_every_lane_held() {
     let roll_back = rolling_back(&project);
     project.start(json!([{"tool": "build"}]), "--id lost").finish().exits(0);
     roll_back();
+    project.relane("lanes").exits(5).says("relane verify");
     project.relane("verify").exits(5).says("salvage");
     assert_eq!(field(&project.relane("salvage saved --json").exits(0).lines(), "held"), json!([true, true]));
     project.start(json!([{"tool": "build"}]), "--store saved --id lost").finish().exits(3);
