@@ -13,3 +13,11 @@ pub(crate) async fn sleep_until(time: Timestamp) {
         tokio::time::sleep(time.since(Timestamp::now()).min(LOOK_EVERY)).await;
     }
 }
+
+/// Runs `work` on a clock that jumps ahead whenever all tasks wait. At its end each task is dropped where it stands, as
+/// a kill would leave it.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn run_paused<T>(work: impl Future<Output = T>) -> T {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_time().start_paused(true).build().expect("a runtime").block_on(work)
+}

@@ -6,6 +6,7 @@ mod background;
 mod call;
 pub(crate) mod codec;
 mod event;
+mod event_facts;
 mod ground;
 mod id;
 pub(crate) mod json;
@@ -25,8 +26,8 @@ pub(crate) mod weight;
 
 pub use self::background::JobEnding;
 pub use self::call::{Capability, Decision, Mode, Outcome, PlannedCall, Reason, Replay, SettledBy, Verdict};
-pub(crate) use self::event::Subject;
 pub use self::event::{Event, EventKind};
+pub(crate) use self::event_facts::Subject;
 pub use self::ground::Ground;
 pub use self::id::{CallId, RunId};
 pub(crate) use self::id::{DEFAULT_ACCOUNT, LaneName};

@@ -20,8 +20,7 @@ const PAUSE: Duration = Duration::from_millis(30);
 /// Sends each line, and connects again at each `hello`. `$OF` stands for the attempt of the latest order, whose id
 /// no fuzzer could guess. Gives how many calls were `done`.
 pub(crate) fn converse(lines: &str) -> usize {
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    runtime.enable_time().start_paused(true).build().expect("a runtime").block_on(async {
+    crate::clock::run_paused(async {
         let programs = Arc::<Programs>::default();
         let opening = Relane::builder().programs(programs.clone()).open_store(MemoryStore::new());
         let relane = opening.await.expect("a store in memory");

@@ -7,6 +7,7 @@ use serde_json::{from_value, json};
 use tokio::time::timeout;
 
 use super::*;
+use crate::clock::run_paused;
 use crate::journal::Journal;
 use crate::service::{Caller, Service};
 use crate::{CallId, Outcome, Reason, Relane};
@@ -116,26 +117,16 @@ impl World {
     }
 }
 
-/// Dropping the runtime drops every task where it stands, as a kill does.
-fn block_on<T>(work: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread()
-        .enable_time()
-        .start_paused(true)
-        .build()
-        .unwrap()
-        .block_on(work)
-}
-
 /// Gives what the program was told, and whether the crash was reached.
 fn simulate(case: Case, commit: u64, fault: Fault) -> (&'static str, bool) {
     let mut world = World { case, effects: Vec::new(), process: 0, has_asked: false, held: HashMap::new() };
     let mut store = MemoryStore::new();
     store.fail_after(commit, fault);
-    let first = block_on(world.live(store.clone()));
+    let first = run_paused(world.live(store.clone()));
     let told = first.unwrap_or_else(|| {
         store = store.after_power_cut();
         world.dies_at(Death::WithRelane);
-        block_on(world.live(store.clone())).unwrap()
+        run_paused(world.live(store.clone())).unwrap()
     });
 
     let what = format!("{case:?}, {fault:?} at commit {commit}: {told}");
@@ -144,7 +135,7 @@ fn simulate(case: Case, commit: u64, fault: Fault) -> (&'static str, bool) {
         assert!(["ok", "duplicate"].contains(&told), "{what}");
     }
     assert!(world.effects.len() == 1 || ["unknown", "waiting"].contains(&told), "{what}");
-    block_on(async {
+    run_paused(async {
         let journal = Journal::open(Arc::new(store.after_power_cut())).await.unwrap();
         for lane in journal.lanes_by_any_record().await.unwrap() {
             assert!(journal.verify(&lane).await.unwrap().faults.is_empty(), "{what}");

@@ -7,10 +7,11 @@ use std::time::Duration;
 use fastrand::Rng;
 use relane_storage::{Commit, Fault, MemoryStore, Scan, Store};
 
-use super::history::{History, block_on, first_fault, journals_of};
+use super::history::{History, first_fault, journals_of};
 use super::invariants;
 use super::life::Ledger;
 use super::scenario::LANES;
+use crate::clock::run_paused;
 use crate::journal::Journal;
 use crate::record::LaneName;
 use crate::runtime::tests::copies::salvaged;
@@ -23,11 +24,11 @@ impl History {
     pub(super) fn check_copies(&self, rng: &mut Rng) -> BTreeSet<String> {
         // The original has gone on, and its later commits are lost.
         let later = self.live(None);
-        let rolled_back = block_on(salvaged(&self.store.after_kill(), true));
+        let rolled_back = run_paused(salvaged(&self.store.after_kill(), true));
         let mut events = self.check_salvage(&rolled_back, &later);
 
-        let damaged = block_on(with_one_record_spoilt(&self.store, rng));
-        events.extend(self.check_salvage(&block_on(salvaged(&damaged, false)), self));
+        let damaged = run_paused(with_one_record_spoilt(&self.store, rng));
+        events.extend(self.check_salvage(&run_paused(salvaged(&damaged, false)), self));
 
         events.extend(self.check_fork(rng));
         let reason = |kind: &EventKind| match kind {
@@ -66,7 +67,7 @@ impl History {
     /// The fork is cut short at one of its first commits, and made again.
     fn check_fork(&self, rng: &mut Rng) -> Vec<EventKind> {
         let [from, to] = [LANES[0], FORK].map(|name| LaneName::new(name).unwrap());
-        let forked = block_on(async {
+        let forked = run_paused(async {
             let store = self.store.after_kill();
             let journal = Journal::open(Arc::new(store.clone())).await?;
             let Some(at) = rng.choice(Vec::from_iter(1..=journal.load(&from).await?.state.seq)) else {
@@ -100,7 +101,7 @@ impl History {
         let life = self.life_on(store, ledger);
         // A copy may have forgotten a cancel, which is why it is held.
         life.ledger().acknowledged_cancels.clear();
-        let lived = block_on(async {
+        let lived = run_paused(async {
             let relane = life.open().await?;
             for lane in lanes {
                 relane.lane(lane)?.release("ops").await?;
@@ -134,7 +135,7 @@ async fn with_one_record_spoilt(store: &MemoryStore, rng: &mut Rng) -> MemorySto
 }
 
 fn events_in(store: &MemoryStore) -> Vec<EventKind> {
-    block_on(journals_of(store))
+    run_paused(journals_of(store))
         .unwrap()
         .into_iter()
         .flat_map(|(_, events)| events)

@@ -10,6 +10,7 @@ use relane_storage::{Fault, MemoryStore};
 use super::life::{Ledger, Life};
 use super::scenario::Scenario;
 use super::{invariants, outliving};
+use crate::clock::run_paused;
 use crate::journal::{Journal, Lanes};
 use crate::record::LaneName;
 use crate::*;
@@ -58,8 +59,8 @@ impl History {
         if self.crashes.is_empty() && self.scenario.shutdown_at.is_some() {
             calm = calm.live(None);
         }
-        let journals = block_on(journals_of(&calm.store)).unwrap();
-        if let Some(fault) = block_on(first_fault(&calm.store)).unwrap() {
+        let journals = run_paused(journals_of(&calm.store)).unwrap();
+        if let Some(fault) = run_paused(first_fault(&calm.store)).unwrap() {
             calm.fail(&fault);
         }
         let met = invariants::check(&self.scenario, &calm.ledger, &journals);
@@ -73,7 +74,7 @@ impl History {
         }
         let shutdown_at = self.scenario.shutdown_at.filter(|_| self.crashes.is_empty());
         let life = Life { shutdown_at, ..self.life_on(&store, &self.ledger) };
-        let ended = block_on(life.run());
+        let ended = run_paused(life.run());
         CRASHES.set(CRASHES.get() + u64::from(ended.is_err()));
 
         let survivor = if crash.is_some_and(|crash| crash.power_cut) {
@@ -106,21 +107,11 @@ impl History {
     }
 
     pub(super) fn fail(&self, violation: &str) -> ! {
-        for (lane, events) in block_on(journals_of(&self.store)).unwrap_or_default() {
+        for (lane, events) in run_paused(journals_of(&self.store)).unwrap_or_default() {
             events.iter().for_each(|event| println!("{lane} {}", serde_json::json!(event)));
         }
         panic!("{violation}\nRELANE_SIM_SEED={}, lives {:?}\n{:?}", self.seed, self.crashes, self.scenario)
     }
-}
-
-/// Dropping the runtime at the end drops every task where it stands, as a kill does.
-pub(super) fn block_on<T>(work: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread()
-        .enable_time()
-        .start_paused(true)
-        .build()
-        .unwrap()
-        .block_on(work)
 }
 
 pub(super) async fn first_fault(store: &MemoryStore) -> Result<Option<String>> {
