@@ -1,8 +1,14 @@
 //! Measuring and comparing JSON values.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Number, Value};
 
+use super::PlannedCall;
 use crate::limits;
+
+/// The length of a fingerprint.
+const HEX_DIGITS: usize = 32;
 
 /// serde_json reads an object with such a key as something else, so it would not come back from the store.
 pub(crate) const RESERVED_KEYS: &str = "$serde_json::private::";
@@ -53,6 +59,15 @@ impl Fingerprint {
         Self::default().text(tool).value(args).finish()
     }
 
+    /// The same for any order of the calls.
+    pub(crate) fn of_batch(calls: &[PlannedCall]) -> String {
+        let of_call =
+            |call: &PlannedCall| Self::default().text(&call.tool).value(&call.args).0.finalize().to_hex();
+        let mut hashes = Vec::from_iter(calls.iter().map(of_call));
+        hashes.sort_unstable();
+        Self::default().text(&String::from_iter(hashes.iter().map(|hash| &hash[..HEX_DIGITS]))).finish()
+    }
+
     pub(crate) fn text(&mut self, text: &str) -> &mut Self {
         self.tagged(b's', text.len());
         self.0.update(text.as_bytes());
@@ -66,19 +81,19 @@ impl Fingerprint {
             Value::Number(number) => self.tagged(b'n', 0).text(&canonical(number)),
             Value::String(text) => self.text(text),
             Value::Array(items) => items.iter().fold(self.tagged(b'a', items.len()), Self::value),
-            Value::Object(fields) => {
-                // Sorted here, because any crate in the build can make serde_json keep insertion order.
-                let mut fields: Vec<_> = fields.iter().collect();
-                fields.sort_unstable_by_key(|&(key, _)| key);
-                fields
-                    .iter()
-                    .fold(self.tagged(b'o', fields.len()), |hash, (key, value)| hash.text(key).value(value))
-            }
+            Value::Object(fields) if fields.keys().is_sorted() => self.fields(fields.iter()),
+            // Any crate in the build can make serde_json keep insertion order.
+            Value::Object(fields) => self.fields(BTreeMap::from_iter(fields).into_iter()),
         }
     }
 
+    fn fields<'a>(&mut self, sorted: impl ExactSizeIterator<Item = (&'a String, &'a Value)>) -> &mut Self {
+        let start = self.tagged(b'o', sorted.len());
+        sorted.fold(start, |hash, (key, value)| hash.text(key).value(value))
+    }
+
     pub(crate) fn finish(&self) -> String {
-        self.0.finalize().to_hex()[..32].to_owned()
+        self.0.finalize().to_hex()[..HEX_DIGITS].to_owned()
     }
 
     fn tagged(&mut self, tag: u8, count: usize) -> &mut Self {
@@ -110,6 +125,20 @@ mod tests {
         assert_ne!(of(r#"{"a": 100}"#), of(r#"{"a": "100"}"#));
         assert_ne!(of(r#"[["a"], "b"]"#), of(r#"[["a", "b"]]"#));
         assert_ne!(of("9007199254740993"), of("9007199254740992"));
+    }
+
+    #[test]
+    fn the_fingerprint_of_a_batch_is_that_of_its_calls_fingerprints_in_order() {
+        let planned = |args: &str| {
+            let call = format!(r#"{{"call": "{}", "tool": "charge", "args": {args}}}"#, "0".repeat(26));
+            serde_json::from_str::<PlannedCall>(&call).unwrap()
+        };
+        let mut hashes = ["1", "2"].map(of);
+        hashes.sort();
+        for order in [["1", "2"], ["2", "1"]] {
+            let stored = Fingerprint::default().text(&hashes.concat()).finish();
+            assert_eq!(Fingerprint::of_batch(&order.map(planned)), stored);
+        }
     }
 
     #[test]

@@ -13,6 +13,7 @@ use crate::error::Result;
 use crate::journal::EventReader;
 use crate::record::{CallId, Event, LaneName, Output};
 use crate::sync::Lock;
+use crate::tool::{CallInfo, Subscribers};
 
 /// How many commits and progress updates a reader may fall behind before it turns to the store.
 const BACKLOG: usize = 128;
@@ -46,14 +47,16 @@ impl Feed {
         }
     }
 
-    pub(super) fn publish_progress(&self, lane: &LaneName, call: CallId, output: Arc<Output>) {
-        self.publish(lane, [Update::Progress { call, output }]);
-    }
-
     fn publish(&self, lane: &LaneName, updates: impl IntoIterator<Item = Update>) {
         if let Some(readers) = self.0.lock().get(lane) {
             let _ = readers.send(updates.into_iter().collect());
         }
+    }
+}
+
+impl Subscribers for Shared {
+    fn show(&self, call: &CallInfo, output: Arc<Output>) {
+        self.feed.publish(&call.lane, [Update::Progress { call: call.id(), output }]);
     }
 }
 

@@ -157,9 +157,9 @@ impl JobContext {
     }
 
     pub(super) async fn invocation(&self) -> Result<Invocation> {
-        let (shared, lane, call) = (self.shared.clone(), self.call.lane.clone(), self.call.id());
+        let (shared, lane, call) = (&self.shared, &self.call.lane, self.call.id());
         let callback = match self.call.target.is_deferred {
-            true => Some(Box::new(Box::pin(shared.callback_token(&lane, call, self.call.attempt())).await?)),
+            true => Some(Box::new(Box::pin(shared.callback_token(lane, call, self.call.attempt())).await?)),
             false => None,
         };
         let args = self.call.args();
@@ -170,9 +170,8 @@ impl JobContext {
         let link = Link {
             store_tag,
             memos: self.memos.clone(),
-            publish: Box::new(move |output| shared.feed.publish_progress(&lane, call, output)),
+            subscribers: shared.clone(),
             secrets: self.registry.secrets.clone(),
-            stop: CancellationToken::new(),
             timeout: self.tool().and_then(|(tool, spec)| spec.timeout_of_call(args, tool.timeout_for(args))),
             callback,
             supervisors: self.shared.supervisors.clone(),

@@ -67,7 +67,7 @@ pub(super) async fn probe_again(
     let answer_from_memos = async {
         while let Some(message) = asked.recv().await {
             if let Message::Memo { request, reply, .. } = message {
-                let _ = reply.send(match request {
+                let _ = reply.send(match *request {
                     MemoRequest::Get(name) => Ok(memos.get(&name).cloned().map(Kept::Memo)),
                     _ => Err(Rejection::ProbeCannotWrite.into()),
                 });

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use metrics::{counter, histogram};
+use metrics::{Counter, counter, histogram};
 
 use super::RunInfo;
 use crate::inspect::RunStatus;
@@ -70,9 +70,7 @@ fn call(hooks: &dyn Lifecycle, lane: &LaneName, kind: &EventKind) {
 
 fn count(event: &Event) {
     match &event.kind {
-        EventKind::CallFinished { outcome, .. } => {
-            counter!("relane_calls_total", "outcome" => outcome.name()).increment(1)
-        }
+        EventKind::CallFinished { outcome, .. } => calls_with(*outcome).increment(1),
         EventKind::RunEnded { ending, .. } => {
             counter!("relane_runs_total", "status" => RunStatus::from(ending).to_string()).increment(1);
         }
@@ -85,6 +83,14 @@ fn count(event: &Event) {
             spent(*usage);
         }
         _ => {}
+    }
+}
+
+/// With a literal for its label, a counter is found without allocating.
+fn calls_with(outcome: Outcome) -> Counter {
+    match outcome {
+        Outcome::Ok => counter!("relane_calls_total", "outcome" => "ok"),
+        _ => counter!("relane_calls_total", "outcome" => outcome.name()),
     }
 }
 
@@ -123,7 +129,7 @@ fn recovery(event: &Event) -> Option<&'static str> {
 /// Starts the counters at zero, since an alert on an increase misses a series' first appearance.
 pub(crate) fn announce_metrics() {
     for outcome in [Outcome::Ok, Outcome::Error, Outcome::NotRun, Outcome::Unknown] {
-        counter!("relane_calls_total", "outcome" => outcome.name()).increment(0);
+        calls_with(outcome).increment(0);
     }
     for action in ["attached", "replayed", "probed", "held", "unknown"] {
         counter!("relane_recoveries_total", "action" => action).increment(0);

@@ -3,8 +3,8 @@
 use std::any::Any;
 use std::ffi::OsStr;
 use std::ops::Deref;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -90,11 +90,15 @@ impl CallInfo {
 #[derive(Clone)]
 pub struct Invocation(pub(super) Arc<Attempt>);
 
+/// Those who watch calls' progress.
+pub(crate) trait Subscribers: Send + Sync {
+    fn show(&self, call: &CallInfo, output: Arc<Output>);
+}
+
 /// The channels between an attempt and its lane.
 pub(crate) struct Link {
     pub(crate) memos: mpsc::Sender<Message>,
-    pub(crate) publish: Box<dyn Fn(Arc<Output>) + Send + Sync>,
-    pub(crate) stop: CancellationToken,
+    pub(crate) subscribers: Arc<dyn Subscribers>,
     pub(crate) secrets: Arc<[String]>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) callback: Option<Box<CallbackToken>>,
@@ -109,6 +113,8 @@ pub(super) struct Attempt {
     /// The values of its redacted arguments.
     pub(super) redacted: Option<Box<Secrets>>,
     pub(super) link: Link,
+    /// Made on demand, since most attempts end without it.
+    stop: LazyLock<CancellationToken>,
     progress: Lock<Progress>,
     checkpoint_waiting: Notify,
     /// How many requests for nested calls it has made.
@@ -157,7 +163,7 @@ impl Invocation {
     /// that time is taken as the call's result. An `Err` does not.
     pub async fn cancelled(&self) {
         self.0.progress.lock().listens_for_stop = true;
-        self.0.link.stop.cancelled().await;
+        self.0.stop.cancelled().await;
     }
 
     /// A command for a tool that [spawns](crate::ToolSpec::spawns). Its processes and their descendants are
@@ -229,7 +235,7 @@ impl Invocation {
             self.0.checkpoint_waiting.notify_one();
         }
         progress.latest = Some(output.clone());
-        (self.0.link.publish)(output);
+        self.0.link.subscribers.show(self, output);
     }
 }
 
@@ -241,6 +247,7 @@ impl Invocation {
             info,
             context,
             link,
+            stop: LazyLock::default(),
             progress: Lock::default(),
             checkpoint_waiting: Notify::new(),
             requests: AtomicU32::new(0),
@@ -250,12 +257,12 @@ impl Invocation {
 
     /// Tells the tool to stop, and gives whether it is listening.
     pub(crate) fn tell_to_stop(&self) -> bool {
-        self.0.link.stop.cancel();
+        self.0.stop.cancel();
         self.0.progress.lock().listens_for_stop
     }
 
     pub(crate) fn is_told_to_stop(&self) -> bool {
-        self.0.link.stop.is_cancelled()
+        self.0.stop.is_cancelled()
     }
 
     /// Ends the attempt for every clone, and returns the last output that the tool showed.

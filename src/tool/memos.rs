@@ -11,7 +11,8 @@ use crate::record::{Kept, PlannedCall, StepResult};
 
 /// What an attempt asks of its lane.
 pub(crate) enum Message {
-    Memo { ticket: Ticket, request: MemoRequest, reply: oneshot::Sender<Result<Option<Kept>>> },
+    // Boxed, since each lane's channel has room for 32 messages from the start.
+    Memo { ticket: Ticket, request: Box<MemoRequest>, reply: oneshot::Sender<Result<Option<Kept>>> },
     Nest { ticket: Ticket, position: u32, calls: Vec<PlannedCall>, reply: oneshot::Sender<NestedResults> },
 }
 
@@ -110,7 +111,7 @@ impl Invocation {
 
     pub(super) async fn send(&self, request: MemoRequest) -> Result<Option<Kept>> {
         let (reply, answer) = oneshot::channel();
-        let message = Message::Memo { ticket: self.target.ticket, request, reply };
+        let message = Message::Memo { ticket: self.target.ticket, request: Box::new(request), reply };
         self.0.link.memos.send(message).await.map_err(|_| Rejection::AttemptEnded)?;
         answer.await.map_err(|_| Rejection::AttemptEnded)?
     }

@@ -37,7 +37,7 @@ pub(crate) use self::callback::CallbackToken;
 pub use self::error::ToolError;
 pub use self::function::{FnTool, tool};
 pub use self::invocation::{CallInfo, Invocation};
-pub(crate) use self::invocation::{Context, Link};
+pub(crate) use self::invocation::{Context, Link, Subscribers};
 pub(crate) use self::memos::Message;
 pub(crate) use self::supervision::{Attached, Launch, Stderr, Supervisors};
 pub(crate) use self::with_probe::WithProbe;

@@ -80,11 +80,7 @@ impl Repetition {
     }
 
     fn observe(&mut self, calls: &[PlannedCall]) {
-        let mut hashes: Vec<_> =
-            calls.iter().map(|call| Fingerprint::of_call(&call.tool, &call.args)).collect();
-        hashes.sort_unstable();
-        let hash = Fingerprint::default().text(&hashes.concat()).finish();
-        let before = self.batches();
+        let (hash, before) = (Fingerprint::of_batch(calls), self.batches());
         for (earlier, matches) in self.recent.iter().zip(&mut self.matches) {
             *matches = if *earlier == hash { *matches + 1 } else { 0 };
         }

@@ -50,7 +50,7 @@ struct Turn {
     results: IndexMap<CallId, ToolResult>,
 }
 
-fn hash_of(id: &str) -> u64 {
+pub(super) fn hash_of(id: &str) -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one(id)
 }
 

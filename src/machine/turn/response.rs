@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::next::TurnContext;
 use crate::limits;
 use crate::machine::Machine;
+use crate::machine::transcript::hash_of;
 use crate::model::tokens::{text_tokens_in, tokens_in, weight_of_part};
 use crate::model::{ModelError, Part, Response, ToolCall};
 use crate::record::weight;
@@ -53,7 +54,7 @@ impl Machine {
             Part::Opaque(opaque) => Some(StoredPart::Opaque(opaque)),
             Part::Call(_) if finish == Finish::Refused => None,
             Part::Call(ToolCall { id, tool, extra, .. }) => {
-                let renamed = !is_legal(&id) || context.transcript.has_id(&id) || !taken.insert(id.clone());
+                let renamed = !is_legal(&id) || context.transcript.has_id(&id) || !taken.insert(hash_of(&id));
                 let id = Some(as_name(id)).filter(|id| !id.is_empty());
                 let (call, args) = planned.next()?;
                 calls.push(PlannedCall {

@@ -243,7 +243,7 @@ impl Actor<'_> {
                 self.machine.nest(ticket, position, calls);
             }
             Input::Attempt(Message::Memo { ticket, request, reply }) => {
-                self.pending.answer_later(reply, self.machine.memo(ticket, request).map_err(Error::from));
+                self.pending.answer_later(reply, self.machine.memo(ticket, *request).map_err(Error::from));
             }
             Input::Envelope(Envelope { command, reply, .. }) => self.handle_command(command, reply).await?,
         }

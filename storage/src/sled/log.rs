@@ -17,7 +17,8 @@ pub(super) const HEADER_BYTES: u64 = numbers::size(6) as u64;
 pub(super) const FRAME_HEADER_BYTES: usize = numbers::size(4);
 /// Zeros are written ahead of the frames, since a sync that overwrites is quicker than one that grows the file.
 const MOST_AHEAD: u64 = 1 << 20;
-const LEAST_AHEAD: u64 = 16 << 10;
+/// A piece of them. Larger writes give the kernel's cache larger pages, which take longer to sync.
+static ZEROS: [u8; 16 << 10] = [0; _];
 /// A larger frame gains less from the zeros than it costs to write them.
 const SMALL_FRAME: usize = 64 << 10;
 
@@ -108,10 +109,12 @@ impl Log {
         self.write_frame(self.end.number + 1, writes)?;
         let end = self.end.offset;
         if end >= self.length {
-            let ahead =
-                if writes.0.len() < SMALL_FRAME { (end / 4).clamp(LEAST_AHEAD, MOST_AHEAD) } else { 0 };
-            self.file.write_all_at(&vec![0; ahead as usize], end).map_err(failed_on(&self.path))?;
-            self.length = end + ahead;
+            let ahead = if writes.0.len() < SMALL_FRAME { (end / 4).min(MOST_AHEAD) } else { 0 };
+            self.length = end;
+            while self.length < end + ahead {
+                self.file.write_all_at(&ZEROS, self.length).map_err(failed_on(&self.path))?;
+                self.length += ZEROS.len() as u64;
+            }
         }
         self.file.sync_data().map_err(failed_on(&self.path))
     }
