@@ -122,6 +122,7 @@ impl Journal {
 
     /// Moves a scan to the end of the damage that it has met. The keys there are not known, so this walks over the
     /// possible ones in order, and looks closer wherever a range of them begins in the damage and ends outside it.
+    /// A range with damage at both ends is skipped whole. None if the damage goes on to the end of the scan.
     async fn past_damage(&self, scan: Scan) -> Result<Option<Scan>> {
         let is_readable = async |key: &[u8]| match self.store.scan(scan.clone().from(key).limit(1)).await {
             Err(StoreError::Damaged(_)) => Ok(false),

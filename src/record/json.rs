@@ -128,7 +128,7 @@ mod tests {
     }
 
     #[test]
-    fn the_fingerprint_of_a_batch_is_that_of_its_calls_fingerprints_in_order() {
+    fn the_fingerprint_of_a_batch_is_that_of_its_calls_sorted_fingerprints() {
         let planned = |args: &str| {
             let call = format!(r#"{{"call": "{}", "tool": "charge", "args": {args}}}"#, "0".repeat(26));
             serde_json::from_str::<PlannedCall>(&call).unwrap()

@@ -34,7 +34,10 @@ pub(super) async fn dispatch(Cli { command, global }: Cli) -> Ended {
     let out = &Out::new(&global);
     let advice = match command {
         Command::Verify => {
-            format!("To copy what can be read to a new store:\n  {} salvage NEW-FOLDER", out.relane)
+            format!(
+                "Stop any daemon on it. Restore a backup, or copy what can be read to a new store:\n  {} salvage NEW-FOLDER",
+                out.relane
+            )
         }
         Command::Salvage { .. } => "Nothing was salvaged. Restore a backup.".into(),
         _ => format!("To see what is damaged, and what can be done:\n  {} verify", out.relane),

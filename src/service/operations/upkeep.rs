@@ -34,9 +34,7 @@ impl Operation for Verify {
         if let Some(store) = &operator.store {
             let earlier = store.mends().len();
             match store.compare_copies().await {
-                Err(damage @ StoreError::Damaged(_)) => {
-                    faults.push(Fault { lane: None, seq: None, fault: damage.to_string() })
-                }
+                Err(StoreError::Damaged(fault)) => faults.push(Fault { lane: None, seq: None, fault }),
                 compared => compared?,
             }
             // A command's own log is its standard error, which has them already.

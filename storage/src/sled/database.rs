@@ -25,8 +25,8 @@ pub(super) struct Database {
     tree: Tree,
     mark: Arc<Mark>,
     mends: Mends,
-    /// False once the log has proved unable to mend sled. A bad page then costs only the reads that need it.
-    can_mend: bool,
+    /// Why the log cannot mend sled, once that is known. A bad page then costs only the reads that need it.
+    unmendable: Option<StoreError>,
     /// After a change of base has failed, the log must grow to this before the next try.
     rebase_from: u64,
     /// Once set, nothing is served: the log may have lost a commit, or sled have half of one.
@@ -43,12 +43,12 @@ impl Database {
         // A killed process may have put a new log in place, and not have synced that.
         folder.sync()?;
         let flusher = Flusher::start(&tree, mark.clone())?;
-        let (pass, restarts, can_mend, rebase_from, failure) = (None, 0, true, 0, None);
-        Ok(Self { flusher, pass, restarts, log, tree, mark, mends, can_mend, rebase_from, failure, folder })
+        let (pass, restarts, unmendable, rebase_from, failure) = Default::default();
+        Ok(Self { flusher, pass, restarts, log, tree, mark, mends, unmendable, rebase_from, failure, folder })
     }
 
     pub(super) fn without_mending(mut self) -> Self {
-        self.can_mend = false;
+        self.unmendable = Some(StoreError::Damaged("neither copy has a sound page here".into()));
         self
     }
 
@@ -96,12 +96,10 @@ impl Database {
     }
 
     fn mend_tree(&mut self, why: &str) -> Result<()> {
-        if !self.can_mend {
-            return Err(StoreError::Damaged(why.into()));
-        }
+        self.unmendable.clone().map_or(Ok(()), Err)?;
         self.pass = None;
         let mended = self.mends.mend_tree(&self.folder, why, self.log.end.number);
-        self.can_mend = mended.is_ok();
+        self.unmendable = mended.as_ref().err().inspect(|error| log_unmended(error)).cloned();
         self.replace_tree(mended?).map(|mut old| old.abandon())
     }
 
@@ -116,12 +114,13 @@ impl Database {
         self.pass = None;
         match self.mends.mend_log(&self.folder, why, &mut self.tree) {
             // Neither copy has been touched, so the lanes that are sound can go on.
-            Err(damage @ StoreError::Damaged(_)) => Err(damage),
-            mended => self.or_stop(|it| mended.map(|log| (it.log, it.can_mend) = (log, true))),
+            Err(damage @ StoreError::Damaged(_)) => Err(damage).inspect_err(log_unmended),
+            mended => self.or_stop(|it| mended.map(|log| (it.log, it.unmendable) = (log, None))),
         }
     }
 
     /// An open sled answers from its cache, and goes on with its files whatever becomes of their names.
+    /// After damage or an error this leaves sled closed, so the caller must mend it or stop the store.
     fn reopen_tree(&mut self) -> Result<Step> {
         self.flusher.stop();
         self.tree.abandon();
@@ -132,12 +131,12 @@ impl Database {
         };
         if tree.position.place != self.log.end || tree.position.is_partial {
             tree.abandon();
-            return Ok(Step::TreeIsDamaged("sled's files lack its newest writes".into()));
+            return Ok(Step::TreeIsDamaged("sled's files are corrupt or cut off".into()));
         }
         self.replace_tree(tree).map(|_| Step::Unfinished)
     }
 
-    /// It is otherwise read only at open.
+    /// The mark is otherwise read only at open.
     fn check_mark(&mut self) -> Result<()> {
         self.flusher.stop();
         let path = self.folder.path(MARK);
@@ -180,7 +179,7 @@ impl Database {
         };
         let mut step =
             pass.map_or_else(|why| Ok(Step::LogIsDamaged(why)), |it| it.step(&self.tree, self.log.end))?;
-        // No sooner, since a damaged log can still be mended from what sled has in its cache.
+        // The log is checked first, since sled's cache may be all that can mend it.
         if matches!(step, Step::LogIsSound) && *purpose == Purpose::Compare {
             step = self.or_stop(Self::reopen_tree)?;
         }
@@ -226,6 +225,11 @@ impl Database {
         self.tree.position.live_bytes = end.offset;
         self.tree.move_to(end).and_then(|()| self.tree.flush())
     }
+}
+
+/// The store may go on with what is sound, so its operator must hear of this.
+fn log_unmended(error: &StoreError) {
+    tracing::error!(%error, "damage cannot be mended");
 }
 
 impl Drop for Database {

@@ -26,8 +26,8 @@ pub(super) const FORMAT_VERSION: u64 = 2;
 
 /// The lock is retried, since a child between fork and exec still holds the locks of a store that its parent closed.
 const LOCK_TRIES: u32 = 20;
-/// sled's own threads may hold its files for a moment after it is dropped.
-const SLED_LOCK_TRIES: u32 = 1000;
+/// sled's own threads hold its files until their last sync has ended, which may take long on a busy disk.
+const SLED_LOCK_TRIES: u32 = 12_000;
 const LOCK_RETRY: Duration = Duration::from_millis(5);
 
 /// A creation that was cut short has left no sled, no frame and no number.

@@ -7,6 +7,7 @@ use super::log::{FRAME_HEADER_BYTES, HEADER_BYTES, Log, Reader};
 use super::writes::{self, Writes};
 
 const SEPARATOR: u8 = 0xff;
+const DISK_WORKS: &str = "no failure of the disk";
 
 /// Writes a log of the bodies in `data`, damages it, and reads it.
 ///
@@ -30,17 +31,25 @@ pub fn frames(data: &[u8]) {
     bytes.truncate(bytes.len().saturating_sub(cut.into()));
     fs::write(&path, &bytes).expect("a scratch file");
     let read = Reader::from_start(&path).map(|mut reader| {
-        Vec::from_iter(std::iter::from_fn(|| reader.next().expect("no failure of the disk")))
+        let mut frames = Vec::from_iter(std::iter::from_fn(|| reader.next().expect(DISK_WORKS)));
+        let before_damage = frames.len();
+        while reader.skip_damage().expect(DISK_WORKS) {
+            frames.extend(std::iter::from_fn(|| reader.next().expect(DISK_WORKS)));
+        }
+        (frames, before_damage)
     });
     fs::remove_file(&path).expect("a scratch file");
 
-    let frames = read.unwrap_or_default();
+    let (frames, before_damage) = read.unwrap_or_default();
     for (key, packed) in frames.iter().flat_map(Writes::iter) {
         let _ = (writes::is_sound(key, packed), writes::unpack(packed));
     }
     let read = Vec::from_iter(frames.iter().map(|frame| &frame.0[..]));
-    assert!(is_forged || bodies.starts_with(&read), "it has read a frame that was not written");
-    assert!(bytes != whole || read == bodies, "it has missed a frame of a sound log");
+    assert!(is_forged || bodies.starts_with(&read[..before_damage]), "it has read a frame out of turn");
+    let mut written = bodies.iter();
+    let were_written = read.iter().all(|frame| written.any(|body| body == frame));
+    assert!(is_forged || were_written, "it has read a frame that was not written");
+    assert!(bytes != whole || read[..before_damage] == bodies, "it has missed a frame of a sound log");
 }
 
 fn write_log(path: &Path, bodies: &[&[u8]], in_base: usize) -> Vec<u8> {

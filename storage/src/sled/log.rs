@@ -17,10 +17,12 @@ pub(super) const HEADER_BYTES: u64 = numbers::size(6) as u64;
 pub(super) const FRAME_HEADER_BYTES: usize = numbers::size(4);
 /// Zeros are written ahead of the frames, since a sync that overwrites is quicker than one that grows the file.
 const MOST_AHEAD: u64 = 1 << 20;
-/// A piece of them. Larger writes give the kernel's cache larger pages, which take longer to sync.
+/// The zeros are written in pieces of this size. Larger ones make larger pages in the kernel, which sync more slowly.
 static ZEROS: [u8; 16 << 10] = [0; _];
 /// A larger frame gains less from the zeros than it costs to write them.
 const SMALL_FRAME: usize = 64 << 10;
+/// How much is read at a time in the search for a header.
+const SEARCHED_BYTES: u64 = 4 << 10;
 
 /// The end of a frame.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -180,6 +182,27 @@ impl Reader {
             return Ok(None);
         }
         self.next()?.map(Some).ok_or_else(|| self.damage())
+    }
+
+    /// Moves past a bad frame, to the next header of this file. Gives whether there is one.
+    pub(super) fn skip_damage(&mut self) -> Result<bool> {
+        let id = self.place.log.to_be_bytes();
+        loop {
+            self.place.offset += 1;
+            self.forget_what_is_ahead()?;
+            let bytes = self.take(SEARCHED_BYTES)?;
+            let mut ours = (0..).zip(bytes.windows(FRAME_HEADER_BYTES)).filter(|(_, it)| it.starts_with(&id));
+            if let Some((at, [_, number, _, _])) = ours.find_map(|(at, it)| Some((at, numbers::decode(it)?)))
+            {
+                self.place.offset += at;
+                self.place.number = self.place.number.max(number.saturating_sub(1));
+                return self.forget_what_is_ahead().map(|()| true);
+            }
+            if (bytes.len() as u64) < SEARCHED_BYTES {
+                return Ok(false);
+            }
+            self.place.offset += SEARCHED_BYTES - FRAME_HEADER_BYTES as u64;
+        }
     }
 
     /// It may have buffered the zeros that new frames are about to replace.

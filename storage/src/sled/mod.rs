@@ -199,6 +199,7 @@ fn failed_on(path: &Path) -> impl Fn(io::Error) -> StoreError {
 fn unreadable(path: &Path) -> impl Fn(io::Error) -> StoreError {
     move |error| match error.kind() {
         ErrorKind::NotFound => StoreError::Damaged(format!("{} is missing", path.display())),
+        ErrorKind::UnexpectedEof => StoreError::Damaged(format!("{} is cut off", path.display())),
         _ if is_damage(&error) => StoreError::Damaged(format!("{} cannot be read: {error}", path.display())),
         _ => failed_on(path)(error),
     }

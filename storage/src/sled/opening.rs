@@ -146,7 +146,7 @@ fn of_different_stores(folder: &Folder) -> StoreError {
     ))
 }
 
-/// Opens, under `scratch`, whichever copy of a damaged store reaches further.
+/// Opens, under `scratch`, whichever copy of a damaged store reaches further, with the log's sound frames after that.
 pub(super) fn open_remains(original: &Folder, scratch: &Path) -> Result<Database> {
     let folder = Folder::lock(scratch)?;
     let of_sled = |name: &str, with_snapshot| {
@@ -158,15 +158,32 @@ pub(super) fn open_remains(original: &Folder, scratch: &Path) -> Result<Database
     // With the snapshot sled finds the pages after a bad record. If the snapshot is damaged, it does without.
     let of_sled = or_damage(of_sled("whole", true).or_else(|_| of_sled("unindexed", false)))?;
     let of_log = or_damage(draft::replay(&original.path(LOG), &folder.path("replayed")))?;
-    let tree = match (of_sled, of_log) {
-        (Ok(tree), Ok((_, read)))
-            if !read.has_read(tree.position.place.number) && tree.position.store != 0 =>
+    let (mut tree, rest) = match (of_sled, of_log) {
+        (Ok(tree), Ok((of_log, read)))
+            if read.has_read(tree.position.place.number) || tree.position.store == 0 =>
         {
-            tree
+            (of_log, Ok(read))
         }
-        (_, Ok((tree, _))) | (Ok(tree), Err(_)) => tree,
+        (Err(_), Ok((tree, read))) => (tree, Ok(read)),
+        (Ok(tree), _) => {
+            let rest = or_damage(Reader::after(&original.path(LOG), tree.position.place))?;
+            (tree, rest)
+        }
         (Err(one), Err(other)) => return Err(both_damaged(&one, &other)),
     };
+    if let Ok(mut rest) = rest {
+        // A bad page of sled's ends this early.
+        let _ = or_damage(write_past_damage(&mut tree, &mut rest))?;
+    }
     let log = Log::create(&folder.path(LOG))?;
     Database::new(folder, log, tree, Mends::default()).map(Database::without_mending)
+}
+
+fn write_past_damage(tree: &mut Tree, rest: &mut Reader) -> Result<()> {
+    while rest.skip_damage()? {
+        while let Some(writes) = rest.next()? {
+            tree.write(&writes)?;
+        }
+    }
+    Ok(())
 }

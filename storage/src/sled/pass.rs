@@ -28,7 +28,7 @@ pub(super) enum Purpose {
 
 pub(super) enum Step {
     Unfinished,
-    /// All of it has been read, and sled is next.
+    /// The whole log has been read, and sled is next.
     LogIsSound,
     Finished,
     LogIsDamaged(String),

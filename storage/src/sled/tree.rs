@@ -8,7 +8,7 @@ use std::path::Path;
 
 use super::log::Place;
 use super::writes::Writes;
-use super::{is_damage, numbers, real_sync, segments, values};
+use super::{is_damage, numbers, real_sync, segments, unreadable, values};
 use crate::{Page, Result, Scan, StoreError};
 
 /// sled's cache. The kernel's page cache backs it, so a larger one gains little.
@@ -53,6 +53,9 @@ impl Drop for Tree {
 impl Tree {
     /// Opens a folder that should hold a whole store.
     pub(super) fn open(path: &Path) -> Result<Self> {
+        // sled would write its settings anew, without a word.
+        let settings = path.join("conf");
+        settings.metadata().map_err(unreadable(&settings))?;
         segments::check(path)?;
         let tree = Self::open_unchecked(path)?;
         match tree.position.store {
@@ -180,7 +183,7 @@ impl Tree {
         value
     }
 
-    /// Closes one that may be damaged, in the background. sled waits for ever for a thread of its own that has panicked.
+    /// Closes it in the background, since that waits for ever if damage has made one of sled's threads panic.
     pub(super) fn abandon(&mut self) {
         let open = Self { sled: self.sled.take(), position: self.position };
         let _ = std::thread::Builder::new().spawn(move || drop(open));

@@ -192,7 +192,7 @@ async fn a_file_that_is_merely_older_is_mended_only_if_it_lacks_what_it_should_h
 
 #[tokio::test]
 async fn damage_to_both_copies_is_refused_and_what_either_has_is_salvaged() {
-    for (in_log, in_sled, saved) in [(3, 7, 10), (7, 7, 7), (7, 3, 7)] {
+    for (in_log, in_sled, saved) in [(3, 7, 10), (7, 7, 9), (7, 3, 9)] {
         let dir = closed_store().await;
         spoil(&dir.path().join("commits"), &format!("value number {in_log}"));
         spoil(&dir.path().join("sled/db"), &format!("value number {in_sled}"));
@@ -201,6 +201,27 @@ async fn damage_to_both_copies_is_refused_and_what_either_has_is_salvaged() {
         }
         let remains = SledStore::open_remains(dir.path(), dir.path().join("remains")).unwrap();
         assert_eq!(everything(&remains).await.len(), saved);
+    }
+}
+
+#[tokio::test]
+async fn the_remains_of_a_log_have_every_sound_frame() {
+    // These lengths put the header after the first bad frame on either side of where the search reads on.
+    for bytes in (3990..4070).step_by(13) {
+        let dir = tempfile::tempdir().unwrap();
+        let store = SledStore::open(dir.path()).unwrap();
+        let noise = std::iter::repeat_with(|| fastrand::u8(..)).take(bytes);
+        put(&store, "lost in the base", Vec::from_iter(noise)).await.unwrap();
+        store.compact().await.unwrap();
+        for key in ["first", "lost later", "lost too", "second"] {
+            put(&store, key, "").await.unwrap();
+        }
+        drop(store);
+        spoil(&dir.path().join("commits"), "lost ");
+        fs::remove_dir_all(dir.path().join("sled")).unwrap();
+
+        let remains = SledStore::open_remains(dir.path(), dir.path().join("remains")).unwrap();
+        assert_eq!(everything(&remains).await, [("first".into(), vec![]), ("second".into(), vec![])]);
     }
 }
 
@@ -292,7 +313,11 @@ async fn a_read_or_a_commit_that_meets_a_bad_page_has_it_mended() {
 async fn with_a_bad_log_a_bad_page_costs_the_reads_that_need_it_and_half_a_commit_is_never_served() {
     let (store, dir) = open_with_a_bad_page().await;
     spoil(&dir.path().join("commits"), "value 50");
-    assert!(matches!(store.get(b"key 50").await, Err(StoreError::Damaged(_))));
+    for _ in 0..2 {
+        assert!(
+            matches!(store.get(b"key 50").await, Err(StoreError::Damaged(why)) if why.contains("commits"))
+        );
+    }
     assert!(store.get(b"key 90").await.unwrap().is_some());
     let page = store.scan(Scan::prefix("key")).await.unwrap();
     assert!(page.more && (30..=50).contains(&page.entries.len()));
@@ -305,7 +330,7 @@ async fn with_a_bad_log_a_bad_page_costs_the_reads_that_need_it_and_half_a_commi
 
 #[tokio::test]
 async fn a_file_that_is_lost_while_the_store_is_open_is_made_again() {
-    for lost in ["commits", "commits.mark", "sled/db", "sled/FORMAT"] {
+    for lost in ["commits", "commits.mark", "sled/db", "sled/conf", "sled/FORMAT"] {
         let dir = closed_store().await;
         let store = SledStore::open(dir.path()).unwrap();
         fs::remove_file(dir.path().join(lost)).unwrap();
