@@ -14,7 +14,9 @@ pub(super) struct Driver {
     pub(super) notices: Vec<Notice>,
     pub(super) answers: Vec<NestedResults>,
     pub(super) job: Option<(u64, ModelJob)>,
-    jobs: BTreeMap<CallId, (Job, Ticket)>,
+    /// Those about detached attempts and their supervisors.
+    pub(super) effects: Vec<Effect>,
+    jobs: BTreeMap<CallId, (Job, Target)>,
     aborted: BTreeSet<CallId>,
 }
 
@@ -31,10 +33,16 @@ pub(super) fn tool<'a>(rules: &'a mut Rules, name: &str) -> &'a mut ToolSpec {
     &mut rules.tools.get_mut(name).unwrap().spec
 }
 
+#[track_caller]
+pub(super) fn assert_refused<T: std::fmt::Debug>(result: Result<T, Rejection>, why: &str) {
+    let refusal = result.unwrap_err().to_string();
+    assert!(refusal.contains(why), "{refusal}");
+}
+
 pub(super) fn unchanged(_: &mut Rules) {}
 
 /// `pay` is unsafe, `deploy` also needs approval, and `fetch`, `script` and `agent` are replay-safe.
-fn rules(change: impl FnOnce(&mut Rules)) -> Arc<Rules> {
+pub(super) fn rules(change: impl FnOnce(&mut Rules)) -> Arc<Rules> {
     let mut rules = Rules::default();
     for name in ["pay", "deploy", "fetch", "script", "agent"] {
         let replay = if ["pay", "deploy"].contains(&name) { Replay::Never } else { Replay::Safe };
@@ -49,9 +57,9 @@ fn rules(change: impl FnOnce(&mut Rules)) -> Arc<Rules> {
 
 impl Driver {
     pub(super) fn new(change: impl FnOnce(&mut Rules)) -> Self {
-        let (events, notices, answers, job, jobs, aborted) = Default::default();
+        let (events, notices, answers, job, effects, jobs, aborted) = Default::default();
         let machine = Machine::restore(rules(change), LaneState::default(), BTreeMap::new());
-        Self { machine, events, notices, answers, job, jobs, aborted }
+        Self { machine, events, notices, answers, job, effects, jobs, aborted }
     }
 
     pub(super) fn running(labels: &[&str], change: impl FnOnce(&mut Rules)) -> Self {
@@ -109,7 +117,7 @@ impl Driver {
         for effect in changes.effects {
             match effect {
                 Effect::Leave(_) | Effect::DiscardSupervisor(_) | Effect::KeepBackgroundJob { .. } => {
-                    unreachable!("no tool here is detached")
+                    self.effects.push(effect)
                 }
                 Effect::Start(Job::Admit { .. }, target) => {
                     self.machine.report(target.ticket, Report::Admitted(Ok(())));
@@ -119,7 +127,7 @@ impl Driver {
                     self.machine.report(target.ticket, Report::FamilyChecked(None));
                     self.advance();
                 }
-                Effect::Start(job, Target { ticket, .. }) => _ = self.jobs.insert(ticket.call, (job, ticket)),
+                Effect::Start(job, target) => _ = self.jobs.insert(target.ticket.call, (job, target)),
                 Effect::Abort(call) => _ = self.aborted.insert(call),
                 Effect::AnswerNested { results, .. } => self.answers.push(results),
                 Effect::StartModelJob { number, job, .. } => self.job = Some((number, job)),
@@ -130,7 +138,9 @@ impl Driver {
     }
 
     fn restore(&mut self, rules: Arc<Rules>) {
+        let now = self.machine.now;
         self.machine = Machine::restore(rules, self.machine.state.clone(), self.machine.scratch.clone());
+        self.machine.set_time(now);
         (self.jobs, self.aborted, self.job) = Default::default();
     }
 
@@ -162,7 +172,26 @@ impl Driver {
 
     #[track_caller]
     pub(super) fn ticket(&self, label: &str) -> Ticket {
-        self.jobs[&self.id(label)].1
+        self.target(label).ticket
+    }
+
+    #[track_caller]
+    pub(super) fn target(&self, label: &str) -> &Target {
+        &self.jobs[&self.id(label)].1
+    }
+
+    pub(super) fn wait(&mut self, time: Duration) {
+        self.act(|machine| machine.set_time(machine.now.plus(time)));
+    }
+
+    pub(super) fn memo(&mut self, label: &str, request: MemoRequest) -> Result<Option<Kept>, Rejection> {
+        let ticket = self.ticket(label);
+        self.act(|machine| machine.memo(ticket, request))
+    }
+
+    #[track_caller]
+    pub(super) fn ends(&mut self, label: &str, end: AttemptEnd) {
+        self.report(label, Job::Execute, Report::Executed(end));
     }
 
     pub(super) fn is_aborted(&self, label: &str) -> bool {
@@ -171,14 +200,14 @@ impl Driver {
 
     #[track_caller]
     pub(super) fn report(&mut self, label: &str, expected: Job, report: Report) {
-        let (job, ticket) = self.jobs.remove(&self.id(label)).unwrap();
+        let (job, Target { ticket, .. }) = self.jobs.remove(&self.id(label)).unwrap();
         assert_eq!(job, expected);
         self.act(|machine| machine.report(ticket, report));
     }
 
     #[track_caller]
     pub(super) fn returns(&mut self, label: &str, output: Output) {
-        self.report(label, Job::Execute, Report::Executed(AttemptEnd::Returned(output)));
+        self.ends(label, AttemptEnd::Returned(output));
     }
 
     #[track_caller]
@@ -189,8 +218,7 @@ impl Driver {
     /// Without a reason, as after an abort.
     #[track_caller]
     pub(super) fn cut(&mut self, label: &str, reason: impl Into<Option<Reason>>) {
-        let end = AttemptEnd::CutShort { reason: reason.into(), detail: None, partial: None };
-        self.report(label, Job::Execute, Report::Executed(end));
+        self.ends(label, AttemptEnd::CutShort { reason: reason.into(), detail: None, partial: None });
     }
 
     #[track_caller]

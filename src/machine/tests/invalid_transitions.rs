@@ -123,3 +123,42 @@ fn a_verdict_must_answer_the_question_that_was_put() {
     assert!(!fits(&lane.machine.state, decided(lane.id("deploy"), Verdict::Retry)));
     assert!(!fits(&lane.machine.state, decided(lane.id("pay"), Verdict::Approve)));
 }
+
+#[test]
+fn what_befalls_a_running_attempt_must_fit_how_it_was_started() {
+    let mut lane = Driver::running(&["pay", "fetch", "deploy"], |rules| tool(rules, "fetch").detach = true);
+    lane.report("fetch", Job::Reserve, Report::Reserved(Ok("supervisor".into())));
+    let (state, [pay, fetch, deploy]) =
+        (&lane.machine.state, ["pay", "fetch", "deploy"].map(|it| lane.id(it)));
+    let received = |attempt| {
+        let (by, digest, output) = Default::default();
+        EventKind::ResultReceived { call: pay, attempt, by, digest, output }
+    };
+    let retried = |call| EventKind::RetryScheduled {
+        call,
+        retry_at: state.updated_at,
+        why: String::new(),
+        undelivered: false,
+    };
+    let interrupted = |call| {
+        let (strikes, detail, elsewhere, incidental_args) = Default::default();
+        EventKind::CallInterrupted {
+            call,
+            reason: Reason::Crash,
+            strikes,
+            detail,
+            elsewhere,
+            incidental_args,
+        }
+    };
+    let detached = |call| EventKind::CallDetached { call, handle: String::new() };
+    for (fitting, unfitting) in [
+        (received(1), received(2)),
+        (retried(fetch), retried(pay)),
+        (interrupted(pay), interrupted(deploy)),
+        (detached(pay), detached(fetch)),
+        (EventKind::AttachStarted { call: fetch }, EventKind::AttachStarted { call: pay }),
+    ] {
+        assert!(fits(state, fitting) && !fits(state, unfitting.clone()), "{unfitting:?}");
+    }
+}

@@ -148,3 +148,29 @@ fn a_name_that_is_too_long_is_not_cut_down_to_a_real_tools() {
         lane.events.iter().all(|event| event.kind.planned().iter().all(|call| call.tool.len() > NAME_BYTES))
     );
 }
+
+#[test]
+fn a_lane_that_has_work_refuses_a_large_run_that_would_make_it_too_heavy() {
+    let large =
+        || Batch::parallel([Call::new("deploy", json!({"text": "x".repeat(limits::LATE_RESULT_BYTES)}))]);
+    let weight = {
+        let mut lane = Driver::new(unchanged);
+        lane.run(large()).unwrap();
+        lane.machine.state.weight()
+    };
+    assert!((limits::LATE_RESULT_BYTES..2 * limits::LATE_RESULT_BYTES).contains(&weight));
+    for (lane_weight, has_room) in [(0, false), (2 * weight - 1, false), (2 * weight, true)] {
+        let mut lane = Driver::new(|rules| rules.lane_weight = lane_weight);
+        lane.run(large()).unwrap();
+        assert_eq!(lane.run(large()).is_ok(), has_room);
+        lane.run(Batch::parallel([call("fetch")])).unwrap();
+    }
+}
+
+#[test]
+fn arguments_are_not_edited_past_the_limits() {
+    let mut lane = Driver::running(&["deploy"], |rules| rules.batch_weight = 10_000);
+    let (call, decision) = (lane.id("deploy"), Decision::new(Verdict::Approve, "ops"));
+    let too_heavy = decision.with_args(json!({"text": "x".repeat(10_000)}));
+    assert_refused(lane.act(|machine| machine.decide(call, too_heavy)), "too large");
+}

@@ -91,3 +91,13 @@ fn a_shutdown_keeps_a_result_that_only_waits_for_calls_that_never_started() {
     lane.succeeds("script");
     assert_eq!((lane.outcome("deploy"), lane.outcome("script")), (Some(Outcome::NotRun), Some(Outcome::Ok)));
 }
+
+#[test]
+fn subagents_that_run_side_by_side_share_the_money_that_is_left() {
+    let free = crate::record::Price { input: 0, cache_read: 0, cache_write: 0, output: 0 };
+    let mut lane = Driver::new(|rules| _ = rules.prices.insert("default".into(), free));
+    lane.ask(Prompt::new("go").with_bounds(crate::Bounds { cost_nanos: Some(900), ..Default::default() }))
+        .unwrap();
+    lane.model_calls(&["agent1", "fetch", "agent2", "agent3"]);
+    assert_eq!(lane.target("agent3").grant.as_ref().unwrap().bounds.cost_nanos, Some(300));
+}

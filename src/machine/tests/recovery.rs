@@ -234,3 +234,52 @@ fn a_cancelled_attempt_keeps_what_it_had_spent() {
     assert!(lane.text("pay").contains("the run was cancelled"));
     assert_eq!(lane.machine.state.usage.total(), 7);
 }
+
+#[test]
+fn an_interrupted_call_is_said_to_have_left_nothing_only_if_it_just_reads() {
+    use crate::policy::Access::{Read, Write};
+    for (label, access, is_ongoing) in [("fetch", Read, false), ("fetch", Write, true), ("pay", Read, true)] {
+        let mut lane = Driver::running(&[label], |rules| tool(rules, label).access = access);
+        lane.cut(label, Reason::Timeout);
+        assert_eq!(lane.text(label).contains("may still be under way"), is_ongoing, "{}", lane.text(label));
+    }
+}
+
+#[test]
+fn a_sweep_is_said_to_have_ended_a_calls_processes_only_if_they_were_on_this_node() {
+    for (has_other_nodes, crashes, have_ended) in
+        [(false, true, true), (true, false, true), (true, true, false)]
+    {
+        let mut lane = Driver::running(&["pay"], |rules| {
+            (rules.has_other_nodes, tool(rules, "pay").spawns) = (has_other_nodes, true)
+        });
+        if crashes {
+            lane.crash()
+        } else {
+            lane.cut("pay", Reason::Timeout)
+        }
+        lane.report("pay", Job::Sweep, Report::Swept { sure: true });
+        assert_eq!(lane.text("pay").contains("Its processes have ended"), have_ended);
+    }
+}
+
+#[test]
+fn a_step_may_be_begun_twice_only_by_the_same_request() {
+    let mut lane = Driver::running(&["fetch"], unchanged);
+    let mut begin = |request: &str| {
+        let (name, request) = ("charge".into(), Some(request.into()));
+        lane.memo("fetch", MemoRequest::BeginStep { name, idempotent: false, request })
+    };
+    assert_eq!([begin("first"), begin("first")], [Ok(None), Ok(None)]);
+    assert_eq!(begin("second"), Err(Rejection::StepInDoubt("charge".into())));
+}
+
+#[test]
+fn a_lane_leaves_memory_only_while_it_has_nothing_to_lose() {
+    assert!(Driver::running(&["deploy"], unchanged).machine.can_park());
+    assert!(!Driver::running(&["deploy"], |rules| rules.has_context = true).machine.can_park());
+    let mut lane = Driver::running(&["pay"], unchanged);
+    assert!(!lane.machine.can_park());
+    lane.reopen();
+    assert!(!lane.machine.can_park());
+}

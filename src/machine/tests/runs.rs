@@ -147,3 +147,42 @@ fn late_word_from_a_subagent_changes_nothing() {
     lane.act(|machine| machine.subagent_waits(agent, true));
     assert_eq!(lane.events.len(), events);
 }
+
+#[test]
+fn trouble_counts_the_failures_of_the_newest_run_alone() {
+    let in_words = |lane: &Driver| {
+        let failures = lane.machine.state.failures.0.unwrap().in_words();
+        assert_eq!(lane.machine.state.is_troubled(), failures.is_some());
+        failures.unwrap_or_default()
+    };
+    let mut lane = Driver::running(&["pay1", "pay2", "fetch", "deploy"], unchanged);
+    ["pay1", "pay2"].into_iter().for_each(|label| lane.cut(label, Reason::Timeout));
+    assert_eq!(in_words(&lane), "");
+    lane.decide("deploy", Verdict::Deny).unwrap();
+    assert_eq!(in_words(&lane), "1 call did not run");
+    lane.returns("fetch", Output::error("gone"));
+    lane.decide("pay1", Verdict::Failed).unwrap();
+    assert_eq!(in_words(&lane), "2 calls failed, 1 call did not run");
+
+    lane.run(Batch::parallel([call("script")])).unwrap();
+    lane.decide("pay2", Verdict::Failed).unwrap();
+    assert_eq!(in_words(&lane), "");
+    lane.act(|machine| machine.cancel(None));
+    lane.succeeds("script");
+    assert!(lane.machine.state.is_troubled());
+}
+
+#[test]
+fn new_settings_count_for_a_call_that_has_not_started() {
+    let mut lane = Driver::running(&["fetch", "deploy"], unchanged);
+    assert!(lane.machine.adopt(&rules(|rules| tool(rules, "deploy").exclusive = true)));
+    lane.decide("deploy", Verdict::Approve).unwrap();
+    assert_eq!(lane.starts("deploy"), 0);
+    lane.succeeds("fetch");
+    assert_eq!(lane.starts("deploy"), 1);
+
+    let mut lane = Driver::asked(unchanged);
+    assert!(
+        lane.machine.adopt(&rules(unchanged)) && !lane.machine.adopt(&rules(|rules| rules.agents.clear()))
+    );
+}

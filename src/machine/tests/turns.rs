@@ -208,3 +208,28 @@ fn a_request_is_measured_by_the_providers_last_count_and_what_came_since() {
     let transcript = lane.machine.transcript().unwrap();
     assert_eq!(transcript.request_tokens(0), 5000 + transcript.message_tokens() - before);
 }
+
+#[test]
+fn an_empty_reply_gets_a_few_reminders_and_then_fails_the_run() {
+    let mut lane = Driver::asked(unchanged);
+    for _ in 0..=crate::limits::OUTPUT_RETRIES {
+        assert!(!lane.machine.state.runs.is_empty());
+        lane.respond(Response::new([Part::text(" ")]));
+    }
+    assert!(matches!(lane.machine.state.last_ending, Some(Ending::Failed(_))));
+}
+
+#[test]
+fn a_server_that_counts_under_half_of_a_request_is_warned_of_once() {
+    for (counted, warnings) in [(127, 0), (128, 1), (900, 1), (1400, 0)] {
+        let mut lane = Driver::new(unchanged);
+        lane.ask(Prompt::new("word ".repeat(1600))).unwrap();
+        for label in ["fetch1", "fetch2"] {
+            let call = Part::Call(ToolCall::new("fetch", json!({"label": label})).with_id(label));
+            lane.respond(Response::new([call]).with_usage(crate::Usage::new(counted, 1)));
+            lane.succeeds(label);
+        }
+        let given = Vec::from_iter(lane.events.iter().filter_map(|event| event.kind.warning()));
+        assert_eq!(given.len(), warnings, "{counted}: {given:?}");
+    }
+}
