@@ -92,10 +92,11 @@ fn a_tools_newest_handle_is_stored_once_and_never_in_place_of_a_supervisor() {
     for handle in ["first", "first", &longest] {
         detach(&mut lane, handle).unwrap();
     }
-    assert_eq!(
-        lane.events_of("pay").filter(|kind| matches!(kind, EventKind::CallDetached { .. })).count(),
-        2
-    );
+    let stored = lane.events_of("pay").filter_map(|kind| match kind {
+        EventKind::CallDetached { handle, .. } => Some(handle),
+        _ => None,
+    });
+    assert!(stored.eq(["first", &longest]));
     assert!(lane.effects.is_empty() && lane.machine.state.has_outliving_work());
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::*;
 use crate::model::{Model, Part, Request, Response, Scripted, ToolCall};
 use crate::policy::{KnownTool, ToolSpec};
+use crate::record::codec;
 use crate::{Agent, Bounds, RunId};
 
 /// Calls go by labels: the name of their tool, and perhaps digits.
@@ -16,6 +17,8 @@ pub(super) struct Driver {
     pub(super) job: Option<(u64, ModelJob)>,
     /// Those about detached attempts and their supervisors.
     pub(super) effects: Vec<Effect>,
+    /// What the other lanes of the family were searched for.
+    pub(super) sought: Vec<String>,
     jobs: BTreeMap<CallId, (Job, Target)>,
     aborted: BTreeSet<CallId>,
 }
@@ -57,9 +60,9 @@ pub(super) fn rules(change: impl FnOnce(&mut Rules)) -> Arc<Rules> {
 
 impl Driver {
     pub(super) fn new(change: impl FnOnce(&mut Rules)) -> Self {
-        let (events, notices, answers, job, effects, jobs, aborted) = Default::default();
+        let (events, notices, answers, job, effects, sought, jobs, aborted) = Default::default();
         let machine = Machine::restore(rules(change), LaneState::default(), BTreeMap::new());
-        Self { machine, events, notices, answers, job, effects, jobs, aborted }
+        Self { machine, events, notices, answers, job, effects, sought, jobs, aborted }
     }
 
     pub(super) fn running(labels: &[&str], change: impl FnOnce(&mut Rules)) -> Self {
@@ -124,6 +127,7 @@ impl Driver {
                     self.advance();
                 }
                 Effect::Start(Job::CheckFamilyForRepeat, target) => {
+                    self.sought.extend(target.fingerprints);
                     self.machine.report(target.ticket, Report::FamilyChecked(None));
                     self.advance();
                 }
@@ -138,8 +142,11 @@ impl Driver {
     }
 
     fn restore(&mut self, rules: Arc<Rules>) {
-        let now = self.machine.now;
-        self.machine = Machine::restore(rules, self.machine.state.clone(), self.machine.scratch.clone());
+        let (now, snapshot) = (self.machine.now, codec::encode(&self.machine.state));
+        let mut state: LaneState = codec::decode(&snapshot, "a snapshot").unwrap();
+        state.weigh();
+        assert_eq!(state.doubts, self.machine.state.doubts);
+        self.machine = Machine::restore(rules, state, self.machine.scratch.clone());
         self.machine.set_time(now);
         (self.jobs, self.aborted, self.job) = Default::default();
     }

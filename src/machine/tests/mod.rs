@@ -1,5 +1,6 @@
 //! The machine alone, for what a real runtime cannot be made to report, or not at a chosen moment.
 
+mod approvals;
 mod copies;
 mod deferred;
 mod detached;
@@ -7,10 +8,12 @@ mod driver;
 mod functions;
 mod invalid_transitions;
 mod joining;
+mod keys;
 mod limits;
 mod nesting;
 mod probing;
 mod recovery;
+mod redaction;
 mod retries;
 mod runs;
 mod turns;

@@ -101,3 +101,15 @@ fn subagents_that_run_side_by_side_share_the_money_that_is_left() {
     lane.model_calls(&["agent1", "fetch", "agent2", "agent3"]);
     assert_eq!(lane.target("agent3").grant.as_ref().unwrap().bounds.cost_nanos, Some(300));
 }
+
+#[test]
+fn a_subagent_looks_in_its_family_for_just_what_an_unknown_there_is_known_by() {
+    let mut root = Driver::running(&["pay"], unchanged);
+    root.crash();
+    let mut subagent = Driver::new(unchanged);
+    subagent.delegate(1, crate::Bounds::default(), Funds::Unlimited).unwrap();
+    subagent.model_calls(&["pay"]);
+
+    let known_by = root.machine.state.doubts.fingerprints_of(root.id("pay")).unwrap();
+    assert!(root.sought.is_empty() && subagent.sought.contains(&known_by[0]));
+}

@@ -1,8 +1,6 @@
-"""Stops relane at each step of an open, an upgrade, a mend, a verify, a compaction and a change of base.
+"""Stops relane at each step of an open, an upgrade, a mend, a compaction and a change of base, and checks the store.
 
 unshare --mount python3 tests/support/trials/steps.py target/release/relane kill|power|full [CASE...]
-
-The store must be whole after each.
 
 A step is a sync, a rename or a truncation. As a thread enters its Nth of a kind, strace sends SIGKILL, which `power`
 follows with a power cut. With `full` it makes that call and all later ones fail for want of space, and writes are steps
@@ -130,7 +128,6 @@ CASES: dict[str, tuple[Callable[[Trial], Path], str]] = {
     "mend_sled": (lambda trial: trial.upgraded("sled/db"), "lanes"),
     "mend_log": (lambda trial: trial.upgraded("commits"), "lanes"),
     "mend_mark": (lambda trial: trial.upgraded("commits.mark"), "lanes"),
-    "verify": (Trial.upgraded, "verify"),
     "compact": (Trial.upgraded, "compact"),
     "new_base": (Trial.mostly_dead, "verify"),
 }
