@@ -186,7 +186,7 @@ class Shop:
                 order = f"{kind}-{next(self.keyed_orders) // 2 if kind == 'keyed' else key}"
                 calls.append({"id": order, "tool": TOOLS[kind], "args": {"order": order}})
             if self.prunes or number % 10 == 0:
-                calls += [{"tool": "read", "args": {"path": "large"}}] * (8 if self.prunes else 1)
+                calls += [{"tool": "read", "args": {"path": "large"}}] * (4 if self.prunes else 1)
             self.sales.append(sale := Sale(lane, key, calls, self.submit(lane, key, calls)))
             sale.results = essence(self.results_of(sale))
 
