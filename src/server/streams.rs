@@ -1,15 +1,15 @@
 //! Sending server-sent events in bounded memory, however many readers have stalled.
 //!
 //! An event may have megabytes, so a stream needs one of a few *permits* to read and encode events. A stream whose
-//! reader does not keep up gives its permit back and keeps only its position, even in the middle of an event. Later it
-//! reads the store again from there.
+//! reader does not keep up gives its permit back, and later reads the store again from its position. It keeps the rest
+//! of an event that it has begun if there is room, since the event may be pruned meanwhile.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Bytes;
 use serde::Serialize;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, timeout};
 
 use super::Problem;
@@ -21,13 +21,31 @@ const MAX_ENCODING: usize = 4;
 const TIME_SLICE: Duration = Duration::from_millis(100);
 /// How long a reader may take nothing before its stream gives up its permit, even if others are free.
 const STALL: Duration = Duration::from_secs(2);
+/// What all streams together may keep of the events that they have begun.
+const KEPT_BYTES: usize = 16 << 20;
 const PIECE_BYTES: usize = 16 << 10;
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 const OUTAGE_PAUSE: Duration = Duration::from_millis(250);
 const COMMENT: Bytes = Bytes::from_static(b": \n\n");
 
 #[derive(Clone)]
-pub(crate) struct Streams(Arc<Semaphore>);
+pub(crate) struct Streams {
+    permits: Arc<Semaphore>,
+    /// Counts bytes.
+    room: Arc<Semaphore>,
+}
+
+/// It gives its room back once it has been written to the connection.
+struct Kept {
+    bytes: Vec<u8>,
+    _room: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Kept {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
 
 pub(super) struct Stream {
     pub(super) lane: LaneView,
@@ -46,14 +64,19 @@ struct CallOutput {
 
 impl Default for Streams {
     fn default() -> Self {
-        Self(Arc::new(Semaphore::new(MAX_ENCODING)))
+        Self { permits: Arc::new(Semaphore::new(MAX_ENCODING)), room: Arc::new(Semaphore::new(KEPT_BYTES)) }
     }
 }
 
 impl Streams {
     pub(super) async fn with_permit<T>(&self, work: impl Future<Output = T>) -> T {
-        let _turn = self.0.acquire().await;
+        let _turn = self.permits.acquire().await;
         work.await
+    }
+
+    fn keep(&self, bytes: &[u8]) -> Option<Bytes> {
+        let _room = self.room.clone().try_acquire_many_owned(bytes.len().try_into().ok()?).ok()?;
+        Some(Bytes::from_owner(Kept { bytes: bytes.into(), _room }))
     }
 
     /// Starts the stream, and returns the pieces of its response body.
@@ -61,11 +84,11 @@ impl Streams {
         let (pieces, body) = mpsc::channel(1);
         let mut sender = Sender {
             stream,
-            permits: self.clone(),
+            streams: self.clone(),
             pieces: pieces.clone(),
             updates: None,
             sent: 0,
-            unsent: Vec::new(),
+            unsent: Bytes::new(),
         };
         tokio::spawn(async move {
             tokio::select! {
@@ -79,13 +102,13 @@ impl Streams {
 
 struct Sender {
     stream: Stream,
-    permits: Streams,
+    streams: Streams,
     pieces: mpsc::Sender<Bytes>,
     updates: Option<Subscription>,
     /// How many bytes of the next event's frame were sent before the reader stalled.
     sent: usize,
-    /// The unsent end of a progress or error frame, which cannot be read from the store again.
-    unsent: Vec<u8>,
+    /// The end of a frame that is not to be read from the store again.
+    unsent: Bytes,
 }
 
 impl Sender {
@@ -103,7 +126,7 @@ impl Sender {
                 None => Ok(Ok(())),
             };
             let turn = match waited {
-                Ok(Ok(())) => self.permits.clone().with_permit(self.send_available()).await,
+                Ok(Ok(())) => self.streams.clone().with_permit(self.send_available()).await,
                 Ok(Err(error)) => Err(error),
                 Err(_) => {
                     self.pieces.send(COMMENT).await.ok()?;
@@ -116,11 +139,12 @@ impl Sender {
                 // Just end the stream. The reader discards any half frame, and reconnects with its last id.
                 Err(error) if error == Error::ShuttingDown || self.sent > 0 => break,
                 Err(error) => {
-                    (self.unsent, self.stream.until) = (frame("event: error", &Problem::from(error)), 0)
+                    (self.unsent, self.stream.until) =
+                        (frame("event: error", &Problem::from(error)).into(), 0)
                 }
             }
             if !self.unsent.is_empty() {
-                self.pieces.send(std::mem::take(&mut self.unsent).into()).await.ok()?;
+                self.pieces.send(std::mem::take(&mut self.unsent)).await.ok()?;
             }
         }
         Some(())
@@ -149,8 +173,11 @@ impl Sender {
             let is_whole = self.send(&frame).await;
             match seq {
                 Some(seq) if is_whole => (self.stream.after, self.sent) = (seq, 0),
+                Some(seq) if let Some(rest) = self.streams.keep(&frame[self.sent..]) => {
+                    (self.stream.after, self.sent, self.unsent) = (seq, 0, rest)
+                }
                 Some(_) => {}
-                None => self.unsent = frame[std::mem::take(&mut self.sent)..].into(),
+                None => self.unsent = Bytes::copy_from_slice(&frame[std::mem::take(&mut self.sent)..]),
             }
             if !is_whole || self.must_yield(began) {
                 return Ok(());
@@ -178,7 +205,7 @@ impl Sender {
     }
 
     fn must_yield(&self, began: Instant) -> bool {
-        began.elapsed() >= TIME_SLICE && self.permits.0.available_permits() == 0
+        began.elapsed() >= TIME_SLICE && self.streams.permits.available_permits() == 0
     }
 }
 
@@ -188,4 +215,61 @@ fn frame(head: &str, data: &impl Serialize) -> Vec<u8> {
     serde_json::to_writer(&mut frame, data).expect("events are plain data, written to memory");
     frame.extend(b"\n\n");
     frame
+}
+
+#[cfg(test)]
+mod tests {
+    use relane_storage::MemoryStore;
+
+    use super::*;
+    use crate::service::operations::events::OpenEventFeed;
+    use crate::service::{Caller, HostMode, Service, Session};
+    use crate::{Batch, Call, Relane, Retention};
+
+    /// What a reader gets that stalls within a long event.
+    async fn stall(streams: &Streams, prunes: bool) -> String {
+        let relane = Relane::builder().open_store(MemoryStore::new()).await.unwrap();
+        let long = Call::new("missing", serde_json::json!({"text": "x".repeat(10 * PIECE_BYTES)}));
+        // The last commit is never pruned.
+        for _ in 0..2 {
+            relane.lane("main").unwrap().run(Batch::parallel([long.clone()])).await.unwrap();
+        }
+        let service = Arc::new(Service::new(relane.clone(), HostMode::Command, None));
+        let opening = OpenEventFeed { lane: "main".into(), after: None };
+        let lane = Session::new(service, Caller::LOCAL, None).call(opening).await.unwrap().lane;
+        let mut pieces = streams.start(Stream { lane, after: 0, until: 4, with_progress: false });
+
+        let mut body = Vec::new();
+        while body.len() < PIECE_BYTES {
+            body.extend(pieces.recv().await.unwrap());
+        }
+        tokio::time::sleep(3 * STALL).await;
+        if prunes {
+            relane.prune(Retention::new(Duration::ZERO)).await.unwrap();
+        }
+        while let Some(piece) = pieces.recv().await {
+            body.extend(piece);
+        }
+        String::from_utf8(body).unwrap()
+    }
+
+    fn whole_frames(body: &str) -> Vec<serde_json::Value> {
+        let data = body.lines().filter_map(|line| line.strip_prefix("data: "));
+        data.map(|data| serde_json::from_str(data).unwrap()).collect()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_event_that_is_pruned_while_it_is_sent_is_finished_before_the_error() {
+        let streams = Streams::default();
+        let frames = whole_frames(&stall(&streams, true).await);
+        assert_eq!((frames.len(), &frames[2]["code"]), (3, &"pruned".into()));
+        assert_eq!(streams.room.available_permits(), KEPT_BYTES);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn without_room_an_event_is_finished_from_the_store() {
+        let streams = Streams { room: Arc::new(Semaphore::new(0)), ..Streams::default() };
+        assert_eq!(whole_frames(&stall(&streams, false).await).len(), 4);
+        assert!(stall(&streams, true).await.ends_with('x'));
+    }
 }
