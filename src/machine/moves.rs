@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::results::CallResult;
-use super::schedule::{CallProgress, Schedule};
+use super::schedule::{CallProgress, Priority, Schedule};
 use super::state::{BackgroundJob, Batch, Call, InDoubtCalls, Run, Stage};
 use super::{
     Attendant, Drive, Effect, Job, Machine, approval, deferred, nesting, recovery, retries, screening,
@@ -210,7 +210,12 @@ impl Machine {
             Move::Return => self.returned_late(index),
             Move::Start | Move::Attach | Move::Run(_) if !has_slot => {
                 self.schedule().progress_mut(index).validated = true;
-                self.schedule().queue_for_slot(index, has_run);
+                let priority = match next {
+                    Move::Attach => Priority::Attaching,
+                    _ if has_run => Priority::HasRun,
+                    _ => Priority::New,
+                };
+                self.schedule().queue_for_slot(index, priority);
             }
             Move::Start => self.start(index),
             Move::Attach => self.attach(index, call),

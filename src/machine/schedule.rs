@@ -15,8 +15,8 @@ pub(super) struct Schedule {
     calls: Vec<CallProgress>,
     /// The calls whose next move must be worked out again, because something has changed.
     stale: BTreeSet<usize>,
-    /// The calls that wait for a slot. Those that have run before go first, as their processes may be alive.
-    queue: BTreeSet<(bool, usize)>,
+    /// The calls that wait for a slot.
+    queue: BTreeSet<(Priority, usize)>,
     /// The calls that wait for an interrupted duplicate to be settled.
     behind_duplicate: BTreeSet<usize>,
     pub(super) behind_background_jobs: BTreeSet<usize>,
@@ -34,6 +34,16 @@ pub(super) struct Schedule {
     pub(super) context_ready: bool,
     /// For a run of a client's function, that function as it was known when the batch was taken on.
     pub(super) function: Option<std::sync::Arc<crate::policy::KnownTool>>,
+}
+
+/// The order in which calls get slots.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Priority {
+    /// Its detached attempt is running already, so a call that took its slot would go past the limit.
+    Attaching,
+    /// Its processes may be alive.
+    HasRun,
+    New,
 }
 
 /// What this process knows of a call beyond its stored state.
@@ -214,8 +224,9 @@ impl Schedule {
     /// The next call to move. A call that comes from the queue is given its slot here.
     pub(super) fn next(&mut self) -> Option<usize> {
         if let Some(index) = self.stale.pop_first() {
-            self.queue.remove(&(true, index));
-            self.queue.remove(&(false, index));
+            for priority in [Priority::Attaching, Priority::HasRun, Priority::New] {
+                self.queue.remove(&(priority, index));
+            }
             self.behind_background_jobs.remove(&index);
             if let Some(until) = self.pauses.remove(&index) {
                 self.deadlines.remove(&(until, index));
@@ -231,8 +242,8 @@ impl Schedule {
         Some(index)
     }
 
-    pub(super) fn queue_for_slot(&mut self, index: usize, has_run: bool) {
-        self.queue.insert((!has_run, index));
+    pub(super) fn queue_for_slot(&mut self, index: usize, priority: Priority) {
+        self.queue.insert((priority, index));
     }
 
     pub(super) fn free_slot(&mut self, index: usize) {

@@ -53,6 +53,20 @@ fn an_attempt_that_never_began_is_begun_only_if_its_tool_is_unchanged_and_its_ru
 }
 
 #[test]
+fn after_a_restart_a_running_attempt_gets_its_slot_before_an_earlier_call_that_is_retried() {
+    let mut lane = Driver::running(&["pay", "fetch"], |rules| {
+        (rules.lane_concurrency, rules.on_unknown, tool(rules, "fetch").detach) = (1, OnUnknown::Hold, true)
+    });
+    lane.cut("pay", Reason::Timeout);
+    reserve(&mut lane, "fetch");
+    lane.decide("pay", Verdict::Retry).unwrap();
+    lane.crash();
+    assert_eq!(lane.starts("pay"), 1);
+    lane.succeeds("fetch");
+    assert_eq!(lane.starts("pay"), 2);
+}
+
+#[test]
 fn a_withdrawn_attempt_makes_a_call_not_run_only_if_it_was_the_first() {
     let mut lane = supervised("pay");
     lane.crash();
