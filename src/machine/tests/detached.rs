@@ -2,7 +2,6 @@
 
 use super::*;
 use crate::limits;
-use crate::policy::ToolSpec;
 use crate::record::JobEnding;
 
 fn detaching(rules: &mut Rules) {
@@ -31,13 +30,11 @@ fn starting_a_job(change: impl FnOnce(&mut Rules)) -> Driver {
 
 #[test]
 fn an_attempt_that_never_began_is_begun_only_if_its_tool_is_unchanged_and_its_run_goes_on() {
-    let changes: [(fn(&mut ToolSpec), bool); 3] =
-        [(|_| {}, true), (|pay| pay.detach = false, false), (|pay| pay.deferred = true, false)];
-    for (change, may_start) in changes {
+    for (detach, deferred, may_start) in [(true, false, true), (false, false, false), (true, true, false)] {
         let mut lane = supervised("pay");
         lane.crash_into(|rules| {
-            detaching(rules);
-            change(tool(rules, "pay"));
+            let pay = tool(rules, "pay");
+            (pay.detach, pay.deferred) = (detach, deferred);
         });
         assert_eq!(lane.target("pay").attaching.unwrap().may_start, may_start);
     }
