@@ -56,16 +56,22 @@ pub(crate) struct Fingerprint(blake3::Hasher);
 
 impl Fingerprint {
     pub(crate) fn of_call(tool: &str, args: &Value) -> String {
-        Self::default().text(tool).value(args).finish()
+        Self::fed_with_call(tool, args).finish()
     }
 
     /// The same for any order of the calls.
     pub(crate) fn of_batch(calls: &[PlannedCall]) -> String {
-        let of_call =
-            |call: &PlannedCall| Self::default().text(&call.tool).value(&call.args).0.finalize().to_hex();
-        let mut hashes = Vec::from_iter(calls.iter().map(of_call));
+        let mut hashes = Vec::from_iter(
+            calls.iter().map(|call| Self::fed_with_call(&call.tool, &call.args).0.finalize().to_hex()),
+        );
         hashes.sort_unstable();
         Self::default().text(&String::from_iter(hashes.iter().map(|hash| &hash[..HEX_DIGITS]))).finish()
+    }
+
+    fn fed_with_call(tool: &str, args: &Value) -> Self {
+        let mut hash = Self::default();
+        hash.text(tool).value(args);
+        hash
     }
 
     pub(crate) fn text(&mut self, text: &str) -> &mut Self {

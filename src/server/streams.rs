@@ -35,13 +35,13 @@ pub(crate) struct Streams {
     room: Arc<Semaphore>,
 }
 
-/// It gives its room back once it has been written to the connection.
-struct Kept {
+/// The unsent end of an event. It gives its room back once it has been written to the connection.
+struct Remainder {
     bytes: Vec<u8>,
     _room: OwnedSemaphorePermit,
 }
 
-impl AsRef<[u8]> for Kept {
+impl AsRef<[u8]> for Remainder {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
@@ -76,7 +76,7 @@ impl Streams {
 
     fn keep(&self, bytes: &[u8]) -> Option<Bytes> {
         let _room = self.room.clone().try_acquire_many_owned(bytes.len().try_into().ok()?).ok()?;
-        Some(Bytes::from_owner(Kept { bytes: bytes.into(), _room }))
+        Some(Bytes::from_owner(Remainder { bytes: bytes.into(), _room }))
     }
 
     /// Starts the stream, and returns the pieces of its response body.
